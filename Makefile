@@ -1,0 +1,57 @@
+# Each target sets up what it needs, in .venv and build/.
+PYTHON ?= python3
+VENV ?= .venv
+BUILD ?= build
+BIN := $(abspath $(VENV))/bin
+export PATH := $(BIN):$(PATH)
+
+CXX_FILES := $(shell find include src tests examples -name '*.h' -o -name '*.cpp')
+
+.PHONY: build demo test bench lint format clean
+
+# The library is installed into the source package, which then has the layout of a wheel.
+build: $(BUILD)/build.ninja
+	cmake --build $(BUILD) --target foveal --parallel $(shell getconf _NPROCESSORS_ONLN)
+	cmake --install $(BUILD) --prefix python/foveal > /dev/null
+
+demo: build
+	python examples/find_patch.py $(PHOTO)
+
+test: build
+	cmake --build $(BUILD) --parallel $(shell getconf _NPROCESSORS_ONLN)
+	$(BUILD)/tests/cpp/foveal_tests --gtest_brief=1
+	pytest
+
+bench: build $(VENV)/openvino.stamp
+	python benchmarks/run.py $(ROWS)
+
+lint: $(BUILD)/build.ninja
+	clang-format --dry-run --Werror $(CXX_FILES)
+	ruff format --check
+	ruff check
+	mypy
+	python tools/tidy.py $(BUILD)
+
+format: $(VENV)/requirements.stamp
+	clang-format -i $(CXX_FILES)
+	ruff format
+
+clean:
+	rm -rf $(BUILD) out python/foveal/lib python/foveal/include
+
+$(VENV)/requirements.stamp: requirements-dev.txt
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --requirements requirements-dev.txt
+	echo "$(CURDIR)/python" > "$$($(BIN)/python -c 'import site; print(site.getsitepackages()[0])')/foveal-source.pth"
+	touch $@
+
+# Without its dependencies, because one of them sends telemetry.
+$(VENV)/openvino.stamp: $(VENV)/requirements.stamp
+	uv pip install --quiet --python $(BIN)/python --no-deps openvino==2026.5.1
+	touch $@
+
+$(BUILD)/build.ninja: $(VENV)/requirements.stamp
+	cmake -S . -B $(BUILD) -G Ninja -DPython_EXECUTABLE=$(BIN)/python -DFOVEAL_TESTS=ON \
+	  -DCMAKE_EXPORT_COMPILE_COMMANDS=ON
+	touch $@

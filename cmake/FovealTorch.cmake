@@ -1,0 +1,28 @@
+# Describes a LibTorch installation as the target foveal::torch. Shared by foveal's build and its installed package.
+#
+# torch's own CMake package is avoided: on a CUDA wheel it demands the CUDA toolkit, which CPU programs do not need.
+
+# Sets `result` to the "major.minor" version of the LibTorch under `root`, or to "" if there is none.
+function(foveal_torch_version root result)
+  set(${result} "" PARENT_SCOPE)
+  set(header "${root}/include/torch/headeronly/version.h")
+  if(EXISTS "${header}")
+    file(READ "${header}" text)
+    if(text MATCHES "TORCH_VERSION_MAJOR ([0-9]+).*TORCH_VERSION_MINOR ([0-9]+)")
+      set(${result} "${CMAKE_MATCH_1}.${CMAKE_MATCH_2}" PARENT_SCOPE)
+    endif()
+  endif()
+endfunction()
+
+function(foveal_import_torch root)
+  if(TARGET foveal::torch)
+    return()
+  endif()
+  add_library(foveal::torch INTERFACE IMPORTED)
+  target_include_directories(foveal::torch INTERFACE "${root}/include" "${root}/include/torch/csrc/api/include")
+  target_compile_features(foveal::torch INTERFACE cxx_std_20)
+  foreach(name torch_cpu c10)
+    target_link_libraries(foveal::torch INTERFACE
+                          "${root}/lib/${CMAKE_SHARED_LIBRARY_PREFIX}${name}${CMAKE_SHARED_LIBRARY_SUFFIX}")
+  endforeach()
+endfunction()

@@ -1,0 +1,3 @@
+#pragma once
+
+#define FOVEAL_API __attribute__((visibility("default")))

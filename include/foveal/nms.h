@@ -1,0 +1,22 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+#include <foveal/export.h>
+
+#include <cstdint>
+#include <optional>
+
+namespace foveal {
+
+/// Visits the boxes by falling score, and keeps each unless its IoU with a kept one exceeds `iou_threshold`.
+///
+/// `dets` is (K, 4), as (x1, y1, x2, y2), and `scores` is (K). Returns the int64 indices of the kept boxes, best first;
+/// ties go to the lower index. The work stops once `max_output` boxes are kept.
+FOVEAL_API at::Tensor nms(const at::Tensor& dets, const at::Tensor& scores, double iou_threshold,
+                          std::optional<int64_t> max_output = std::nullopt);
+
+/// As nms(), but a box only suppresses those of its own class. `idxs` is (K). `max_output` counts all classes together.
+FOVEAL_API at::Tensor batched_nms(const at::Tensor& dets, const at::Tensor& scores, const at::Tensor& idxs,
+                                  double iou_threshold, std::optional<int64_t> max_output = std::nullopt);
+
+}  // namespace foveal

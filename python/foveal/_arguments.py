@@ -1,0 +1,50 @@
+"""Turns the convenient forms of arguments into those that the operators take. All of it is valid TorchScript."""
+
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    Pair = int | Sequence[int]
+else:
+    # TorchScript turns one number into a list of two, if the annotation is spelled exactly like this.
+    from torch.jit.annotations import BroadcastingList2
+
+    Pair = BroadcastingList2[int]
+
+
+def _as_list(value: Any) -> list[int]:
+    return list(value) if isinstance(value, (list, tuple)) else [value, value]
+
+
+def pair(operator: str, name: str, value: list[int]) -> tuple[int, int]:
+    """(height, width), from one number or two."""
+    if not torch.jit.is_scripting():
+        value = _as_list(value)
+    if len(value) != 2:
+        raise RuntimeError(f"{operator}: {name} must be one number or two, but is {value}")
+    return value[0], value[1]
+
+
+def join_boxes(operator: str, boxes: list[Tensor], features: Tensor) -> Tensor:
+    """One (K, 5) tensor, from the (L, 4) boxes of each image."""
+    if not torch.jit.is_tracing():  # where sizes are tensors, and comparing them warns
+        if features.dim() > 0 and len(boxes) > features.size(0):
+            raise RuntimeError(
+                f"{operator}: boxes must hold at most one tensor for each of the {features.size(0)} images in the "
+                f"batch, but holds {len(boxes)}"
+            )
+        for image, corners in enumerate(boxes):
+            if corners.dim() != 2 or corners.size(1) != 4:
+                raise RuntimeError(f"{operator}: boxes[{image}] must have the shape (L, 4), but has {list(corners.shape)}")
+    if len(boxes) == 0:
+        return features.new_zeros((0, 5))
+    rows: list[Tensor] = []
+    for image, corners in enumerate(boxes):
+        # A 16-bit float cannot hold every batch index.
+        wide = corners.to(torch.promote_types(corners.dtype, torch.float32))
+        rows.append(torch.cat([torch.full_like(wide[:, :1], image), wide], dim=1))
+    return rows[0] if len(rows) == 1 else torch.cat(rows)

@@ -1,0 +1,63 @@
+"""The operators that read a feature map through boxes."""
+
+import torch
+from torch import Tensor, nn
+
+from foveal._arguments import Pair, join_boxes, pair
+from foveal._library import require
+
+
+def _rois(operator: str, boxes: Tensor | list[Tensor], input: Tensor) -> Tensor:
+    if isinstance(boxes, (list, tuple)):
+        return join_boxes(operator, boxes, input)
+    return boxes
+
+
+def roi_align(
+    input: Tensor,
+    boxes: Tensor | list[Tensor],
+    output_size: Pair,
+    spatial_scale: float = 1.0,
+    sampling_ratio: int = -1,
+    aligned: bool = False,
+) -> Tensor:
+    """Cuts each box into bins, and averages bilinear samples of the features in each bin, as in Mask R-CNN.
+
+    Differentiable to any order in ``input`` and ``boxes``.
+
+    Args:
+        input: The features, (N, C, H, W).
+        boxes: (K, 5), as (batch index, x1, y1, x2, y2); or a list with the (L, 4) boxes of each image.
+        output_size: The number of bins, as (height, width) or one number for both.
+        spatial_scale: The factor from the boxes' coordinates to the features' pixels.
+        sampling_ratio: The samples along each axis of a bin, up to 1024. If 0 or less, about one for each pixel.
+        aligned: Whether pixel centres lie at half-integers. If not, they lie at integers, and a box is at least one
+            pixel wide and high.
+
+    Returns:
+        (K, C, height, width), in the type and memory format of ``input``.
+    """
+    require()
+    height, width = pair("roi_align", "output_size", output_size)
+    rois = _rois("roi_align", boxes, input)
+    return torch.ops.foveal.roi_align(input, rois, spatial_scale, height, width, sampling_ratio, aligned)
+
+
+class RoIAlign(nn.Module):
+    """:func:`roi_align` as a module."""
+
+    def __init__(self, output_size: Pair, spatial_scale: float, sampling_ratio: int, aligned: bool = False) -> None:
+        super().__init__()
+        self.output_size = output_size
+        self.spatial_scale = float(spatial_scale)
+        self.sampling_ratio = sampling_ratio
+        self.aligned = aligned
+
+    def forward(self, input: Tensor, rois: Tensor | list[Tensor]) -> Tensor:
+        return roi_align(input, rois, self.output_size, self.spatial_scale, self.sampling_ratio, self.aligned)
+
+    def extra_repr(self) -> str:
+        return (
+            f"output_size={self.output_size}, spatial_scale={self.spatial_scale}, "
+            f"sampling_ratio={self.sampling_ratio}, aligned={self.aligned}"
+        )

@@ -1,0 +1,60 @@
+set(dispatch_sources
+  dispatch/autograd.cpp
+  dispatch/call.cpp
+  dispatch/checks.cpp
+  dispatch/form.cpp
+  dispatch/operator.cpp
+  dispatch/tensors.cpp)
+
+set(operator_sources
+  ops/nms/nms.cpp
+  ops/regions.cpp
+  ops/roi_align/roi_align.cpp)
+
+set(cpu_support_sources
+  cpu/isa.cpp
+  cpu/regions/schedule.cpp
+  cpu/score_order.cpp
+  cpu/tasks.cpp)
+
+# Compiled once for each instruction set.
+set(cpu_kernel_sources
+  cpu/interleave.cpp
+  cpu/nms.cpp
+  cpu/regions/roi_align.cpp)
+
+add_library(foveal_internal INTERFACE)
+target_include_directories(foveal_internal INTERFACE . ../include)
+target_link_libraries(foveal_internal INTERFACE foveal::torch)
+# Contraction would move samples across pixel borders and overlaps across thresholds. Kernels ask for FMA by name.
+target_compile_options(foveal_internal INTERFACE
+  $<$<COMPILE_LANGUAGE:CXX>:-Wall -Wextra -Wno-psabi -ffp-contract=off -fno-math-errno -fno-trapping-math>)
+
+function(foveal_add_part name)
+  add_library(${name} OBJECT ${ARGN})
+  target_link_libraries(${name} PRIVATE foveal_internal)
+  set_target_properties(${name} PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden
+                                           VISIBILITY_INLINES_HIDDEN ON)
+  target_sources(foveal PRIVATE $<TARGET_OBJECTS:${name}>)
+endfunction()
+
+function(foveal_add_kernels isa capability)
+  foveal_add_part(foveal_${isa} ${cpu_kernel_sources})
+  target_compile_definitions(foveal_${isa} PRIVATE FOVEAL_ISA=${isa} CPU_CAPABILITY=${capability}
+                                                   CPU_CAPABILITY_${capability})
+  target_compile_options(foveal_${isa} PRIVATE ${ARGN})
+endfunction()
+
+# The order matters. Of an inline function that several parts compile, the linker keeps the first copy, and that one
+# must run on the oldest processor.
+foveal_add_part(foveal_dispatch ${dispatch_sources})
+foveal_add_part(foveal_operators ${operator_sources})
+foveal_add_part(foveal_cpu_support ${cpu_support_sources})
+foveal_add_kernels(baseline DEFAULT)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  set(avx2 -mavx2 -mfma -mf16c -mtune=skylake)
+  foveal_add_kernels(avx2 AVX2 ${avx2})
+  foveal_add_kernels(avx512 AVX512 ${avx2} -mavx512f -mavx512bw -mavx512vl -mavx512dq
+    # GCC 12 warns about the values that its own intrinsics leave undefined.
+    $<$<CXX_COMPILER_ID:GNU>:-Wno-uninitialized -Wno-maybe-uninitialized>)
+endif()

@@ -1,0 +1,60 @@
+// Moves between tensors, in any type and with any strides, and the one layout that vector kernels work on.
+#pragma once
+
+#include <cstdint>
+
+#include "cpu/tasks.h"
+#include "kernels/view.h"
+
+namespace foveal::cpu::FOVEAL_ISA {
+
+/// A three-dimensional part of a tensor. Its lanes, which are mostly channels, are what a vector runs across.
+struct Block {
+  /// Some channels of one entry of a four-dimensional view.
+  static Block of(const View& view, int64_t entry, Range channels) {
+    return {view.address(entry * view.stride[0] + channels.begin * view.stride[1]),
+            view.element,
+            channels.size(),
+            view.size[2],
+            view.size[3],
+            view.stride[1],
+            view.stride[2],
+            view.stride[3]};
+  }
+
+  Block crop(Range kept_rows, Range kept_columns) const {
+    Block part = *this;
+    part.data = address(kept_rows.begin * row_stride + kept_columns.begin * column_stride);
+    part.rows = kept_rows.size();
+    part.columns = kept_columns.size();
+    return part;
+  }
+
+  Block crop(Range kept_rows) const { return crop(kept_rows, {0, columns}); }
+
+  Block select(Range kept_lanes) const {
+    Block part = *this;
+    part.data = address(kept_lanes.begin * lane_stride);
+    part.lanes = kept_lanes.size();
+    return part;
+  }
+
+  void* address(int64_t offset) const { return static_cast<char*>(data) + offset * bytes_of(element); }
+
+  void* data;
+  Element element;
+  int64_t lanes, rows, columns;
+  int64_t lane_stride, row_stride, column_stride;
+};
+
+/// Copies the block to `to[row][column][width]`. `width` is a whole number of vectors, and spare lanes become zero.
+template <typename T>
+void interleave(const Block& from, T* to, int64_t width);
+
+/// The reverse, rounding to the block's type. `width` may be anything if the block has one lane.
+template <typename T>
+void deinterleave(const T* from, int64_t width, const Block& to);
+
+void fill_with_zeros(const Block& block);
+
+}  // namespace foveal::cpu::FOVEAL_ISA

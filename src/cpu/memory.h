@@ -1,0 +1,47 @@
+#pragma once
+
+#include <c10/core/CPUAllocator.h>
+#include <sys/mman.h>
+
+#include <cstddef>
+#include <cstdint>
+
+namespace foveal::cpu {
+
+/// Faulting in a large fresh buffer 4 KB at a time takes longer than most kernels need to fill it.
+inline void prefer_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] size_t bytes) {
+#ifdef MADV_HUGEPAGE
+  constexpr size_t kHugePage = size_t{2} << 20;
+  if (bytes < 2 * kHugePage) return;
+  const size_t skipped = -reinterpret_cast<uintptr_t>(data) % kHugePage;
+  madvise(static_cast<char*>(data) + skipped, (bytes - skipped) / kHugePage * kHugePage, MADV_HUGEPAGE);
+#endif
+}
+
+/// Uninitialised scratch memory, aligned to a cache line. It comes from torch's allocator, so profilers count it.
+template <typename T>
+class Buffer {
+ public:
+  Buffer() = default;
+  explicit Buffer(int64_t count) { reserve(count); }
+
+  /// Makes room for `count` elements. Growing discards the contents.
+  T* reserve(int64_t count) {
+    if (count > capacity_) {
+      memory_.clear();
+      memory_ = c10::GetCPUAllocator()->allocate(count * sizeof(T));
+      prefer_huge_pages(memory_.get(), count * sizeof(T));
+      capacity_ = count;
+    }
+    return data();
+  }
+
+  T* data() const { return static_cast<T*>(memory_.get()); }
+  T& operator[](int64_t index) const { return data()[index]; }
+
+ private:
+  c10::DataPtr memory_;
+  int64_t capacity_ = 0;
+};
+
+}  // namespace foveal::cpu

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <functional>
+#include <utility>
+#include <vector>
+
+#include "cpu/regions/tap_table.h"
+
+namespace foveal::cpu {
+
+/// The taps of all boxes, worked out once for all channels. Those that exceed a memory budget are made again on demand.
+template <typename T>
+class TapPlan {
+ public:
+  using AppendBox = std::function<void(int64_t box, TapTable<T>& table)>;
+
+  /// `samples` is (K, C, rows, columns). `inspect` sees the taps of each box, from any thread.
+  TapPlan(const View& samples, int64_t input_bytes, AppendBox append_box,
+          c10::function_ref<void(int64_t box, const BoxTaps<T>&)> inspect)
+      : rows_(samples.size[2]),
+        columns_(samples.size[3]),
+        append_box_(std::move(append_box)),
+        tables_(divide_up(samples.size[0], kBoxesPerTable)),
+        positions_(samples.size[0]) {
+    constexpr int64_t kSmallestBudget = 1 << 20;
+    constexpr double kCyclesPerBin = 50;
+    const int64_t count = samples.size[0];
+    const int64_t budget = std::max(input_bytes / 8, kSmallestBudget);
+    const int64_t workers = workers_for(double(count) * double(rows_ + columns_) * kCyclesPerBin);
+    run_tasks(std::ssize(tables_), workers, [&](int64_t index) {
+      TapTable<T> table;
+      const Range boxes = Range::piece(count, kBoxesPerTable, index);
+      for (int64_t box = boxes.begin; box < boxes.end; ++box) {
+        positions_[box] = table.end_position();
+        append_box_(box, table);
+        inspect(box, table.at(positions_[box], rows_, columns_));
+        if (table.bytes() > budget / tables_.size()) table.truncate(std::exchange(positions_[box], kNotKept));
+      }
+      tables_[index] = table;  // a copy has no spare capacity
+    });
+  }
+
+  /// Valid until `scratch` is used again.
+  BoxTaps<T> taps(int64_t box, TapTable<T>& scratch) const {
+    if (positions_[box] != kNotKept) return tables_[box / kBoxesPerTable].at(positions_[box], rows_, columns_);
+    scratch.truncate(0);
+    append_box_(box, scratch);
+    return scratch.at(0, rows_, columns_);
+  }
+
+ private:
+  static constexpr int64_t kBoxesPerTable = 64;
+  static constexpr int64_t kNotKept = -1;
+
+  int64_t rows_, columns_;
+  AppendBox append_box_;
+  std::vector<TapTable<T>> tables_;
+  std::vector<int64_t> positions_;
+};
+
+}  // namespace foveal::cpu

@@ -1,0 +1,115 @@
+// at::vec, and the little that kernels need beyond it. FOVEAL_ISA names the instruction set being compiled.
+#pragma once
+
+#include <ATen/cpu/vec/functional.h>
+#include <ATen/cpu/vec/vec.h>
+
+#include <type_traits>
+
+#include "geometry/portable.h"
+#include "kernels/view.h"
+
+#define FOVEAL_INLINE inline __attribute__((always_inline))
+#define FOVEAL_UNROLL _Pragma("GCC unroll 16")
+
+// Geometry finds these by argument-dependent lookup when it runs on vectors.
+namespace at::vec {
+inline namespace CPU_CAPABILITY {
+
+template <typename T>
+FOVEAL_INLINE Vectorized<T> lesser(Vectorized<T> a, Vectorized<T> b) {
+  return clamp_max(a, b);
+}
+
+template <typename T>
+FOVEAL_INLINE Vectorized<T> greater(Vectorized<T> a, Vectorized<T> b) {
+  return clamp_min(a, b);
+}
+
+}  // namespace CPU_CAPABILITY
+}  // namespace at::vec
+
+namespace foveal::cpu::FOVEAL_ISA {
+
+template <typename T>
+using Vec = at::vec::Vectorized<T>;
+
+template <typename T>
+inline constexpr int kLanes = Vec<T>::size();
+
+using at::vec::fmadd;
+
+/// Calls `body` with a value of the type that `element` names, which must be one that is computed in T.
+template <typename T, typename Body>
+FOVEAL_INLINE void in_storage_type(Element element, const Body& body) {
+  if constexpr (std::is_same_v<T, float>) {
+    if (element == Element::kHalf) return body(c10::Half{});
+    if (element == Element::kBFloat16) return body(c10::BFloat16{});
+  }
+  body(T{});
+}
+
+template <typename T, typename Stored>
+FOVEAL_INLINE Vec<T> load(const Stored* from) {
+  if constexpr (std::is_same_v<T, Stored>) {
+    return Vec<T>::loadu(from);
+  } else {
+    Vec<T> value;
+    at::vec::load_to_float(from, value);
+    return value;
+  }
+}
+
+/// The first `count` lanes, and zeros.
+template <typename T, typename Stored>
+FOVEAL_INLINE Vec<T> load(const Stored* from, int64_t count) {
+  if (count >= kLanes<T>) return load<T>(from);
+  if constexpr (std::is_same_v<T, Stored>) {
+    return Vec<T>::loadu(from, count);
+  } else {
+    return std::get<0>(at::vec::convert_to_float<Stored>(Vec<Stored>::loadu(from, int(count))));
+  }
+}
+
+/// The first `count` lanes, or all.
+template <typename T, typename Stored>
+FOVEAL_INLINE void store(Stored* to, Vec<T> value, int64_t count = kLanes<T>) {
+  if constexpr (std::is_same_v<T, Stored>) {
+    count >= kLanes<T> ? value.store(to) : value.store(to, int(count));
+  } else {
+    const Vec<Stored> rounded = at::vec::convert_from_float<Stored>(value, value);
+    count >= kLanes<T> ? rounded.store(to, kLanes<T>) : rounded.store(to, int(count));
+  }
+}
+
+template <typename T>
+FOVEAL_INLINE bool any_greater(Vec<T> a, Vec<T> b) {
+#ifdef CPU_CAPABILITY_AVX512
+  if constexpr (std::is_same_v<T, float>) return _mm512_cmp_ps_mask(a, b, _CMP_GT_OQ) != 0;
+#endif
+  return (a > b).zero_mask() != (1 << kLanes<T>)-1;
+}
+
+template <typename T>
+FOVEAL_INLINE T sum_of_lanes(Vec<T> value) {
+  return at::vec::vec_reduce_all<T>([](const Vec<T>& a, const Vec<T>& b) { return a + b; }, value);
+}
+
+/// A square of numbers in registers, one vector for each row.
+template <typename T>
+using Square = at::vec::VectorizedN<T, kLanes<T>>;
+
+template <typename T>
+FOVEAL_INLINE void transpose(Square<T>& square) {
+#if defined(CPU_CAPABILITY_AVX2) || defined(CPU_CAPABILITY_AVX512)
+  if constexpr (std::is_same_v<T, float>) return at::vec::transpose_block(square);
+#endif
+  T rows[kLanes<T>][kLanes<T>], columns[kLanes<T>][kLanes<T>];
+  for (int i = 0; i < kLanes<T>; ++i) square[i].store(rows[i]);
+  for (int i = 0; i < kLanes<T>; ++i) {
+    for (int j = 0; j < kLanes<T>; ++j) columns[i][j] = rows[j][i];
+  }
+  for (int i = 0; i < kLanes<T>; ++i) square[i] = Vec<T>::loadu(columns[i]);
+}
+
+}  // namespace foveal::cpu::FOVEAL_ISA

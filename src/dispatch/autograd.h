@@ -1,0 +1,16 @@
+#pragma once
+
+#include <torch/library.h>
+
+#include <memory>
+
+#include "dispatch/rules.h"
+
+namespace foveal {
+
+/// The Autograd kernel, for reverse and forward mode, of any operator that has these rules.
+///
+/// It builds its own graph node, because torch::autograd::Function has no forward mode and torch.func refuses it.
+torch::CppFunction autograd_kernel(std::shared_ptr<const Rules> rules);
+
+}  // namespace foveal

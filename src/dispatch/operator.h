@@ -1,0 +1,48 @@
+// Defining operators, and calling them through PyTorch's dispatcher.
+#pragma once
+
+#include <ATen/core/stack.h>
+#include <torch/library.h>
+
+#include <memory>
+#include <optional>
+#include <span>
+
+#include "dispatch/rules.h"
+
+namespace foveal {
+
+/// Under autocast, changes an operator's arguments in place. Returns the type to convert its results to, if any.
+using AutocastPolicy = std::optional<at::ScalarType> (*)(std::span<c10::IValue> arguments);
+
+struct Definition {
+  const char* schema;
+  /// Without rules the forward pass runs, and asking for a derivative raises.
+  std::shared_ptr<const Rules> rules = nullptr;
+  /// Without a policy the arguments pass as they are.
+  AutocastPolicy autocast = nullptr;
+  /// If so there is no Meta kernel, and Python registers a fake one.
+  bool has_data_dependent_shape = false;
+};
+
+void define(torch::Library& library, const Definition& definition, torch::CppFunction (*make_kernel)());
+
+/// Registers an operator under all its dispatch keys. One function is its CPU, CUDA and Meta kernel: it checks and
+/// allocates on symbolic sizes, and launches only if there is work.
+template <auto& kernel>
+void define(torch::Library& library, const Definition& definition) {
+  define(library, definition, [] { return torch::CppFunction(TORCH_FN(kernel)); });
+}
+
+/// Calls an operator. Trailing arguments that have defaults may be left out.
+torch::jit::Stack invoke(const char* name, torch::jit::Stack arguments);
+
+/// Calls an operator with the values of `call` that its schema names, and defaults for the rest.
+torch::jit::Stack invoke(const char* name, const Call& call);
+
+template <typename... Arguments>
+at::Tensor invoke_for_tensor(const char* name, const Arguments&... arguments) {
+  return invoke(name, torch::jit::Stack{c10::IValue(arguments)...})[0].toTensor();
+}
+
+}  // namespace foveal

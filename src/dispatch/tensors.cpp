@@ -1,0 +1,83 @@
+#include "dispatch/tensors.h"
+
+#include <ATen/ops/empty.h>
+
+#include "cpu/memory.h"
+
+namespace foveal {
+namespace {
+
+at::MemoryFormat channels_last_format(size_t rank) {
+  if (rank == 4) return at::MemoryFormat::ChannelsLast;
+  return rank == 5 ? at::MemoryFormat::ChannelsLast3d : at::MemoryFormat::Contiguous;
+}
+
+Element element_of(at::ScalarType type) {
+  switch (type) {
+    case at::kFloat:
+      return Element::kFloat;
+    case at::kDouble:
+      return Element::kDouble;
+    case at::kHalf:
+      return Element::kHalf;
+    case at::kBFloat16:
+      return Element::kBFloat16;
+    default:
+      TORCH_INTERNAL_ASSERT(type == at::kInt, "kernels take no ", type);
+      return Element::kInt32;
+  }
+}
+
+}  // namespace
+
+bool is_channels_last(const at::Tensor& tensor) {
+  return tensor.suggest_memory_format() != at::MemoryFormat::Contiguous;
+}
+
+at::Tensor allocate(c10::SymIntArrayRef sizes, const at::TensorOptions& options, bool channels_last) {
+  at::Tensor tensor =
+      at::empty_symint(sizes, options, channels_last ? channels_last_format(sizes.size()) : at::MemoryFormat::Contiguous);
+  if (tensor.is_cpu()) cpu::prefer_huge_pages(tensor.data_ptr(), tensor.nbytes());
+  return tensor;
+}
+
+bool needs_values(const at::Tensor& result) {
+  return result.defined() && !result.is_meta() && result.numel() > 0;
+}
+
+at::ScalarType compute_type(const at::Tensor& features) {
+  return features.scalar_type() == at::kDouble ? at::kDouble : at::kFloat;
+}
+
+at::ScalarType gradient_type(const at::Tensor& coordinates, const at::Tensor& features) {
+  return coordinates.is_floating_point() ? coordinates.scalar_type() : compute_type(features);
+}
+
+at::Tensor converted(const at::Tensor& tensor, at::ScalarType type) {
+  if (!tensor.defined() || tensor.scalar_type() == type) return tensor;
+  at::Tensor distinct = tensor;
+  for (int64_t axis = 0; axis < tensor.dim(); ++axis) {
+    if (tensor.stride(axis) == 0 && tensor.size(axis) > 1) distinct = distinct.narrow(axis, 0, 1);
+  }
+  return distinct.to(type).expand(tensor.sizes());
+}
+
+at::Tensor packed(const std::optional<at::Tensor>& tensor, at::ScalarType type) {
+  if (!tensor || !tensor->defined()) return {};
+  return converted(*tensor, type).contiguous();
+}
+
+View view_of(const at::Tensor& tensor) {
+  View view;
+  if (!tensor.defined()) return view;
+  TORCH_INTERNAL_ASSERT(tensor.dim() <= View::kMaxRank);
+  // Asking for a mutable pointer would copy a tensor that is lazily cloned. Kernels write only to fresh results.
+  view.data = const_cast<void*>(tensor.const_data_ptr());
+  view.element = element_of(tensor.scalar_type());
+  view.rank = int(tensor.dim());
+  std::ranges::copy(tensor.sizes(), view.size);
+  std::ranges::copy(tensor.strides(), view.stride);
+  return view;
+}
+
+}  // namespace foveal

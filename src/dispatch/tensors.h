@@ -1,0 +1,35 @@
+// From tensors to what kernels take, and back.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <optional>
+
+#include "kernels/view.h"
+
+namespace foveal {
+
+bool is_channels_last(const at::Tensor& tensor);
+
+/// An uninitialised result. `channels_last` applies to ranks 4 and 5.
+at::Tensor allocate(c10::SymIntArrayRef sizes, const at::TensorOptions& options, bool channels_last = false);
+
+/// False for a Meta tensor, whose shape is all that is asked for, and for an empty one.
+bool needs_values(const at::Tensor& result);
+
+/// The type in which kernels compute for these features: float64 for float64, and otherwise float32.
+at::ScalarType compute_type(const at::Tensor& features);
+
+/// The type of the gradient for these coordinates: their own, or for integers the compute type.
+at::ScalarType gradient_type(const at::Tensor& coordinates, const at::Tensor& features);
+
+/// The tensor in that type, and itself if it has it. An expanded axis stays expanded.
+at::Tensor converted(const at::Tensor& tensor, at::ScalarType type);
+
+/// The same, and contiguous. An absent tensor comes back undefined.
+at::Tensor packed(const std::optional<at::Tensor>& tensor, at::ScalarType type);
+
+/// The tensor must be floating or int32, and outlive the view. An undefined one gives a view without data.
+View view_of(const at::Tensor& tensor);
+
+}  // namespace foveal

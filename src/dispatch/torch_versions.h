@@ -1,0 +1,30 @@
+// Where the supported versions of torch differ.
+#pragma once
+
+#include <torch/csrc/autograd/function.h>
+
+#include <memory>
+#include <type_traits>
+#include <utility>
+
+namespace foveal {
+
+/// Graph nodes are held by std::shared_ptr up to torch 2.12, and by c10::intrusive_ptr from 2.13.
+template <typename Node, typename... Arguments>
+auto make_node(Arguments&&... arguments) {
+  using Pointer = decltype(torch::autograd::Edge::function);
+  if constexpr (std::is_same_v<Pointer, std::shared_ptr<torch::autograd::Node>>) {
+    // This deleter frees a long chain of nodes without recursion.
+    return std::shared_ptr<Node>(new Node(std::forward<Arguments>(arguments)...), [](Node* node) { deleteNode(node); });
+  } else {
+    return c10::make_intrusive<Node>(std::forward<Arguments>(arguments)...);
+  }
+}
+
+/// Shows a finished node to torch.autograd.graph.node_creation_hook, where torch has that.
+template <typename Pointer>
+void announce_node(const Pointer& node) {
+  if constexpr (requires { fire_node_creation_hooks(node); }) fire_node_creation_hooks(node);
+}
+
+}  // namespace foveal

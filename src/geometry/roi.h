@@ -1,0 +1,35 @@
+#pragma once
+
+#include "geometry/portable.h"
+
+namespace foveal::geometry {
+
+/// One row of a (K, 5) tensor of boxes.
+template <typename T>
+struct Roi {
+  static constexpr int kColumns = 5;
+
+  FOVEAL_PORTABLE static Roi at(const T* rois, int64_t box) {
+    const T* row = rois + box * kColumns;
+    return {row[0], row[1], row[2], row[3], row[4]};
+  }
+
+  FOVEAL_PORTABLE bool is_in_batch(int64_t batch_size) const { return batch >= 0 && double(batch) < double(batch_size); }
+  FOVEAL_PORTABLE int64_t image() const { return int64_t(batch); }
+
+  /// A box that is not has no taps, and NaN for its results.
+  FOVEAL_PORTABLE bool is_finite() const {
+    return std::isfinite(x1) && std::isfinite(y1) && std::isfinite(x2) && std::isfinite(y2);
+  }
+
+  T batch, x1, y1, x2, y2;
+};
+
+/// The map that a box is read from.
+template <typename T>
+struct MapShape {
+  int32_t height, width;
+  T scale;
+};
+
+}  // namespace foveal::geometry

@@ -1,0 +1,14 @@
+#pragma once
+
+/// Declares `run(const Job&)` in every back end. A job is checked, its results are allocated and not empty, and the
+/// kernel writes all of them.
+#define FOVEAL_DECLARE_KERNEL(Job) \
+  namespace cpu::baseline {        \
+  void run(const Job& job);        \
+  }                                \
+  namespace cpu::avx2 {            \
+  void run(const Job& job);        \
+  }                                \
+  namespace cpu::avx512 {          \
+  void run(const Job& job);        \
+  }

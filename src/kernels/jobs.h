@@ -1,0 +1,5 @@
+// All the work that operators can hand to a back end.
+#pragma once
+
+#include "kernels/nms.h"
+#include "kernels/roi_align.h"
