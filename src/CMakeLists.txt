@@ -7,6 +7,7 @@ set(dispatch_sources
   dispatch/tensors.cpp)
 
 set(operator_sources
+  ops/about.cpp
   ops/nms/nms.cpp
   ops/regions.cpp
   ops/roi_align/roi_align.cpp)

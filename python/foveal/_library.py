@@ -24,7 +24,7 @@ def _try_loading() -> str | None:
     if built_for != running:
         return f"foveal was built for torch {built_for}, but this is torch {running}."
     try:
-        torch.ops.load_library(str(_LIBRARY))  # type: ignore[no-untyped-call]
+        torch.ops.load_library(str(_LIBRARY))
     except OSError as error:
         return f"foveal's C++ library does not load: {error.__cause__ or error}."
     return None

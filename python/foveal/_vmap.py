@@ -47,7 +47,8 @@ def _fold_boxes(call: _MappedCall, owns_images: bool) -> None:
     if owns_images:
         rois = rois.to(torch.promote_types(rois.dtype, torch.float32))
         entry = torch.arange(call.size, device=rois.device).view(-1, 1, 1)
-        rois = torch.cat([rois[..., :1].floor() * call.size + entry, rois[..., 1:]], dim=-1)
+        image = (rois[..., :1] + 1e-3).floor()  # as Roi::image() reads it
+        rois = torch.cat([image * call.size + entry, rois[..., 1:]], dim=-1)
     call.values["rois"] = rois.flatten(0, 1)
     call.fold("grad")
     call.fold("directions", axis=1)

@@ -42,6 +42,7 @@ void Checks::real(const char* name, const at::Tensor& tensor) const {
 
 void Checks::same_device(const char* name, const at::Tensor& tensor, const char* other_name,
                          const at::Tensor& other) const {
+  that(other.defined(), other_name, " must be a tensor, but is undefined");
   that(tensor.device() == other.device(), name, " must be on the same device as ", other_name, " (", other.device(),
        "), but is on ", tensor.device());
 }

@@ -14,8 +14,10 @@ struct Roi {
     return {row[0], row[1], row[2], row[3], row[4]};
   }
 
-  FOVEAL_PORTABLE bool is_in_batch(int64_t batch_size) const { return batch >= 0 && double(batch) < double(batch_size); }
-  FOVEAL_PORTABLE int64_t image() const { return int64_t(batch); }
+  /// A fraction is dropped. The slack lets an index survive being nudged, as a finite-difference check does.
+  FOVEAL_PORTABLE double whole_batch() const { return std::floor(double(batch) + 1e-3); }
+  FOVEAL_PORTABLE bool is_in_batch(int64_t size) const { return whole_batch() >= 0 && whole_batch() < double(size); }
+  FOVEAL_PORTABLE int64_t image() const { return int64_t(whole_batch()); }
 
   /// A box that is not has no taps, and NaN for its results.
   FOVEAL_PORTABLE bool is_finite() const {

@@ -1,0 +1,63 @@
+"""The entries of the test matrix. A new operator adds one here, and test_matrix.py does the rest."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from support import random_rois
+
+import foveal
+
+
+@dataclass(frozen=True)
+class Entry:
+    call: Callable  # takes tensors alone, and is valid TorchScript
+    inputs: Callable  # from a scale (0 is tiny), random float64 inputs whose sizes all depend on it
+    coordinates: tuple[int, ...] = (1,)  # the inputs that may be of another type than the features
+    differentiable: bool = True
+
+    @property
+    def name(self):
+        return self.call.__name__
+
+    def wrt(self, inputs):
+        return [i for i, x in enumerate(inputs) if x.is_floating_point() and self.differentiable]
+
+
+def randn(*shape):
+    return torch.randn(shape, dtype=torch.float64)
+
+
+def map_and_boxes(scale, channels=2):
+    height, width = 4 + 3 * scale, 5 + 4 * scale
+    features = randn(2 + scale % 2, channels * (1 + 2 * scale), height, width)
+    return features, random_rois(3 + 5 * scale, 2, 2 * height, 2 * width)
+
+
+def detections(scale):
+    count = 12 + 50 * scale
+    return random_rois(count, 1, 20, 20)[:, 1:].contiguous(), randn(count)
+
+
+def roi_align(x, rois):
+    return foveal.roi_align(x, rois, (2, 3), 0.5, 2, True)
+
+
+def roi_align_adaptive(x, rois):
+    return foveal.roi_align(x, rois, 2, 0.5)
+
+
+def nms(boxes, scores):
+    return foveal.nms(boxes, scores, 0.2)
+
+
+def batched_nms(boxes, scores, classes):
+    return foveal.batched_nms(boxes, scores, classes, 0.1, max_output=30)
+
+
+ENTRIES = [
+    Entry(roi_align, map_and_boxes),
+    Entry(roi_align_adaptive, map_and_boxes),
+    Entry(nms, detections, differentiable=False),
+    Entry(batched_nms, lambda scale: (*detections(scale), torch.arange(12 + 50 * scale) % 3), differentiable=False),
+]

@@ -1,0 +1,261 @@
+"""What every operator does, wherever PyTorch runs it."""
+
+import io
+import itertools
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+from operators import ENTRIES
+from support import FLOATS, assert_near, value_and_gradients, with_layout
+from torch.autograd import gradcheck, gradgradcheck
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.checkpoint import checkpoint
+
+every = pytest.mark.parametrize("entry", ENTRIES, ids=lambda entry: entry.name)
+differentiable = pytest.mark.parametrize("entry", [e for e in ENTRIES if e.differentiable], ids=lambda e: e.name)
+
+
+def evaluate(entry, inputs, function=None):
+    return value_and_gradients(function or entry.call, inputs, entry.wrt(inputs))
+
+
+def cast(inputs, dtype):
+    return [x.to(dtype) if x.is_floating_point() else x for x in inputs]
+
+
+def of_floats(entry, scale=0):
+    """The operator as a function of its floating inputs alone, and a point at which to try it."""
+    inputs = entry.inputs(scale)
+    wrt = entry.wrt(inputs)
+
+    def function(*floats):
+        given = dict(zip(wrt, floats, strict=True))
+        return entry.call(*[given.get(i, x) for i, x in enumerate(inputs)])
+
+    return function, tuple(inputs[i].requires_grad_() for i in wrt)
+
+
+def loss_of(function):
+    return lambda *inputs: function(*inputs).sin().sum()
+
+
+def gradient_of(function):
+    return lambda *inputs: torch.autograd.grad(loss_of(function)(*inputs), inputs, create_graph=True)
+
+
+class Recorder(TorchDispatchMode):
+    """Notes the calls of foveal's operators."""
+
+    def __init__(self):
+        super().__init__()
+        self.calls = []
+
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        if operator.namespace == "foveal":
+            self.calls.append((operator, args))
+        return operator(*args, **(kwargs or {}))
+
+
+class Wrapper(torch.nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, *inputs):
+        return self.function(*inputs)
+
+
+@pytest.mark.kernels
+@differentiable
+def test_first_derivatives(entry):
+    assert gradcheck(*of_floats(entry), check_forward_ad=True, check_batched_grad=True)
+
+
+@pytest.mark.kernels
+@differentiable
+def test_second_derivatives(entry):
+    assert gradgradcheck(*of_floats(entry), check_fwd_over_rev=True, fast_mode=True)
+
+
+@differentiable
+def test_third_and_fourth_derivatives(entry):
+    function, point = of_floats(entry)
+    options = {"fast_mode": True, "check_undefined_grad": False}
+    assert gradgradcheck(gradient_of(function), point, check_fwd_over_rev=True, **options)
+    second = gradient_of(lambda *inputs: torch.cat([g.flatten() for g in gradient_of(function)(*inputs)]) / 10)
+    assert gradgradcheck(second, point, **options)
+
+
+@differentiable
+def test_each_gradient_alone_is_the_same(entry):
+    inputs = entry.inputs(1)
+    together = evaluate(entry, inputs)[1:]
+    alone = [value_and_gradients(entry.call, inputs, [i])[1] for i in entry.wrt(inputs)]
+    assert_near(alone, together)
+
+
+@differentiable
+def test_func_transforms(entry):
+    function, point = of_floats(entry)
+    every_input = tuple(range(len(point)))
+    loss = loss_of(function)
+    assert_near(torch.func.grad(loss, every_input)(*point), torch.autograd.grad(loss(*point), point))
+
+    jacobian = torch.autograd.functional.jacobian(function, point)
+    assert_near(torch.func.jacrev(function, every_input)(*point), jacobian)
+    assert_near(torch.func.jacfwd(function, every_input)(*point), jacobian)
+    tangents = tuple(torch.randn_like(x) for x in point)
+    pushed = sum(torch.tensordot(j, t, t.dim()) for j, t in zip(jacobian, tangents, strict=True))
+    assert_near([torch.func.jvp(function, point, tangents)[1]], [pushed])
+
+    hessian = sum(torch.autograd.functional.hessian(loss, point), ())
+    assert_near(sum(torch.func.hessian(loss, every_input)(*point), ()), hessian)
+    assert_near(sum(torch.func.jacfwd(torch.func.jacfwd(loss, every_input), every_input)(*point), ()), hessian)
+
+
+@differentiable
+def test_vmap_calls_each_operator_once(entry):
+    function, first = of_floats(entry)
+    points = [first, of_floats(entry)[1], of_floats(entry)[1]]
+
+    def value_and_grad(*inputs):
+        return function(*inputs), *torch.func.grad(loss_of(function), tuple(range(len(inputs))))(*inputs)
+
+    with Recorder() as single:
+        value_and_grad(*first)
+    for dims in itertools.product([None, 1], repeat=len(first)):
+        if not any(dims):
+            continue
+        chosen = [[first[i] if dim is None else point[i] for i, dim in enumerate(dims)] for point in points]
+        stacked = [first[i] if dim is None else torch.stack([p[i] for p in points], dim) for i, dim in enumerate(dims)]
+        with Recorder() as mapped:
+            actual = torch.vmap(value_and_grad, dims)(*stacked)
+        looped = zip(*[value_and_grad(*inputs) for inputs in chosen], strict=True)
+        assert_near(actual, [torch.stack(results) for results in looped])
+        assert len(mapped.calls) == len(single.calls)
+
+
+@differentiable
+def test_checkpointing(entry):
+    inputs = entry.inputs(1)
+    recomputed = evaluate(entry, inputs, lambda *x: checkpoint(entry.call, *x, use_reentrant=False))
+    assert_near(recomputed, evaluate(entry, inputs))
+
+
+@every
+def test_opcheck_of_every_operator_involved(entry):
+    with Recorder() as recorder:
+        if entry.differentiable:
+            function, point = of_floats(entry)
+            gradient_of(gradient_of_first(function))(*point)
+        else:
+            entry.call(*entry.inputs(0))
+
+    def trainable(x):
+        return x.detach().clone().requires_grad_(x.is_floating_point() and entry.differentiable)
+
+    for operator, arguments in dict(recorder.calls).items():
+        torch.library.opcheck(operator, torch.utils._pytree.tree_map_only(torch.Tensor, trainable, arguments))
+    assert recorder.calls
+
+
+def gradient_of_first(function):
+    return lambda *inputs: sum(gradient.square().sum() for gradient in gradient_of(function)(*inputs))
+
+
+@every
+def test_compile_once_for_all_sizes(entry):
+    torch._dynamo.reset()
+    compiled = torch.compile(entry.call, fullgraph=True, dynamic=True)
+    with torch.fx.experimental._config.patch(use_duck_shape=False):
+        for scale in (1, 2):
+            inputs = cast(entry.inputs(scale), torch.float32)
+            with torch.compiler.set_stance("default" if scale == 1 else "fail_on_recompile"):
+                assert_near(evaluate(entry, inputs, compiled), evaluate(entry, inputs))
+
+
+@differentiable
+def test_compiled_autograd(entry):
+    torch._dynamo.reset()
+    for scale in (0, 1):
+        function, point = of_floats(entry, scale)
+        expected = torch.autograd.grad(loss_of(function)(*point), point)
+        loss = loss_of(function)(*point)
+        with torch._dynamo.compiled_autograd._enable(torch.compile(backend="eager")):
+            loss.backward()
+        assert_near([x.grad for x in point], expected)
+
+
+@every
+def test_export_for_other_sizes(entry):
+    traced, other = entry.inputs(1), entry.inputs(2)
+    sizes = [
+        [torch.export.Dim.DYNAMIC if m != n else None for m, n in zip(a.shape, b.shape, strict=True)]
+        for a, b in zip(traced, other, strict=True)
+    ]
+    file = io.BytesIO()
+    torch.export.save(torch.export.export(Wrapper(entry.call), tuple(traced), dynamic_shapes=(tuple(sizes),)), file)
+    assert_near([torch.export.load(file).module()(*other)], [entry.call(*other)])
+
+
+@every
+def test_script_and_trace(entry):
+    inputs = entry.inputs(2)
+    for function in (torch.jit.script(entry.call), torch.jit.trace(entry.call, entry.inputs(1))):
+        file = io.BytesIO()
+        torch.jit.save(function, file)
+        file.seek(0)
+        assert_near(evaluate(entry, inputs, torch.jit.load(file)), evaluate(entry, inputs))
+
+
+@differentiable
+def test_meta_tensors_give_the_layout(entry):
+    inputs = [with_layout(x, "channels_last") for x in entry.inputs(1)]
+    for shaped, real in zip(evaluate(entry, [x.to("meta") for x in inputs]), evaluate(entry, inputs), strict=True):
+        assert (shaped.shape, shaped.stride(), shaped.dtype) == (real.shape, real.stride(), real.dtype)
+
+
+@pytest.mark.kernels
+@differentiable
+@pytest.mark.parametrize("layout", ["contiguous", "channels_last", "reversed", "sliced"])
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+def test_types_and_strides(entry, dtype, layout):
+    for scale in (0, 4):
+        inputs = [with_layout(x, layout) for x in cast(entry.inputs(scale), dtype)]
+        actual = evaluate(entry, inputs)
+        assert {x.dtype for x in actual} == {dtype}
+        # 16-bit types are computed in float32, so there they make the same choices at every border.
+        reference = cast([x.contiguous() for x in inputs], torch.float64 if dtype.itemsize > 2 else torch.float32)
+        assert_near(actual, evaluate(entry, reference))
+
+
+@differentiable
+@pytest.mark.parametrize("autocast", [False, True])
+def test_coordinates_keep_their_precision(entry, autocast):
+    inputs = cast(entry.inputs(2), torch.float32)
+    mixed = [x if i in entry.coordinates else cast([x], torch.bfloat16)[0] for i, x in enumerate(inputs)]
+    with torch.autocast("cpu", enabled=autocast):
+        actual = evaluate(entry, mixed)
+    assert actual[0].dtype == (torch.float32 if autocast and "grid_sample" in entry.name else torch.bfloat16)
+    assert [gradient.dtype for gradient in actual[1:]] == [mixed[i].dtype for i in entry.wrt(mixed)]
+    assert_near(actual, evaluate(entry, cast(mixed, torch.float32)))
+
+
+@pytest.mark.kernels
+@every
+def test_any_number_of_threads_gives_the_same_bits(entry):
+    inputs = cast(entry.inputs(12), torch.float32)
+    results = []
+    for threads in (1, 2, 5):
+        torch.set_num_threads(threads)
+        results.append(evaluate(entry, inputs))
+    torch.testing.assert_close(results[1:], results[:-1], rtol=0, atol=0)
+
+
+@every
+def test_eight_callers_at_once(entry):
+    calls = [cast(entry.inputs(3 + i % 4), torch.float32) for i in range(24)]
+    with ThreadPoolExecutor(8) as pool:
+        together = list(pool.map(lambda inputs: evaluate(entry, inputs), calls))
+    torch.testing.assert_close(together, [evaluate(entry, inputs) for inputs in calls], rtol=0, atol=0)

@@ -1,0 +1,91 @@
+"""Loading the library, and building C++ programs against it."""
+
+import inspect
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+import torchvision.ops
+from support import ROOT, run
+
+import foveal
+
+FIRST_CALL = """
+import foveal, torch
+try:
+    foveal.nms(torch.ones(1, 4), torch.ones(1), 0.5)
+except RuntimeError as error:
+    print(error)
+"""
+
+
+def copy_of_package(folder):
+    return shutil.copytree(Path(foveal.__file__).parent, folder / "python" / "foveal")
+
+
+def test_import_needs_no_working_directory_and_no_peer(tmp_path):
+    program = FIRST_CALL + "import sys; print({'torchvision', 'onnx', 'onnxscript', 'torch._dynamo'} & set(sys.modules))"
+    assert run(sys.executable, "-c", program, cwd=tmp_path) == "set()\n"
+
+
+def test_unbuilt_source_tree_imports_and_explains(tmp_path):
+    shutil.rmtree(copy_of_package(tmp_path) / "lib")
+    (tmp_path / "CMakeLists.txt").touch()
+    message = run(sys.executable, "-c", FIRST_CALL, cwd=tmp_path / "python")
+    assert "not built" in message
+    assert "make build" in message
+
+
+def test_other_torch_imports_and_explains(tmp_path):
+    (copy_of_package(tmp_path) / "lib" / "foveal-torch-version.txt").write_text("2.3\n")
+    message = run(sys.executable, "-c", FIRST_CALL, cwd=tmp_path / "python")
+    assert "built for torch 2.3" in message
+    assert "pip install --force-reinstall" in message
+
+
+@pytest.mark.parametrize("name", [name for name in foveal.__all__ if hasattr(torchvision.ops, name)])
+def test_signature_extends_that_of_torchvision(name):
+    def parameters(library):
+        return [(p.name, p.default, p.kind) for p in inspect.signature(getattr(library, name)).parameters.values()]
+
+    assert parameters(foveal)[: len(parameters(torchvision.ops))] == parameters(torchvision.ops)
+    assert getattr(foveal, name).__doc__
+
+
+def test_every_operator_has_all_its_kernels():
+    names = [name for name in torch._C._dispatch_get_all_op_names() if name.startswith("foveal::")]
+    assert "foveal::roi_align" in names
+    for name in names:
+        if not torch._C._dispatch_has_kernel_for_dispatch_key(name, "CompositeImplicitAutograd"):
+            for key in ("CPU", "Meta", "Autograd", "AutocastCPU"):
+                assert torch._C._dispatch_has_kernel_for_dispatch_key(name, key), (name, key)
+
+
+@pytest.mark.parametrize(("capability", "expected"), [("default", "baseline"), ("avx2", "avx2"), ("avx512", "avx512")])
+def test_kernels_under_each_instruction_set(capability, expected):
+    order = ["baseline", "avx2", "avx512"]
+    best = torch.ops.foveal._cpu_instruction_set()
+    if order.index(expected) > order.index(best):
+        pytest.skip(f"this processor lacks {expected}")
+    program = "import foveal, torch; print(torch.ops.foveal._cpu_instruction_set())"
+    assert run(sys.executable, "-c", program, ATEN_CPU_CAPABILITY=capability).strip() == expected
+    if expected != best:  # which the other tests of this run use
+        run(sys.executable, "-m", "pytest", "-n0", "-m", "kernels", cwd=ROOT, ATEN_CPU_CAPABILITY=capability)
+
+
+def test_cpp_example_builds_and_links_no_python(tmp_path):
+    def configure(prefix):
+        run("cmake", "--fresh", "-S", ROOT / "examples/cpp", "-B", tmp_path / "build", f"-DCMAKE_PREFIX_PATH={prefix}")
+
+    # The source package is made by `cmake --install`. A copy of its C++ half stands for a prefix with no Python in it.
+    for part in ("include", "lib"):
+        shutil.copytree(Path(foveal.cmake_prefix_path, part), tmp_path / "prefix" / part)
+    for prefix in (foveal.cmake_prefix_path, tmp_path / "prefix"):
+        configure(prefix)
+        run("cmake", "--build", tmp_path / "build", "--target", "slide_box")
+        assert run(tmp_path / "build/slide_box") == "The top is near (20, 12)\n"
+    libraries = [line.split()[0] for line in run("ldd", tmp_path / "build/slide_box").splitlines()]
+    assert "libfoveal.so" in libraries
+    assert not [library for library in libraries if "python" in library]
