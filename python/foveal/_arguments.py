@@ -1,31 +1,21 @@
 """Turns the convenient forms of arguments into those that the operators take. All of it is valid TorchScript."""
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
-if TYPE_CHECKING:
-    from collections.abc import Sequence
-
-    Pair = int | Sequence[int]
-else:
-    # TorchScript turns one number into a list of two, if the annotation is spelled exactly like this.
-    from torch.jit.annotations import BroadcastingList2
-
-    Pair = BroadcastingList2[int]
+# TorchScript knows this very name, and turns one number into a list of two for it.
+_size_2_t = int | Sequence[int]
 
 
-def _as_list(value: Any) -> list[int]:
-    return list(value) if isinstance(value, (list, tuple)) else [value, value]
-
-
-def pair(operator: str, name: str, value: list[int]) -> tuple[int, int]:
+def pair(operator: str, name: str, value: _size_2_t) -> tuple[int, int]:
     """(height, width), from one number or two."""
-    if not torch.jit.is_scripting():
-        value = _as_list(value)
+    if not torch.jit.is_scripting() and not isinstance(value, (list, tuple)):
+        return value, value  # type: ignore[return-value]
+    assert not isinstance(value, int)
     if len(value) != 2:
-        raise RuntimeError(f"{operator}: {name} must be one number or two, but is {value}")
+        raise RuntimeError(f"{operator}: {name} must be one number or two, but is {list(value)}")
     return value[0], value[1]
 
 
@@ -39,7 +29,9 @@ def join_boxes(operator: str, boxes: list[Tensor], features: Tensor) -> Tensor:
             )
         for image, corners in enumerate(boxes):
             if corners.dim() != 2 or corners.size(1) != 4:
-                raise RuntimeError(f"{operator}: boxes[{image}] must have the shape (L, 4), but has {list(corners.shape)}")
+                raise RuntimeError(
+                    f"{operator}: boxes[{image}] must have the shape (L, 4), but has {list(corners.shape)}"
+                )
     if len(boxes) == 0:
         return features.new_zeros((0, 5))
     rows: list[Tensor] = []

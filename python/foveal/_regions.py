@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from foveal._arguments import Pair, join_boxes, pair
+from foveal._arguments import _size_2_t, join_boxes, pair
 from foveal._library import require
 
 
@@ -16,7 +16,7 @@ def _rois(operator: str, boxes: Tensor | list[Tensor], input: Tensor) -> Tensor:
 def roi_align(
     input: Tensor,
     boxes: Tensor | list[Tensor],
-    output_size: Pair,
+    output_size: _size_2_t,
     spatial_scale: float = 1.0,
     sampling_ratio: int = -1,
     aligned: bool = False,
@@ -46,7 +46,9 @@ def roi_align(
 class RoIAlign(nn.Module):
     """:func:`roi_align` as a module."""
 
-    def __init__(self, output_size: Pair, spatial_scale: float, sampling_ratio: int, aligned: bool = False) -> None:
+    def __init__(
+        self, output_size: _size_2_t, spatial_scale: float, sampling_ratio: int, aligned: bool = False
+    ) -> None:
         super().__init__()
         self.output_size = output_size
         self.spatial_scale = float(spatial_scale)

@@ -18,8 +18,10 @@ class _MappedCall:
         names = [formal.name for formal in formals]
         self.operator = operator
         self.size = size
-        self.values = {formal.name: formal.default_value for formal in formals} | dict(zip(names, arguments))
-        self.dims = dict(zip(names, dims))
+        self.values = {formal.name: formal.default_value for formal in formals} | dict(
+            zip(names, arguments, strict=False)
+        )
+        self.dims = dict(zip(names, dims, strict=False))
 
     def is_mapped(self, name: str) -> bool:
         return self.dims.get(name) is not None

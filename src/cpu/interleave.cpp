@@ -72,8 +72,9 @@ void interleave_row(const Stored* from, const Block& block, T* to, int64_t width
     int64_t column = 0;
     for (; column_stride == 1 && is_worth_transposing<T>(count, columns - column); column += kStep) {
       const bool is_full = count == kStep && columns - column >= kStep;
-      (is_full ? transpose_square<true, T, Stored> : transpose_square<false, T, Stored>)(
-          source + column, lane_stride, to + column * width + lane, width, count, columns - column);
+      (is_full ? transpose_square<true, T, Stored>
+               : transpose_square<false, T, Stored>)(source + column, lane_stride, to + column * width + lane, width,
+                                                     count, columns - column);
     }
     for (; column < columns; ++column) {
       T* pixel = to + column * width + lane;
@@ -108,8 +109,9 @@ void deinterleave_row(const T* from, int64_t width, Stored* to, const Block& blo
     int64_t column = 0;
     for (; column_stride == 1 && is_worth_transposing<T>(count, columns - column); column += kStep) {
       const bool is_full = count == kStep && columns - column >= kStep;
-      (is_full ? transpose_square_back<true, T, Stored> : transpose_square_back<false, T, Stored>)(
-          from + column * width + lane, width, target + column, lane_stride, count, columns - column);
+      (is_full ? transpose_square_back<true, T, Stored>
+               : transpose_square_back<false, T, Stored>)(from + column * width + lane, width, target + column,
+                                                          lane_stride, count, columns - column);
     }
     for (; column < columns; ++column) {
       const T* pixel = from + column * width + lane;

@@ -35,8 +35,8 @@ bool is_channels_last(const at::Tensor& tensor) {
 }
 
 at::Tensor allocate(c10::SymIntArrayRef sizes, const at::TensorOptions& options, bool channels_last) {
-  at::Tensor tensor =
-      at::empty_symint(sizes, options, channels_last ? channels_last_format(sizes.size()) : at::MemoryFormat::Contiguous);
+  at::Tensor tensor = at::empty_symint(
+      sizes, options, channels_last ? channels_last_format(sizes.size()) : at::MemoryFormat::Contiguous);
   if (tensor.is_cpu()) cpu::prefer_huge_pages(tensor.data_ptr(), tensor.nbytes());
   return tensor;
 }

@@ -11,7 +11,8 @@
 namespace foveal::testing {
 
 inline ::testing::AssertionResult is_close(const at::Tensor& actual, const at::Tensor& expected, double error = 1e-9) {
-  if (actual.sizes() == expected.sizes() && at::allclose(actual.to(at::kDouble), expected.to(at::kDouble), error, error)) {
+  if (actual.sizes() == expected.sizes() &&
+      at::allclose(actual.to(at::kDouble), expected.to(at::kDouble), error, error)) {
     return ::testing::AssertionSuccess();
   }
   return ::testing::AssertionFailure() << actual << "\nis not\n" << expected;

@@ -11,6 +11,7 @@ from support import FLOATS, assert_near, value_and_gradients, with_layout
 from torch.autograd import gradcheck, gradgradcheck
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
+from torchscript import reloaded, script, trace
 
 every = pytest.mark.parametrize("entry", ENTRIES, ids=lambda entry: entry.name)
 differentiable = pytest.mark.parametrize("entry", [e for e in ENTRIES if e.differentiable], ids=lambda e: e.name)
@@ -202,11 +203,8 @@ def test_export_for_other_sizes(entry):
 @every
 def test_script_and_trace(entry):
     inputs = entry.inputs(2)
-    for function in (torch.jit.script(entry.call), torch.jit.trace(entry.call, entry.inputs(1))):
-        file = io.BytesIO()
-        torch.jit.save(function, file)
-        file.seek(0)
-        assert_near(evaluate(entry, inputs, torch.jit.load(file)), evaluate(entry, inputs))
+    for function in (script(entry.call), trace(entry.call, entry.inputs(1))):
+        assert_near(evaluate(entry, inputs, reloaded(function)), evaluate(entry, inputs))
 
 
 @differentiable

@@ -26,7 +26,9 @@ def copy_of_package(folder):
 
 
 def test_import_needs_no_working_directory_and_no_peer(tmp_path):
-    program = FIRST_CALL + "import sys; print({'torchvision', 'onnx', 'onnxscript', 'torch._dynamo'} & set(sys.modules))"
+    program = (
+        FIRST_CALL + "import sys; print({'torchvision', 'onnx', 'onnxscript', 'torch._dynamo'} & set(sys.modules))"
+    )
     assert run(sys.executable, "-c", program, cwd=tmp_path) == "set()\n"
 
 

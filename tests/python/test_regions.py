@@ -6,6 +6,7 @@ import pytest
 import torch
 import torchvision.ops
 from support import MB, assert_near, random_rois, refused, saved_shapes, scratch_bytes, value_and_gradients, with_layout
+from torchscript import script
 
 import foveal
 
@@ -31,7 +32,7 @@ def test_lists_modules_and_scripts_agree(name):
     module = getattr(foveal, class_name)(*arguments)
     assert repr(module) == repr(getattr(torchvision.ops, class_name)(*arguments))
     expected = getattr(foveal, name)(x, rois, *arguments)
-    for function in (module, torch.jit.script(module), torch.compile(module, fullgraph=True, backend="aot_eager")):
+    for function in (module, script(module), torch.compile(module, fullgraph=True, backend="aot_eager")):
         assert torch.equal(function(x, boxes), expected)
         assert torch.equal(function(x, rois), expected)
     assert torch.equal(module(x, tuple(boxes)), expected)

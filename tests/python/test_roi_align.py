@@ -23,10 +23,17 @@ def test_same_as_torchvision(seed):
     rois = random_rois(draw.choice([1, 5, 150]), shape[0], shape[2] / scale, shape[3] / scale, draw.choice([0.1, 1.5]))
     if seed % 4 == 0:
         rois = rois.round()  # puts samples exactly on pixels and on the map's edge
-    size, ratio, aligned = (draw.randint(1, 9), draw.choice([1, 2, 7, 20])), draw.choice([-1, 0, 1, 2, 5]), seed % 2 == 0
+    size, ratio, aligned = (
+        (draw.randint(1, 9), draw.choice([1, 2, 7, 20])),
+        draw.choice([-1, 0, 1, 2, 5]),
+        seed % 2 == 0,
+    )
     if ratio > 0:
         rois[::3] = rois[::3, [0, 3, 4, 1, 2]]
-    inputs = [with_layout(torch.randn(shape, dtype=dtype), draw.choice(["contiguous", "channels_last"])), rois.to(dtype)]
+    inputs = [
+        with_layout(torch.randn(shape, dtype=dtype), draw.choice(["contiguous", "channels_last"])),
+        rois.to(dtype),
+    ]
 
     def evaluate(library):
         return value_and_gradients(lambda x, r: library.roi_align(x, r, size, scale, ratio, aligned), inputs, [0])

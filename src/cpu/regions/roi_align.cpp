@@ -98,7 +98,8 @@ class Reader {
     const bool has_taps = !plan_.placements[box].footprint.empty();
     if (products_ == nullptr) {
       for (int term = 0; has_taps && term < plan_.terms; ++term) compute(term, term > 0, bins);
-      if (!has_taps) std::fill_n(bins, count, plan_.boxes.roi(box).is_finite() ? 0 : std::numeric_limits<T>::quiet_NaN());
+      if (!has_taps)
+        std::fill_n(bins, count, plan_.boxes.roi(box).is_finite() ? 0 : std::numeric_limits<T>::quiet_NaN());
       return deinterleave(bins, width, samples);
     }
     if (!has_taps) return;
@@ -171,7 +172,8 @@ void contract(const Plan<T>& plan) {
     gradient[0] = 0;
     for (int corner = 0; corner < plan.terms; ++corner) {
       double sum = plan.boxes.roi(box).is_finite() ? 0 : std::numeric_limits<double>::quiet_NaN();
-      for (int64_t vector = 0; vector < vectors; ++vector) sum += products[(box * vectors + vector) * plan.terms + corner];
+      for (int64_t vector = 0; vector < vectors; ++vector)
+        sum += products[(box * vectors + vector) * plan.terms + corner];
       gradient[1 + corner] = T(sum);
     }
   }

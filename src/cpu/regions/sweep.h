@@ -213,7 +213,8 @@ struct Writing {
 /// Fills the maps of `levels` with what the boxes add to them. A task owns a band of rows of some channels, so no sum
 /// is shared. Each thread makes its own writer, whose write(box, Range channels, const Canvas<T>&) keeps to the band.
 template <typename T, typename MakeWriter>
-void write_regions(std::span<const Level> levels, std::span<const Placement> placements, const MakeWriter& make_writer) {
+void write_regions(std::span<const Level> levels, std::span<const Placement> placements,
+                   const MakeWriter& make_writer) {
   constexpr int64_t kCanvasBytes = 512 << 10;
   const Schedule schedule(levels, placements, /*has_every_image=*/true);
   const auto cycles_of = [&](const Scene& scene) {

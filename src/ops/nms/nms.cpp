@@ -62,9 +62,9 @@ at::Tensor within_classes(const at::Tensor& dets, const at::Tensor& scores, cons
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(foveal, library) {
-  define<among_all>(library,
-                    {.schema = "nms(Tensor dets, Tensor scores, float iou_threshold, SymInt? max_output=None) -> Tensor",
-                     .has_data_dependent_shape = true});
+  define<among_all>(
+      library, {.schema = "nms(Tensor dets, Tensor scores, float iou_threshold, SymInt? max_output=None) -> Tensor",
+                .has_data_dependent_shape = true});
   define<within_classes>(library, {.schema = "batched_nms(Tensor dets, Tensor scores, Tensor idxs, "
                                              "float iou_threshold, SymInt? max_output=None) -> Tensor",
                                    .has_data_dependent_shape = true});

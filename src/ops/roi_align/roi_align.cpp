@@ -63,8 +63,11 @@ at::Tensor scatter(const at::Tensor& grad, const at::Tensor& rois, double spatia
                    SymInt pooled_width, SymInt batch_size, SymInt channels, SymInt height, SymInt width,
                    int64_t sampling_ratio, bool aligned, bool channels_last,
                    const std::optional<at::Tensor>& directions) {
-  const Sampling sampling{Checks("roi_align_backward"), {rois, pooled_height, pooled_width, directions}, spatial_scale,
-                          sampling_ratio, aligned};
+  const Sampling sampling{Checks("roi_align_backward"),
+                          {rois, pooled_height, pooled_width, directions},
+                          spatial_scale,
+                          sampling_ratio,
+                          aligned};
   const c10::SymDimVector sizes{batch_size, channels, height, width};
   check_map_sizes(sampling.checks, sizes);
   sampling.check("grad", grad);
@@ -77,8 +80,11 @@ at::Tensor scatter(const at::Tensor& grad, const at::Tensor& rois, double spatia
 at::Tensor contract(const at::Tensor& grad, const at::Tensor& input, const at::Tensor& rois, double spatial_scale,
                     SymInt pooled_height, SymInt pooled_width, int64_t sampling_ratio, bool aligned,
                     const std::optional<at::Tensor>& directions) {
-  const Sampling sampling{Checks("roi_align_backward_rois"), {rois, pooled_height, pooled_width, directions},
-                          spatial_scale, sampling_ratio, aligned};
+  const Sampling sampling{Checks("roi_align_backward_rois"),
+                          {rois, pooled_height, pooled_width, directions},
+                          spatial_scale,
+                          sampling_ratio,
+                          aligned};
   check_feature_map(sampling.checks, "input", input);
   sampling.check("input", input);
   sampling.check_grad(grad, input.sym_size(1));

@@ -1,0 +1,28 @@
+"""Random inputs that are distributed like real ones."""
+
+import math
+
+import torch
+from torch import Tensor
+
+PHOTO = (800, 1216)  # a COCO photo as Mask R-CNN resizes it
+
+
+def boxes(count: int, smallest: float, largest: float, image: tuple[int, int] = PHOTO) -> Tensor:
+    side = torch.empty(count).uniform_(math.log(smallest), math.log(largest)).exp()
+    stretch = torch.empty(count).uniform_(-0.35, 0.35).exp()
+    extent = torch.tensor([image[1], image[0]], dtype=torch.float32)
+    size = torch.minimum(torch.stack([side * stretch, side / stretch], 1), extent)
+    corner = torch.rand(count, 2) * (extent - size)
+    return torch.cat([corner, corner + size], 1)
+
+
+def proposals(count: int, objects: int, image: tuple[int, int] = PHOTO, largest: float = 300) -> Tensor:
+    """Boxes that crowd around objects, as a detector's raw output does."""
+    around = boxes(objects, 20, largest, image)[torch.randint(objects, (count,))]
+    size = (around[:, 2:] - around[:, :2]).repeat(1, 2)
+    return (around + size * (0.12 * torch.randn(count, 4)).clamp(-0.4, 0.4)).clamp(min=0)
+
+
+def distinct_scores(count: int) -> Tensor:
+    return (torch.randperm(count) + 1.0) / count

@@ -1,0 +1,24 @@
+"""The rows of the performance page: each operator at the sizes of the models that use it."""
+
+from inputs import proposals
+from workloads import region, suppression, suppression_by_class
+
+P2, P3, C4 = (1, 256, 200, 304), (1, 256, 100, 152), (1, 512, 50, 76)
+box_head = region("roi_align/box-head", P2, 1000, (16, 112), (7, 7), 4, 2, True)
+mask_head = region("roi_align/mask-head", P3, 100, (64, 224), (14, 14), 8, 2, True)
+
+ROWS = [
+    box_head,
+    box_head.trained(0),
+    box_head.channels_last(),
+    mask_head,
+    mask_head.trained(0),
+    region("roi_align/adaptive", C4, 300, (32, 512), (7, 7), 16, -1, True),
+    region("roi_align/eight-boxes", P2, 8, (16, 112), (7, 7), 4, 2, True).sparse(),
+    region("roi_align/photo-crops", (1, 3, 720, 1280), 32, (60, 300), (128, 64), 1, 2, True).sparse(),
+    suppression("100", lambda: proposals(100, 10), 0.5),
+    suppression("rpn-2k", lambda: proposals(2000, 100), 0.7),
+    suppression("yolo-8k", lambda: proposals(8400, 150), 0.45),
+    suppression("aerial-30k", lambda: proposals(30000, 5000, (8000, 8000), 80), 0.5),
+    suppression_by_class("80-classes", lambda: proposals(5000, 60), 80),
+]

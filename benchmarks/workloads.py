@@ -1,0 +1,98 @@
+"""The kinds of work that are timed."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import torch
+from inputs import boxes, distinct_scores
+from torch import Tensor
+
+Inputs = tuple[Tensor, ...]
+
+
+@dataclass(frozen=True)
+class OnnxNode:
+    """The same work as one ONNX node, for the inference engines."""
+
+    op: str
+    feeds: Callable[..., Sequence[Tensor]]
+    attributes: dict[str, Any] = field(default_factory=dict)
+    constants: tuple[int, ...] = ()  # feeds that an engine may pre-pack
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    inputs: Callable[[], Inputs]
+    call: Callable[..., Tensor]  # (library, *inputs)
+    wrt: tuple[int, ...] = ()  # inputs to differentiate; none times the forward pass alone
+    onnx: OnnxNode | None = None
+    is_sparse: bool = False  # reads only a little of its first input, which then does not count towards the floor
+
+    def trained(self, *wrt: int) -> "Workload":
+        return replace(self, name=f"{self.name}+backward", wrt=wrt, onnx=None)
+
+    def sparse(self) -> "Workload":
+        return replace(self, is_sparse=True)
+
+    def converted(self, suffix: str, convert: Callable[[Tensor], Tensor]) -> "Workload":
+        return replace(self, name=f"{self.name}-{suffix}", inputs=lambda: tuple(map(convert, self.inputs())), onnx=None)
+
+    def channels_last(self) -> "Workload":
+        def convert(x: Tensor) -> Tensor:
+            is_image = x.dim() == 4 and x.size(3) > 3  # and not a grid or a filter
+            return x.contiguous(memory_format=torch.channels_last) if is_image else x
+
+        return self.converted("channels-last", convert)
+
+
+def region(
+    name: str,
+    shape: tuple[int, int, int, int],
+    count: int,
+    sides: tuple[float, float],
+    size: tuple[int, int],
+    stride: int,
+    *options: Any,
+) -> Workload:
+    """`name` starts with the operator's. `sides` is the range of the boxes' sizes in the image."""
+    operator = name.split("/")[0]
+
+    def inputs() -> Inputs:
+        margin = 2 if operator == "ps_roi_pool" else 0  # torchvision's gradient is wrong on the last row and column
+        image = ((shape[2] - margin) * stride, (shape[3] - margin) * stride)
+        index = torch.randint(shape[0], (count, 1)).sort(0).values.float()
+        return torch.randn(shape), torch.cat([index, boxes(count, *sides, image)], 1)
+
+    onnx = None
+    if operator == "roi_align":
+        attributes = {
+            "output_height": size[0],
+            "output_width": size[1],
+            "spatial_scale": 1 / stride,
+            "sampling_ratio": max(options[0], 0),
+            "coordinate_transformation_mode": "half_pixel" if options[1] else "output_half_pixel",
+        }
+        onnx = OnnxNode("RoiAlign", lambda x, r: (x, r[:, 1:], r[:, 0].long()), attributes)
+    return Workload(name, inputs, lambda lib, x, r: getattr(lib, operator)(x, r, size, 1 / stride, *options), onnx=onnx)
+
+
+def suppression(name: str, make_boxes: Callable[[], Tensor], threshold: float) -> Workload:
+    def inputs() -> Inputs:
+        made = make_boxes()
+        return made, distinct_scores(len(made))
+
+    def feeds(dets: Tensor, scores: Tensor) -> Inputs:
+        return dets[None], scores[None, None], torch.tensor([len(dets)]), torch.tensor([threshold])
+
+    onnx = OnnxNode("NonMaxSuppression", feeds, constants=(2, 3))
+    return Workload(f"nms/{name}", inputs, lambda lib, b, s: lib.nms(b, s, threshold), onnx=onnx)
+
+
+def suppression_by_class(name: str, make_boxes: Callable[[], Tensor], classes: int) -> Workload:
+    def inputs() -> Inputs:
+        made = make_boxes()
+        return made, distinct_scores(len(made)), torch.randint(classes, (len(made),))
+
+    return Workload(f"batched_nms/{name}", inputs, lambda lib, b, s, c: lib.batched_nms(b, s, c, 0.5))
