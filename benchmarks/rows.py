@@ -1,11 +1,15 @@
 """The rows of the performance page: each operator at the sizes of the models that use it."""
 
 from inputs import proposals
-from workloads import region, suppression, suppression_by_class
+from workloads import pyramid, region, suppression, suppression_by_class
 
 P2, P3, C4 = (1, 256, 200, 304), (1, 256, 100, 152), (1, 512, 50, 76)
 box_head = region("roi_align/box-head", P2, 1000, (16, 112), (7, 7), 4, 2, True)
 mask_head = region("roi_align/mask-head", P3, 100, (64, 224), (14, 14), 8, 2, True)
+fpn = pyramid("box-head", 1000, 7)
+fast_rcnn = region("roi_pool/fast-rcnn", C4, 300, (32, 512), (7, 7), 16)
+light_head = region("ps_roi_align/light-head", (1, 490, 50, 76), 1000, (32, 512), (7, 7), 16, 2)
+r_fcn = region("ps_roi_pool/r-fcn", (1, 21 * 49, 50, 76), 300, (32, 512), (7, 7), 16)
 
 ROWS = [
     box_head,
@@ -16,6 +20,14 @@ ROWS = [
     region("roi_align/adaptive", C4, 300, (32, 512), (7, 7), 16, -1, True),
     region("roi_align/eight-boxes", P2, 8, (16, 112), (7, 7), 4, 2, True).sparse(),
     region("roi_align/photo-crops", (1, 3, 720, 1280), 32, (60, 300), (128, 64), 1, 2, True).sparse(),
+    fpn,
+    fpn.trained(0, 1, 2, 3),
+    fast_rcnn,
+    fast_rcnn.trained(0),
+    light_head,
+    light_head.trained(0),
+    r_fcn,
+    r_fcn.trained(0),
     suppression("100", lambda: proposals(100, 10), 0.5),
     suppression("rpn-2k", lambda: proposals(2000, 100), 0.7),
     suppression("yolo-8k", lambda: proposals(8400, 150), 0.45),

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
-from inputs import boxes, distinct_scores
+from inputs import PHOTO, boxes, distinct_scores
 from torch import Tensor
 
 Inputs = tuple[Tensor, ...]
@@ -75,7 +75,21 @@ def region(
             "coordinate_transformation_mode": "half_pixel" if options[1] else "output_half_pixel",
         }
         onnx = OnnxNode("RoiAlign", lambda x, r: (x, r[:, 1:], r[:, 0].long()), attributes)
+    if operator == "roi_pool":
+        onnx = OnnxNode("MaxRoiPool", lambda x, r: (x, r), {"pooled_shape": size, "spatial_scale": 1 / stride})
     return Workload(name, inputs, lambda lib, x, r: getattr(lib, operator)(x, r, size, 1 / stride, *options), onnx=onnx)
+
+
+def pyramid(name: str, count: int, size: int, channels: int = 256, image: tuple[int, int] = PHOTO) -> Workload:
+    def inputs() -> Inputs:
+        levels = [torch.randn(1, channels, image[0] // stride, image[1] // stride) for stride in (4, 8, 16, 32)]
+        return (*levels, boxes(count, 24, 600, image))
+
+    def call(lib: Any, *tensors: Tensor) -> Tensor:
+        pool = lib.MultiScaleRoIAlign(list("0123"), size, 2)
+        return pool(dict(zip("0123", tensors[:4], strict=True)), [tensors[4]], [image])
+
+    return Workload(f"multi_scale_roi_align/{name}", inputs, call)
 
 
 def suppression(name: str, make_boxes: Callable[[], Tensor], threshold: float) -> Workload:

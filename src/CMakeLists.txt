@@ -8,9 +8,13 @@ set(dispatch_sources
 
 set(operator_sources
   ops/about.cpp
+  ops/linear_regions.cpp
+  ops/multi_scale/multi_scale.cpp
   ops/nms/nms.cpp
+  ops/position_sensitive/position_sensitive.cpp
   ops/regions.cpp
-  ops/roi_align/roi_align.cpp)
+  ops/roi_align/roi_align.cpp
+  ops/roi_pool/roi_pool.cpp)
 
 set(cpu_support_sources
   cpu/isa.cpp
@@ -22,7 +26,9 @@ set(cpu_support_sources
 set(cpu_kernel_sources
   cpu/interleave.cpp
   cpu/nms.cpp
-  cpu/regions/roi_align.cpp)
+  cpu/regions/argmax.cpp
+  cpu/regions/linear.cpp
+  cpu/regions/roi_pool.cpp)
 
 add_library(foveal_internal INTERFACE)
 target_include_directories(foveal_internal INTERFACE . ../include)

@@ -1,5 +1,8 @@
 // Differentiable vision operators for LibTorch. A wrong call throws c10::Error before any work is done.
 #pragma once
 
+#include <foveal/multi_scale_roi_align.h>
 #include <foveal/nms.h>
+#include <foveal/position_sensitive.h>
 #include <foveal/roi_align.h>
+#include <foveal/roi_pool.h>

@@ -2,17 +2,25 @@
 
 from foveal import _library
 from foveal._library import cmake_prefix_path
+from foveal._multi_scale import MultiScaleRoIAlign
 from foveal._nms import batched_nms, nms
-from foveal._regions import RoIAlign, roi_align
+from foveal._regions import PSRoIAlign, PSRoIPool, RoIAlign, RoIPool, ps_roi_align, ps_roi_pool, roi_align, roi_pool
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "MultiScaleRoIAlign",
+    "PSRoIAlign",
+    "PSRoIPool",
     "RoIAlign",
+    "RoIPool",
     "batched_nms",
     "cmake_prefix_path",
     "nms",
+    "ps_roi_align",
+    "ps_roi_pool",
     "roi_align",
+    "roi_pool",
 ]
 
 if _library.load():

@@ -43,23 +43,93 @@ def roi_align(
     return torch.ops.foveal.roi_align(input, rois, spatial_scale, height, width, sampling_ratio, aligned)
 
 
-class RoIAlign(nn.Module):
+def roi_pool(input: Tensor, boxes: Tensor | list[Tensor], output_size: _size_2_t, spatial_scale: float = 1.0) -> Tensor:
+    """Rounds each box to whole pixels, cuts it into bins, and takes each bin's maximum, as in Fast R-CNN.
+
+    The arguments and the result are as for :func:`roi_align`. An empty bin gives 0, and the boxes' gradient is zero.
+    """
+    require()
+    height, width = pair("roi_pool", "output_size", output_size)
+    rois = _rois("roi_pool", boxes, input)
+    return torch.ops.foveal.roi_pool_values(input, rois, spatial_scale, height, width)
+
+
+def ps_roi_align(
+    input: Tensor,
+    boxes: Tensor | list[Tensor],
+    output_size: _size_2_t,
+    spatial_scale: float = 1.0,
+    sampling_ratio: int = -1,
+) -> Tensor:
+    """As aligned :func:`roi_align`, but each bin reads channels of its own, as in Light-Head R-CNN.
+
+    Bin (i, j) of channel c reads the input's channel (c * height + i) * width + j, so the result is
+    (K, C / (height * width), height, width). Differentiable to any order in ``input`` and ``boxes``.
+    """
+    require()
+    height, width = pair("ps_roi_align", "output_size", output_size)
+    rois = _rois("ps_roi_align", boxes, input)
+    return torch.ops.foveal.ps_roi_align(input, rois, spatial_scale, height, width, sampling_ratio)[0]
+
+
+def ps_roi_pool(
+    input: Tensor, boxes: Tensor | list[Tensor], output_size: _size_2_t, spatial_scale: float = 1.0
+) -> Tensor:
+    """As :func:`ps_roi_align`, but a box is rounded to whole pixels and a bin is their mean, as in R-FCN.
+
+    The map's last row and column are never read, and the boxes' gradient is zero.
+    """
+    require()
+    height, width = pair("ps_roi_pool", "output_size", output_size)
+    rois = _rois("ps_roi_pool", boxes, input)
+    return torch.ops.foveal.ps_roi_pool(input, rois, spatial_scale, height, width)[0]
+
+
+class _RegionModule(nn.Module):
+    def __init__(self, output_size: _size_2_t, spatial_scale: float) -> None:
+        super().__init__()
+        self.output_size = output_size
+        self.spatial_scale = spatial_scale
+
+    def extra_repr(self) -> str:
+        names = ("output_size", "spatial_scale", "sampling_ratio", "aligned")
+        return ", ".join(f"{name}={getattr(self, name)}" for name in names if hasattr(self, name))
+
+
+class RoIAlign(_RegionModule):
     """:func:`roi_align` as a module."""
 
     def __init__(
         self, output_size: _size_2_t, spatial_scale: float, sampling_ratio: int, aligned: bool = False
     ) -> None:
-        super().__init__()
-        self.output_size = output_size
-        self.spatial_scale = float(spatial_scale)
+        super().__init__(output_size, spatial_scale)
         self.sampling_ratio = sampling_ratio
         self.aligned = aligned
 
     def forward(self, input: Tensor, rois: Tensor | list[Tensor]) -> Tensor:
-        return roi_align(input, rois, self.output_size, self.spatial_scale, self.sampling_ratio, self.aligned)
+        return roi_align(input, rois, self.output_size, float(self.spatial_scale), self.sampling_ratio, self.aligned)
 
-    def extra_repr(self) -> str:
-        return (
-            f"output_size={self.output_size}, spatial_scale={self.spatial_scale}, "
-            f"sampling_ratio={self.sampling_ratio}, aligned={self.aligned}"
-        )
+
+class RoIPool(_RegionModule):
+    """:func:`roi_pool` as a module."""
+
+    def forward(self, input: Tensor, rois: Tensor | list[Tensor]) -> Tensor:
+        return roi_pool(input, rois, self.output_size, float(self.spatial_scale))
+
+
+class PSRoIAlign(_RegionModule):
+    """:func:`ps_roi_align` as a module."""
+
+    def __init__(self, output_size: _size_2_t, spatial_scale: float, sampling_ratio: int) -> None:
+        super().__init__(output_size, spatial_scale)
+        self.sampling_ratio = sampling_ratio
+
+    def forward(self, input: Tensor, rois: Tensor | list[Tensor]) -> Tensor:
+        return ps_roi_align(input, rois, self.output_size, float(self.spatial_scale), self.sampling_ratio)
+
+
+class PSRoIPool(_RegionModule):
+    """:func:`ps_roi_pool` as a module."""
+
+    def forward(self, input: Tensor, rois: Tensor | list[Tensor]) -> Tensor:
+        return ps_roi_pool(input, rois, self.output_size, float(self.spatial_scale))

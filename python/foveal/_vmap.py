@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_leaves, tree_map
 
 
 class _MappedCall:
@@ -24,20 +25,23 @@ class _MappedCall:
         self.dims = dict(zip(names, dims, strict=False))
 
     def is_mapped(self, name: str) -> bool:
-        return self.dims.get(name) is not None
+        return any(dim is not None for dim in tree_leaves(self.dims.get(name)))
 
-    def leading(self, name: str) -> Tensor:
-        """The argument with the mapped axis first. One that is not mapped is expanded."""
-        tensor: Tensor = self.values[name]
-        return tensor.movedim(self.dims[name], 0) if self.is_mapped(name) else tensor.expand(self.size, *tensor.shape)
+    def leading(self, name: str) -> Any:
+        """The argument, a tensor or a list, with the mapped axis first. A tensor that is not mapped is expanded."""
+
+        def move(tensor: Tensor, dim: int | None) -> Tensor:
+            return tensor.expand(self.size, *tensor.shape) if dim is None else tensor.movedim(dim, 0)
+
+        return tree_map(move, self.values[name], self.dims[name])
 
     def fold(self, name: str, axis: int = 0) -> None:
         """Merges the mapped axis into `axis`, as its outer part. Absent arguments are passed over."""
         if self.values.get(name) is not None:
             self.values[name] = self.leading(name).movedim(0, axis).flatten(axis, axis + 1)
 
-    def unfold(self, result: Tensor, axis: int = 0) -> Tensor:
-        return result.unflatten(axis, (self.size, result.size(axis) // max(self.size, 1))).movedim(axis, 0)
+    def unfold(self, result: Tensor) -> Tensor:
+        return result.unflatten(0, (self.size, result.size(0) // max(self.size, 1)))
 
     def run(self) -> Any:
         return self.operator(*self.values.values())
@@ -53,30 +57,42 @@ def _fold_boxes(call: _MappedCall, owns_images: bool) -> None:
         rois = torch.cat([image * call.size + entry, rois[..., 1:]], dim=-1)
     call.values["rois"] = rois.flatten(0, 1)
     call.fold("grad")
+    call.fold("argmax")
     call.fold("directions", axis=1)
 
 
-def _read_regions(call: _MappedCall) -> Tensor:
+def _read_regions(call: _MappedCall) -> Any:
     """For operators that give something for each box."""
-    if call.is_mapped("input"):
-        call.values["input"] = call.leading("input").transpose(0, 1).flatten(0, 1)
-    _fold_boxes(call, owns_images=call.is_mapped("input"))
-    return call.unfold(call.run())
+    maps = "features" if "features" in call.values else "input"
+    if call.is_mapped(maps):
+        call.values[maps] = tree_map(lambda x: x.transpose(0, 1).flatten(0, 1), call.leading(maps))
+    _fold_boxes(call, owns_images=call.is_mapped(maps))
+    return tree_map(call.unfold, call.run())
 
 
-def _write_regions(call: _MappedCall) -> Tensor:
-    """For operators that give a gradient for the maps."""
-    images = call.values["batch_size"]
-    call.values["batch_size"] = images * call.size
+def _write_regions(call: _MappedCall) -> Any:
+    """For operators that give gradients for the maps."""
+    call.values["batch_size"] *= call.size
     _fold_boxes(call, owns_images=True)
-    maps: Tensor = call.run()
-    return maps.unflatten(0, (images, call.size)).transpose(0, 1)
+    return tree_map(lambda x: x.unflatten(0, (x.size(0) // max(call.size, 1), call.size)).transpose(0, 1), call.run())
 
 
 _RULES: dict[str, Callable[[_MappedCall], Any]] = {
+    "multi_scale_roi_align": _read_regions,
+    "multi_scale_roi_align_backward": _write_regions,
+    "multi_scale_roi_align_backward_rois": _read_regions,
+    "ps_roi_align": _read_regions,
+    "ps_roi_align_backward": _write_regions,
+    "ps_roi_align_backward_rois": _read_regions,
+    "ps_roi_pool": _read_regions,
+    "ps_roi_pool_backward": _write_regions,
     "roi_align": _read_regions,
     "roi_align_backward": _write_regions,
     "roi_align_backward_rois": _read_regions,
+    "roi_pool": _read_regions,
+    "roi_pool_at": _read_regions,
+    "roi_pool_backward": _write_regions,
+    "roi_pool_values": _read_regions,
 }
 
 
@@ -85,7 +101,7 @@ def _register(name: str, rule: Callable[[_MappedCall], Any]) -> None:
 
     def batched(info: Any, dims: tuple[Any, ...], *arguments: Any) -> tuple[Any, Any]:
         results = rule(_MappedCall(operator, info.batch_size, dims, arguments))
-        return results, torch.utils._pytree.tree_map(lambda result: None if result is None else 0, results)
+        return results, tree_map(lambda result: None if result is None else 0, results)
 
     torch.library.register_vmap(operator, batched)
 

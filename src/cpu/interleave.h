@@ -39,6 +39,11 @@ struct Block {
     return part;
   }
 
+  template <typename Stored>
+  Stored& at(int64_t lane, int64_t row, int64_t column) const {
+    return static_cast<Stored*>(data)[lane * lane_stride + row * row_stride + column * column_stride];
+  }
+
   void* address(int64_t offset) const { return static_cast<char*>(data) + offset * bytes_of(element); }
 
   void* data;

@@ -90,6 +90,26 @@ FOVEAL_INLINE bool any_greater(Vec<T> a, Vec<T> b) {
   return (a > b).zero_mask() != (1 << kLanes<T>)-1;
 }
 
+/// `a < b ? then : otherwise`, lane by lane.
+template <typename T>
+FOVEAL_INLINE Vec<T> if_less(Vec<T> a, Vec<T> b, Vec<T> then, Vec<T> otherwise) {
+#ifdef CPU_CAPABILITY_AVX512  // where at::vec would turn the mask into a vector and back
+  if constexpr (std::is_same_v<T, float>)
+    return _mm512_mask_blend_ps(_mm512_cmp_ps_mask(a, b, _CMP_LT_OQ), otherwise, then);
+#endif
+  return Vec<T>::blendv(otherwise, then, a < b);
+}
+
+/// The greater, or `best` where `value` is NaN.
+template <typename T>
+FOVEAL_INLINE Vec<T> max_unless_nan(Vec<T> best, Vec<T> value) {
+#ifdef __x86_64__
+  return clamp_min(best, value);
+#else
+  return if_less(best, value, value, best);
+#endif
+}
+
 template <typename T>
 FOVEAL_INLINE T sum_of_lanes(Vec<T> value) {
   return at::vec::vec_reduce_all<T>([](const Vec<T>& a, const Vec<T>& b) { return a + b; }, value);

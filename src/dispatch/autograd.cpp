@@ -20,6 +20,26 @@ bool is_differentiable(const at::Tensor& tensor) {
   return tensor.defined() && tensor.is_floating_point();
 }
 
+bool any_tensor(c10::ArrayRef<c10::IValue> values, bool (*holds)(const at::Tensor&)) {
+  const auto test = [&](const at::Tensor& tensor) { return tensor.defined() && holds(tensor); };
+  return std::ranges::any_of(values, [&](const c10::IValue& value) {
+    return value.isTensor() ? test(value.toTensor()) : std::ranges::any_of(tensors_in(value), test);
+  });
+}
+
+bool needs_gradient(c10::ArrayRef<c10::IValue> arguments) {
+  return c10::GradMode::is_enabled() && any_tensor(arguments, [](const at::Tensor& x) { return x.requires_grad(); });
+}
+
+bool has_tangent(c10::ArrayRef<c10::IValue> arguments) {
+  return any_tensor(arguments, [](const at::Tensor& x) { return x._fw_grad(0).defined(); });
+}
+
+void run_below_autograd(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack) {
+  const at::AutoDispatchBelowADInplaceOrView guard;
+  op.redispatchBoxed(keys & c10::after_autograd_keyset, stack);
+}
+
 /// A named tensor or list of tensors. The graph knows only flat lists, and ports say how to cut them up.
 struct Port {
   Name name;
@@ -177,16 +197,10 @@ class AutogradKernel final : public c10::OperatorKernel {
   explicit AutogradKernel(std::shared_ptr<const Rules> rules) : rules_(std::move(rules)) {}
 
   void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack) const {
-    const auto run_below_autograd = [&] {
-      const at::AutoDispatchBelowADInplaceOrView guard;
-      op.redispatchBoxed(keys & c10::after_autograd_keyset, stack);
-    };
     const std::vector<c10::Argument>& formals = op.schema().arguments();
     const c10::ArrayRef<c10::IValue> arguments = torch::jit::last(*stack, formals.size());
-    const bool reverse =
-        c10::GradMode::is_enabled() && any_tensor(arguments, [](const at::Tensor& t) { return t.requires_grad(); });
-    const bool forward = any_tensor(arguments, [](const at::Tensor& t) { return t._fw_grad(0).defined(); });
-    if (!reverse && !forward) return run_below_autograd();
+    const bool reverse = needs_gradient(arguments), forward = has_tangent(arguments);
+    if (!reverse && !forward) return run_below_autograd(op, keys, stack);
 
     Record record{rules_, op.schema().name(), {}, {}, {}, {}};
     variable_list inputs, outputs;
@@ -196,7 +210,7 @@ class AutogradKernel final : public c10::OperatorKernel {
       if (tensors_in(arguments[i]).empty()) record.call.set(formals[i].name(), arguments[i]);
     }
 
-    run_below_autograd();
+    run_below_autograd(op, keys, stack);
 
     Values produced, indices;
     const c10::ArrayRef<c10::IValue> results = torch::jit::last(*stack, rules_->results().size());
@@ -223,13 +237,6 @@ class AutogradKernel final : public c10::OperatorKernel {
   }
 
  private:
-  static bool any_tensor(c10::ArrayRef<c10::IValue> values, bool (*holds)(const at::Tensor&)) {
-    const auto test = [&](const at::Tensor& tensor) { return tensor.defined() && holds(tensor); };
-    return std::ranges::any_of(values, [&](const c10::IValue& value) {
-      return value.isTensor() ? test(value.toTensor()) : std::ranges::any_of(tensors_in(value), test);
-    });
-  }
-
   void push_tangents(const Record& record, const variable_list& inputs, const Values& indices,
                      const variable_list& outputs) const {
     variable_list primals = inputs;
@@ -255,7 +262,27 @@ class AutogradKernel final : public c10::OperatorKernel {
   std::shared_ptr<const Rules> rules_;
 };
 
+class TwinKernel final : public c10::OperatorKernel {
+ public:
+  explicit TwinKernel(const char* twin) : twin_(twin) {}
+
+  void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack) const {
+    const c10::ArrayRef<c10::IValue> arguments = torch::jit::last(*stack, op.schema().arguments().size());
+    if (!needs_gradient(arguments) && !has_tangent(arguments)) return run_below_autograd(op, keys, stack);
+    const c10::OperatorHandle twin = c10::Dispatcher::singleton().findSchemaOrThrow(twin_, "");
+    twin.redispatchBoxed(keys, stack);
+    torch::jit::drop(*stack, twin.schema().returns().size() - 1);
+  }
+
+ private:
+  const char* twin_;
+};
+
 }  // namespace
+
+torch::CppFunction autograd_kernel_through(const char* twin) {
+  return torch::CppFunction::makeFromBoxedFunctor(std::make_unique<TwinKernel>(twin));
+}
 
 torch::CppFunction autograd_kernel(std::shared_ptr<const Rules> rules) {
   return torch::CppFunction::makeFromBoxedFunctor(std::make_unique<AutogradKernel>(std::move(rules)));

@@ -13,4 +13,7 @@ namespace foveal {
 /// It builds its own graph node, because torch::autograd::Function has no forward mode and torch.func refuses it.
 torch::CppFunction autograd_kernel(std::shared_ptr<const Rules> rules);
 
+/// The Autograd kernel of an operator that is the first result of `twin`, and cheaper when no derivative is needed.
+torch::CppFunction autograd_kernel_through(const char* twin);
+
 }  // namespace foveal

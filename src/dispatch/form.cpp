@@ -1,7 +1,6 @@
 #include "dispatch/form.h"
 
 #include <ATen/ops/stack.h>
-#include <ATen/ops/zeros.h>
 
 namespace foveal {
 namespace {
@@ -20,6 +19,7 @@ class FormRules final : public Rules {
   FormRules(Form form, std::vector<Name> results) : Rules(std::move(results)), form_(std::move(form)) {}
 
   bool saves(Name name, const Wanted& wanted, const Values& produced) const override {
+    if (name == kUnusedResult) return false;
     if (!is_factor(name)) return true;
     // A factor is read by the partial derivatives for all others, unless a result's gradient takes its place.
     const Wanted readers = form_.is_stepwise ? wanted.without(name).without(form_.coordinates) : wanted.without(name);
@@ -73,8 +73,8 @@ class FormRules final : public Rules {
     if (wanted.empty()) return {};
     if (!form_.is_stepwise || !wanted.has(form_.coordinates)) return form_.partials(call, wanted);
     Values values = partials(call, wanted.without(form_.coordinates));
-    const Layout& layout = call.layout(form_.coordinates);
-    values.set(form_.coordinates, at::zeros_symint(layout.sizes, layout.options));
+    const at::Tensor& coordinates = call[form_.coordinates].toTensor();
+    values.set(form_.coordinates, coordinates.sub(coordinates));  // zero, but NaN where a coordinate is not finite
     return values;
   }
 

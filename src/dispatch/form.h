@@ -11,6 +11,7 @@
 // differentiation, and a family of operators only has to say how to call them.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <vector>
 
@@ -19,6 +20,8 @@
 namespace foveal {
 
 inline constexpr Name kDirections = "directions";
+/// The name for an integer result that no derivative reads.
+inline constexpr Name kUnusedResult = "unused";
 
 struct Form {
   /// The arguments in which F is linear, "grad" among them.
@@ -26,7 +29,7 @@ struct Form {
   Name coordinates;
   /// Calls the family's operators for the wanted partial derivatives. A factor may be absent from the call if the only
   /// one wanted is its own; its layout is always there.
-  Values (*partials)(const Call& call, const Wanted& wanted);
+  std::function<Values(const Call& call, const Wanted& wanted)> partials;
   /// Whether F is piecewise constant in the coordinates. Then `partials` is never asked for their derivative.
   bool is_stepwise = false;
 };

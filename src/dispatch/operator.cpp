@@ -49,8 +49,13 @@ void define(torch::Library& library, const Definition& definition, torch::CppFun
   implement(DispatchKey::CPU, make_kernel());
   implement(DispatchKey::CUDA, make_kernel());
   if (!definition.has_data_dependent_shape) implement(DispatchKey::Meta, make_kernel());
-  implement(DispatchKey::Autograd,
-            definition.rules ? autograd_kernel(definition.rules) : torch::autograd::autogradNotImplementedFallback());
+  if (definition.rules) {
+    implement(DispatchKey::Autograd, autograd_kernel(definition.rules));
+  } else if (definition.differentiable_twin != nullptr) {
+    implement(DispatchKey::Autograd, autograd_kernel_through(definition.differentiable_twin));
+  } else {
+    implement(DispatchKey::Autograd, torch::autograd::autogradNotImplementedFallback());
+  }
   for (const DispatchKey key : {DispatchKey::AutocastCPU, DispatchKey::AutocastCUDA}) {
     implement(key, torch::CppFunction::makeFromBoxedFunctor(std::make_unique<AutocastKernel>(definition.autocast)));
   }

@@ -19,6 +19,8 @@ struct Definition {
   const char* schema;
   /// Without rules the forward pass runs, and asking for a derivative raises.
   std::shared_ptr<const Rules> rules = nullptr;
+  /// In place of rules: an operator with the same arguments and more results, to call whenever a derivative is needed.
+  const char* differentiable_twin = nullptr;
   /// Without a policy the arguments pass as they are.
   AutocastPolicy autocast = nullptr;
   /// If so there is no Meta kernel, and Python registers a fake one.
@@ -43,6 +45,14 @@ torch::jit::Stack invoke(const char* name, const Call& call);
 template <typename... Arguments>
 at::Tensor invoke_for_tensor(const char* name, const Arguments&... arguments) {
   return invoke(name, torch::jit::Stack{c10::IValue(arguments)...})[0].toTensor();
+}
+
+template <size_t kCount, typename... Arguments>
+auto invoke_for_tensors(const char* name, const Arguments&... arguments) {
+  const torch::jit::Stack results = invoke(name, torch::jit::Stack{c10::IValue(arguments)...});
+  return [&]<size_t... kIndex>(std::index_sequence<kIndex...>) {
+    return std::tuple{(results[kIndex].isTensor() ? results[kIndex].toTensor() : at::Tensor())...};
+  }(std::make_index_sequence<kCount>());
 }
 
 }  // namespace foveal

@@ -22,6 +22,8 @@ Element element_of(at::ScalarType type) {
       return Element::kHalf;
     case at::kBFloat16:
       return Element::kBFloat16;
+    case at::kLong:
+      return Element::kInt64;
     default:
       TORCH_INTERNAL_ASSERT(type == at::kInt, "kernels take no ", type);
       return Element::kInt32;

@@ -29,7 +29,7 @@ at::Tensor converted(const at::Tensor& tensor, at::ScalarType type);
 /// The same, and contiguous. An absent tensor comes back undefined.
 at::Tensor packed(const std::optional<at::Tensor>& tensor, at::ScalarType type);
 
-/// The tensor must be floating or int32, and outlive the view. An undefined one gives a view without data.
+/// The tensor must be floating, int32 or int64, and outlive the view. An undefined one gives a view without data.
 View view_of(const at::Tensor& tensor);
 
 }  // namespace foveal

@@ -34,4 +34,10 @@ struct MapShape {
   T scale;
 };
 
+/// A product of one factor for each axis.
+template <typename Axis>
+struct Separable {
+  Axis y, x;
+};
+
 }  // namespace foveal::geometry

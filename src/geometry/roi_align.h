@@ -117,12 +117,6 @@ class AlignAxis {
   bool is_moving_ = false;
 };
 
-/// A product of one factor for each axis.
-template <typename Axis>
-struct Separable {
-  Axis y, x;
-};
-
 /// All boxes of a call, differentiated along `order` directions.
 ///
 /// An axis' weights are piecewise linear in its edges, so they can take one derivative and no more. A derivative is

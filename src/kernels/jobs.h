@@ -1,5 +1,6 @@
 // All the work that operators can hand to a back end.
 #pragma once
 
+#include "kernels/linear_regions.h"
 #include "kernels/nms.h"
-#include "kernels/roi_align.h"
+#include "kernels/roi_pool.h"

@@ -12,7 +12,7 @@ struct Level {
     return {int32_t(map.size[2]), int32_t(map.size[3]), T(scale)};
   }
 
-  View map;  // (N, C, H, W). A scatter passes over a level without data.
+  View map;  // (N, C, H, W). A scatter passes over a level with no images.
   double scale;
 };
 

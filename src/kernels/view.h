@@ -6,10 +6,13 @@
 
 namespace foveal {
 
-enum class Element : uint8_t { kFloat, kDouble, kHalf, kBFloat16, kInt32 };
+enum class Element : uint8_t { kFloat, kDouble, kHalf, kBFloat16, kInt32, kInt64 };
+
+template <typename T>
+inline constexpr Element kElementOf = sizeof(T) == 8 ? Element::kDouble : Element::kFloat;
 
 FOVEAL_PORTABLE int64_t bytes_of(Element element) {
-  if (element == Element::kDouble) return 8;
+  if (element == Element::kDouble || element == Element::kInt64) return 8;
   return element == Element::kHalf || element == Element::kBFloat16 ? 2 : 4;
 }
 

@@ -2,10 +2,30 @@
 
 #include <cmath>
 
+#include "dispatch/operator.h"
 #include "dispatch/tensors.h"
 #include "geometry/roi_align.h"
 
 namespace foveal {
+namespace {
+
+/// The call with what a backward operator needs to know of the tensors' shapes.
+Call with_layouts(Call call) {
+  const Layout input = call.layout("input"), grad = call.layout("grad");
+  call.set("channels_last", input.channels_last);
+  call.set("batch_size", input.sizes[0]);
+  call.set("channels", input.sizes[1]);
+  call.set("height", input.sizes[2]);
+  call.set("width", input.sizes[3]);
+  if (!call.has("spatial_scale")) {  // roi_pool_at has none of these, and its transpose does not read the scale
+    call.set("spatial_scale", 1.0);
+    call.set("pooled_height", grad.sizes[2]);
+    call.set("pooled_width", grad.sizes[3]);
+  }
+  return call;
+}
+
+}  // namespace
 
 void Regions::check(const Checks& checks, const char* features_name, const at::Tensor& features) const {
   checks.rank("rois", rois, 2, "(K, 5)");
@@ -60,14 +80,21 @@ int32_t checked_sampling_ratio(const Checks& checks, int64_t sampling_ratio) {
   return int32_t(std::max<int64_t>(sampling_ratio, 0));
 }
 
-Call with_input_layout(const Call& call) {
-  const Layout& input = call.layout("input");
-  Call extended = call.with("channels_last", input.channels_last);
-  extended.set("batch_size", input.sizes[0]);
-  extended.set("channels", input.sizes[1]);
-  extended.set("height", input.sizes[2]);
-  extended.set("width", input.sizes[3]);
-  return extended;
+void check_grad(const Checks& checks, const at::Tensor& grad, c10::SymIntArrayRef sizes) {
+  checks.shape("grad", grad, sizes);
+  checks.floating("grad", grad);
+}
+
+Form region_form(const char* gather, const char* scatter, const char* contract) {
+  const auto partials = [=](const Call& call, const Wanted& wanted) {
+    Values values;
+    if (wanted.has("grad")) values.set("grad", invoke(gather, call)[0]);
+    if (wanted.has("input")) values.set("input", invoke(scatter, with_layouts(call))[0]);
+    if (wanted.has("rois")) values.set("rois", invoke(contract, call)[0]);
+    return values;
+  };
+  return {
+      .factors = {"grad", "input"}, .coordinates = "rois", .partials = partials, .is_stepwise = contract == nullptr};
 }
 
 }  // namespace foveal

@@ -5,8 +5,8 @@
 
 #include <optional>
 
-#include "dispatch/call.h"
 #include "dispatch/checks.h"
+#include "dispatch/form.h"
 
 namespace foveal {
 
@@ -32,7 +32,9 @@ void check_spatial_scale(const Checks& checks, double spatial_scale);
 /// Returns the ratio as kernels take it, with 0 for adaptive sampling.
 int32_t checked_sampling_ratio(const Checks& checks, int64_t sampling_ratio);
 
-/// The call with the input's shape and format added, under the names that the backward operators use.
-Call with_input_layout(const Call& call);
+void check_grad(const Checks& checks, const at::Tensor& grad, c10::SymIntArrayRef sizes);
+
+/// The form of a family with these operators, over "input" and "rois". Without a contraction it is stepwise.
+Form region_form(const char* gather, const char* scatter, const char* contract = nullptr);
 
 }  // namespace foveal

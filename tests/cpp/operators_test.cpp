@@ -40,6 +40,45 @@ TEST_F(Operators, RoiAlignRefusesBadInput) {
   EXPECT_TRUE(is_refused([] { roi_align_backward(at::Tensor(), boxes(), 1, 2, 2, 2, 1, 8, 8, 2, true); }, "grad"));
 }
 
+TEST_F(Operators, RoiPoolFindsMaximaAndTheirPlaces) {
+  const at::Tensor rois = rows_of(5, {0, 1, 2, 4, 2});
+  const auto [maxima, argmax] = roi_pool(ramp(), rois, 1, 1, 2);
+  EXPECT_TRUE(is_close(maxima.flatten(), at::tensor({2, 4})));
+  EXPECT_TRUE(is_close(argmax.flatten(), at::tensor({18, 20})));
+  EXPECT_TRUE(is_close(roi_pool_at(ramp(), rois, argmax), maxima));
+  EXPECT_TRUE(is_close(roi_pool_backward(maxima, rois, argmax, 1, 1, 2, 1, 1, 8, 8).flatten().slice(0, 18, 21),
+                       at::tensor({2, 0, 4})));
+  expect_derivatives([](const Tensors& x) { return roi_pool_values(x[0], boxes(), 1, 2, 2); }, {random({2, 3, 6, 7})});
+}
+
+TEST_F(Operators, PositionSensitivePair) {
+  const at::Tensor input = random({2, 8, 6, 7}).requires_grad_(), rois = boxes().requires_grad_();
+  const at::Tensor grad = random({2, 2, 2, 2});
+  const auto [aligned, mapping] = ps_roi_align(input, rois, 1, 2, 2, 2);
+  EXPECT_TRUE(is_close(mapping[1].flatten(), at::arange(8)));
+  const Tensors expected = torch::autograd::grad({aligned}, {input, rois}, {grad});
+  EXPECT_TRUE(is_close(ps_roi_align_backward(grad, rois, 1, 2, 2, 2, 2, 8, 6, 7), expected[0]));
+  EXPECT_TRUE(is_close(ps_roi_align_backward_rois(grad, input, rois, 1, 2, 2, 2), expected[1]));
+  EXPECT_TRUE(is_close((ps_roi_pool_backward(grad, rois, 1, 2, 2, 2, 8, 6, 7) * input).sum(),
+                       (std::get<0>(ps_roi_pool(input, rois, 1, 2, 2)) * grad).sum()));
+  expect_derivatives([](const Tensors& x) { return std::get<0>(ps_roi_align(x[0], x[1], 1, 2, 2, 2)); }, {input, rois});
+}
+
+TEST_F(Operators, MultiScaleRoiAlign) {
+  const Tensors point{random({2, 3, 8, 8}).requires_grad_(), random({2, 3, 4, 4}).requires_grad_(),
+                      boxes().requires_grad_()};
+  const auto pool = [](const Tensors& x) { return multi_scale_roi_align({x[0], x[1]}, x[2], {1, 0.5}, 2, 2, 2, 5, 1); };
+  expect_derivatives(pool, point);
+  const at::Tensor grad = random({2, 3, 2, 2});
+  const Tensors expected = torch::autograd::grad({pool(point)}, point, {grad});
+  const Tensors levels = multi_scale_roi_align_backward(grad, point[2], {1, 0.5}, 2, 2, 2, 3, {8, 4}, {8, 4}, 2, 5, 1,
+                                                        {false, true}, {false, false});
+  EXPECT_EQ(levels[0].numel(), 0);
+  EXPECT_TRUE(is_close(levels[1], expected[1]));
+  EXPECT_TRUE(is_close(
+      multi_scale_roi_align_backward_rois(grad, {point[0], point[1]}, point[2], {1, 0.5}, 2, 2, 2, 5, 1), expected[2]));
+}
+
 TEST_F(Operators, NmsKeepsTheBestOfEachCrowd) {
   const at::Tensor dets = rows_of(4, {0, 0, 10, 10, 1, 1, 10, 10, 20, 20, 30, 30});
   const at::Tensor scores = at::tensor({0.5, 0.9, 0.7});

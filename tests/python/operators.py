@@ -47,6 +47,27 @@ def roi_align_adaptive(x, rois):
     return foveal.roi_align(x, rois, 2, 0.5)
 
 
+def roi_pool(x, rois):
+    return foveal.roi_pool(x, rois, (2, 3), 0.5)
+
+
+def ps_roi_align(x, rois):
+    return foveal.ps_roi_align(x, rois, (2, 1), 0.5, 2)
+
+
+def ps_roi_pool(x, rois):
+    return foveal.ps_roi_pool(x, rois, (1, 2), 0.5)
+
+
+def multi_scale_roi_align(fine, coarse, rois):
+    return torch.ops.foveal.multi_scale_roi_align([fine, coarse], rois, [0.5, 0.25], 2, 2, 2, 4, 2)
+
+
+def pyramid_and_boxes(scale):
+    fine, rois = map_and_boxes(scale, channels=1)
+    return fine, randn(*fine.shape[:2], 2 + 2 * scale, 3 + 2 * scale), rois
+
+
 def nms(boxes, scores):
     return foveal.nms(boxes, scores, 0.2)
 
@@ -58,6 +79,10 @@ def batched_nms(boxes, scores, classes):
 ENTRIES = [
     Entry(roi_align, map_and_boxes),
     Entry(roi_align_adaptive, map_and_boxes),
+    Entry(roi_pool, map_and_boxes),
+    Entry(ps_roi_align, map_and_boxes),
+    Entry(ps_roi_pool, map_and_boxes),
+    Entry(multi_scale_roi_align, pyramid_and_boxes, coordinates=(2,)),
     Entry(nms, detections, differentiable=False),
     Entry(batched_nms, lambda scale: (*detections(scale), torch.arange(12 + 50 * scale) % 3), differentiable=False),
 ]

@@ -10,7 +10,7 @@ from torchscript import script
 
 import foveal
 
-NAMES = ["roi_align"]
+NAMES = ["roi_align", "roi_pool", "ps_roi_align", "ps_roi_pool"]
 every = pytest.mark.parametrize("name", NAMES)
 
 
@@ -122,7 +122,7 @@ def test_a_box_that_is_not_finite_spoils_only_itself(name, value, channels):
     for_x, for_rois = torch.autograd.grad(result, [x, rois], result.detach())
     expected = torch.autograd.grad(clean, [x, rois], clean.detach())
     assert_near([for_x, for_rois[4:]], [expected[0], expected[1][4:]])
-    assert for_rois[:4, 1:].isnan().all()
+    assert for_rois[:4, 1:].diagonal().isnan().all()
 
 
 @pytest.mark.kernels

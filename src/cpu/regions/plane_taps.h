@@ -53,12 +53,13 @@ class PlaneTaps {
     return float(taps.y().all().size()) * vertical + float(taps.rows) * line;
   }
 
-  void start_box(const BoxTaps<T>& taps, const Footprint& footprint, int64_t column_stride) {
+  void start_box(const BoxTaps<T>& taps, int64_t column_stride) {
+    const Range extent = taps.x().extent();
     const std::span<const Tap<T>> x = taps.x().all();
-    takes_all_ = takes_all_columns(footprint.columns.size(), std::ssize(x), column_stride);
+    takes_all_ = takes_all_columns(extent.size(), std::ssize(x), column_stride);
     is_contiguous_ = takes_all_ && column_stride == 1;
-    left_ = footprint.columns.begin;
-    columns_ = takes_all_ ? footprint.columns.size() : std::ssize(x);
+    left_ = extent.begin;
+    columns_ = takes_all_ ? extent.size() : std::ssize(x);
     line_stride_ = round_up(columns_, kLanes<T>);
     lines_.reserve(kLanes<T> * line_stride_);
     across_.reserve(kLanes<T> * line_stride_);
@@ -111,8 +112,7 @@ class PlaneTaps {
   }
 
   Block lines_block(const Lines& lines) const {
-    const Element element = std::is_same_v<T, float> ? Element::kFloat : Element::kDouble;
-    return {lines_.data(), element, lines.count, 1, columns_, line_stride_, columns_, 1};
+    return {lines_.data(), kElementOf<T>, lines.count, 1, columns_, line_stride_, columns_, 1};
   }
 
   FOVEAL_INLINE T* column_of(const Tap<T>& tap, const AxisTaps<T>& x) const {

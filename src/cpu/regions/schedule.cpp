@@ -53,9 +53,10 @@ Schedule::Schedule(std::span<const Level> levels, std::span<const Placement> pla
       const auto end = std::find_if(next, order_.end(), [&](int64_t box) {
         return placements[box].level != level || placements[box].image != image;
       });
-      if (map.data != nullptr) scenes_.push_back(scene_of(level, image, map, {next, end}, placements));
+      scenes_.push_back(scene_of(level, image, map, {next, end}, placements));
       next = end;
     }
+    while (next != order_.end() && placements[*next].level == level) ++next;  // of a level that is passed over
   }
 }
 

@@ -21,7 +21,7 @@ struct Footprint {
 struct Placement {
   int32_t level = 0;
   int64_t image = 0;
-  Footprint footprint;
+  Footprint footprint = {};
   float slab_cycles = 0;   // for one vector of channels, once they are interleaved
   float plane_cycles = 0;  // for one channel, read where it is
 };
@@ -43,7 +43,7 @@ struct Scene {
 
 class Schedule {
  public:
-  /// With `has_every_image`, images without boxes get scenes too, except on levels without data.
+  /// With `has_every_image`, images without boxes get scenes too.
   Schedule(std::span<const Level> levels, std::span<const Placement> placements, bool has_every_image);
   Schedule(const Schedule&) = delete;
 

@@ -35,6 +35,35 @@ int64_t slab_width(const View& map) {
   return map.stride[1] == 1 && map.size[1] % kWide == 0 ? kWide : kLanes<T>;
 }
 
+/// Calls `visit(rows)` for pieces of the rows of bins that fit the first-level cache, interleaved to `width`.
+template <typename T, typename Visit>
+void for_each_piece(Range rows, int64_t columns, int64_t width, const Visit& visit) {
+  constexpr int64_t kElements = (16 << 10) / sizeof(T);
+  const int64_t step = rows.size() * columns * width <= kElements ? rows.size() : divide_up(kElements, columns * width);
+  for (int64_t row = rows.begin; row < rows.end; row += step) visit(Range{row, std::min(row + step, rows.end)});
+}
+
+/// The channels that are visited together. A map's channels may take turns in several *groups*, as they do in a
+/// position-sensitive operator: channel c of group g is the map's channel c * groups + g.
+struct Lanes {
+  /// Neighbouring tasks run at once, and neighbouring groups share cache lines of the samples. So groups are
+  /// taken from both ends in turn.
+  static Lanes of_task(int64_t task, int64_t groups, int64_t channels, int64_t width) {
+    const int64_t slabs = divide_up(channels, width), group = task / slabs;
+    return {group % 2 == 0 ? group / 2 : groups - 1 - group / 2, Range::piece(channels, width, task % slabs)};
+  }
+
+  int64_t group;
+  Range channels;
+};
+
+inline View group_of(View map, int64_t groups, int64_t group = 0) {
+  map.data = map.address(group * map.stride[1]);
+  map.size[1] /= groups;
+  map.stride[1] *= groups;
+  return map;
+}
+
 /// Interleaves rows just before the first box that needs them, over the rows that no later box can need.
 template <typename T>
 class SlabRing {
@@ -73,7 +102,7 @@ struct Reading {
   enum class Route : uint8_t { kInPlace, kRing, kPlanes };
 
   template <typename T>
-  static Reading of(const Scene& scene, const View& map) {
+  static Reading of(const Scene& scene, const View& map, int64_t input_bytes) {
     constexpr int64_t kNegligibleBytes = 1 << 20;
     const int64_t width = slab_width<T>(map);
     if (map.stride[1] == 1 && map.size[1] % width == 0 && bytes_of(map.element) == sizeof(T)) {
@@ -81,7 +110,7 @@ struct Reading {
     }
     // All rings together stay within the size of the input.
     const double ring_bytes = double(scene.tallest) * double(map.size[3] * width * sizeof(T));
-    const auto rings = int64_t(double(std::max(map.stored_bytes(), kNegligibleBytes)) / (ring_bytes + 1));
+    const auto rings = int64_t(double(std::max(input_bytes, kNegligibleBytes)) / (ring_bytes + 1));
     const bool is_expanded = map.stride[2] == 0 || map.stride[3] == 0;
     if (rings > 0 && !is_expanded && scene.prefers_slabs(map.size[1], kLanes<T>)) return {Route::kRing, width, rings};
     return {Route::kPlanes, kLanes<T>};
@@ -95,25 +124,26 @@ struct Reading {
 };
 
 /// Shows every box every channel. Each thread makes its own reader, which has these members:
-///     read(box, Range channels, const Slab<T>&)
-///     read(box, Range channels, const Block& planes)
+///     read(box, Lanes, const Slab<T>&)
+///     read(box, Lanes, const Block& planes)
 template <typename T, typename MakeReader>
-void read_regions(std::span<const Level> levels, std::span<const Placement> placements, const MakeReader& make_reader) {
+void read_regions(std::span<const Level> levels, int64_t groups, std::span<const Placement> placements,
+                  const MakeReader& make_reader) {
   using Route = Reading::Route;
   const Schedule schedule(levels, placements, /*has_every_image=*/false);
-  const int64_t channels = levels[0].map.size[1];
+  const int64_t channels = levels[0].map.size[1] / groups;
   double cycles = 0;
   for (const Scene& scene : schedule.scenes()) cycles += scene.cycles(channels, kLanes<T>);
-  int64_t workers = workers_for(cycles);
+  int64_t workers = workers_for(cycles * double(groups));
 
   std::vector<Reading> readings;
   SceneTasks tasks;
   for (const Scene& scene : schedule.scenes()) {
-    const View& map = levels[scene.level].map;
-    Reading& reading = readings.emplace_back(Reading::of<T>(scene, map));
+    const View map = group_of(levels[scene.level].map, groups);
+    Reading& reading = readings.emplace_back(Reading::of<T>(scene, map, levels[scene.level].map.stored_bytes()));
     if (reading.route == Route::kRing) reading.coverage = Coverage(scene, placements, map.size[3]);
     // A task takes one slab, or in place all of them. Cutting a ring's boxes repeats some interleaving.
-    const int64_t slabs = reading.route == Route::kInPlace ? 1 : divide_up(channels, reading.width);
+    const int64_t slabs = reading.route == Route::kInPlace ? 1 : groups * divide_up(channels, reading.width);
     const double tasks_per_worker = reading.route == Route::kRing ? 2 : 8;
     const double share = scene.cycles(channels, kLanes<T>) / (cycles + 1) * tasks_per_worker * double(workers);
     reading.parts = std::clamp<int64_t>(std::llround(share / double(slabs)), 1, std::ssize(scene.boxes));
@@ -128,10 +158,10 @@ void read_regions(std::span<const Level> levels, std::span<const Placement> plac
       const SceneTasks::Task task = tasks[number];
       const Scene& scene = schedule.scenes()[task.scene];
       const Reading& reading = readings[task.scene];
-      const View& map = levels[scene.level].map;
       const Range part = Range::part(std::ssize(scene.boxes), reading.parts, task.index % reading.parts);
-      const Range lanes = Range::piece(channels, reading.width, task.index / reading.parts);
-      const Block planes = Block::of(map, scene.image, lanes);
+      const Lanes lanes = Lanes::of_task(task.index / reading.parts, groups, channels, reading.width);
+      const View map = group_of(levels[scene.level].map, groups, lanes.group);
+      const Block planes = Block::of(map, scene.image, lanes.channels);
       if (reading.route == Route::kRing) ring.start(planes, reading.coverage, scene.tallest, reading.width);
       for (const int64_t box : scene.boxes.subspan(part.begin, part.size())) {
         if (reading.route == Route::kRing) {
@@ -141,7 +171,7 @@ void read_regions(std::span<const Level> levels, std::span<const Placement> plac
         } else {
           for (int64_t first = 0; first < channels; first += reading.width) {
             const Slab<T> slab{static_cast<T*>(planes.data) + first, map.stride[2], map.stride[3], reading.width};
-            reader.read(box, Range{first, first + reading.width}, slab);
+            reader.read(box, Lanes{0, {first, first + reading.width}}, slab);
           }
         }
       }
@@ -211,27 +241,27 @@ struct Writing {
 };
 
 /// Fills the maps of `levels` with what the boxes add to them. A task owns a band of rows of some channels, so no sum
-/// is shared. Each thread makes its own writer, whose write(box, Range channels, const Canvas<T>&) keeps to the band.
+/// is shared. Each thread makes its own writer, whose write(box, Lanes, const Canvas<T>&) keeps to the band.
 template <typename T, typename MakeWriter>
-void write_regions(std::span<const Level> levels, std::span<const Placement> placements,
+void write_regions(std::span<const Level> levels, int64_t groups, std::span<const Placement> placements,
                    const MakeWriter& make_writer) {
   constexpr int64_t kCanvasBytes = 512 << 10;
   const Schedule schedule(levels, placements, /*has_every_image=*/true);
   const auto cycles_of = [&](const Scene& scene) {
-    const View& map = levels[scene.level].map;
+    const View map = group_of(levels[scene.level].map, groups);
     return scene.cycles(map.size[1], kLanes<T>) + double(map.size[1] * map.size[2] * map.size[3]) / 4;
   };
   double cycles = 0;
   for (const Scene& scene : schedule.scenes()) cycles += cycles_of(scene);
-  const int64_t workers = workers_for(cycles);
+  const int64_t workers = workers_for(cycles * double(groups));
 
   std::vector<Writing> writings;
   SceneTasks tasks;
   for (const Scene& scene : schedule.scenes()) {
-    const View& map = levels[scene.level].map;
+    const View map = group_of(levels[scene.level].map, groups);
     const bool interleaves = scene.prefers_slabs(map.size[1], kLanes<T>) || slab_width<T>(map) > kLanes<T>;
     const int64_t lanes = interleaves ? slab_width<T>(map) : std::min<int64_t>(map.size[1], kLanes<T>);
-    const int64_t slabs = divide_up(map.size[1], lanes);
+    const int64_t slabs = groups * divide_up(map.size[1], lanes);
     const int64_t bands_for_cache = divide_up(map.size[2] * map.size[3] * lanes * int64_t{sizeof(T)}, kCanvasBytes);
     const int64_t bands_for_threads = std::llround(cycles_of(scene) / cycles * double(workers) / double(slabs));
     const int64_t band_rows = divide_up(map.size[2], std::max(bands_for_cache, bands_for_threads));
@@ -246,11 +276,12 @@ void write_regions(std::span<const Level> levels, std::span<const Placement> pla
       const SceneTasks::Task task = tasks[number];
       const Scene& scene = schedule.scenes()[task.scene];
       const Writing& writing = writings[task.scene];
-      const View& map = levels[scene.level].map;
-      const int64_t slabs = divide_up(map.size[1], writing.lanes);
-      const Range lanes = Range::piece(map.size[1], writing.lanes, task.index % slabs);
+      const int64_t channels = levels[scene.level].map.size[1] / groups;
+      const int64_t slabs = groups * divide_up(channels, writing.lanes);
+      const Lanes lanes = Lanes::of_task(task.index % slabs, groups, channels, writing.lanes);
+      const View map = group_of(levels[scene.level].map, groups, lanes.group);
       const Range band = Range::piece(map.size[2], writing.band_rows, task.index / slabs);
-      const Block planes = Block::of(map, scene.image, lanes);
+      const Block planes = Block::of(map, scene.image, lanes.channels);
       if (band.end <= writing.coverage.rows().begin || band.begin >= writing.coverage.rows().end) {
         fill_with_zeros(planes.crop(band));
         continue;

@@ -48,15 +48,20 @@ struct AxisTaps {
 /// The taps of one box: a pair of axes for each of its terms. All terms touch the same pixels.
 template <typename T>
 struct BoxTaps {
-  AxisTaps<T> y(int term = 0) const { return {starts + term * (rows + columns), taps, rows}; }
-  AxisTaps<T> x(int term = 0) const { return {starts + term * (rows + columns) + rows, taps, columns}; }
+  AxisTaps<T> y(int term = 0) const { return {y_starts + term * term_stride, taps, rows}; }
+  AxisTaps<T> x(int term = 0) const { return {x_starts + term * term_stride, taps, columns}; }
+
+  BoxTaps only_bin(int64_t row, int64_t column) const {
+    return {y_starts + row, x_starts + column, term_stride, taps, 1, 1};
+  }
 
   Footprint footprint() const {
     const Footprint footprint{y().extent(), x().extent()};
     return footprint.empty() ? Footprint{} : footprint;
   }
 
-  const int64_t* starts;
+  const int64_t *y_starts, *x_starts;
+  int64_t term_stride;
   const Tap<T>* taps;
   int64_t rows, columns;  // of bins
 };
@@ -85,7 +90,7 @@ class TapTable {
   }
 
   BoxTaps<T> at(int64_t position, int64_t rows, int64_t columns) const {
-    return {&starts_[position], taps_.data(), rows, columns};
+    return {&starts_[position], &starts_[position + rows], rows + columns, taps_.data(), rows, columns};
   }
 
  private:

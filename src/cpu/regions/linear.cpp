@@ -1,0 +1,205 @@
+// The region operators that are linear in the features: taps on one axis times taps on the other.
+
+#include "cpu/regions/plane_taps.h"
+#include "cpu/regions/slab_taps.h"
+#include "cpu/regions/tap_plan.h"
+#include "kernels/linear_regions.h"
+
+namespace foveal::cpu::FOVEAL_ISA {
+namespace {
+
+/// The bins of one box that some lanes feed: all of them, or in a position-sensitive operator one.
+template <typename T>
+struct Portion {
+  BoxTaps<T> taps;
+  Block samples;
+};
+
+/// What all threads know about the boxes.
+template <typename T>
+struct Plan {
+  explicit Plan(const LinearRegionJob& job)
+      : job(job),
+        boxes(job.boxes<T>()),
+        terms(boxes.terms()),
+        placements(job.rois.size[0]),
+        taps(
+            job.samples, job.levels[0].map.stored_bytes(),
+            [this](int64_t box, TapTable<T>& table) { append(box, table); },
+            [this](int64_t box, const BoxTaps<T>& box_taps) { place(box, box_taps); }) {}
+
+  void append(int64_t box, TapTable<T>& table) const {
+    const int32_t level = boxes.level_of(box);
+    if (level < 0) return table.append_empty(terms * (job.samples.size[2] + job.samples.size[3]));
+    for (int index = 0; index < terms; ++index) {
+      boxes.with_term(box, index, job.levels[level].template shape<T>(), [&](const auto& term) {
+        table.append(term.y);
+        table.append(term.x);
+      });
+    }
+  }
+
+  void place(int64_t box, BoxTaps<T> box_taps) {
+    Placement& placement = placements[box];
+    placement = {std::max(boxes.level_of(box), 0), boxes.boxes.roi(box).image(), box_taps.footprint()};
+    if (job.groups() > 1) box_taps = box_taps.only_bin(box_taps.rows / 2, box_taps.columns / 2);
+    const float products = float(box_taps.y().all().size()) * float(box_taps.x().all().size());
+    const int64_t column_stride = job.pass == Pass::kScatter ? 1 : job.levels[placement.level].map.stride[3];
+    placement.slab_cycles = products + 6 * float(box_taps.rows * box_taps.columns);
+    placement.plane_cycles = PlaneTaps<T>::cycles(box_taps, box_taps.footprint(), column_stride);
+  }
+
+  FOVEAL_INLINE Portion<T> portion(int64_t box, const Lanes& lanes, TapTable<T>& scratch) const {
+    const Portion<T> whole{taps.taps(box, scratch), Block::of(job.samples, box, lanes.channels)};
+    if (job.groups() == 1) return whole;
+    const int64_t row = lanes.group / whole.taps.columns, column = lanes.group % whole.taps.columns;
+    Block bin = whole.samples.crop({row, row + 1}, {column, column + 1});
+    bin.row_stride = bin.lane_stride;  // so that its channels count as consecutive lines
+    return {whole.taps.only_bin(row, column), bin};
+  }
+
+  /// A contraction keeps a sum for each box, corner and slot, so that no two tasks share one.
+  int64_t slots() const { return job.groups() * divide_up(job.samples.size[1], kLanes<T>); }
+  int64_t slot_of(const Lanes& lanes) const { return lanes.channels.begin / kLanes<T> * job.groups() + lanes.group; }
+
+  const LinearRegionJob& job;
+  LinearBoxes<T> boxes;
+  int terms;
+  std::vector<Placement> placements;
+  TapPlan<T> taps;
+};
+
+/// Computes bins, and stores them or multiplies them with the samples' gradient.
+template <typename T>
+class Reader {
+ public:
+  /// `products` is null for a gather. For a contraction it is [box][slot][corner].
+  Reader(const Plan<T>& plan, double* products) : plan_(plan), products_(products) {}
+
+  void read(int64_t box, const Lanes& lanes, const Slab<T>& slab) {
+    const auto [taps, samples] = plan_.portion(box, lanes, scratch_);
+    for_each_piece<T>({0, taps.rows}, taps.columns, slab.width, [&](Range rows) {
+      emit(box, lanes, samples.crop(rows), slab.width, [&](int term, bool adds, T* bins) {
+        for (int64_t row = rows.begin; row < rows.end; ++row, bins += taps.columns * slab.width) {
+          gather_bin_row(slab, taps.y(term)[row], taps.x(term), adds, bins);
+        }
+      });
+    });
+  }
+
+  void read(int64_t box, const Lanes& lanes, const Block& planes) {
+    const auto [taps, samples] = plan_.portion(box, lanes, scratch_);
+    plane_taps_.start_box(taps, planes.column_stride);
+    for_each_lines<T>(samples, {0, taps.rows}, [&](const Lines& lines) {
+      emit(box, lanes, lines.samples, kLanes<T>, [&](int term, bool adds, T* bins) {
+        plane_taps_.gather(planes, lines, taps.y(term), taps.x(term), adds, bins);
+      });
+    });
+  }
+
+ private:
+  /// `compute(term, adds, bins)` gives one term of `samples`, interleaved to `width`.
+  template <typename Compute>
+  void emit(int64_t box, const Lanes& lanes, const Block& samples, int64_t width, const Compute& compute) {
+    const int64_t count = samples.rows * samples.columns * width;
+    T* bins = bins_.reserve(count);
+    const bool has_taps = !plan_.placements[box].footprint.empty();
+    if (products_ == nullptr) {
+      for (int term = 0; has_taps && term < plan_.terms; ++term) compute(term, term > 0, bins);
+      if (!has_taps) std::fill_n(bins, count, plan_.boxes.blank(box));
+      return deinterleave(bins, width, samples);
+    }
+    if (!has_taps) return;
+    interleave(samples, gradient_.reserve(count), width);
+    const int64_t slot = box * plan_.slots() + plan_.slot_of(lanes);
+    for (int corner = 0; corner < plan_.terms; ++corner) {
+      compute(corner, false, bins);
+      Vec<T> sum(0);
+      for (int64_t i = 0; i < count; i += kLanes<T>) sum = fmadd(load<T>(bins + i), load<T>(&gradient_[i]), sum);
+      products_[slot * plan_.terms + corner] += sum_of_lanes(sum);
+    }
+  }
+
+  const Plan<T>& plan_;
+  double* products_;
+  TapTable<T> scratch_;
+  PlaneTaps<T> plane_taps_;
+  Buffer<T> bins_, gradient_;
+};
+
+/// Spreads the samples over a canvas. It takes one term after the other, so that bands change the order of no sum.
+template <typename T>
+class Writer {
+ public:
+  explicit Writer(const Plan<T>& plan) : plan_(plan) {}
+
+  void write(int64_t box, const Lanes& lanes, const Canvas<T>& canvas) {
+    const auto [taps, samples] = plan_.portion(box, lanes, scratch_);
+    const Range rows = taps.y().bins_within(canvas.band());
+    if (!canvas.is_interleaved()) plane_taps_.start_box(taps, /*column_stride=*/1);
+    for (int term = 0; term < plan_.terms; ++term) {
+      if (canvas.is_interleaved()) {
+        write_slab(samples, rows, taps.y(term), taps.x(term), canvas);
+        continue;
+      }
+      for_each_lines<T>(samples, rows, [&](const Lines& lines) {
+        interleave(lines.samples, bins_.reserve(taps.columns * kLanes<T>), kLanes<T>);
+        plane_taps_.scatter(canvas, lines, taps.y(term), taps.x(term), bins_.data());
+      });
+    }
+  }
+
+ private:
+  void write_slab(const Block& samples, Range rows, const AxisTaps<T>& y, const AxisTaps<T>& x,
+                  const Canvas<T>& canvas) {
+    const Slab<T> slab = canvas.layer();
+    for_each_piece<T>(rows, x.bins, slab.width, [&](Range piece) {
+      T* bins = bins_.reserve(piece.size() * x.bins * slab.width);
+      interleave(samples.crop(piece), bins, slab.width);
+      for (int64_t row = piece.begin; row < piece.end; ++row, bins += x.bins * slab.width) {
+        scatter_bin_row(slab, y.within(row, canvas.band()), x, bins);
+      }
+    });
+  }
+
+  const Plan<T>& plan_;
+  TapTable<T> scratch_;
+  PlaneTaps<T> plane_taps_;
+  Buffer<T> bins_;
+};
+
+template <typename T>
+void contract(const Plan<T>& plan) {
+  const LinearRegionJob& job = plan.job;
+  const int64_t count = job.rois.size[0], slots = plan.slots();
+  std::vector<double> products(count * slots * plan.terms);
+  if (slots > 0)
+    read_regions<T>(job.levels, job.groups(), plan.placements, [&] { return Reader<T>(plan, products.data()); });
+  for (int64_t box = 0; box < count; ++box) {
+    T* gradient = job.rois_gradient.as<T>() + box * geometry::Roi<T>::kColumns;
+    gradient[0] = 0;
+    for (int corner = 0; corner < plan.terms; ++corner) {
+      double sum = plan.boxes.blank(box);
+      for (int64_t slot = 0; slot < slots; ++slot) sum += products[(box * slots + slot) * plan.terms + corner];
+      gradient[1 + corner] = T(sum);
+    }
+  }
+}
+
+}  // namespace
+
+void run(const LinearRegionJob& job) {
+  in_compute_type(job.samples.element, [&]<typename T>(T) {
+    const Plan<T> plan(job);
+    switch (job.pass) {
+      case Pass::kGather:
+        return read_regions<T>(job.levels, job.groups(), plan.placements, [&] { return Reader<T>(plan, nullptr); });
+      case Pass::kScatter:
+        return write_regions<T>(job.levels, job.groups(), plan.placements, [&] { return Writer<T>(plan); });
+      case Pass::kContract:
+        return contract(plan);
+    }
+  });
+}
+
+}  // namespace foveal::cpu::FOVEAL_ISA

@@ -1,0 +1,115 @@
+from math import nan
+
+import pytest
+import torch
+import torchvision.ops
+from support import MB, assert_near, random_rois, refused, scratch_bytes, value_and_gradients, with_layout
+from torchscript import reloaded, script
+
+import foveal
+
+
+def pyramid(height=192, width=256, counts=(40, 25), channels=20):
+    levels = {
+        str(stride): torch.randn(len(counts), channels, height // stride, width // stride) for stride in (4, 8, 16, 32)
+    }
+    boxes = [random_rois(count, 1, height, width)[:, 1:].float() for count in counts]
+    return levels, boxes, [(height - 9, width), (height - 2, width - 30)][: len(counts)]
+
+
+def pool(library=foveal, names=("4", "8", "16", "32")):
+    return library.MultiScaleRoIAlign(list(names), (3, 4), 2, canonical_scale=64)
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("names", [("4", "8", "16", "32"), ("16", "8", "absent"), ("8",), ("4", "32")])
+@pytest.mark.parametrize("layout", ["contiguous", "channels_last"])
+def test_same_as_torchvision(names, layout):
+    levels, boxes, shapes = pyramid()
+    # Boxes on the borders between levels, an empty one and two inverted ones.
+    boxes[0][:6] = torch.tensor(
+        [[0, 0, 32, 32], [0, 0, 64, 64], [8, 0, 72, 256], [5, 5, 5, 5], [9, 1, 1, 9], [90, 90, 1, 1]]
+    )
+    used = [name for name in levels if name in names]
+
+    def evaluate(library):
+        return value_and_gradients(
+            lambda *maps: pool(library, names)(levels | dict(zip(used, maps, strict=True)), boxes, shapes),
+            [with_layout(levels[name], layout) for name in used],
+        )
+
+    assert_near(evaluate(foveal), evaluate(torchvision.ops))
+    assert repr(pool(foveal, names)) == repr(pool(torchvision.ops, names))
+
+
+def test_scales_are_those_of_the_first_call():
+    ours, theirs = pool(), pool(torchvision.ops)
+    levels, boxes, shapes = pyramid()
+    for image_shapes in (shapes, [(100, 100)] * 2):
+        assert_near([ours(levels, boxes, image_shapes)], [theirs(levels, boxes, image_shapes)])
+    assert ours.scales == theirs.scales
+
+
+def test_one_graph_for_any_boxes():
+    first, second = pyramid(), pyramid(256, 320, (7, 90))
+    expected = pool()(*second)
+    assert_near([reloaded(script(pool()))(*second)], [expected])
+
+    compiled = torch.compile(pool(), fullgraph=True, dynamic=True, backend="aot_eager")
+    with torch.fx.experimental._config.patch(use_duck_shape=False):
+        compiled(*first)
+        with torch.compiler.set_stance("fail_on_recompile"):
+            assert_near([compiled(*second)], [expected])
+
+    free = torch.export.Dim.DYNAMIC
+    sizes = ({name: {2: free, 3: free} for name in first[0]}, [{0: free}] * 2, [(free, free)] * 2)
+    assert_near([torch.export.export(pool(), first, dynamic_shapes=sizes).module()(*second)], [expected])
+
+
+def test_levels_of_mixed_types():
+    levels, boxes, shapes = pyramid()
+    levels["8"] = levels["8"].bfloat16()
+    assert_near([pool()(levels, boxes, shapes)], [pool()({k: x.float() for k, x in levels.items()}, boxes, shapes)])
+
+
+def test_nan_huge_and_no_boxes():
+    levels, boxes, shapes = pyramid(counts=(3,))
+    boxes[0][0, 0], boxes[0][1] = nan, torch.tensor([-1e30, -1e30, 1e30, 1e30])
+    result = pool()(levels, boxes, shapes)
+    assert result[0].isnan().all()
+    assert result[1:].isfinite().all()
+    levels["4"].requires_grad_()
+    pool()(levels, [boxes[0][:0]], shapes).sum().backward()
+    assert not levels["4"].grad.any()
+
+
+def test_only_the_wanted_levels_get_memory():
+    levels, boxes, shapes = pyramid(800, 800, (200,), channels=128)
+    levels["32"].requires_grad_()
+    assert scratch_bytes(lambda: torch.autograd.grad(pool()(levels, boxes, shapes).sum(), levels["32"])) < 6 * MB
+
+
+def test_second_derivative_through_some_levels():
+    levels, boxes, shapes = pyramid(64, 64, (6,), channels=1)
+    levels = {name: level.double() for name, level in levels.items()}
+    inputs = (levels["8"].requires_grad_(), boxes[0].double().requires_grad_())
+    assert torch.autograd.gradgradcheck(
+        lambda level, corners: pool()(levels | {"8": level}, [corners], shapes),
+        inputs,
+        check_fwd_over_rev=True,
+        fast_mode=True,
+    )
+
+
+def test_bad_arguments():
+    levels, boxes, shapes = pyramid()
+    with refused("MultiScaleRoIAlign", "'pool'", "'4'"):
+        pool(names=["pool"])(levels, boxes, shapes)
+    with refused("MultiScaleRoIAlign", "image_shapes", 0):
+        pool()(levels, boxes, [])
+    with refused("MultiScaleRoIAlign", "boxes", "2 images", "holds 4"):
+        pool()(levels, boxes * 2, shapes)
+    with refused("multi_scale_roi_align", "level", "[2, 20, 24, 32]", "[2, 3, 24, 32]"):
+        pool()(levels | {"8": levels["8"][:, :3]}, boxes, shapes)
+    with refused("multi_scale_roi_align", "batch index", "row 0"):
+        torch.ops.foveal.multi_scale_roi_align([levels["4"]], torch.full((1, 5), 2), [0.25], 2, 2, 2, 224, 4)
