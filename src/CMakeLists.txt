@@ -3,6 +3,7 @@ set(dispatch_sources
   dispatch/call.cpp
   dispatch/checks.cpp
   dispatch/form.cpp
+  dispatch/legacy_vmap.cpp
   dispatch/operator.cpp
   dispatch/tensors.cpp)
 

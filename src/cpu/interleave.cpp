@@ -8,16 +8,6 @@
 namespace foveal::cpu::FOVEAL_ISA {
 namespace {
 
-/// The same elements as one long row, where the strides allow it.
-Block flattened(Block block) {
-  if (block.columns == 1) block.column_stride = block.row_stride;
-  if (block.row_stride == block.columns * block.column_stride) {
-    block.columns *= block.rows;
-    block.rows = 1;
-  }
-  return block;
-}
-
 /// A square costs the same however little of it is used, so a thin one is moved element by element.
 template <typename T>
 bool is_worth_transposing(int64_t lanes, int64_t columns) {
@@ -124,7 +114,7 @@ void deinterleave_row(const T* from, int64_t width, Stored* to, const Block& blo
 
 template <typename T>
 void interleave(const Block& from, T* to, int64_t width) {
-  const Block block = flattened(from);
+  const Block block = from.flattened();
   in_storage_type<T>(block.element, [&]<typename Stored>(Stored) {
     for (int64_t row = 0; row < block.rows; ++row) {
       interleave_row(static_cast<const Stored*>(block.data) + row * block.row_stride, block,
@@ -135,7 +125,7 @@ void interleave(const Block& from, T* to, int64_t width) {
 
 template <typename T>
 void deinterleave(const T* from, int64_t width, const Block& to) {
-  const Block block = flattened(to);
+  const Block block = to.flattened();
   in_storage_type<T>(block.element, [&]<typename Stored>(Stored) {
     for (int64_t row = 0; row < block.rows; ++row) {
       deinterleave_row(from + row * block.columns * width, width,
@@ -145,7 +135,7 @@ void deinterleave(const T* from, int64_t width, const Block& to) {
 }
 
 void fill_with_zeros(const Block& block) {
-  Block runs = flattened(block);
+  Block runs = block.flattened();
   if (runs.column_stride != 1) {
     std::swap(runs.lanes, runs.columns);
     std::swap(runs.lane_stride, runs.column_stride);

@@ -22,21 +22,35 @@ struct Block {
             view.stride[3]};
   }
 
+  // These name every member, because copying a whole block just after writing one stalls the processor.
   Block crop(Range kept_rows, Range kept_columns) const {
-    Block part = *this;
-    part.data = address(kept_rows.begin * row_stride + kept_columns.begin * column_stride);
-    part.rows = kept_rows.size();
-    part.columns = kept_columns.size();
-    return part;
+    void* corner = address(kept_rows.begin * row_stride + kept_columns.begin * column_stride);
+    return {corner, element, lanes, kept_rows.size(), kept_columns.size(), lane_stride, row_stride, column_stride};
   }
 
   Block crop(Range kept_rows) const { return crop(kept_rows, {0, columns}); }
 
-  Block select(Range kept_lanes) const {
-    Block part = *this;
-    part.data = address(kept_lanes.begin * lane_stride);
-    part.lanes = kept_lanes.size();
-    return part;
+  Block select(Range kept) const {
+    return {
+        address(kept.begin * lane_stride), element, kept.size(), rows, columns, lane_stride, row_stride, column_stride};
+  }
+
+  /// The same elements as one long row, where the strides allow it.
+  Block flattened() const {
+    const int64_t step = columns == 1 ? row_stride : column_stride;
+    const bool is_even = row_stride == columns * step;
+    return {data,        element,    lanes, is_even ? 1 : rows, is_even ? rows * columns : columns,
+            lane_stride, row_stride, step};
+  }
+
+  /// For a block that is visited next, and lies too far from the last for the processor to guess.
+  __attribute__((always_inline)) void prefetch() const {
+    constexpr int64_t kCacheLine = 64, kMostBytes = 4096;
+    const int64_t span = (lanes - 1) * lane_stride + (rows - 1) * row_stride + (columns - 1) * column_stride + 1;
+    if (span > 2 * lanes * rows * columns) return;
+    const int64_t bytes = span * bytes_of(element);
+    for (int64_t at = 0; at < bytes && at < kMostBytes; at += kCacheLine)
+      __builtin_prefetch(static_cast<char*>(data) + at);
   }
 
   template <typename Stored>

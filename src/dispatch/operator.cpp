@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "dispatch/autograd.h"
+#include "dispatch/legacy_vmap.h"
 
 namespace foveal {
 namespace {
@@ -56,6 +57,7 @@ void define(torch::Library& library, const Definition& definition, torch::CppFun
   } else {
     implement(DispatchKey::Autograd, torch::autograd::autogradNotImplementedFallback());
   }
+  if (Name(definition.schema).find("Tensor[]") != Name::npos) implement(DispatchKey::Batched, legacy_vmap_loop());
   for (const DispatchKey key : {DispatchKey::AutocastCPU, DispatchKey::AutocastCUDA}) {
     implement(key, torch::CppFunction::makeFromBoxedFunctor(std::make_unique<AutocastKernel>(definition.autocast)));
   }

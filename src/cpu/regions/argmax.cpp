@@ -8,25 +8,32 @@
 namespace foveal::cpu::FOVEAL_ISA {
 namespace {
 
-/// Calls `visit(lane, sample, pixel)` for some channels of one box, in the order in which they lie in memory.
-template <typename Stored, typename Visit>
-void for_each_choice(const ArgmaxJob& job, int64_t box, Range channels, const Visit& visit) {
-  const Block samples = Block::of(job.samples, box, channels), argmax = Block::of(job.argmax, box, channels);
-  const auto walk = [&]<typename Index>(Index) {
-    const auto take = [&](int64_t lane, int64_t i, int64_t j) {
-      visit(lane, samples.at<Stored>(lane, i, j), int64_t{argmax.at<Index>(lane, i, j)});
-    };
-    const bool has_lanes_inside = argmax.lane_stride == 1;
-    for (int64_t outer = 0; outer < (has_lanes_inside ? 1 : samples.lanes); ++outer) {
-      for (int64_t i = 0; i < samples.rows; ++i) {
-        for (int64_t j = 0; j < samples.columns && !has_lanes_inside; ++j) take(outer, i, j);
-        for (int64_t j = 0; j < samples.columns && has_lanes_inside; ++j) {
-          for (int64_t lane = 0; lane < samples.lanes; ++lane) take(lane, i, j);
+template <typename Body>
+void in_index_type(Element element, const Body& body) {
+  element == Element::kInt32 ? body(int32_t{}) : body(int64_t{});
+}
+
+/// Adds each sample at its argmax, counted from `first`, if `sums` reaches that far.
+///
+/// It goes across lanes, because neighbouring bins often choose the same pixel and would wait for each other. And it
+/// reads several before it writes any, so that no read has to wait to learn where a write goes.
+template <typename T, typename Stored, typename Index, int kTogether>
+__attribute__((noinline)) void add_at_argmax(const Block samples, const Block argmax, const Block sums, int64_t first) {
+  T nowhere = 0;
+  for (int64_t i = 0; i < samples.rows; ++i) {
+    for (int64_t j = 0; j < samples.columns; ++j) {
+      for (int64_t lane = 0; lane < samples.lanes; lane += kTogether) {
+        T* places[kTogether];
+        T values[kTogether];
+        for (int k = 0; k < kTogether; ++k) {
+          const int64_t pixel = argmax.at<Index>(lane + k, i, j) - first;
+          places[k] = uint64_t(pixel) < uint64_t(sums.columns) ? &sums.at<T>(lane + k, 0, pixel) : &nowhere;
+          values[k] = *places[k] + T(samples.at<Stored>(lane + k, i, j));
         }
+        for (int k = 0; k < kTogether; ++k) *places[k] = values[k];
       }
     }
-  };
-  argmax.element == Element::kInt32 ? walk(int32_t{}) : walk(int64_t{});
+  }
 }
 
 int64_t workers_for_samples(const View& samples, double more_cycles = 0) {
@@ -40,8 +47,17 @@ void gather(const ArgmaxJob& job) {
     const auto roi = geometry::Roi<T>::at(job.rois.as<T>(), box);
     const Block planes = Block::of(job.map, roi.image(), channels);
     const auto blank = Stored(roi.is_finite() ? T(0) : T(NAN));
-    for_each_choice<Stored>(job, box, channels, [&](int64_t lane, Stored& sample, int64_t pixel) {
-      sample = pixel < 0 ? blank : planes.at<Stored>(lane, pixel / planes.columns, pixel % planes.columns);
+    const Block samples = Block::of(job.samples, box, channels), argmax = Block::of(job.argmax, box, channels);
+    in_index_type(argmax.element, [&]<typename Index>(Index) {
+      for (int64_t lane = 0; lane < samples.lanes; ++lane) {
+        for (int64_t i = 0; i < samples.rows; ++i) {
+          for (int64_t j = 0; j < samples.columns; ++j) {
+            const int64_t pixel = argmax.at<Index>(lane, i, j);
+            samples.at<Stored>(lane, i, j) =
+                pixel < 0 ? blank : planes.at<Stored>(lane, pixel / planes.columns, pixel % planes.columns);
+          }
+        }
+      }
     });
   });
 }
@@ -59,7 +75,7 @@ void scatter(const ArgmaxJob& job) {
   const Level level{map, 1};
   const Schedule schedule({&level, 1}, placements, /*has_every_image=*/true);
   const int64_t pixels = map.size[2] * map.size[3];
-  const int64_t lanes = map.stride[1] == 1 ? 32 : std::clamp<int64_t>(map.size[1] / 8, 1, 16);
+  const int64_t lanes = map.stride[1] == 1 ? 32 : (map.size[1] >= 32 ? 4 : 1);
   const int64_t slabs = divide_up(map.size[1], lanes);
   const int64_t run_length = kIsInPlace ? pixels : std::min(pixels, kBufferElements / lanes);
   const int64_t workers = workers_for_samples(job.samples, double(map.size[0] * map.size[1] * pixels) / 4);
@@ -68,19 +84,22 @@ void scatter(const ArgmaxJob& job) {
     Buffer<T> buffer(kIsInPlace ? 0 : lanes * run_length);
     for (int64_t task = 0; queue.pop(task);) {
       const Range channels = Range::piece(map.size[1], lanes, task % slabs);
-      Block planes = Block::of(map, task / slabs, channels);
-      if (planes.columns == 1) planes.column_stride = planes.row_stride;
-      planes.rows = 1;
-      planes.columns = pixels;
+      const Block planes = Block::of(map, task / slabs, channels).flattened();
       for (int64_t first = 0; first < pixels; first += run_length) {
         const Block target = planes.crop({0, 1}, {first, std::min(first + run_length, pixels)});
         const Block sums = kIsInPlace
                                ? target
                                : Block{buffer.data(), kElementOf<T>, target.lanes, 1, target.columns, run_length, 0, 1};
         fill_with_zeros(sums);
-        for (const int64_t box : schedule.scenes()[task / slabs].boxes) {
-          for_each_choice<Stored>(job, box, channels, [sums, first](int64_t lane, Stored sample, int64_t pixel) {
-            if (uint64_t(pixel - first) < uint64_t(sums.columns)) sums.at<T>(lane, 0, pixel - first) += T(sample);
+        const std::span<const int64_t> boxes = schedule.scenes()[task / slabs].boxes;
+        for (size_t i = 0; i < boxes.size(); ++i) {
+          const int64_t box = boxes[i], next = boxes[std::min(i + 1, boxes.size() - 1)];
+          Block::of(job.samples, next, channels).prefetch();
+          Block::of(job.argmax, next, channels).prefetch();
+          in_index_type(job.argmax.element, [&]<typename Index>(Index) {
+            const auto add =
+                channels.size() % 4 == 0 ? add_at_argmax<T, Stored, Index, 4> : add_at_argmax<T, Stored, Index, 1>;
+            add(Block::of(job.samples, box, channels), Block::of(job.argmax, box, channels), sums, first);
           });
         }
         for (int64_t lane = 0; !kIsInPlace && lane < target.lanes; ++lane) {

@@ -50,12 +50,14 @@ struct Plan {
   }
 
   FOVEAL_INLINE Portion<T> portion(int64_t box, const Lanes& lanes, TapTable<T>& scratch) const {
-    const Portion<T> whole{taps.taps(box, scratch), Block::of(job.samples, box, lanes.channels)};
-    if (job.groups() == 1) return whole;
-    const int64_t row = lanes.group / whole.taps.columns, column = lanes.group % whole.taps.columns;
-    Block bin = whole.samples.crop({row, row + 1}, {column, column + 1});
-    bin.row_stride = bin.lane_stride;  // so that its channels count as consecutive lines
-    return {whole.taps.only_bin(row, column), bin};
+    const BoxTaps<T> all = taps.taps(box, scratch);
+    const Block samples = Block::of(job.samples, box, lanes.channels);
+    if (job.groups() == 1) return {all, samples};
+    const int64_t row = lanes.group / all.columns, column = lanes.group - row * all.columns;
+    void* bin = samples.address(row * samples.row_stride + column * samples.column_stride);
+    // With this stride for its one row, its channels count as consecutive lines.
+    return {all.only_bin(row, column),
+            {bin, samples.element, samples.lanes, 1, 1, samples.lane_stride, samples.lane_stride, 1}};
   }
 
   /// A contraction keeps a sum for each box, corner and slot, so that no two tasks share one.
@@ -77,7 +79,9 @@ class Reader {
   Reader(const Plan<T>& plan, double* products) : plan_(plan), products_(products) {}
 
   void read(int64_t box, const Lanes& lanes, const Slab<T>& slab) {
+    if (plan_.job.groups() > 1 && products_ == nullptr && plan_.terms == 1) return read_one_bin(box, lanes, slab);
     const auto [taps, samples] = plan_.portion(box, lanes, scratch_);
+    if (plan_.job.groups() == 1) samples.prefetch();
     for_each_piece<T>({0, taps.rows}, taps.columns, slab.width, [&](Range rows) {
       emit(box, lanes, samples.crop(rows), slab.width, [&](int term, bool adds, T* bins) {
         for (int64_t row = rows.begin; row < rows.end; ++row, bins += taps.columns * slab.width) {
@@ -98,6 +102,25 @@ class Reader {
   }
 
  private:
+  /// A position-sensitive gather has so little to do for each box that the general way would be mostly bookkeeping.
+  FOVEAL_INLINE void read_one_bin(int64_t box, const Lanes& lanes, const Slab<T>& slab) {
+    const auto [taps, samples] = plan_.portion(box, lanes, scratch_);
+    Vec<T> sum(plan_.placements[box].footprint.empty() ? plan_.boxes.blank(box) : 0);
+    const std::span<const Tap<T>> columns = taps.x()[0];
+    for (const Tap<T>& y : taps.y()[0]) {
+      const T* row = slab.row(y.index);
+      Vec<T> line(0);
+      for (const Tap<T>& x : columns) line = fmadd(Vec<T>(x.weight), load<T>(row + x.index * kLanes<T>), line);
+      sum = fmadd(Vec<T>(y.weight), line, sum);
+    }
+    T values[kLanes<T>];
+    store(values, sum);
+    in_storage_type<T>(samples.element, [&]<typename Stored>(Stored) {
+      for (int64_t lane = 0; lane < samples.lanes; ++lane)
+        samples.template at<Stored>(lane, 0, 0) = Stored(values[lane]);
+    });
+  }
+
   /// `compute(term, adds, bins)` gives one term of `samples`, interleaved to `width`.
   template <typename Compute>
   void emit(int64_t box, const Lanes& lanes, const Block& samples, int64_t width, const Compute& compute) {

@@ -56,6 +56,8 @@ class Reader {
       });
     }
     const std::span<const Span> y = bins_.y(box), x = bins_.x(box);
+    Block::of(job_.samples, box, lanes.channels).prefetch();
+    if (tracks) Block::of(job_.argmax, box, lanes.channels).prefetch();
     const auto pool_row = slab.width == kLanes<T> ? (tracks ? pool<1, true> : pool<1, false>)
                                                   : (tracks ? pool<kWideVectors, true> : pool<kWideVectors, false>);
     for_each_piece<T>({0, std::ssize(y)}, std::ssize(x), slab.width, [&](Range rows) {

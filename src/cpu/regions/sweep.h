@@ -46,13 +46,6 @@ void for_each_piece(Range rows, int64_t columns, int64_t width, const Visit& vis
 /// The channels that are visited together. A map's channels may take turns in several *groups*, as they do in a
 /// position-sensitive operator: channel c of group g is the map's channel c * groups + g.
 struct Lanes {
-  /// Neighbouring tasks run at once, and neighbouring groups share cache lines of the samples. So groups are
-  /// taken from both ends in turn.
-  static Lanes of_task(int64_t task, int64_t groups, int64_t channels, int64_t width) {
-    const int64_t slabs = divide_up(channels, width), group = task / slabs;
-    return {group % 2 == 0 ? group / 2 : groups - 1 - group / 2, Range::piece(channels, width, task % slabs)};
-  }
-
   int64_t group;
   Range channels;
 };
@@ -142,9 +135,10 @@ void read_regions(std::span<const Level> levels, int64_t groups, std::span<const
     const View map = group_of(levels[scene.level].map, groups);
     Reading& reading = readings.emplace_back(Reading::of<T>(scene, map, levels[scene.level].map.stored_bytes()));
     if (reading.route == Route::kRing) reading.coverage = Coverage(scene, placements, map.size[3]);
-    // A task takes one slab, or in place all of them. Cutting a ring's boxes repeats some interleaving.
-    const int64_t slabs = reading.route == Route::kInPlace ? 1 : groups * divide_up(channels, reading.width);
-    const double tasks_per_worker = reading.route == Route::kRing ? 2 : 8;
+    // A task takes one slab, or in place all of them. It takes all groups, because their samples share cache
+    // lines. Cutting a ring's boxes repeats some interleaving.
+    const int64_t slabs = reading.route == Route::kInPlace ? 1 : divide_up(channels, reading.width);
+    const double tasks_per_worker = reading.route == Route::kRing ? (groups > 1 ? 1 : 2) : 8;
     const double share = scene.cycles(channels, kLanes<T>) / (cycles + 1) * tasks_per_worker * double(workers);
     reading.parts = std::clamp<int64_t>(std::llround(share / double(slabs)), 1, std::ssize(scene.boxes));
     tasks.add_scene(slabs * reading.parts);
@@ -159,19 +153,21 @@ void read_regions(std::span<const Level> levels, int64_t groups, std::span<const
       const Scene& scene = schedule.scenes()[task.scene];
       const Reading& reading = readings[task.scene];
       const Range part = Range::part(std::ssize(scene.boxes), reading.parts, task.index % reading.parts);
-      const Lanes lanes = Lanes::of_task(task.index / reading.parts, groups, channels, reading.width);
-      const View map = group_of(levels[scene.level].map, groups, lanes.group);
-      const Block planes = Block::of(map, scene.image, lanes.channels);
-      if (reading.route == Route::kRing) ring.start(planes, reading.coverage, scene.tallest, reading.width);
-      for (const int64_t box : scene.boxes.subspan(part.begin, part.size())) {
-        if (reading.route == Route::kRing) {
-          reader.read(box, lanes, ring.reach(placements[box].footprint.rows));
-        } else if (reading.route == Route::kPlanes) {
-          reader.read(box, lanes, planes);
-        } else {
-          for (int64_t first = 0; first < channels; first += reading.width) {
-            const Slab<T> slab{static_cast<T*>(planes.data) + first, map.stride[2], map.stride[3], reading.width};
-            reader.read(box, Lanes{0, {first, first + reading.width}}, slab);
+      for (int64_t group = 0; group < groups; ++group) {
+        const Lanes lanes{group, Range::piece(channels, reading.width, task.index / reading.parts)};
+        const View map = group_of(levels[scene.level].map, groups, group);
+        const Block planes = Block::of(map, scene.image, lanes.channels);
+        if (reading.route == Route::kRing) ring.start(planes, reading.coverage, scene.tallest, reading.width);
+        for (const int64_t box : scene.boxes.subspan(part.begin, part.size())) {
+          if (reading.route == Route::kRing) {
+            reader.read(box, lanes, ring.reach(placements[box].footprint.rows));
+          } else if (reading.route == Route::kPlanes) {
+            reader.read(box, lanes, planes);
+          } else {
+            for (int64_t first = 0; first < channels; first += reading.width) {
+              const Slab<T> slab{static_cast<T*>(planes.data) + first, map.stride[2], map.stride[3], reading.width};
+              reader.read(box, Lanes{group, {first, first + reading.width}}, slab);
+            }
           }
         }
       }
@@ -278,7 +274,7 @@ void write_regions(std::span<const Level> levels, int64_t groups, std::span<cons
       const Writing& writing = writings[task.scene];
       const int64_t channels = levels[scene.level].map.size[1] / groups;
       const int64_t slabs = groups * divide_up(channels, writing.lanes);
-      const Lanes lanes = Lanes::of_task(task.index % slabs, groups, channels, writing.lanes);
+      const Lanes lanes{task.index % groups, Range::piece(channels, writing.lanes, task.index % slabs / groups)};
       const View map = group_of(levels[scene.level].map, groups, lanes.group);
       const Range band = Range::piece(map.size[2], writing.band_rows, task.index / slabs);
       const Block planes = Block::of(map, scene.image, lanes.channels);
