@@ -26,3 +26,12 @@ def proposals(count: int, objects: int, image: tuple[int, int] = PHOTO, largest:
 
 def distinct_scores(count: int) -> Tensor:
     return (torch.randperm(count) + 1.0) / count
+
+
+def flow(batch: int, size: tuple[int, ...], pixels: float) -> Tensor:
+    """The identity grid, moved by a smooth field of about `pixels` pixels."""
+    rank = len(size)
+    axes = torch.meshgrid(*[torch.linspace(-1, 1, n) for n in size], indexing="ij")
+    coarse = torch.randn(batch, rank, *[8] * rank)
+    shift = torch.nn.functional.interpolate(coarse, size, mode="bilinear" if rank == 2 else "trilinear")
+    return (torch.stack(axes[::-1], -1) + shift.movedim(1, -1) * 2 * pixels / size[-1]).contiguous()

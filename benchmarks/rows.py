@@ -1,7 +1,7 @@
 """The rows of the performance page: each operator at the sizes of the models that use it."""
 
 from inputs import proposals
-from workloads import pyramid, region, suppression, suppression_by_class
+from workloads import eikonal, pyramid, region, sparse_probe, suppression, suppression_by_class, warp
 
 P2, P3, C4 = (1, 256, 200, 304), (1, 256, 100, 152), (1, 512, 50, 76)
 box_head = region("roi_align/box-head", P2, 1000, (16, 112), (7, 7), 4, 2, True)
@@ -10,6 +10,9 @@ fpn = pyramid("box-head", 1000, 7)
 fast_rcnn = region("roi_pool/fast-rcnn", C4, 300, (32, 512), (7, 7), 16)
 light_head = region("ps_roi_align/light-head", (1, 490, 50, 76), 1000, (32, 512), (7, 7), 16, 2)
 r_fcn = region("ps_roi_pool/r-fcn", (1, 21 * 49, 50, 76), 300, (32, 512), (7, 7), 16)
+photos = warp("photos", (8, 3, 256, 256))
+features = warp("one-feature-map", (1, 64, 192, 320), padding="border")
+volume = warp("volume", (1, 2, 96, 112, 96))
 
 ROWS = [
     box_head,
@@ -33,4 +36,14 @@ ROWS = [
     suppression("yolo-8k", lambda: proposals(8400, 150), 0.45),
     suppression("aerial-30k", lambda: proposals(30000, 5000, (8000, 8000), 80), 0.5),
     suppression_by_class("80-classes", lambda: proposals(5000, 60), 80),
+    photos,
+    photos.trained(0, 1),
+    features,
+    features.trained(0, 1),
+    warp("bicubic", (4, 3, 256, 256), "bicubic", "reflection"),
+    volume,
+    volume.trained(0, 1),
+    sparse_probe("probe-1000x1200", (1000, 1200)),
+    sparse_probe("probe-30x40", (30, 40)),
+    eikonal("eikonal-second-order", 32, 128, 32768),
 ]

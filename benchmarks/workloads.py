@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
-from inputs import PHOTO, boxes, distinct_scores
+from inputs import PHOTO, boxes, distinct_scores, flow
 from torch import Tensor
 
 Inputs = tuple[Tensor, ...]
@@ -110,3 +110,40 @@ def suppression_by_class(name: str, make_boxes: Callable[[], Tensor], classes: i
         return made, distinct_scores(len(made)), torch.randint(classes, (len(made),))
 
     return Workload(f"batched_nms/{name}", inputs, lambda lib, b, s, c: lib.batched_nms(b, s, c, 0.5))
+
+
+def warp(name: str, shape: tuple[int, ...], mode: str = "bilinear", padding: str = "zeros") -> Workload:
+    attributes = {"mode": mode.removeprefix("bi"), "padding_mode": padding, "align_corners": 1}
+    return Workload(
+        f"grid_sample/{name}",
+        lambda: (torch.randn(shape), flow(shape[0], shape[2:], 6)),
+        lambda lib, x, grid: lib.grid_sample(x, grid, mode, padding, True),
+        onnx=OnnxNode("GridSample", lambda *tensors: tensors, attributes),
+    )
+
+
+def sparse_probe(name: str, size: tuple[int, int]) -> Workload:
+    """A few points read from one constant picture, which the whole batch shares."""
+
+    def inputs() -> Inputs:
+        picture = torch.rand(1, 2, *size, dtype=torch.float64).expand(100, -1, -1, -1)
+        return picture, torch.rand(100, 13, 13, 2, dtype=torch.float64) * 2 - 1
+
+    def call(lib: Any, picture: Tensor, grid: Tensor) -> Tensor:
+        return lib.grid_sample(picture, grid, "bilinear", "border", True)
+
+    return Workload(f"grid_sample/{name}", inputs, call, is_sparse=True).trained(1)
+
+
+def eikonal(name: str, channels: int, side: int, points: int) -> Workload:
+    """A penalty on the slope of a tri-plane field: its gradient is a second derivative."""
+
+    def inputs() -> Inputs:
+        return torch.randn(3, channels, side, side), torch.rand(3, 1, points, 2) * 1.96 - 0.98
+
+    def call(lib: Any, planes: Tensor, grid: Tensor) -> Tensor:
+        grid = grid.detach().requires_grad_()
+        values = lib.grid_sample(planes, grid, "bilinear", "border", True)
+        return torch.autograd.grad(values.square().sum(), grid, create_graph=True)[0]
+
+    return Workload(f"grid_sample/{name}", inputs, call, wrt=(0,))

@@ -9,6 +9,7 @@ set(dispatch_sources
 
 set(operator_sources
   ops/about.cpp
+  ops/grid_sample/grid_sample.cpp
   ops/linear_regions.cpp
   ops/multi_scale/multi_scale.cpp
   ops/nms/nms.cpp
@@ -27,6 +28,10 @@ set(cpu_support_sources
 set(cpu_kernel_sources
   cpu/interleave.cpp
   cpu/nms.cpp
+  cpu/points/across_channels.cpp
+  cpu/points/across_points.cpp
+  cpu/points/grid_points.cpp
+  cpu/points/grid_sample.cpp
   cpu/regions/argmax.cpp
   cpu/regions/linear.cpp
   cpu/regions/roi_pool.cpp)
@@ -36,7 +41,8 @@ target_include_directories(foveal_internal INTERFACE . ../include)
 target_link_libraries(foveal_internal INTERFACE foveal::torch)
 # Contraction would move samples across pixel borders and overlaps across thresholds. Kernels ask for FMA by name.
 target_compile_options(foveal_internal INTERFACE
-  $<$<COMPILE_LANGUAGE:CXX>:-Wall -Wextra -Wno-psabi -ffp-contract=off -fno-math-errno -fno-trapping-math>)
+  $<$<COMPILE_LANGUAGE:CXX>:-Wall -Wextra -Wno-psabi -ffp-contract=off -fno-math-errno -fno-trapping-math
+                            -fopenmp-simd>)
 
 function(foveal_add_part name)
   add_library(${name} OBJECT ${ARGN})
@@ -57,6 +63,11 @@ endfunction()
 # must run on the oldest processor.
 foveal_add_part(foveal_dispatch ${dispatch_sources})
 foveal_add_part(foveal_operators ${operator_sources})
+# Nearly all of the time to compile these goes into torch's headers and templates, and none of their own code is hot.
+target_precompile_headers(foveal_dispatch PRIVATE <ATen/core/Tensor.h> <ATen/core/dispatch/Dispatcher.h> <torch/library.h>)
+target_precompile_headers(foveal_operators REUSE_FROM foveal_dispatch)
+target_compile_options(foveal_dispatch PRIVATE $<$<CONFIG:Release>:-O1>)
+target_compile_options(foveal_operators PRIVATE $<$<CONFIG:Release>:-O1>)
 foveal_add_part(foveal_cpu_support ${cpu_support_sources})
 foveal_add_kernels(baseline DEFAULT)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -12,6 +13,8 @@ from pathlib import Path
 def main(build: Path) -> int:
     # The last command for a kernel is that of the widest instruction set.
     commands = {entry["file"]: entry for entry in json.loads((build / "compile_commands.json").read_text())}
+    for entry in commands.values():  # clang cannot read the header that GCC precompiled
+        entry["command"] = re.sub(r"-include \S*cmake_pch\S*", "", entry["command"])
     sources = [source for source in commands if source.endswith(".cpp") and build not in Path(source).parents]
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(os.cpu_count()) as pool:
         Path(folder, "compile_commands.json").write_text(json.dumps([commands[source] for source in sources]))

@@ -1,6 +1,7 @@
 // Differentiable vision operators for LibTorch. A wrong call throws c10::Error before any work is done.
 #pragma once
 
+#include <foveal/grid_sample.h>
 #include <foveal/multi_scale_roi_align.h>
 #include <foveal/nms.h>
 #include <foveal/position_sensitive.h>

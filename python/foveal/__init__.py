@@ -1,6 +1,7 @@
 """Fast, fully differentiable vision operators for PyTorch."""
 
 from foveal import _library
+from foveal._grid_sample import grid_sample
 from foveal._library import cmake_prefix_path
 from foveal._multi_scale import MultiScaleRoIAlign
 from foveal._nms import batched_nms, nms
@@ -16,6 +17,7 @@ __all__ = [
     "RoIPool",
     "batched_nms",
     "cmake_prefix_path",
+    "grid_sample",
     "nms",
     "ps_roi_align",
     "ps_roi_pool",

@@ -40,8 +40,10 @@ class _MappedCall:
         if self.values.get(name) is not None:
             self.values[name] = self.leading(name).movedim(0, axis).flatten(axis, axis + 1)
 
-    def unfold(self, result: Tensor) -> Tensor:
-        return result.unflatten(0, (self.size, result.size(0) // max(self.size, 1)))
+    def unfold(self, result: Tensor | None, axis: int = 0) -> Tensor | None:
+        if result is None:
+            return None
+        return result.unflatten(axis, (self.size, result.size(axis) // max(self.size, 1))).movedim(axis, 0)
 
     def run(self) -> Any:
         return self.operator(*self.values.values())
@@ -77,7 +79,20 @@ def _write_regions(call: _MappedCall) -> Any:
     return tree_map(lambda x: x.unflatten(0, (x.size(0) // max(call.size, 1), call.size)).transpose(0, 1), call.run())
 
 
+def _sample_grids(call: _MappedCall) -> Any:
+    # A shared input is read at more points, and is not repeated. Its gradient, though, is one for each entry.
+    if not call.is_mapped("input") and not call.values.get("output_mask", [False])[0]:
+        for name, axis in (("grid", 1), ("grad", 2), ("directions", 2)):
+            call.fold(name, axis)
+        return (None, call.unfold(call.run()[1], 1)) if "grad" in call.values else call.unfold(call.run(), 2)
+    for name, axis in (("input", 0), ("grid", 0), ("grad", 0), ("directions", 1)):
+        call.fold(name, axis)
+    return tree_map(call.unfold, call.run())
+
+
 _RULES: dict[str, Callable[[_MappedCall], Any]] = {
+    "grid_sample": _sample_grids,
+    "grid_sample_backward": _sample_grids,
     "multi_scale_roi_align": _read_regions,
     "multi_scale_roi_align_backward": _write_regions,
     "multi_scale_roi_align_backward_rois": _read_regions,

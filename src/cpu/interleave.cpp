@@ -17,7 +17,7 @@ bool is_worth_transposing(int64_t lanes, int64_t columns) {
 /// With kIsFull the counts are constants, and the masks and branches go away.
 template <bool kIsFull, typename T, typename Stored>
 __attribute__((flatten)) void transpose_square(const Stored* from, int64_t from_stride, T* to, int64_t to_stride,
-                                               int64_t lanes, int64_t columns) {
+                                               int64_t lanes, int64_t columns, int64_t room) {
   Square<T> square;
   FOVEAL_UNROLL
   for (int i = 0; i < kLanes<T>; ++i) {
@@ -26,7 +26,7 @@ __attribute__((flatten)) void transpose_square(const Stored* from, int64_t from_
   transpose<T>(square);
   FOVEAL_UNROLL
   for (int i = 0; i < kLanes<T>; ++i) {
-    if (kIsFull || i < columns) store(to + i * to_stride, square[i]);
+    if (kIsFull || i < columns) store(to + i * to_stride, square[i], kIsFull ? kLanes<T> : room);
   }
 }
 
@@ -48,10 +48,16 @@ void interleave_row(const Stored* from, const Block& block, T* to, int64_t width
   constexpr int kStep = kLanes<T>;
   const auto [lanes, columns, lane_stride, column_stride] =
       std::tuple(block.lanes, block.columns, block.lane_stride, block.column_stride);
+  if (width == 1) {
+    for (int64_t i = 0; i < columns && column_stride == 1; i += kStep)
+      store(to + i, load<T>(from + i, columns - i), columns - i);
+    for (int64_t i = 0; i < columns && column_stride != 1; ++i) to[i] = T(from[i * column_stride]);
+    return;
+  }
   if (lane_stride == 1) {
     for (int64_t column = 0; column < columns; ++column, from += column_stride, to += width) {
       for (int64_t lane = 0; lane < width; lane += kStep) {
-        store(to + lane, lane < lanes ? load<T>(from + lane, lanes - lane) : Vec<T>(0));
+        store(to + lane, lane < lanes ? load<T>(from + lane, lanes - lane) : Vec<T>(0), width - lane);
       }
     }
     return;
@@ -64,7 +70,7 @@ void interleave_row(const Stored* from, const Block& block, T* to, int64_t width
       const bool is_full = count == kStep && columns - column >= kStep;
       (is_full ? transpose_square<true, T, Stored>
                : transpose_square<false, T, Stored>)(source + column, lane_stride, to + column * width + lane, width,
-                                                     count, columns - column);
+                                                     count, columns - column, width - lane);
     }
     for (; column < columns; ++column) {
       T* pixel = to + column * width + lane;
@@ -72,7 +78,7 @@ void interleave_row(const Stored* from, const Block& block, T* to, int64_t width
         store(pixel, Vec<T>(T(source[column * column_stride])));
         continue;
       }
-      store(pixel, Vec<T>(0));
+      store(pixel, Vec<T>(0), width - lane);
       for (int64_t i = 0; i < count; ++i) pixel[i] = T(source[i * lane_stride + column * column_stride]);
     }
   }
@@ -136,6 +142,8 @@ void deinterleave(const T* from, int64_t width, const Block& to) {
 
 void fill_with_zeros(const Block& block) {
   Block runs = block.flattened();
+  if (runs.lane_stride == 1 && runs.column_stride == runs.lanes)
+    runs = {runs.data, runs.element, 1, runs.rows, runs.lanes * runs.columns, 0, runs.row_stride, 1};
   if (runs.column_stride != 1) {
     std::swap(runs.lanes, runs.columns);
     std::swap(runs.lane_stride, runs.column_stride);

@@ -66,11 +66,11 @@ struct Block {
   int64_t lane_stride, row_stride, column_stride;
 };
 
-/// Copies the block to `to[row][column][width]`. `width` is a whole number of vectors, and spare lanes become zero.
+/// Copies the block to `to[row][column][width]`. Spare lanes become zero.
 template <typename T>
 void interleave(const Block& from, T* to, int64_t width);
 
-/// The reverse, rounding to the block's type. `width` may be anything if the block has one lane.
+/// The reverse, rounding to the block's type. `width` is a whole number of vectors, or 1.
 template <typename T>
 void deinterleave(const T* from, int64_t width, const Block& to);
 

@@ -10,6 +10,8 @@
 #include "kernels/view.h"
 
 #define FOVEAL_INLINE inline __attribute__((always_inline))
+// For a short loop that GCC would otherwise unroll before it thinks of vectors.
+#define FOVEAL_VECTORIZE _Pragma("omp simd")
 #define FOVEAL_UNROLL _Pragma("GCC unroll 16")
 
 // Geometry finds these by argument-dependent lookup when it runs on vectors.
@@ -24,6 +26,36 @@ FOVEAL_INLINE Vectorized<T> lesser(Vectorized<T> a, Vectorized<T> b) {
 template <typename T>
 FOVEAL_INLINE Vectorized<T> greater(Vectorized<T> a, Vectorized<T> b) {
   return clamp_min(a, b);
+}
+
+/// `a < b ? then : otherwise`, lane by lane.
+template <typename T>
+FOVEAL_INLINE Vectorized<T> if_less(Vectorized<T> a, Vectorized<T> b, Vectorized<T> then, Vectorized<T> otherwise) {
+#ifdef CPU_CAPABILITY_AVX512  // where at::vec would turn the mask into a vector and back
+  if constexpr (std::is_same_v<T, float>)
+    return _mm512_mask_blend_ps(_mm512_cmp_ps_mask(a, b, _CMP_LT_OQ), otherwise, then);
+#endif
+  return Vectorized<T>::blendv(otherwise, then, a < b);
+}
+
+template <typename T>
+FOVEAL_INLINE Vectorized<T> multiply_add(Vectorized<T> a, Vectorized<T> b, Vectorized<T> c) {
+  return fmadd(a, b, c);
+}
+
+template <typename T>
+FOVEAL_INLINE Vectorized<T> round_down(Vectorized<T> a) {
+  return a.floor();
+}
+
+template <typename T>
+FOVEAL_INLINE Vectorized<T> round_to_zero(Vectorized<T> a) {
+  return a.trunc();
+}
+
+template <typename T>
+FOVEAL_INLINE Vectorized<T> round_to_even(Vectorized<T> a) {
+  return a.round();
 }
 
 }  // namespace CPU_CAPABILITY
@@ -71,6 +103,15 @@ FOVEAL_INLINE Vec<T> load(const Stored* from, int64_t count) {
   }
 }
 
+/// `count` elements that lie `stride` apart, and zeros.
+template <typename T>
+FOVEAL_INLINE Vec<T> load_strided(const T* from, int64_t stride, int64_t count) {
+  if (stride == 1) return load<T>(from, count);
+  alignas(64) T values[kLanes<T>];
+  for (int i = 0; i < kLanes<T>; ++i) values[i] = i < count ? from[i * stride] : T(0);
+  return load<T>(values);
+}
+
 /// The first `count` lanes, or all.
 template <typename T, typename Stored>
 FOVEAL_INLINE void store(Stored* to, Vec<T> value, int64_t count = kLanes<T>) {
@@ -88,16 +129,6 @@ FOVEAL_INLINE bool any_greater(Vec<T> a, Vec<T> b) {
   if constexpr (std::is_same_v<T, float>) return _mm512_cmp_ps_mask(a, b, _CMP_GT_OQ) != 0;
 #endif
   return (a > b).zero_mask() != (1 << kLanes<T>)-1;
-}
-
-/// `a < b ? then : otherwise`, lane by lane.
-template <typename T>
-FOVEAL_INLINE Vec<T> if_less(Vec<T> a, Vec<T> b, Vec<T> then, Vec<T> otherwise) {
-#ifdef CPU_CAPABILITY_AVX512  // where at::vec would turn the mask into a vector and back
-  if constexpr (std::is_same_v<T, float>)
-    return _mm512_mask_blend_ps(_mm512_cmp_ps_mask(a, b, _CMP_LT_OQ), otherwise, then);
-#endif
-  return Vec<T>::blendv(otherwise, then, a < b);
 }
 
 /// The greater, or `best` where `value` is NaN.
@@ -130,6 +161,22 @@ FOVEAL_INLINE void transpose(Square<T>& square) {
     for (int j = 0; j < kLanes<T>; ++j) columns[i][j] = rows[j][i];
   }
   for (int i = 0; i < kLanes<T>; ++i) square[i] = Vec<T>::loadu(columns[i]);
+}
+
+/// Lane i is the sum of row i of a square. Each round halves the vectors, and adds neighbouring lanes.
+template <typename T>
+FOVEAL_INLINE Vec<T> sums_of_rows(const T* square) {
+  Vec<T> rows[kLanes<T>];
+  for (int i = 0; i < kLanes<T>; ++i) rows[i] = load<T>(square + i * kLanes<T>);
+  FOVEAL_UNROLL
+  for (int count = kLanes<T> / 2; count > 0; count /= 2) {
+    FOVEAL_UNROLL
+    for (int i = 0; i < count; ++i) {
+      const auto [even, odd] = at::vec::deinterleave2(rows[2 * i], rows[2 * i + 1]);
+      rows[i] = even + odd;
+    }
+  }
+  return rows[0];
 }
 
 }  // namespace foveal::cpu::FOVEAL_ISA

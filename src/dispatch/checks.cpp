@@ -54,6 +54,10 @@ void Checks::same_kind(const char* name, const at::Tensor& tensor, const char* o
        other.scalar_type(), "), but is ", tensor.scalar_type());
 }
 
+void Checks::output_mask(const c10::List<bool>& mask, size_t length) const {
+  that(mask.size() == length, "output_mask must hold ", length, " flags, but holds ", mask.size());
+}
+
 void Checks::map_extents(const char* name, c10::SymIntArrayRef extents) const {
   // Kernels hold a position along one axis in 32 bits, with room for the taps beside it.
   constexpr int64_t kLongestAxis = std::numeric_limits<int32_t>::max() - 255;

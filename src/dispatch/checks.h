@@ -1,6 +1,8 @@
 #pragma once
 
+#include <ATen/core/List.h>
 #include <ATen/core/Tensor.h>
+#include <ATen/core/ivalue.h>
 
 #include <optional>
 
@@ -33,6 +35,7 @@ class Checks {
   void same_device(const char* name, const at::Tensor& tensor, const char* other_name, const at::Tensor& other) const;
   /// The same device and the same type.
   void same_kind(const char* name, const at::Tensor& tensor, const char* other_name, const at::Tensor& other) const;
+  void output_mask(const c10::List<bool>& mask, size_t length) const;
   /// The sizes of the axes that are sampled.
   void map_extents(const char* name, c10::SymIntArrayRef extents) const;
   /// A stack of tensors shaped like the coordinates, if present.

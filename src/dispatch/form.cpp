@@ -2,6 +2,8 @@
 
 #include <ATen/ops/stack.h>
 
+#include "dispatch/operator.h"
+
 namespace foveal {
 namespace {
 
@@ -98,6 +100,22 @@ class FormRules final : public Rules {
 
 std::shared_ptr<const Rules> rules_of(Form form, std::vector<Name> results) {
   return std::make_shared<FormRules>(std::move(form), std::move(results));
+}
+
+Values fused_partials(const char* forward, const char* backward, std::initializer_list<Name> arguments, Call call,
+                      const Wanted& wanted) {
+  Values values;
+  if (wanted.has("grad")) values.set("grad", invoke(forward, call)[0]);
+  if (wanted.without("grad").empty()) return values;
+  c10::List<bool> mask;
+  for (const Name name : arguments) {
+    mask.push_back(wanted.has(name));
+    if (wanted.has(name) && !call.has(name)) call.set(name, call.layout(name).stand_in());
+  }
+  call.set("output_mask", mask);
+  const torch::jit::Stack results = invoke(backward, call);
+  for (size_t i = 0; i < arguments.size(); ++i) values.set(arguments.begin()[i], results[i]);
+  return values;
 }
 
 }  // namespace foveal

@@ -37,4 +37,9 @@ struct Form {
 /// The rules of an operator that returns the partial derivatives named by `results`, and perhaps integer tensors.
 std::shared_ptr<const Rules> rules_of(Form form, std::vector<Name> results);
 
+/// `partials` for a family of two operators: the forward one, and a backward one that returns the derivatives for
+/// `arguments` under an "output_mask".
+Values fused_partials(const char* forward, const char* backward, std::initializer_list<Name> arguments, Call call,
+                      const Wanted& wanted);
+
 }  // namespace foveal

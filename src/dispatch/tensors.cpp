@@ -1,5 +1,6 @@
 #include "dispatch/tensors.h"
 
+#include <ATen/TensorSubclassLikeUtils.h>
 #include <ATen/ops/empty.h>
 
 #include "cpu/memory.h"
@@ -62,6 +63,13 @@ at::Tensor converted(const at::Tensor& tensor, at::ScalarType type) {
     if (tensor.stride(axis) == 0 && tensor.size(axis) > 1) distinct = distinct.narrow(axis, 0, 1);
   }
   return distinct.to(type).expand(tensor.sizes());
+}
+
+at::Tensor widened(const at::Tensor& tensor) {
+  if (!tensor.defined() || !at::isReducedFloatingType(tensor.scalar_type())) return tensor;
+  // Narrowing an expanded axis would send the whole gradient to its first entry.
+  const bool is_plain = !tensor.requires_grad() && !tensor._fw_grad(0).defined() && !at::isTensorSubclassLike(tensor);
+  return is_plain ? converted(tensor, at::kFloat) : tensor.to(at::kFloat);
 }
 
 at::Tensor packed(const std::optional<at::Tensor>& tensor, at::ScalarType type) {

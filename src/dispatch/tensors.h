@@ -26,7 +26,10 @@ at::ScalarType gradient_type(const at::Tensor& coordinates, const at::Tensor& fe
 /// The tensor in that type, and itself if it has it. An expanded axis stays expanded.
 at::Tensor converted(const at::Tensor& tensor, at::ScalarType type);
 
-/// The same, and contiguous. An absent tensor comes back undefined.
+/// A 16-bit float tensor as float32, and any other as it is.
+at::Tensor widened(const at::Tensor& tensor);
+
+/// As converted(), and contiguous. An absent tensor comes back undefined.
 at::Tensor packed(const std::optional<at::Tensor>& tensor, at::ScalarType type);
 
 /// The tensor must be floating, int32 or int64, and outlive the view. An undefined one gives a view without data.

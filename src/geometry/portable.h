@@ -20,6 +20,7 @@ struct Tap {
 };
 
 // Geometry that is written with these runs on numbers, and on vectors for which a back end overloads them.
+// lesser() and greater() pass on a NaN in their first argument.
 template <typename T>
 FOVEAL_PORTABLE T lesser(T a, T b) {
   return b < a ? b : a;
@@ -28,6 +29,31 @@ FOVEAL_PORTABLE T lesser(T a, T b) {
 template <typename T>
 FOVEAL_PORTABLE T greater(T a, T b) {
   return a < b ? b : a;
+}
+
+template <typename T>
+FOVEAL_PORTABLE T if_less(T a, T b, T then, T otherwise) {
+  return a < b ? then : otherwise;
+}
+
+template <typename T>
+FOVEAL_PORTABLE T multiply_add(T a, T b, T c) {
+  return std::fma(a, b, c);
+}
+
+template <typename T>
+FOVEAL_PORTABLE T round_down(T a) {
+  return std::floor(a);
+}
+
+template <typename T>
+FOVEAL_PORTABLE T round_to_zero(T a) {
+  return std::trunc(a);
+}
+
+template <typename T>
+FOVEAL_PORTABLE T round_to_even(T a) {
+  return std::rint(a);
 }
 
 }  // namespace foveal::geometry

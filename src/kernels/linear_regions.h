@@ -11,13 +11,6 @@
 
 namespace foveal {
 
-/// Which of its three tensors a sampling job computes from the other two.
-enum class Pass : uint8_t {
-  kGather,    // the samples
-  kScatter,   // the maps
-  kContract,  // the coordinates' gradient
-};
-
 /// How a box becomes taps, for all region operators that are linear in the features.
 struct Binning {
   int32_t sampling_ratio = 0;

@@ -41,6 +41,13 @@ struct View {
   int64_t stride[kMaxRank] = {};
 };
 
+/// Which of its three tensors a sampling job computes from the other two.
+enum class Pass : uint8_t {
+  kGather,    // the samples
+  kScatter,   // the maps
+  kContract,  // the coordinates' gradient
+};
+
 /// Calls `body` with a value of the type in which features of that element type are computed.
 template <typename Body>
 void in_compute_type(Element element, const Body& body) {

@@ -68,6 +68,30 @@ def pyramid_and_boxes(scale):
     return fine, randn(*fine.shape[:2], 2 + 2 * scale, 3 + 2 * scale), rois
 
 
+def grid_sample(x, grid):
+    return foveal.grid_sample(x, grid)
+
+
+def grid_sample_bicubic(x, grid):
+    return foveal.grid_sample(x, grid, "bicubic", "reflection", True)
+
+
+def grid_sample_volume(x, grid):
+    return foveal.grid_sample(x, grid, "bilinear", "border")
+
+
+def grid_sample_nearest_volume(x, grid):
+    return foveal.grid_sample(x, grid, "nearest")
+
+
+def image_and_grid(scale):
+    return map_and_boxes(scale)[0], 0.7 * randn(2 + scale % 2, 2 + 2 * scale, 3 + 3 * scale, 2)
+
+
+def volume_and_grid(scale):
+    return randn(2, 2 + scale, 2 + scale, 3 + scale, 3 + 2 * scale), 0.7 * randn(2, 2, 1 + 2 * scale, 2 + 3 * scale, 3)
+
+
 def nms(boxes, scores):
     return foveal.nms(boxes, scores, 0.2)
 
@@ -83,6 +107,10 @@ ENTRIES = [
     Entry(ps_roi_align, map_and_boxes),
     Entry(ps_roi_pool, map_and_boxes),
     Entry(multi_scale_roi_align, pyramid_and_boxes, coordinates=(2,)),
+    Entry(grid_sample, image_and_grid),
+    Entry(grid_sample_bicubic, image_and_grid),
+    Entry(grid_sample_volume, volume_and_grid),
+    Entry(grid_sample_nearest_volume, volume_and_grid),
     Entry(nms, detections, differentiable=False),
     Entry(batched_nms, lambda scale: (*detections(scale), torch.arange(12 + 50 * scale) % 3), differentiable=False),
 ]

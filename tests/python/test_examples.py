@@ -13,3 +13,9 @@ def test_find_patch(tmp_path):
     output = run(sys.executable, ROOT / "examples/find_patch.py", "--output", tmp_path / "found.png")
     assert number_after("after refining", output) < 0.2 < number_after("before refining", output)
     assert PIL.Image.open(tmp_path / "found.png").width > 1000
+
+
+def test_register_images(tmp_path):
+    output = run(sys.executable, ROOT / "examples/register_images.py", "--output", tmp_path / "registered.png")
+    assert number_after("after", output) < 0.4 * number_after("before", output)
+    assert PIL.Image.open(tmp_path / "registered.png").width > 800

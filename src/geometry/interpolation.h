@@ -1,0 +1,151 @@
+// From a position to the pixels around it and their weights, in any rank. `F` is a number or a vector of them.
+//
+// An interpolation is named by its taps along one axis: 1 is nearest, 2 is linear and 4 is cubic.
+#pragma once
+
+#include "geometry/location.h"
+
+namespace foveal::geometry {
+
+template <typename F, int kWidth>
+struct AxisStencil {
+  /// Around a location on an axis of `extent` pixels. `pad(index)` says which pixel stands for an index.
+  template <typename Pad>
+  FOVEAL_PORTABLE static AxisStencil around(Location<F> at, F extent, const Pad& pad) {
+    AxisStencil axis;
+    const F whole = kWidth == 1 ? round_to_even(at.position) : round_down(at.position);
+    axis.fraction = at.position - whole;
+    axis.slope = at.slope;
+    for (int k = 0; k < kWidth; ++k) {
+      const F index = pad(whole + F(k - (kWidth == 4 ? 1 : 0)));
+      axis.index[k] = if_less(F(-1), index, if_less(index, extent, index, F(-1)), F(-1));
+    }
+    return axis;
+  }
+
+  /// With zeros beyond the map, however far. A NaN position stays NaN.
+  FOVEAL_PORTABLE static AxisStencil around(Location<F> at, F extent) {
+    return around(near_map(at, extent), extent, [](F index) { return index; });
+  }
+
+  /// Cubic interpolation pads each tap; the others pad the position.
+  template <bool kFuses>
+  FOVEAL_PORTABLE static AxisStencil at_coordinate(F coordinate, const NormalisedAxis<F>& map) {
+    Location<F> at = map.template locate<kFuses>(coordinate);
+    if (kWidth < 4) return around(map.pad(at), map.extent);
+    if (map.padding != Padding::kReflection) at = near_map(at, map.extent);
+    return around(at, map.extent, [&](F index) { return map.pad({index, F(0)}).position; });
+  }
+
+  /// Beyond this, no tap changes any more.
+  FOVEAL_PORTABLE static Location<F> near_map(Location<F> at, F extent) {
+    return {greater(lesser(at.position, extent * F(1.001) + F(3)), F(-4)), at.slope};
+  }
+
+  /// The weights, differentiated `order` times for the coordinate. From kWidth up they would be zero.
+  FOVEAL_PORTABLE void weights(int order, F* out) const {
+    if constexpr (kWidth == 1) {
+      out[0] = F(1);
+    } else if constexpr (kWidth == 2) {
+      out[0] = order == 0 ? F(1) - fraction : -slope;
+      out[1] = order == 0 ? fraction : slope;
+    } else {
+      cubic_pair(order, fraction, slope, out[1], out[0]);
+      cubic_pair(order, F(1) - fraction, -slope, out[2], out[3]);
+    }
+  }
+
+  /// Keys' kernel with A = -0.75, at the distances t and t + 1. `speed` is the derivative of t.
+  FOVEAL_PORTABLE static void cubic_pair(int order, F t, F speed, F& near, F& far) {
+    if (order == 0) {
+      near = (F(1.25) * t - F(2.25)) * t * t + F(1);
+      far = F(-0.75) * t * (t - F(1)) * (t - F(1));
+    } else if (order == 1) {
+      near = (F(3.75) * t - F(4.5)) * t * speed;
+      far = ((F(-2.25) * t + F(3)) * t - F(0.75)) * speed;
+    } else if (order == 2) {
+      near = (F(7.5) * t - F(4.5)) * speed * speed;
+      far = (F(-4.5) * t + F(3)) * speed * speed;
+    } else {
+      near = F(7.5) * speed * speed * speed;
+      far = F(-4.5) * speed * speed * speed;
+    }
+  }
+
+  F index[kWidth];  // -1 where there is no pixel
+  F fraction, slope;
+};
+
+/// The taps of one point. Axis 0 is x, and tap t lies at step(t, axis) of each axis' stencil.
+template <typename F, int kRank, int kWidth>
+struct Stencil {
+  static constexpr int kTaps = kRank == 2 ? kWidth * kWidth : kWidth * kWidth * kWidth;
+  using Weights = F[kTaps];
+
+  FOVEAL_PORTABLE static constexpr int tap_stride(int axis) {
+    return axis == 0 ? 1 : (axis == 1 ? kWidth : kWidth * kWidth);
+  }
+  FOVEAL_PORTABLE static constexpr int step(int tap, int axis) { return tap / tap_stride(axis) % kWidth; }
+
+  /// What a result is before its taps are added: NaN if a coordinate was, and then there are no taps; otherwise 0.
+  FOVEAL_PORTABLE F blank() const {
+    F sum = axes[0].fraction - axes[0].fraction;
+    for (int axis = 1; axis < kRank; ++axis) sum = sum + (axes[axis].fraction - axes[axis].fraction);
+    return sum;
+  }
+
+  /// The weights, differentiated along `order` directions, whose components `direction(i, axis)` gives; and then for
+  /// the coordinate `last_axis`, unless that is -1.
+  template <typename Direction>
+  FOVEAL_PORTABLE void weights(int64_t order, const Direction& direction, int last_axis, Weights& out) const {
+    if (order == 0 && (kWidth > 1 || last_axis < 0)) return product(last_axis, out);
+    // The derivative is a polynomial in the axes' own derivatives. At first, entry t is the coefficient of the term
+    // that differentiates each axis step(t, axis) times. Higher powers vanish.
+    for (int tap = 0; tap < kTaps; ++tap) out[tap] = F(0);
+    if (kWidth == 1) return;
+    out[last_axis < 0 ? 0 : tap_stride(last_axis)] = F(1);
+    for (int64_t i = 0; i < order; ++i) {
+      F speed[kRank];
+      for (int axis = 0; axis < kRank; ++axis) speed[axis] = direction(i, axis);
+      for (int tap = kTaps - 1; tap >= 0; --tap) {
+        F sum(0);
+        for (int axis = 0; axis < kRank; ++axis) {
+          if (step(tap, axis) > 0) sum = sum + speed[axis] * out[tap - tap_stride(axis)];
+        }
+        out[tap] = sum;
+      }
+    }
+    for (int axis = 0; axis < kRank; ++axis) orders_to_taps(axis, out);
+  }
+
+  AxisStencil<F, kWidth> axes[kRank];
+
+ private:
+  FOVEAL_PORTABLE void product(int differentiated_axis, Weights& out) const {
+    axes[0].weights(differentiated_axis == 0 ? 1 : 0, out);
+    for (int axis = 1; axis < kRank; ++axis) {
+      F factors[kWidth];
+      axes[axis].weights(differentiated_axis == axis ? 1 : 0, factors);
+      for (int k = kWidth - 1; k >= 0; --k) {
+        for (int tap = 0; tap < tap_stride(axis); ++tap) out[k * tap_stride(axis) + tap] = out[tap] * factors[k];
+      }
+    }
+  }
+
+  FOVEAL_PORTABLE void orders_to_taps(int axis, Weights& values) const {
+    F of_order[kWidth][kWidth];
+    for (int order = 0; order < kWidth; ++order) axes[axis].weights(order, of_order[order]);
+    for (int first = 0; first < kTaps; ++first) {
+      if (step(first, axis) > 0) continue;
+      F coefficients[kWidth];
+      for (int order = 0; order < kWidth; ++order) coefficients[order] = values[first + order * tap_stride(axis)];
+      for (int k = 0; k < kWidth; ++k) {
+        F sum(0);
+        for (int order = 0; order < kWidth; ++order) sum = sum + coefficients[order] * of_order[order][k];
+        values[first + k * tap_stride(axis)] = sum;
+      }
+    }
+  }
+};
+
+}  // namespace foveal::geometry

@@ -1,0 +1,56 @@
+// From a normalised coordinate to a position in pixels, and the padding rules. `F` is a number or a vector of them.
+#pragma once
+
+#include "geometry/portable.h"
+
+namespace foveal::geometry {
+
+enum class Padding : uint8_t { kZeros, kBorder, kReflection };
+
+template <typename F>
+struct Location {
+  F position;  // in pixels, with centres at integers
+  F slope;     // its derivative for the coordinate
+};
+
+/// One axis of a map, on which -1 and 1 are the centres of the outer pixels (`align_corners`) or their outer edges.
+template <typename F>
+struct NormalisedAxis {
+  /// Samples between two pixels choose by the last bit of the position, so it is rounded as PyTorch rounds it: its
+  /// kernel for images fuses the product and the sum, and the one for volumes does not.
+  template <bool kFuses>
+  FOVEAL_PORTABLE Location<F> locate(F coordinate) const {
+    // Reflection has a period of 4. Taking it off is exact, and keeps a huge coordinate from overflowing.
+    if (padding == Padding::kReflection) coordinate = coordinate - F(4) * round_to_zero(coordinate * F(0.25));
+    const F half = (align_corners ? extent - F(1) : extent) * F(0.5);
+    const F from_start = greater(lesser(coordinate, F(0x1p60)), F(-0x1p60)) + F(1);
+    if (align_corners) return {from_start * half, half};
+    return {kFuses ? multiply_add(from_start, half, F(-0.5)) : from_start * half - F(0.5), half};
+  }
+
+  /// Moves a position onto the map, unless the padding is zeros. On the outer pixels the slope is then 0.
+  FOVEAL_PORTABLE Location<F> pad(Location<F> at) const {
+    if (padding == Padding::kZeros) return at;
+    if (padding == Padding::kReflection) at = reflect(at);
+    const F last = extent - F(1);
+    return {greater(lesser(at.position, last), F(0)),
+            if_less(F(0), at.position, if_less(at.position, last, at.slope, F(0)), F(0))};
+  }
+
+  FOVEAL_PORTABLE Location<F> reflect(Location<F> at) const {
+    const F mirror(align_corners ? 0 : -0.5);
+    const F period = greater(F(2) * (align_corners ? extent - F(1) : extent), F(1));
+    const F offset = at.position - mirror;
+    const F distance = greater(offset, -offset);
+    const F outward = distance - round_to_zero(distance / period) * period;
+    const F back = period - outward;
+    const F slope = if_less(offset, F(0), -at.slope, at.slope);
+    return {lesser(outward, back) + mirror, if_less(back, outward, -slope, slope)};
+  }
+
+  F extent;
+  Padding padding;
+  bool align_corners;
+};
+
+}  // namespace foveal::geometry

@@ -1,0 +1,125 @@
+#include <foveal/grid_sample.h>
+
+#include "dispatch/checks.h"
+#include "dispatch/form.h"
+#include "dispatch/launch.h"
+#include "dispatch/operator.h"
+#include "dispatch/tensors.h"
+
+namespace foveal {
+namespace {
+
+using at::Tensor;
+
+/// A checked call.
+struct Sampling {
+  Sampling(const Checks& checks, const Tensor& input, const Tensor& grid, int64_t mode, int64_t padding,
+           bool align_corners, const std::optional<Tensor>& directions)
+      : grid(grid), directions(directions) {
+    const bool is_volume = input.defined() && input.dim() == 5;
+    const int64_t rank = is_volume ? 3 : 2;
+    checks.rank("input", input, rank + 2, "(N, C, H, W) or (N, C, D, H, W)");
+    checks.floating("input", input);
+    checks.map_extents("input", input.sym_sizes().slice(2));
+    checks.rank("grid", grid, rank + 2, is_volume ? "(N, D, H, W, 3) for a volume" : "(N, H, W, 2) for an image");
+    c10::SymDimVector sizes(grid.sym_sizes());
+    sizes.front() = input.sym_size(0);
+    sizes.back() = rank;
+    checks.shape("grid", grid, sizes);
+    checks.real("grid", grid);
+    checks.same_device("grid", grid, "input", input);
+    checks.directions(directions, "grid", grid);
+    checks.that(mode >= 0 && mode <= 2, "interpolation_mode must be 0 (bilinear), 1 (nearest) or 2 (bicubic), but is ",
+                mode);
+    checks.that(padding >= 0 && padding <= 2, "padding_mode must be 0 (zeros), 1 (border) or 2 (reflection), but is ",
+                padding);
+
+    constexpr int kWidths[] = {2, 1, 4};
+    options = {kWidths[mode], geometry::Padding(padding), align_corners};
+    sample_sizes = {input.sym_size(0), input.sym_size(1)};
+    sample_sizes.append(sizes.begin() + 1, sizes.end() - 1);
+  }
+
+  void run(Pass pass, const Tensor& map, const Tensor& samples, const Tensor& result) const {
+    if (!needs_values(result)) return;
+    if (samples.numel() == 0) return void(result.zero_());
+    const Tensor points = converted(grid, compute_type(map)), moves = packed(directions, compute_type(map));
+    launch(map.device(), GridSampleJob{pass, options, view_of(map), view_of(points), view_of(moves), view_of(samples),
+                                       pass == Pass::kContract ? view_of(result) : View{}});
+  }
+
+  const Tensor& grid;
+  const std::optional<Tensor>& directions;
+  GridOptions options{};
+  c10::SymDimVector sample_sizes;
+};
+
+Tensor forward(const Tensor& input, const Tensor& grid, int64_t mode, int64_t padding, bool align_corners,
+               const std::optional<Tensor>& directions) {
+  const Sampling sampling(Checks("grid_sample"), input, grid, mode, padding, align_corners, directions);
+  Tensor output = allocate(sampling.sample_sizes, input.options(), is_channels_last(input));
+  sampling.run(Pass::kGather, input, output, output);
+  return output;
+}
+
+std::tuple<Tensor, Tensor> backward(const Tensor& grad, const Tensor& input, const Tensor& grid, int64_t mode,
+                                    int64_t padding, bool align_corners, const c10::List<bool>& output_mask,
+                                    std::optional<bool> channels_last, const std::optional<Tensor>& directions) {
+  const Checks checks("grid_sample_backward");
+  const Sampling sampling(checks, input, grid, mode, padding, align_corners, directions);
+  checks.shape("grad", grad, sampling.sample_sizes);
+  checks.same_kind("grad", grad, "input", input);
+  checks.output_mask(output_mask, 2);
+  Tensor grad_input, grad_grid;
+  if (output_mask[0]) {
+    grad_input = allocate(input.sym_sizes(), input.options(), channels_last ? *channels_last : is_channels_last(input));
+    sampling.run(Pass::kScatter, grad_input, grad, grad_input);
+  }
+  if (output_mask[1]) {
+    grad_grid = allocate(grid.sym_sizes(), input.options().dtype(compute_type(input)));
+    sampling.run(Pass::kContract, input, grad, grad_grid);
+    grad_grid = grad_grid.to(gradient_type(grid, input));
+  }
+  return {grad_input, grad_grid};
+}
+
+Values partials(const Call& call, const Wanted& wanted) {
+  return fused_partials("foveal::grid_sample", "foveal::grid_sample_backward", {"input", "grid"},
+                        call.with("channels_last", call.layout("input").channels_last), wanted);
+}
+
+/// As in PyTorch, the result is float32 under autocast.
+std::optional<at::ScalarType> widen_input(std::span<c10::IValue> arguments) {
+  arguments[0] = widened(arguments[0].toTensor());
+  return std::nullopt;
+}
+
+}  // namespace
+
+TORCH_LIBRARY_FRAGMENT(foveal, library) {
+  const Form form{.factors = {"grad", "input"}, .coordinates = "grid", .partials = partials};
+  define<forward>(library,
+                  {.schema = "grid_sample(Tensor input, Tensor grid, int interpolation_mode, int padding_mode, "
+                             "bool align_corners, Tensor? directions=None) -> Tensor",
+                   .rules = rules_of(form, {"grad"}),
+                   .autocast = widen_input});
+  define<backward>(library, {"grid_sample_backward(Tensor grad, Tensor input, Tensor grid, int interpolation_mode, "
+                             "int padding_mode, bool align_corners, bool[] output_mask, bool? channels_last=None, "
+                             "Tensor? directions=None) -> (Tensor, Tensor)",
+                             rules_of(form, {"input", "grid"})});
+}
+
+at::Tensor grid_sample(const at::Tensor& input, const at::Tensor& grid, int64_t interpolation_mode,
+                       int64_t padding_mode, bool align_corners) {
+  return invoke_for_tensor("foveal::grid_sample", input, grid, interpolation_mode, padding_mode, align_corners);
+}
+
+std::tuple<at::Tensor, at::Tensor> grid_sample_backward(const at::Tensor& grad, const at::Tensor& input,
+                                                        const at::Tensor& grid, int64_t interpolation_mode,
+                                                        int64_t padding_mode, bool align_corners,
+                                                        std::array<bool, 2> output_mask) {
+  return invoke_for_tensors<2>("foveal::grid_sample_backward", grad, input, grid, interpolation_mode, padding_mode,
+                               align_corners, output_mask);
+}
+
+}  // namespace foveal
