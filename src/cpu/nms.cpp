@@ -29,7 +29,9 @@ class BoxLists {
   };
 
   BoxLists(double iou_threshold, int64_t expected_chunks)
-      : threshold_(geometry::threshold_in<T>(iou_threshold)), capacity_(expected_chunks), chunks_(expected_chunks) {
+      : threshold_(geometry::largest_not_above<T>(iou_threshold)),
+        capacity_(expected_chunks),
+        chunks_(expected_chunks) {
     next_.reserve(expected_chunks);
   }
 

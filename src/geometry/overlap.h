@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstring>
-#include <limits>
 #include <type_traits>
 
 #include "geometry/portable.h"
@@ -28,13 +27,6 @@ FOVEAL_PORTABLE T intersection_over_union(const Box<T>& a, const Box<T>& b) {
   const T height = greater(T(0), lesser(a.y2, b.y2) - greater(a.y1, b.y1));
   const T intersection = width * height;
   return intersection / (a.area + b.area - intersection);
-}
-
-/// The largest T that is not above `threshold`. A T exceeds one exactly when it exceeds the other.
-template <typename T>
-T threshold_in(double threshold) {
-  const T nearest = T(threshold);
-  return double(nearest) > threshold ? std::nextafter(nearest, -std::numeric_limits<T>::infinity()) : nearest;
 }
 
 /// An unsigned number that rises as the score falls. All NaNs come first and tie, as do the two zeros.

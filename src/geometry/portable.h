@@ -3,6 +3,7 @@
 
 #include <cmath>
 #include <cstdint>
+#include <limits>
 
 #ifdef __CUDACC__
 #define FOVEAL_PORTABLE __host__ __device__ __forceinline__
@@ -54,6 +55,13 @@ FOVEAL_PORTABLE T round_to_zero(T a) {
 template <typename T>
 FOVEAL_PORTABLE T round_to_even(T a) {
   return std::rint(a);
+}
+
+/// The largest T that is not above `limit`. A T exceeds one exactly when it exceeds the other.
+template <typename T>
+T largest_not_above(double limit) {
+  const T nearest = T(limit);
+  return double(nearest) > limit ? std::nextafter(nearest, -std::numeric_limits<T>::infinity()) : nearest;
 }
 
 }  // namespace foveal::geometry

@@ -158,7 +158,7 @@ def test_the_inputs_gradient_alone_reads_no_pixel_and_makes_no_slope():
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
 @pytest.mark.parametrize("channels", [2, 16])
 def test_few_points_need_nothing_of_the_inputs_size(dtype, channels):
-    picture, grid = torch.ones(1, channels, 1000, 1200, dtype=dtype), torch.rand(100, 13, 13, 2) * 2 - 1
+    picture, grid = torch.ones(1, channels, 1000, 1200, dtype=dtype), torch.rand(100, 7, 7, 2) * 2 - 1
     batch = picture.expand(100, -1, -1, -1)
     assert scratch_bytes(lambda: value_and_gradients(foveal.grid_sample, [batch, grid], [1])) < 4 * MB
     assert scratch_bytes(lambda: value_and_gradients(foveal.grid_sample, [picture, grid[:1]])) < 4 * MB

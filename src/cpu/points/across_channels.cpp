@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "cpu/points/apply_taps.h"
+#include "cpu/points/across_channels.h"
 
 namespace foveal::cpu::FOVEAL_ISA {
 namespace {

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "cpu/memory.h"
+
 namespace foveal::cpu::FOVEAL_ISA {
 namespace {
 
@@ -39,17 +41,16 @@ class Planner final : public GridPlanner<T> {
   }
 
   __attribute__((flatten)) void plan(int64_t first, const PixelStrides& strides, TapBatch<T>& batch) override {
-    first_ = first;
-    for (int axis = 0; axis < kRank; ++axis) stencil_.axes[axis] = along(axis, first);
-    batch.place(stencil_, count(), strides);
-    if (job_.pass == Pass::kContract) return;
-    Weights weights;
-    weigh(-1, weights);
-    batch.weigh(weights);
+    plan_with(first, batch, [&](const Stencil& stencil) { batch.place(stencil, count(), strides); });
+  }
+
+  __attribute__((flatten)) void plan(int64_t first, const PixelStrides& strides, WindowBatch<T>& batch) override {
+    plan_with(first, batch, [&](const Stencil& stencil) { batch.place(stencil, count(), job_.extent(0), strides); });
   }
 
   __attribute__((flatten)) void emit_gradient(const Vec<T>* products, bool adds) override {
     alignas(64) T slopes[kRank][kLanes<T>];
+    FOVEAL_UNROLL
     for (int axis = 0; axis < kRank; ++axis) {
       Weights weights;
       weigh(axis, weights);
@@ -57,6 +58,7 @@ class Planner final : public GridPlanner<T> {
     }
     T* __restrict gradient = job_.grid_gradient.as<T>() + (run_.first + first_) * kRank;
     const auto join = [&](int64_t points, bool to_earlier) __attribute__((always_inline)) {
+      FOVEAL_VECTORIZE
       for (int64_t i = 0; i < points; ++i) {
         for (int axis = 0; axis < kRank; ++axis) {
           gradient[i * kRank + axis] = to_earlier ? gradient[i * kRank + axis] + slopes[axis][i] : slopes[axis][i];
@@ -74,6 +76,24 @@ class Planner final : public GridPlanner<T> {
 
   geometry::AxisStencil<Vec<T>, kWidth> along(int axis, int64_t first) const {
     return job_.options.stencil<kRank, kWidth>(load<T>(coordinates_[axis] + first), Vec<T>(T(job_.extent(axis))));
+  }
+
+  template <typename Batch, typename Place>
+  void plan_with(int64_t first, Batch& batch, const Place& place) {
+    first_ = first;
+    for (int line = 0; line < kRank; ++line) {  // of the next run's coordinates, and of this batch's gradient
+      const int64_t further = line * kLanes<T>;
+      prefetch(job_.grid.as<T>(), run_.grid_offset + (run_.count + first) * step_ + further);
+      if (job_.pass == Pass::kContract)
+        prefetch(job_.grid_gradient.as<T>(), (run_.first + first + 64) * kRank + further);
+    }
+    FOVEAL_UNROLL
+    for (int axis = 0; axis < kRank; ++axis) stencil_.axes[axis] = along(axis, first);
+    place(stencil_);
+    if (job_.pass == Pass::kContract) return;
+    Weights weights;
+    weigh(-1, weights);
+    set_weights(batch, weights);
   }
 
   void weigh(int last_axis, Weights& weights) const {

@@ -4,7 +4,7 @@
 #include <memory>
 
 #include "cpu/interleave.h"
-#include "cpu/points/tap_batch.h"
+#include "cpu/points/across_points.h"
 #include "kernels/grid_sample.h"
 
 namespace foveal::cpu::FOVEAL_ISA {
@@ -91,6 +91,7 @@ class GridPlanner {
   virtual Range outer_extent() = 0;
   /// For the run's points from `first` on. A contraction gets no weights.
   virtual void plan(int64_t first, const PixelStrides& strides, TapBatch<T>& batch) = 0;
+  virtual void plan(int64_t first, const PixelStrides& strides, WindowBatch<T>& batch) = 0;
   /// Turns the products for the batch planned last into its points' gradient, and stores or adds that.
   virtual void emit_gradient(const Vec<T>* products, bool adds) = 0;
 };

@@ -5,7 +5,7 @@
 #include <numeric>
 #include <vector>
 
-#include "cpu/points/apply_taps.h"
+#include "cpu/points/across_channels.h"
 #include "cpu/points/grid_points.h"
 #include "cpu/points/packed_maps.h"
 
@@ -13,28 +13,27 @@ namespace foveal::cpu::FOVEAL_ISA {
 namespace {
 
 /// What one thread needs to take a run through its batches.
-template <typename T>
+template <typename T, typename Map>
 class Worker {
  public:
   Worker(const GridSampleJob& job, const Runs& runs) : runs_(runs), planner_(GridPlanner<T>::make(job, runs)) {}
 
-  /// Readies the samples' buffer for `channels`, with vectors across them or across points. Returns its stride.
-  int64_t use_channels(Range channels, bool across_channels) {
+  /// Readies the samples' buffer for `channels`. Returns its stride.
+  int64_t use_channels(Range channels) {
+    constexpr bool kAcrossChannels = std::is_same_v<Map, AcrossChannels<T>>;
     channels_ = channels;
-    width_ = across_channels ? round_up(channels.size(), kLanes<T>) : 1;
+    width_ = kAcrossChannels ? round_up(channels.size(), kLanes<T>) : 1;
     // What lies beyond a run's end is computed on and dropped. It only has to be defined.
-    const int64_t count = runs_.length() * (across_channels ? width_ : channels.size());
+    const int64_t count = runs_.length() * (kAcrossChannels ? width_ : channels.size());
     if (count > cleared_) std::fill_n(samples_.reserve(count), cleared_ = count, T(0));
-    return across_channels ? width_ : runs_.length();
+    return kAcrossChannels ? width_ : runs_.length();
   }
 
-  template <typename Map>
   void gather(const Run& run, const Map& map, const PixelStrides& strides) {
     for_each_batch(run, strides, [&](T* samples) { map.gather(batch_, samples); });
     for_each_layer(run, [&](const Block& block, T* buffer) { deinterleave(buffer, width_, block); });
   }
 
-  template <typename Map>
   void contract(const Run& run, const Map& map, const PixelStrides& strides) {
     read_samples(run);
     for_each_batch(run, strides, [&](const T* samples) {
@@ -45,7 +44,6 @@ class Worker {
   }
 
   /// `owned` is the range of offsets that `map` holds.
-  template <typename Map>
   void scatter(const Run& run, const Map& map, const PixelStrides& strides, Range owned, bool owns_all) {
     read_samples(run);
     for_each_batch(run, strides, [&](const T* samples) {
@@ -58,7 +56,13 @@ class Worker {
   template <typename Visit>
   void for_each_batch(const Run& run, const PixelStrides& strides, const Visit& visit) {
     planner_->start(run);
+    const Block samples = runs_.samples(run, channels_);
+    const int64_t bytes = bytes_of(samples.element);
     for (int64_t first = 0; first < run.count; first += kLanes<T>) {
+      // The next run's samples arrive while this one is computed.
+      for (int64_t lane = 0; lane < samples.lanes && samples.column_stride == 1; ++lane) {
+        prefetch(static_cast<char*>(samples.data), (lane * samples.lane_stride + run.count + first) * bytes);
+      }
       planner_->plan(first, strides, batch_);
       visit(samples_.data() + first * width_);
     }
@@ -75,7 +79,7 @@ class Worker {
     for_each_layer(run, [&](const Block& block, T* buffer) { interleave(block, buffer, width_); });
   }
 
-  TapBatch<T> batch_;
+  typename Map::Batch batch_;
   Vec<T> products_[TapBatch<T>::kMostTaps];
   const Runs& runs_;
   std::unique_ptr<GridPlanner<T>> planner_;
@@ -110,6 +114,7 @@ class Sampler {
                                map_.element,
                                channels_,
                                map_.stride[1],
+                               job_.extent(0),
                                strides_of(map_).along[0],
                                sample_stride};
       });
@@ -133,10 +138,14 @@ class Sampler {
     }
   }
 
-  /// A scatter. Tasks own a band of pixels of some channels, and pass over the runs that do not reach it.
+  /// A scatter. Tasks own a band of rows of some channels, and pass over the runs that do not reach it.
+  void write() const { across_channels_ ? write<AcrossChannels<T>>() : write<AcrossPoints<T>>(); }
+
+ private:
+  template <typename Map>
   void write() const {
     const bool is_in_place = map_.element == kElementOf<T> && (!across_channels_ || map_.stride[1] == 1);
-    const int64_t width = across_channels_ && !is_in_place ? std::min<int64_t>(channels_, 2 * kLanes<T>) : channels_;
+    const int64_t width = across_channels_ && !is_in_place ? std::min<int64_t>(channels_, kLanes<T>) : channels_;
     const int64_t slabs = divide_up(channels_, width), sheets = map_.size[0] * slabs;
     const int64_t workers =
         workers_for(cycles(map_.size[0], channels_) + double(map_.size[0] * channels_ * pixels_) / 4);
@@ -146,15 +155,17 @@ class Sampler {
     if (bands > 1 || (!is_in_place && sheet_bytes > kCanvasBytes)) reaches = find_reaches(workers);
     if (!is_in_place && sheet_bytes > kCanvasBytes)
       bands = round_up(canvas_bands(reaches, sheet_bytes, workers), bands);
-    bands = std::min(bands, pixels_);
+    const int64_t columns = job_.extent(0), rows = pixels_ / columns;
+    bands = std::min(bands, rows);
 
     run_workers(sheets * bands, workers, [&](TaskQueue& queue) {
-      Worker<T> worker(job_, runs_);
+      Worker<T, Map> worker(job_, runs_);
       Buffer<T> canvas;
       for (int64_t task = 0; queue.pop(task);) {
         const int64_t image = task / bands / slabs;
         const Range channels = Range::piece(channels_, width, task / bands % slabs);
-        const Range band = Range::part(pixels_, bands, task % bands);
+        const Range band_rows = Range::part(rows, bands, task % bands),
+                    band{band_rows.begin * columns, band_rows.end * columns};
         const Block target = flat_block(map_, image, channels, band);
         const int64_t step = across_channels_ ? round_up(channels.size(), kLanes<T>) : 1;
         const Block sums = is_in_place ? target
@@ -176,7 +187,6 @@ class Sampler {
     });
   }
 
- private:
   static constexpr int64_t kRunElements = 8192;
   static constexpr int64_t kMostPackedChannels = 64;
   static constexpr int64_t kCanvasBytes = 512 << 10;
@@ -193,8 +203,8 @@ class Sampler {
     const int64_t workers = workers_for(cycles(images.size(), channels.size()));
     const int64_t tasks = std::min(count, 8 * workers);
     run_workers(tasks, workers, [&](TaskQueue& queue) {
-      Worker<T> worker(job_, runs_);
-      const int64_t sample_stride = worker.use_channels(channels, across_channels_);
+      Worker<T, decltype(map_of(0, 0))> worker(job_, runs_);
+      const int64_t sample_stride = worker.use_channels(channels);
       for (int64_t task = 0; queue.pop(task);) {
         const Range part = Range::part(count, tasks, task);
         for (int64_t index = part.begin; index < part.end; ++index) {
@@ -207,9 +217,10 @@ class Sampler {
     });
   }
 
-  void write_band(Worker<T>& worker, int64_t image, Range channels, Range band, const Block& sums,
+  template <typename Map>
+  void write_band(Worker<T, Map>& worker, int64_t image, Range channels, Range band, const Block& sums,
                   const std::vector<Range>& reaches) const {
-    const int64_t sample_stride = worker.use_channels(channels, across_channels_), step = sums.column_stride;
+    const int64_t sample_stride = worker.use_channels(channels), step = sums.column_stride;
     const auto add_runs = [&](const auto& map) {
       for (int64_t index = 0; index < runs_.count(); ++index) {
         const Range reach = reaches.empty() ? Range{0, pixels_} : reaches[image * runs_.count() + index];
@@ -218,8 +229,11 @@ class Sampler {
                        band.size() == pixels_);
       }
     };
-    if (across_channels_) return add_runs(AcrossChannels<T>{static_cast<T*>(sums.data), sums.lanes, sample_stride});
-    add_runs(AcrossPoints<T>{sums.data, sums.element, channels.size(), sums.lane_stride, step, sample_stride});
+    if constexpr (std::is_same_v<Map, AcrossChannels<T>>) {
+      add_runs(Map{static_cast<T*>(sums.data), sums.lanes, sample_stride});
+    } else {
+      add_runs(Map{sums.data, sums.element, channels.size(), sums.lane_stride, job_.extent(0), step, sample_stride});
+    }
   }
 
   /// For each run of each image, the pixels that its taps lie between.

@@ -37,8 +37,7 @@ struct TapBatch {
     Vec<T> gaps(0);
     for (int axis = 0; axis < kRank; ++axis) {
       const auto& index = stencil.axes[axis].index;
-      gaps = if_less(index[0], Vec<T>(0), Vec<T>(1), gaps);
-      gaps = if_less(index[kWidth - 1] - index[0], Vec<T>(kWidth - 1), Vec<T>(1), gaps);
+      gaps = if_less(lesser(index[0], index[kWidth - 1]), Vec<T>(0), Vec<T>(1), gaps);
       for (int k = 0; k < kWidth; ++k) {
         alignas(64) T pixel[kPoints];
         store(pixel, index[k]);
@@ -57,45 +56,41 @@ struct TapBatch {
       for (int i = 0; i < kPoints; ++i) offset[tap][i] = origin + x[i] + y[i] + (kRank == 3 ? z[i] : 0);
     }
     taps = stencil.kTaps;
-    width = kWidth;
     points = count >= kPoints ? kAll : (PointMask{1} << count) - 1;
     regular = PointMask(gaps.zero_mask()) & points;
     store(blank, stencil.blank());
   }
 
-  template <int kTaps>
-  FOVEAL_INLINE void weigh(const Vec<T> (&weights)[kTaps]) {
-    for (int tap = 0; tap < kTaps; ++tap) store(weight[tap], weights[tap]);
-  }
-
   /// For a scatter: keeps the taps whose offsets lie in `owned`, counted from its start, and the points that have any.
   void keep_within(Range owned) {
-    alignas(64) int64_t kept[kPoints] = {};
+    alignas(64) T counts[kPoints] = {};
     for (int tap = 0; tap < taps; ++tap) {
       FOVEAL_VECTORIZE
       for (int i = 0; i < kPoints; ++i) {
         const int64_t inside = offset[tap][i] - owned.begin;
-        const bool is_kept = inside >= 0 && inside < owned.size();
+        const bool is_kept = uint64_t(inside) < uint64_t(owned.size());
         offset[tap][i] = is_kept ? inside : -1;
-        kept[i] += is_kept ? 1 : 0;
+        counts[i] += T(int32_t(is_kept));
       }
     }
-    alignas(64) T counts[kPoints];
-    FOVEAL_VECTORIZE
-    for (int i = 0; i < kPoints; ++i) counts[i] = T(int32_t(kept[i]));
     points &= ~PointMask(load<T>(counts).zero_mask());
     regular &= PointMask((load<T>(counts) - Vec<T>(T(taps))).zero_mask());
   }
 
   static constexpr PointMask kAll = (PointMask{1} << kPoints) - 1;
 
-  int taps, width;    // in all, and along x
+  int taps;
   PointMask points;   // those to visit
-  PointMask regular;  // those whose taps all exist, and are consecutive pixels
+  PointMask regular;  // those whose taps all exist
   alignas(64) T blank[kPoints];
   alignas(64) T weight[kMostTaps][kPoints];
   alignas(64) int64_t offset[kMostTaps][kPoints];  // negative where there is no pixel
 };
+
+template <typename Batch, typename T, int kTaps>
+FOVEAL_INLINE void set_weights(Batch& batch, const Vec<T> (&weights)[kTaps]) {
+  for (int tap = 0; tap < kTaps; ++tap) store(batch.weight[tap], weights[tap]);
+}
 
 /// The sum over taps of weights times the products that a contraction found for them.
 template <typename T, int kTaps>

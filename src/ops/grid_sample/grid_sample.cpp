@@ -71,14 +71,15 @@ std::tuple<Tensor, Tensor> backward(const Tensor& grad, const Tensor& input, con
   checks.same_kind("grad", grad, "input", input);
   checks.output_mask(output_mask, 2);
   Tensor grad_input, grad_grid;
-  if (output_mask[0]) {
-    grad_input = allocate(input.sym_sizes(), input.options(), channels_last ? *channels_last : is_channels_last(input));
-    sampling.run(Pass::kScatter, grad_input, grad, grad_input);
-  }
   if (output_mask[1]) {
     grad_grid = allocate(grid.sym_sizes(), input.options().dtype(compute_type(input)));
     sampling.run(Pass::kContract, input, grad, grad_grid);
     grad_grid = grad_grid.to(gradient_type(grid, input));
+  }
+  // This comes second, so that it can reuse the memory of the contraction's scratch.
+  if (output_mask[0]) {
+    grad_input = allocate(input.sym_sizes(), input.options(), channels_last ? *channels_last : is_channels_last(input));
+    sampling.run(Pass::kScatter, grad_input, grad, grad_input);
   }
   return {grad_input, grad_grid};
 }
