@@ -1,7 +1,17 @@
 """The rows of the performance page: each operator at the sizes of the models that use it."""
 
 from inputs import proposals
-from workloads import eikonal, pyramid, region, sparse_probe, suppression, suppression_by_class, warp
+from workloads import (
+    attention,
+    deformable,
+    eikonal,
+    pyramid,
+    region,
+    sparse_probe,
+    suppression,
+    suppression_by_class,
+    warp,
+)
 
 P2, P3, C4 = (1, 256, 200, 304), (1, 256, 100, 152), (1, 512, 50, 76)
 box_head = region("roi_align/box-head", P2, 1000, (16, 112), (7, 7), 4, 2, True)
@@ -13,6 +23,9 @@ r_fcn = region("ps_roi_pool/r-fcn", (1, 21 * 49, 50, 76), 300, (32, 512), (7, 7)
 photos = warp("photos", (8, 3, 256, 256))
 features = warp("one-feature-map", (1, 64, 192, 320), padding="border")
 volume = warp("volume", (1, 2, 96, 112, 96))
+backbone = deformable("resnet-stage", (2, 128, 50, 76), 128)
+depthwise = deformable("depthwise", (2, 128, 56, 56), 128, groups=128, offset_groups=4)
+encoder = attention("encoder", 5000, [(50, 76), (25, 38), (13, 19), (7, 10)])
 
 ROWS = [
     box_head,
@@ -46,4 +59,11 @@ ROWS = [
     sparse_probe("probe-1000x1200", (1000, 1200)),
     sparse_probe("probe-30x40", (30, 40)),
     eikonal("eikonal-second-order", 32, 128, 32768),
+    backbone,
+    backbone.trained(0, 1, 2, 3),
+    deformable("video-alignment", (1, 64, 96, 160), 64, offset_groups=8),
+    depthwise,
+    depthwise.trained(0, 1, 2, 3),
+    encoder,
+    encoder.trained(0, 3, 4),
 ]

@@ -43,6 +43,8 @@ def engine_jobs(workload: Workload, inputs: Inputs, expected: Tensor) -> dict[st
 
 def floor_job(workload: Workload, inputs: Inputs) -> Callable[[], Any]:
     """Reading each input and writing each result once; with backward, also each gradient."""
+    if workload.floor:
+        return job(workload.floor, PYTORCH, inputs)
     result = workload.call(foveal, *inputs)
     gradients = [result, *(inputs[i] for i in workload.wrt)] if workload.wrt else []
     return copying(stored_bytes([*inputs[workload.is_sparse :], result, *gradients]))

@@ -1,5 +1,6 @@
 """The kinds of work that are timed."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -28,10 +29,13 @@ class Workload:
     call: Callable[..., Tensor]  # (library, *inputs)
     wrt: tuple[int, ...] = ()  # inputs to differentiate; none times the forward pass alone
     onnx: OnnxNode | None = None
+    floor: "Workload | None" = None  # work that no implementation could beat, if that is not a copy
     is_sparse: bool = False  # reads only a little of its first input, which then does not count towards the floor
 
     def trained(self, *wrt: int) -> "Workload":
-        return replace(self, name=f"{self.name}+backward", wrt=wrt, onnx=None)
+        return replace(
+            self, name=f"{self.name}+backward", wrt=wrt, onnx=None, floor=self.floor and self.floor.trained(0, 2)
+        )
 
     def sparse(self) -> "Workload":
         return replace(self, is_sparse=True)
@@ -147,3 +151,34 @@ def eikonal(name: str, channels: int, side: int, points: int) -> Workload:
         return torch.autograd.grad(values.square().sum(), grid, create_graph=True)[0]
 
     return Workload(f"grid_sample/{name}", inputs, call, wrt=(0,))
+
+
+def deformable(
+    name: str, shape: tuple[int, int, int, int], filters: int, groups: int = 1, offset_groups: int = 1
+) -> Workload:
+    images, channels, height, width = shape
+
+    def inputs() -> Inputs:
+        weight = torch.randn(filters, channels // groups, 3, 3) / math.sqrt(9 * channels / groups)
+        offset = 2 * torch.randn(images, 18 * offset_groups, height, width)
+        return torch.randn(shape), offset, weight, torch.rand(images, 9 * offset_groups, height, width)
+
+    attributes = {"kernel_shape": [3, 3], "pads": [1] * 4, "group": groups, "offset_group": offset_groups}
+    return Workload(
+        f"deform_conv2d/{name}",
+        inputs,
+        lambda lib, x, offset, weight, mask: lib.deform_conv2d(x, offset, weight, padding=(1, 1), mask=mask),
+        onnx=OnnxNode("DeformConv", lambda x, o, w, m: (x, w, o, torch.zeros(filters), m), attributes, (1, 3)),
+        floor=Workload("conv2d", inputs, lambda _, x, o, weight, m: torch.conv2d(x, weight, padding=1, groups=groups)),
+    )
+
+
+def attention(name: str, queries: int, levels: list[tuple[int, int]], heads: int = 8, depth: int = 32) -> Workload:
+    def inputs() -> Inputs:
+        shapes, samples = torch.tensor(levels), (1, queries, heads, len(levels), 4)
+        areas = shapes.prod(1)
+        locations = torch.rand(1, queries, 1, 1, 1, 2) + 3 * torch.randn(*samples, 2) / shapes.flip(1)[:, None]
+        weights = torch.randn(samples).flatten(3).softmax(-1).view(samples)
+        return torch.randn(1, int(areas.sum()), heads, depth), shapes, areas.cumsum(0) - areas, locations, weights
+
+    return Workload(f"deform_attn/{name}", inputs, lambda lib, *tensors: lib.deform_attn(*tensors))

@@ -9,6 +9,9 @@ set(dispatch_sources
 
 set(operator_sources
   ops/about.cpp
+  ops/deform_attn/deform_attn.cpp
+  ops/deform_conv/deform_conv.cpp
+  ops/deform_conv/rules.cpp
   ops/grid_sample/grid_sample.cpp
   ops/linear_regions.cpp
   ops/multi_scale/multi_scale.cpp
@@ -26,6 +29,9 @@ set(cpu_support_sources
 
 # Compiled once for each instruction set.
 set(cpu_kernel_sources
+  cpu/deform/attention.cpp
+  cpu/deform/conv.cpp
+  cpu/deform/matmul.cpp
   cpu/interleave.cpp
   cpu/nms.cpp
   cpu/points/across_channels.cpp

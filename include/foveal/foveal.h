@@ -1,6 +1,8 @@
 // Differentiable vision operators for LibTorch. A wrong call throws c10::Error before any work is done.
 #pragma once
 
+#include <foveal/deform_attn.h>
+#include <foveal/deform_conv2d.h>
 #include <foveal/grid_sample.h>
 #include <foveal/multi_scale_roi_align.h>
 #include <foveal/nms.h>

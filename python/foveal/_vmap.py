@@ -90,7 +90,32 @@ def _sample_grids(call: _MappedCall) -> Any:
     return tree_map(call.unfold, call.run())
 
 
+def _convolve(call: _MappedCall) -> Any:
+    """Each entry becomes groups of its own, so it may have its own weights and gets its own gradient for them."""
+    if not call.values["use_mask"]:
+        call.values["mask"] = None
+    axes = {"input": 1, "weight": 0, "offset": 1, "mask": 1, "bias": 0}
+    for name, axis in (axes | {"grad": 1, "directions": 2}).items():
+        call.fold(name, axis)
+    call.values["groups"] *= call.size
+    call.values["offset_groups"] *= call.size
+    return tuple(map(call.unfold, call.run(), axes.values())) if "grad" in call.values else call.unfold(call.run(), 1)
+
+
+def _attend(call: _MappedCall) -> Any:
+    if call.is_mapped("spatial_shapes") or call.is_mapped("level_start_index"):
+        raise RuntimeError("deform_attn: vmap cannot map over spatial_shapes or level_start_index")
+    for name in ("grad", "value", "sampling_locations", "attention_weights"):
+        call.fold(name)
+    call.fold("directions", axis=1)
+    return tree_map(call.unfold, call.run())
+
+
 _RULES: dict[str, Callable[[_MappedCall], Any]] = {
+    "deform_attn": _attend,
+    "deform_attn_backward": _attend,
+    "deform_conv2d": _convolve,
+    "deform_conv2d_backward": _convolve,
     "grid_sample": _sample_grids,
     "grid_sample_backward": _sample_grids,
     "multi_scale_roi_align": _read_regions,

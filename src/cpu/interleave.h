@@ -70,7 +70,8 @@ struct Block {
 template <typename T>
 void interleave(const Block& from, T* to, int64_t width);
 
-/// The reverse, rounding to the block's type. `width` is a whole number of vectors, or 1.
+/// The reverse, rounding to the block's type. Unless `width` is 1 or a whole number of vectors, it may read
+/// up to a vector beyond the end of `from`.
 template <typename T>
 void deinterleave(const T* from, int64_t width, const Block& to);
 

@@ -96,6 +96,11 @@ FOVEAL_INLINE Vec<T> load(const Stored* from) {
 template <typename T, typename Stored>
 FOVEAL_INLINE Vec<T> load(const Stored* from, int64_t count) {
   if (count >= kLanes<T>) return load<T>(from);
+#ifdef CPU_CAPABILITY_AVX512  // where a masked access would touch a second cache line
+  if constexpr (std::is_same_v<Stored, float>) {
+    if (__builtin_constant_p(count) && count == 8) return _mm512_zextps256_ps512(_mm256_loadu_ps(from));
+  }
+#endif
   if constexpr (std::is_same_v<T, Stored>) {
     return Vec<T>::loadu(from, count);
   } else {
@@ -115,6 +120,11 @@ FOVEAL_INLINE Vec<T> load_strided(const T* from, int64_t stride, int64_t count) 
 /// The first `count` lanes, or all.
 template <typename T, typename Stored>
 FOVEAL_INLINE void store(Stored* to, Vec<T> value, int64_t count = kLanes<T>) {
+#ifdef CPU_CAPABILITY_AVX512
+  if constexpr (std::is_same_v<Stored, float>) {
+    if (__builtin_constant_p(count) && count == 8) return _mm256_storeu_ps(to, _mm512_castps512_ps256(value));
+  }
+#endif
   if constexpr (std::is_same_v<T, Stored>) {
     count >= kLanes<T> ? value.store(to) : value.store(to, int(count));
   } else {

@@ -40,6 +40,11 @@ void Checks::real(const char* name, const at::Tensor& tensor) const {
        " must be float32, float64, float16, bfloat16 or of an integer type, but is ", type);
 }
 
+void Checks::integer(const char* name, const at::Tensor& tensor) const {
+  that(at::isIntegralType(tensor.scalar_type(), /*includeBool=*/false), name, " must be of an integer type, but is ",
+       tensor.scalar_type());
+}
+
 void Checks::same_device(const char* name, const at::Tensor& tensor, const char* other_name,
                          const at::Tensor& other) const {
   that(other.defined(), other_name, " must be a tensor, but is undefined");

@@ -32,6 +32,7 @@ class Checks {
   void floating(const char* name, const at::Tensor& tensor) const;
   /// One of the four floating types, or an integer type.
   void real(const char* name, const at::Tensor& tensor) const;
+  void integer(const char* name, const at::Tensor& tensor) const;
   void same_device(const char* name, const at::Tensor& tensor, const char* other_name, const at::Tensor& other) const;
   /// The same device and the same type.
   void same_kind(const char* name, const at::Tensor& tensor, const char* other_name, const at::Tensor& other) const;

@@ -13,6 +13,11 @@ at::MemoryFormat channels_last_format(size_t rank) {
   return rank == 5 ? at::MemoryFormat::ChannelsLast3d : at::MemoryFormat::Contiguous;
 }
 
+at::ScalarType readable_type(const at::Tensor& tensor, at::ScalarType compute_type) {
+  const bool is_narrow = tensor.scalar_type() == at::kHalf || tensor.scalar_type() == at::kBFloat16;
+  return is_narrow && compute_type == at::kFloat ? tensor.scalar_type() : compute_type;
+}
+
 Element element_of(at::ScalarType type) {
   switch (type) {
     case at::kFloat:
@@ -52,10 +57,6 @@ at::ScalarType compute_type(const at::Tensor& features) {
   return features.scalar_type() == at::kDouble ? at::kDouble : at::kFloat;
 }
 
-at::ScalarType gradient_type(const at::Tensor& coordinates, const at::Tensor& features) {
-  return coordinates.is_floating_point() ? coordinates.scalar_type() : compute_type(features);
-}
-
 at::Tensor converted(const at::Tensor& tensor, at::ScalarType type) {
   if (!tensor.defined() || tensor.scalar_type() == type) return tensor;
   at::Tensor distinct = tensor;
@@ -63,6 +64,24 @@ at::Tensor converted(const at::Tensor& tensor, at::ScalarType type) {
     if (tensor.stride(axis) == 0 && tensor.size(axis) > 1) distinct = distinct.narrow(axis, 0, 1);
   }
   return distinct.to(type).expand(tensor.sizes());
+}
+
+at::Tensor readable(const at::Tensor& tensor, at::ScalarType compute_type) {
+  return converted(tensor, readable_type(tensor, compute_type));
+}
+
+at::Tensor allocate_gradient(const at::Tensor& tensor, const at::Tensor& features) {
+  return allocate(tensor.sym_sizes(), features.options().dtype(readable_type(tensor, compute_type(features))));
+}
+
+at::Tensor as_gradient_of(const at::Tensor& tensor, const at::Tensor& gradient) {
+  return gradient.defined() && tensor.is_floating_point() ? gradient.to(tensor.scalar_type()) : gradient;
+}
+
+void fill_with_zeros(at::TensorList tensors) {
+  for (const at::Tensor& tensor : tensors) {
+    if (tensor.defined()) tensor.zero_();
+  }
 }
 
 at::Tensor widened(const at::Tensor& tensor) {

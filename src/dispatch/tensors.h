@@ -20,11 +20,18 @@ bool needs_values(const at::Tensor& result);
 /// The type in which kernels compute for these features: float64 for float64, and otherwise float32.
 at::ScalarType compute_type(const at::Tensor& features);
 
-/// The type of the gradient for these coordinates: their own, or for integers the compute type.
-at::ScalarType gradient_type(const at::Tensor& coordinates, const at::Tensor& features);
-
 /// The tensor in that type, and itself if it has it. An expanded axis stays expanded.
 at::Tensor converted(const at::Tensor& tensor, at::ScalarType type);
+
+/// As converted(), for kernels that widen 16-bit floats to float32 as they read.
+at::Tensor readable(const at::Tensor& tensor, at::ScalarType compute_type);
+
+/// A contiguous gradient for `tensor` in the type of readable(), and the same once it has its final type.
+at::Tensor allocate_gradient(const at::Tensor& tensor, const at::Tensor& features);
+at::Tensor as_gradient_of(const at::Tensor& tensor, const at::Tensor& gradient);
+
+/// Passes over those that are undefined.
+void fill_with_zeros(at::TensorList tensors);
 
 /// A 16-bit float tensor as float32, and any other as it is.
 at::Tensor widened(const at::Tensor& tensor);

@@ -76,7 +76,7 @@ at::Tensor LinearRegions::contract(const at::Tensor& grad, at::TensorList maps) 
   const at::Tensor rois = regions.packed_rois(checks, grad, maps[0].sym_size(0));
   const at::Tensor gradient = allocate(rois.sym_sizes(), grad.options().dtype(compute_type(grad)));
   if (needs_values(gradient)) run(*this, Pass::kContract, rois, maps, grad, gradient);
-  return gradient.to(gradient_type(regions.rois, grad));
+  return as_gradient_of(regions.rois, gradient);
 }
 
 }  // namespace foveal

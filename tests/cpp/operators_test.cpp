@@ -89,6 +89,30 @@ TEST_F(Operators, GridSample) {
       is_close(grad_grid, std::get<1>(at::grid_sampler_2d_backward(grad, input, grid, 0, 0, true, {true, true}))));
 }
 
+TEST_F(Operators, DeformConv2d) {
+  const auto convolve = [](const Tensors& x) {
+    return deform_conv2d(x[0], x[1], x[2], x[3], x[4], 1, 1, 0, 0, 1, 1, 1, 1, true);
+  };
+  const Tensors point{random({1, 2, 4, 4}), random({3, 2, 2, 2}), random({1, 8, 3, 3}), random({1, 4, 3, 3}),
+                      random({3})};
+  expect_derivatives(convolve, point);
+  const at::Tensor still = at::zeros_like(point[2]), grad = random({1, 3, 3, 3});
+  EXPECT_TRUE(is_close(deform_conv2d(point[0], point[1], still, {}, {}, 1, 1, 0, 0, 1, 1, 1, 1, false),
+                       at::conv2d(point[0], point[1])));
+  const auto gradients = deform_conv2d_backward(grad, point[0], point[1], still, {}, 1, 1, 0, 0, 1, 1, 1, 1, false);
+  EXPECT_TRUE(is_close(std::get<0>(gradients), at::conv_transpose2d(grad, point[1])));
+}
+
+TEST_F(Operators, DeformAttn) {
+  const at::Tensor shapes = at::tensor({2, 3}).view({1, 2}), starts = at::tensor({0});
+  const auto attend = [&](const Tensors& x) { return deform_attn(x[0], shapes, starts, x[1], x[2]); };
+  const Tensors point{random({1, 6, 2, 3}), at::rand({1, 4, 2, 1, 2, 2}, at::kDouble), random({1, 4, 2, 1, 2})};
+  expect_derivatives(attend, point);
+  const at::Tensor grad = random({1, 4, 6});
+  const auto gradients = deform_attn_backward(grad, point[0], shapes, starts, point[1], point[2]);
+  EXPECT_TRUE(is_close((std::get<2>(gradients) * point[2]).sum(), (attend(point) * grad).sum()));
+}
+
 TEST_F(Operators, NmsKeepsTheBestOfEachCrowd) {
   const at::Tensor dets = rows_of(4, {0, 0, 10, 10, 1, 1, 10, 10, 20, 20, 30, 30});
   const at::Tensor scores = at::tensor({0.5, 0.9, 0.7});

@@ -92,6 +92,29 @@ def volume_and_grid(scale):
     return randn(2, 2 + scale, 2 + scale, 3 + scale, 3 + 2 * scale), 0.7 * randn(2, 2, 1 + 2 * scale, 2 + 3 * scale, 3)
 
 
+def deform_conv2d(x, offset, weight, bias, mask):
+    return foveal.deform_conv2d(x, offset, weight, bias, padding=(1, 0), mask=mask)
+
+
+def convolution_inputs(scale):
+    """Two groups and two offset groups. Only the batch and the map follow the scale, as in a model."""
+    images, height, width, channels = 1 + scale % 3, 2 + 2 * scale, 3 + 3 * scale, 1 if scale == 0 else 9
+    planes = [randn(images, count, height + 1, width - 1) for count in (16, 8)]
+    weight = randn(2 * channels, channels, 2, 2) / 3
+    return randn(images, 2 * channels, height, width), planes[0], weight, randn(2 * channels), planes[1]
+
+
+def deform_attn(value, shapes, starts, locations, weights):
+    return foveal.deform_attn(value, shapes, starts, locations, weights)
+
+
+def attention_inputs(images, queries, heads, depth, levels, points):
+    shapes = torch.tensor(levels)
+    areas, samples = shapes.prod(1), (images, queries, heads, len(levels), points)
+    value = randn(images, int(areas.sum()), heads, depth)
+    return value, shapes, areas.cumsum(0) - areas, 0.5 + 0.3 * randn(*samples, 2), randn(*samples)
+
+
 def nms(boxes, scores):
     return foveal.nms(boxes, scores, 0.2)
 
@@ -111,6 +134,12 @@ ENTRIES = [
     Entry(grid_sample_bicubic, image_and_grid),
     Entry(grid_sample_volume, volume_and_grid),
     Entry(grid_sample_nearest_volume, volume_and_grid),
+    Entry(deform_conv2d, convolution_inputs, coordinates=(1, 4)),
+    Entry(
+        deform_attn,
+        lambda n: attention_inputs(1 + n % 3, 2 + 9 * n, 2, 2 + n, [(2 + n, 3), (1, 2)], 2),
+        coordinates=(3,),
+    ),
     Entry(nms, detections, differentiable=False),
     Entry(batched_nms, lambda scale: (*detections(scale), torch.arange(12 + 50 * scale) % 3), differentiable=False),
 ]

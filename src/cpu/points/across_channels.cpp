@@ -13,6 +13,21 @@ FOVEAL_INLINE void for_each_vector(int64_t channels, const Visit& visit) {
   if (channel < channels) visit(channel, channels - channel);
 }
 
+/// Calls `visit(point, channels)` for each point. With few channels a loop over them would cost as much as their
+/// arithmetic, so the usual small counts are constants.
+template <typename T, typename Visit>
+FOVEAL_INLINE void for_each_point_of(const TapBatch<T>& batch, int64_t channels, const Visit& visit) {
+  const auto walk = [&](auto count) __attribute__((always_inline)) {
+    for_each_point(batch.points, [&](int point) __attribute__((always_inline)) { visit(point, count); });
+  };
+  if constexpr (std::is_same_v<T, float>) {
+    if (channels == 8) return walk(std::integral_constant<int64_t, 8>());
+    if (channels == 16) return walk(std::integral_constant<int64_t, 16>());
+    if (channels == 32) return walk(std::integral_constant<int64_t, 32>());
+  }
+  walk(channels);
+}
+
 /// Some taps of one point, held in registers along its channels.
 template <typename T, int kCount>
 struct PointTaps {
@@ -34,7 +49,9 @@ struct PointTaps {
 template <typename T, typename Visit>
 FOVEAL_INLINE void for_each_taps(const TapBatch<T>& batch, T* map, int point, const Visit& visit) {
   const int taps = batch.taps;
-  if ((batch.regular >> point & 1) != 0 && taps >= 4) {
+  const bool is_regular = (batch.regular >> point & 1) != 0;
+  if (is_regular && taps == 4) return visit(PointTaps<T, 4>(batch, map, 0, point));
+  if (is_regular && taps > 4) {
     for (int tap = 0; tap < taps; tap += 4) visit(PointTaps<T, 4>(batch, map, tap, point));
     return;
   }
@@ -47,8 +64,9 @@ FOVEAL_INLINE void for_each_taps(const TapBatch<T>& batch, T* map, int point, co
 
 template <typename T>
 __attribute__((flatten)) void AcrossChannels<T>::gather(const TapBatch<T>& batch, T* samples, bool adds) const {
-  const auto [map, count, stride] = *this;
-  for_each_point(batch.points, [&](int point) {
+  T* const map = pixels;
+  const int64_t stride = sample_stride;
+  for_each_point_of(batch, channels, [&](int point, auto count) {
     T* sample = samples + point * stride;
     const Vec<T> blank(batch.blank[point]);
     bool has_sums = adds, has_taps = false;
@@ -70,8 +88,9 @@ __attribute__((flatten)) void AcrossChannels<T>::gather(const TapBatch<T>& batch
 
 template <typename T>
 __attribute__((flatten)) void AcrossChannels<T>::scatter(const TapBatch<T>& batch, const T* samples) const {
-  const auto [map, count, stride] = *this;
-  for_each_point(batch.points, [&](int point) {
+  T* const map = pixels;
+  const int64_t stride = sample_stride;
+  for_each_point_of(batch, channels, [&](int point, auto count) {
     for_each_taps(batch, map, point, [&](const auto& taps) {
       for_each_vector<T>(count, [&](int64_t channel, int64_t lanes) {
         const Vec<T> sample = load<T>(samples + point * stride + channel, lanes);
@@ -87,13 +106,14 @@ __attribute__((flatten)) void AcrossChannels<T>::scatter(const TapBatch<T>& batc
 template <typename T>
 __attribute__((flatten)) void AcrossChannels<T>::contract(const TapBatch<T>& batch, const T* samples,
                                                           Vec<T>* products) const {
-  const auto [map, count, stride] = *this;
+  T* const map = pixels;
+  const int64_t stride = sample_stride;
   // Lanes are summed for all points at once, by a transposition.
   alignas(64) T sums[TapBatch<T>::kMostTaps][kLanes<T>][kLanes<T>];
   for_each_point(batch.kAll & ~batch.regular, [&](int point) {
     for (int tap = 0; tap < batch.taps; ++tap) store(sums[tap][point], Vec<T>(0));
   });
-  for_each_point(batch.points, [&](int point) {
+  for_each_point_of(batch, channels, [&](int point, auto count) {
     for_each_taps(batch, map, point, [&]<int kCount>(const PointTaps<T, kCount>& taps) {
       Vec<T> dots[kCount];
       for (int k = 0; k < kCount; ++k) dots[k] = Vec<T>(0);

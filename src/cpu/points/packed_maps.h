@@ -60,7 +60,7 @@ class PackedMaps {
     first_image_ = images.begin;
     image_stride_ = pixels_of(map_) * width;
     strides_ = dense_strides(map_, width);
-    data_ = memory_.reserve(images.size() * image_stride_);
+    data_ = memory_.reserve(images.size() * image_stride_ + kLanes<T>);
 
     constexpr int64_t kPixelsPerTask = 512;
     const int64_t band = std::min(divide_up(kPixelsPerTask, columns), rows), bands = divide_up(rows, band);
@@ -75,6 +75,9 @@ class PackedMaps {
                      pixels(image) + slice * strides_.along[2] + part.begin * strides_.along[1], width);
         });
   }
+
+  /// Ends the use of what is held, and lends its memory: `count` elements, and a vector beyond them.
+  T* give_up_memory(int64_t count) { return memory_.reserve(count + kLanes<T>); }
 
   T* pixels(int64_t image) const { return data_ + (image - first_image_) * image_stride_; }
   const PixelStrides& strides() const { return strides_; }

@@ -74,7 +74,7 @@ std::tuple<Tensor, Tensor> backward(const Tensor& grad, const Tensor& input, con
   if (output_mask[1]) {
     grad_grid = allocate(grid.sym_sizes(), input.options().dtype(compute_type(input)));
     sampling.run(Pass::kContract, input, grad, grad_grid);
-    grad_grid = grad_grid.to(gradient_type(grid, input));
+    grad_grid = as_gradient_of(grid, grad_grid);
   }
   // This comes second, so that it can reuse the memory of the contraction's scratch.
   if (output_mask[0]) {

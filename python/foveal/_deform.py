@@ -1,0 +1,145 @@
+"""Deformable convolution and deformable attention."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from foveal._arguments import _size_2_t, pair
+from foveal._library import require
+
+
+def _count_groups(input: Tensor, offset: Tensor, weight: Tensor) -> tuple[int, int]:
+    """(groups, offset groups). Where the shapes allow none, the operator says which is wrong."""
+    if input.dim() != 4 or offset.dim() != 4 or weight.dim() != 4:
+        return 1, 1
+    groups = int(input.size(1)) // max(int(weight.size(1)), 1)
+    offset_groups = int(offset.size(1)) // max(2 * int(weight.size(2)) * int(weight.size(3)), 1)
+    return max(groups, 1), max(offset_groups, 1)
+
+
+def deform_conv2d(
+    input: Tensor,
+    offset: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: tuple[int, int] = (1, 1),
+    padding: tuple[int, int] = (0, 0),
+    dilation: tuple[int, int] = (1, 1),
+    mask: Tensor | None = None,
+) -> Tensor:
+    """A convolution whose taps move by learned offsets, and with a mask are weighed too (Deformable ConvNets v2).
+
+    Differentiable to any order in all five tensors. The groups and the offset groups follow from the shapes.
+
+    Args:
+        input: (N, C, H, W).
+        offset: (N, offset_groups * KH * KW * 2, H', W'), as (dy, dx) in pixels.
+        weight: (O, C / groups, KH, KW).
+        bias: (O,).
+        stride: As for ``conv2d``: (height, width), or one number for both.
+        padding: Likewise.
+        dilation: Likewise.
+        mask: (N, offset_groups * KH * KW, H', W').
+
+    Returns:
+        (N, O, H', W'), in the type and memory format of ``input``.
+    """
+    require()
+    stride_h, stride_w = pair("deform_conv2d", "stride", stride)
+    pad_h, pad_w = pair("deform_conv2d", "padding", padding)
+    dilation_h, dilation_w = pair("deform_conv2d", "dilation", dilation)
+    groups, offset_groups = _count_groups(input, offset, weight)
+    return torch.ops.foveal.deform_conv2d(
+        input,
+        weight,
+        offset,
+        mask,
+        bias,
+        stride_h,
+        stride_w,
+        pad_h,
+        pad_w,
+        dilation_h,
+        dilation_w,
+        groups,
+        offset_groups,
+        mask is not None,
+    )
+
+
+class DeformConv2d(nn.Module):
+    """:func:`deform_conv2d` with its weight and bias, which are initialised as those of ``nn.Conv2d``."""
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: _size_2_t,
+        stride: _size_2_t = 1,
+        padding: _size_2_t = 0,
+        dilation: _size_2_t = 1,
+        groups: int = 1,
+        bias: bool = True,
+    ) -> None:
+        super().__init__()
+        if groups < 1 or in_channels % groups != 0 or out_channels % groups != 0:
+            raise ValueError(
+                f"DeformConv2d: groups must divide in_channels ({in_channels}) and out_channels ({out_channels}), "
+                f"but is {groups}"
+            )
+        self.in_channels = in_channels
+        self.out_channels = out_channels
+        self.kernel_size = pair("DeformConv2d", "kernel_size", kernel_size)
+        self.stride = pair("DeformConv2d", "stride", stride)
+        self.padding = pair("DeformConv2d", "padding", padding)
+        self.dilation = pair("DeformConv2d", "dilation", dilation)
+        self.groups = groups
+        self.weight = nn.Parameter(torch.empty(out_channels, in_channels // groups, *self.kernel_size))
+        self.bias: nn.Parameter | None
+        self.register_parameter("bias", nn.Parameter(torch.empty(out_channels)) if bias else None)
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        bound = 1 / math.sqrt(max(math.prod(self.weight.shape[1:]), 1))
+        for parameter in (self.weight, self.bias):
+            if parameter is not None:
+                nn.init.uniform_(parameter, -bound, bound)
+
+    def forward(self, input: Tensor, offset: Tensor, mask: Tensor | None = None) -> Tensor:
+        return deform_conv2d(input, offset, self.weight, self.bias, self.stride, self.padding, self.dilation, mask)
+
+    def extra_repr(self) -> str:
+        options = [
+            ("padding", self.padding, (0, 0)),
+            ("dilation", self.dilation, (1, 1)),
+            ("groups", self.groups, 1),
+            ("bias", self.bias is not None, True),
+        ]
+        unusual = "".join(f", {name}={value}" for name, value, default in options if value != default)
+        return f"{self.in_channels}, {self.out_channels}, kernel_size={self.kernel_size}, stride={self.stride}{unusual}"
+
+
+def deform_attn(
+    value: Tensor,
+    spatial_shapes: Tensor,
+    level_start_index: Tensor,
+    sampling_locations: Tensor,
+    attention_weights: Tensor,
+) -> Tensor:
+    """Multi-scale deformable attention, as in Deformable DETR: weighted sums of bilinear samples of all levels.
+
+    Differentiable to any order in ``value``, ``sampling_locations`` and ``attention_weights``.
+
+    Args:
+        value: (N, pixels, heads, depth), with the row-major pixels of one level after the other.
+        spatial_shapes: (levels, 2) integers, as (H, W).
+        level_start_index: (levels,) integers: each level's first pixel.
+        sampling_locations: (N, queries, heads, levels, points, 2), as (x, y). A level spans 0 to 1, with zeros beyond.
+        attention_weights: (N, queries, heads, levels, points).
+
+    Returns:
+        (N, queries, heads * depth), in the type of ``value``.
+    """
+    require()
+    return torch.ops.foveal.deform_attn(value, spatial_shapes, level_start_index, sampling_locations, attention_weights)
