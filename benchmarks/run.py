@@ -9,6 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import detector
 import torch
 from measure import agrees, copying, job, milliseconds, peak_megabytes, stored_bytes
 from peers import ENGINES, PYTORCH, one_node_model
@@ -83,7 +84,8 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=2)
     arguments = parser.parse_args()
     chosen = [row for row in ROWS if row.name.startswith(tuple(arguments.prefixes))]
-    if not chosen:
+    has_detector = "detector".startswith(tuple(arguments.prefixes))
+    if not chosen and not has_detector:
         parser.error("no row's name starts like that")
     torch.set_num_threads(arguments.threads)
 
@@ -92,6 +94,9 @@ def main() -> None:
     print("|---|" + "--:|" * (3 + len(PEERS)))
     for row in chosen:
         print(table_row(row.name, measure(row)), flush=True)
+    if has_detector:
+        print()
+        detector.print_table()
 
 
 if __name__ == "__main__":

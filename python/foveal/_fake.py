@@ -7,7 +7,8 @@ from torch import Tensor
 
 
 def _kept_indices(dets: Tensor, *_: Any, **__: Any) -> Tensor:
-    return dets.new_empty(torch.library.get_ctx().new_dynamic_size(), dtype=torch.int64)
+    has_none = isinstance(dets.size(0), int) and dets.size(0) == 0
+    return dets.new_empty(0 if has_none else torch.library.get_ctx().new_dynamic_size(), dtype=torch.int64)
 
 
 def register() -> None:

@@ -12,5 +12,5 @@ target_link_libraries(foveal_tests PRIVATE foveal foveal_internal GTest::gtest_m
 target_compile_options(foveal_tests PRIVATE -O0)
 
 # The Python tests build the examples against the installed package. This target is for clang-tidy.
-add_library(foveal_examples OBJECT EXCLUDE_FROM_ALL ../../examples/cpp/slide_box.cpp)
+add_library(foveal_examples OBJECT EXCLUDE_FROM_ALL ../../examples/cpp/run_model.cpp ../../examples/cpp/slide_box.cpp)
 target_link_libraries(foveal_examples PRIVATE foveal)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import torch
 from support import random_rois
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import foveal
 
@@ -22,6 +23,36 @@ class Entry:
 
     def wrt(self, inputs):
         return [i for i, x in enumerate(inputs) if x.is_floating_point() and self.differentiable]
+
+
+class Recorder(TorchDispatchMode):
+    """Notes the calls of foveal's operators."""
+
+    def __init__(self):
+        super().__init__()
+        self.calls = []
+
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        if operator.namespace == "foveal":
+            self.calls.append((operator, args))
+        return operator(*args, **(kwargs or {}))
+
+
+class Wrapper(torch.nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, *inputs):
+        return self.function(*inputs)
+
+
+def dynamic_sizes(traced, other):
+    """For torch.export: the sizes in which two sets of inputs differ."""
+    return tuple(
+        [torch.export.Dim.DYNAMIC if m != n else None for m, n in zip(a.shape, b.shape, strict=True)]
+        for a, b in zip(traced, other, strict=True)
+    )
 
 
 def randn(*shape):

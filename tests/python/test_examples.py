@@ -19,3 +19,13 @@ def test_register_images(tmp_path):
     output = run(sys.executable, ROOT / "examples/register_images.py", "--output", tmp_path / "registered.png")
     assert number_after("after", output) < 0.4 * number_after("before", output)
     assert PIL.Image.open(tmp_path / "registered.png").width > 800
+
+
+def test_gradient_penalty():
+    steps = run(sys.executable, ROOT / "examples/gradient_penalty.py").splitlines()
+    assert number_after("penalty", steps[-1]) < number_after("penalty", steps[0]) / 2
+
+
+def test_penalty_through_boxes():
+    steps = run(sys.executable, ROOT / "examples/penalty_through_boxes.py").splitlines()
+    assert number_after("distance", steps[-1]) < 0.1 < 1 < number_after("distance", steps[0])

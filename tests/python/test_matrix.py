@@ -6,10 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-from operators import ENTRIES
+from operators import ENTRIES, Recorder, Wrapper, dynamic_sizes
 from support import FLOATS, assert_near, value_and_gradients, with_layout
 from torch.autograd import gradcheck, gradgradcheck
-from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
 from torchscript import reloaded, script, trace
 
@@ -43,28 +42,6 @@ def loss_of(function):
 
 def gradient_of(function):
     return lambda *inputs: torch.autograd.grad(loss_of(function)(*inputs), inputs, create_graph=True)
-
-
-class Recorder(TorchDispatchMode):
-    """Notes the calls of foveal's operators."""
-
-    def __init__(self):
-        super().__init__()
-        self.calls = []
-
-    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
-        if operator.namespace == "foveal":
-            self.calls.append((operator, args))
-        return operator(*args, **(kwargs or {}))
-
-
-class Wrapper(torch.nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-
-    def forward(self, *inputs):
-        return self.function(*inputs)
 
 
 @pytest.mark.kernels
@@ -191,12 +168,9 @@ def test_compiled_autograd(entry):
 @every
 def test_export_for_other_sizes(entry):
     traced, other = entry.inputs(1), entry.inputs(2)
-    sizes = [
-        [torch.export.Dim.DYNAMIC if m != n else None for m, n in zip(a.shape, b.shape, strict=True)]
-        for a, b in zip(traced, other, strict=True)
-    ]
+    sizes = dynamic_sizes(traced, other)
     file = io.BytesIO()
-    torch.export.save(torch.export.export(Wrapper(entry.call), tuple(traced), dynamic_shapes=(tuple(sizes),)), file)
+    torch.export.save(torch.export.export(Wrapper(entry.call), tuple(traced), dynamic_shapes=(sizes,)), file)
     assert_near([torch.export.load(file).module()(*other)], [entry.call(*other)])
 
 

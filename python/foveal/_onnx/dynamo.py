@@ -1,0 +1,41 @@
+"""For torch.onnx.export(dynamo=True). That exporter has no public registry, but reads onnxscript's."""
+
+from typing import Any
+
+import onnxscript
+import torch
+from onnxscript.function_libs.torch_lib.registration import torch_op
+
+from foveal._onnx.graph import TYPE_NUMBERS, Graph, Value
+from foveal._onnx.mappings import MAPPINGS, translate
+
+
+class _DynamoGraph(Graph):
+    def __init__(self, operator: str) -> None:
+        self.operators = onnxscript.evaluator.default().opset
+        super().__init__(operator, self.operators.version)
+
+    def node(self, kind: str, inputs: list[Value], attributes: dict[str, Any], outputs: int) -> Value:
+        return getattr(self.operators, kind)(*inputs, **attributes)
+
+    def tensor(self, value: torch.Tensor) -> Value:
+        return self.operators.Constant(value=onnxscript.ir.tensor(value.numpy()))
+
+    def dtype(self, value: Value) -> torch.dtype:
+        return next(dtype for dtype, number in TYPE_NUMBERS.items() if number == value.dtype)
+
+    def sizes(self, value: Value) -> list[int | None]:
+        return [size if isinstance(size, int) else None for size in value.shape]
+
+
+def _register(name: str) -> None:
+    def function(*arguments: Any) -> Any:
+        return translate(_DynamoGraph(name), arguments)
+
+    function.__name__ = f"foveal_{name}"
+    torch_op(f"foveal::{name}", trace_only=True)(function)
+
+
+def register() -> None:
+    for name in MAPPINGS:
+        _register(name)

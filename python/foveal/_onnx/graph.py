@@ -1,0 +1,88 @@
+"""What the mappings need of an exporter, so that each is written once."""
+
+import abc
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+Value = Any  # an edge of the exporter's graph
+END = 2**63 - 1
+
+# The numbers of TensorProto.DataType.
+TYPE_NUMBERS = {
+    torch.float32: 1,
+    torch.uint8: 2,
+    torch.int8: 3,
+    torch.int16: 5,
+    torch.int32: 6,
+    torch.int64: 7,
+    torch.bool: 9,
+    torch.float16: 10,
+    torch.float64: 11,
+    torch.bfloat16: 16,
+}
+
+
+class Graph(abc.ABC):
+    """``g.Add(a, b)`` adds a standard node. Among its inputs, integers and lists of them become int64 constants."""
+
+    def __init__(self, operator: str, opset: int) -> None:
+        self.operator = operator
+        self.opset = opset
+
+    @abc.abstractmethod
+    def node(self, kind: str, inputs: list[Value], attributes: dict[str, Any], outputs: int) -> Value: ...
+
+    @abc.abstractmethod
+    def tensor(self, value: torch.Tensor) -> Value: ...
+
+    @abc.abstractmethod
+    def dtype(self, value: Value) -> torch.dtype: ...
+
+    @abc.abstractmethod
+    def sizes(self, value: Value) -> list[int | None]:
+        """With None for those that are dynamic."""
+
+    def __getattr__(self, kind: str) -> Callable[..., Value]:
+        def add(*inputs: Value, outputs: int = 1, **attributes: Any) -> Value:
+            edges = [self.constant(x, torch.int64) if isinstance(x, (int, list)) else x for x in inputs]
+            return self.node(kind, edges, attributes, outputs)
+
+        return add
+
+    def refuse(self, reason: str) -> RuntimeError:
+        return RuntimeError(f"foveal::{self.operator} cannot be exported to ONNX: {reason}")
+
+    def need_opset(self, opset: int, feature: str) -> None:
+        if self.opset < opset:
+            raise self.refuse(f"{feature} needs opset_version {opset} or higher, but this is {self.opset}")
+
+    def constant(self, value: Any, dtype: torch.dtype) -> Value:
+        return self.tensor(torch.tensor(value, dtype=dtype))
+
+    def cast(self, value: Value, dtype: torch.dtype) -> Value:
+        return self.Cast(value, to=TYPE_NUMBERS[dtype])
+
+    def indices(self, value: Value) -> Value:
+        return self.cast(value, torch.int64)
+
+    def compute_type(self, features: Value) -> torch.dtype:
+        return torch.float64 if self.dtype(features) == torch.float64 else torch.float32
+
+    def size(self, value: Value, axis: int) -> Value:
+        """As a vector of one element."""
+        return self.Gather(self.Shape(value), [axis], axis=0)
+
+    def shape(self, *parts: Value) -> Value:
+        return self.Concat(*[[part] if isinstance(part, int) else part for part in parts], axis=0)
+
+    def reshape(self, value: Value, *parts: Value) -> Value:
+        """A size of 0 means 0, so that there may be no boxes."""
+        return self.Reshape(value, self.shape(*parts), allowzero=1)
+
+    def columns(self, value: Value, indices: Sequence[int]) -> Value:
+        return self.Gather(value, list(indices), axis=1)
+
+    def zeros(self, shape: Value, dtype: torch.dtype) -> Value:
+        return self.Expand(self.constant(0, dtype), shape)

@@ -1,0 +1,42 @@
+"""The list of mappings, and the checks that come before each."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from foveal._onnx import regions, sampling, suppression
+from foveal._onnx.graph import Graph, Value
+
+_ALL: list[Callable[..., Value]] = [
+    regions.multi_scale_roi_align,
+    regions.ps_roi_align,
+    regions.ps_roi_pool,
+    regions.roi_align,
+    regions.roi_pool_values,
+    sampling.deform_attn,
+    sampling.deform_conv2d,
+    sampling.grid_sample,
+    suppression.batched_nms,
+    suppression.nms,
+]
+MAPPINGS = {mapping.__name__: mapping for mapping in _ALL}
+LOWEST_OPSET = 16
+
+
+def translate(g: Graph, arguments: Sequence[Any], read_constant: Callable[[Any], Any] = lambda value: value) -> Value:
+    """`read_constant` turns the exporter's form of a number, or of a list of them, into Python's."""
+    g.need_opset(LOWEST_OPSET, "it")
+    values = []
+    for index, formal in enumerate(getattr(torch.ops.foveal, g.operator).default._schema.arguments):
+        value = arguments[index] if index < len(arguments) else formal.default_value
+        if formal.name == "directions":
+            if value is not None:
+                raise g.refuse("only the operator itself can be, and not a derivative along directions")
+            continue
+        if "Tensor" not in str(formal.type) and value is not None:
+            value = read_constant(value)
+            if not all(isinstance(x, (int, float)) for x in (value if isinstance(value, (list, tuple)) else [value])):
+                raise g.refuse(f"{formal.name} must be a constant, but depends on the model's inputs")
+        values.append(value)
+    return MAPPINGS[g.operator](g, *values)

@@ -1,0 +1,56 @@
+"""For torch.onnx.export(dynamo=False)."""
+
+from typing import Any
+
+import torch
+import torch.onnx
+from torch.onnx import symbolic_helper
+
+from foveal._onnx.graph import Graph, Value
+from foveal._onnx.mappings import MAPPINGS, translate
+
+
+class _TorchScriptGraph(Graph):
+    def __init__(self, operator: str, context: Any) -> None:
+        super().__init__(operator, context.opset)
+        self.context = context
+
+    def node(self, kind: str, inputs: list[Value], attributes: dict[str, Any], outputs: int) -> Value:
+        suffixes = {str: "s", float: "f"}
+        typed = {f"{name}_{suffixes.get(type(value), 'i')}": value for name, value in attributes.items()}
+        return self.context.op(kind, *inputs, outputs=outputs, **typed)
+
+    def tensor(self, value: torch.Tensor) -> Value:
+        return self.context.op("Constant", value_t=value)
+
+    def dtype(self, value: Value) -> torch.dtype:
+        return value.type().dtype() or torch.float32
+
+    def sizes(self, value: Value) -> list[int | None]:
+        return value.type().varyingSizes() or [None] * (value.type().dim() or 6)
+
+
+def _unpack(value: Value) -> Any:
+    if symbolic_helper._is_none(value):
+        return None
+    return symbolic_helper._unpack_list(value) if symbolic_helper._is_packed_list(value) else value
+
+
+def _read_constant(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_read_constant(element) for element in value]
+    constant = symbolic_helper._maybe_get_const(value, "t")
+    return constant.tolist() if isinstance(constant, torch.Tensor) else constant
+
+
+def _register(name: str) -> None:
+    def symbolic(context: Any, *arguments: Value) -> Value:
+        return translate(_TorchScriptGraph(name, context), [_unpack(x) for x in arguments], _read_constant)
+
+    # From the first opset on, so that one that is too low gets foveal's own explanation.
+    torch.onnx.register_custom_op_symbolic(f"foveal::{name}", symbolic, 9)
+
+
+def register() -> None:
+    for name in MAPPINGS:
+        _register(name)
