@@ -11,6 +11,7 @@ endif()
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 
 include(cmake/LocateTorch.cmake)
+include(cmake/LocateCuda.cmake)
 
 add_library(foveal SHARED)
 add_library(foveal::foveal ALIAS foveal)

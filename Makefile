@@ -5,7 +5,7 @@ BUILD ?= build
 BIN := $(abspath $(VENV))/bin
 export PATH := $(BIN):$(PATH)
 
-CXX_FILES := $(shell find include src tests examples -name '*.h' -o -name '*.cpp')
+CXX_FILES := $(shell find include src tests examples -name '*.h' -o -name '*.cpp' -o -name '*.cu')
 
 .PHONY: build demo test bench lint format clean
 
@@ -20,7 +20,7 @@ demo: build
 test: build
 	cmake --build $(BUILD) --parallel $(shell getconf _NPROCESSORS_ONLN)
 	$(BUILD)/tests/cpp/foveal_tests --gtest_brief=1
-	pytest
+	FOVEAL_BUILD=$(abspath $(BUILD)) pytest
 
 bench: build $(VENV)/openvino.stamp
 	python benchmarks/run.py $(ROWS)
@@ -49,6 +49,13 @@ $(VENV)/requirements.stamp: requirements-dev.txt
 # Without its dependencies, because one of them sends telemetry.
 $(VENV)/openvino.stamp: $(VENV)/requirements.stamp
 	uv pip install --quiet --python $(BIN)/python --no-deps openvino==2026.5.1
+	touch $@
+
+# NVIDIA's compiler, for a machine without the toolkit: set CUDA_HOME to $(VENV)/nvcc/nvidia/cu13.
+$(VENV)/nvcc.stamp: $(VENV)/requirements.stamp
+	uv pip install --quiet --python $(BIN)/python --target $(VENV)/nvcc "cuda-toolkit[nvcc,cudart,cccl,crt,nvvm]==13.0.*"
+	ln -sfn lib $(VENV)/nvcc/nvidia/cu13/lib64
+	ln -sf libcudart.so.13 $(VENV)/nvcc/nvidia/cu13/lib/libcudart.so
 	touch $@
 
 $(BUILD)/build.ninja: $(VENV)/requirements.stamp

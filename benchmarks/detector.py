@@ -27,7 +27,7 @@ def print_table() -> None:
 
     def train() -> None:
         optimizer.zero_grad()
-        sum(model.train()(images, targets).values()).backward()
+        torch.stack([*model.train()(images, targets).values()]).sum().backward()
         optimizer.step()
 
     @torch.inference_mode()

@@ -51,20 +51,27 @@ def floor_job(workload: Workload, inputs: Inputs) -> Callable[[], Any]:
     return copying(stored_bytes([*inputs[workload.is_sparse :], result, *gradients]))
 
 
-def measure(workload: Workload) -> dict[str, float]:
+def finished(run: Callable[[], Any]) -> Callable[[], Any]:
+    return lambda: (run(), torch.cuda.synchronize())  # type: ignore[func-returns-value]
+
+
+def measure(workload: Workload, device: str) -> dict[str, float]:
     torch.manual_seed(0)
-    inputs = workload.inputs()
+    inputs = tuple(x.to(device) for x in workload.inputs())
     ours, theirs = job(workload, foveal, inputs), job(workload, PYTORCH, inputs)
     expected = theirs()
     # A slope jumps where a sample crosses a pixel, so rounding moves a few of them by a lot.
     if not all(agrees(a, b, 2e-2 if workload.wrt else 1e-4) for a, b in zip(ours(), expected, strict=True)):
         raise SystemExit(f"{workload.name}: foveal and PyTorch disagree")
+    if device != "cpu":
+        return milliseconds({"foveal": finished(ours), "pytorch": finished(theirs)})
     jobs = {"foveal": ours, "pytorch": theirs, "floor": floor_job(workload, inputs)}
     times = milliseconds(jobs | engine_jobs(workload, inputs, expected[0]))
     return times | {"peak": peak_megabytes(ours), "pytorch peak": peak_megabytes(theirs)}
 
 
 def table_row(name: str, figures: dict[str, float]) -> str:
+    figures = dict.fromkeys(("floor", "peak", "pytorch peak"), float("nan")) | figures  # not measured on a GPU
     ratios = [f"{figures[peer] / figures['foveal']:.1f}x" if peer in figures else "" for peer in PEERS]
     memory = f"{figures['peak']:.0f} ({figures['pytorch peak']:.0f})"
     return "| " + " | ".join([name, f"{figures['foveal']:.3g}", f"{figures['floor']:.2g}", *ratios, memory]) + " |"
@@ -82,18 +89,22 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("prefixes", nargs="*", default=[""], metavar="NAME-PREFIX")
     parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     arguments = parser.parse_args()
+    if arguments.device == "cuda" and not (torch.ops.foveal._has_cuda() and torch.cuda.is_available()):
+        print("Skipped:", "no GPU is visible" if torch.ops.foveal._has_cuda() else "this build has no CUDA back end")
+        return
     chosen = [row for row in ROWS if row.name.startswith(tuple(arguments.prefixes))]
-    has_detector = "detector".startswith(tuple(arguments.prefixes))
+    has_detector = arguments.device == "cpu" and "detector".startswith(tuple(arguments.prefixes))
     if not chosen and not has_detector:
         parser.error("no row's name starts like that")
     torch.set_num_threads(arguments.threads)
 
-    print(machine(), end="\n\n")
+    print(torch.cuda.get_device_name() if arguments.device == "cuda" else machine(), end="\n\n")
     print("| Row | foveal, ms | Floor, ms | " + " | ".join(PEERS.values()) + " | Peak MB (PyTorch) |")
     print("|---|" + "--:|" * (3 + len(PEERS)))
     for row in chosen:
-        print(table_row(row.name, measure(row)), flush=True)
+        print(table_row(row.name, measure(row, arguments.device)), flush=True)
     if has_detector:
         print()
         detector.print_table()

@@ -27,7 +27,7 @@ def main() -> None:
 
     for step in range(6):
         torch.manual_seed(0)  # the same proposals are drawn in each step, so that the figures compare
-        loss = sum(model([image], [target]).values())
+        loss = torch.stack([*model([image], [target]).values()]).sum()
         (slope,) = torch.autograd.grad(loss, image, create_graph=True)
         penalty = slope.square().sum()
         optimizer.zero_grad()

@@ -1,7 +1,8 @@
 """A gradient penalty that flows through the boxes, into the layer that proposed them.
 
 The layer proposes a box, torchvision's roi_align crops it, and the only loss is the steepness of the crop's mean for
-that box. So the layer learns to put its box on the level point of a saddle, and all of its gradient is a second derivative.
+that box. So the layer learns to put its box on the level point of a saddle, and all of its gradient is a second
+derivative.
 """
 
 import torch
@@ -32,9 +33,8 @@ def main() -> None:
         penalty.backward()
         optimizer.step()
         if step % 100 == 0:
-            print(
-                f"step {step}: penalty {penalty.item():.5f}, distance {(centres - saddles).norm(dim=1).mean().item():.3f}"
-            )
+            distance = (centres - saddles).norm(dim=1).mean()
+            print(f"step {step}: penalty {penalty.item():.5f}, distance {distance.item():.3f}")
 
 
 if __name__ == "__main__":

@@ -42,6 +42,11 @@ set(cpu_kernel_sources
   cpu/regions/linear.cpp
   cpu/regions/roi_pool.cpp)
 
+set(cuda_job_sources
+  cuda/deform_conv.cpp
+  cuda/nms.cpp
+  cuda/sampling.cpp)
+
 add_library(foveal_internal INTERFACE)
 target_include_directories(foveal_internal INTERFACE . ../include)
 target_link_libraries(foveal_internal INTERFACE foveal::torch)
@@ -50,11 +55,15 @@ target_compile_options(foveal_internal INTERFACE
   $<$<COMPILE_LANGUAGE:CXX>:-Wall -Wextra -Wno-psabi -ffp-contract=off -fno-math-errno -fno-trapping-math
                             -fopenmp-simd>)
 
-function(foveal_add_part name)
+function(foveal_add_objects name)
   add_library(${name} OBJECT ${ARGN})
   target_link_libraries(${name} PRIVATE foveal_internal)
   set_target_properties(${name} PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden
-                                           VISIBILITY_INLINES_HIDDEN ON)
+                                           CUDA_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
+endfunction()
+
+function(foveal_add_part name)
+  foveal_add_objects(${name} ${ARGN})
   target_sources(foveal PRIVATE $<TARGET_OBJECTS:${name}>)
 endfunction()
 
@@ -75,6 +84,28 @@ target_precompile_headers(foveal_operators REUSE_FROM foveal_dispatch)
 target_compile_options(foveal_dispatch PRIVATE $<$<CONFIG:Release>:-O1>)
 target_compile_options(foveal_operators PRIVATE $<$<CONFIG:Release>:-O1>)
 foveal_add_part(foveal_cpu_support ${cpu_support_sources})
+
+# The tests run the CUDA jobs on the host, so they are compiled even without a toolkit.
+if(foveal_has_cuda OR FOVEAL_TESTS)
+  foveal_add_objects(foveal_cuda_jobs ${cuda_job_sources})
+  target_precompile_headers(foveal_cuda_jobs REUSE_FROM foveal_dispatch)
+  target_compile_options(foveal_cuda_jobs PRIVATE $<$<CONFIG:Release>:-O1>)
+endif()
+if(foveal_has_cuda)
+  foveal_add_part(foveal_cuda_kernels cuda/launch.cu)
+  set_target_properties(foveal_cuda_kernels PROPERTIES CUDA_STANDARD 20)
+  target_compile_options(foveal_cuda_kernels PRIVATE --fmad=false --expt-relaxed-constexpr)
+  if(FOVEAL_TESTS)
+    target_compile_options(foveal_cuda_kernels PRIVATE -Xptxas=-v)
+    set_target_properties(foveal_cuda_kernels PROPERTIES CUDA_COMPILER_LAUNCHER
+                          "sh;${PROJECT_SOURCE_DIR}/cmake/keep_report.sh;${CMAKE_CURRENT_BINARY_DIR}/cuda-registers.txt")
+  endif()
+  target_sources(foveal PRIVATE $<TARGET_OBJECTS:foveal_cuda_jobs>)
+  target_link_libraries(foveal PRIVATE "${foveal_c10_cuda}" CUDA::cudart_static)
+  set_source_files_properties(${operator_sources} PROPERTIES COMPILE_DEFINITIONS FOVEAL_WITH_CUDA)
+  set_target_properties(foveal PROPERTIES LINKER_LANGUAGE CXX)
+endif()
+
 foveal_add_kernels(baseline DEFAULT)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set(avx2 -mavx2 -mfma -mf16c -mtune=skylake)

@@ -115,7 +115,8 @@ def _route_everything() -> None:
     from torchvision.ops import boxes, poolers
 
     kernels = {name: _region_kernel(name) for name in ("roi_align", "roi_pool", "ps_roi_align", "ps_roi_pool")}
-    for name, kernel in (kernels | {"nms": torch.ops.foveal.nms, "deform_conv2d": _deform_conv2d}).items():
+    kernels["nms"], kernels["deform_conv2d"] = torch.ops.foveal.nms, _deform_conv2d
+    for name, kernel in kernels.items():
         _route_operator(getattr(torch.ops.torchvision, name).default, kernel)
     # The helpers, and not the public functions, which callers may have imported by name already.
     _route_function(boxes, "_batched_nms_vanilla", _batched_nms)

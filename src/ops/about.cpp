@@ -13,10 +13,19 @@ std::string cpu_instruction_set() {
   return cpu::chosen_isa() == cpu::Isa::kAvx2 ? "avx2" : "baseline";
 }
 
+bool has_cuda() {
+#ifdef FOVEAL_WITH_CUDA
+  return true;
+#else
+  return false;
+#endif
+}
+
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(foveal, library) {
   library.def("_cpu_instruction_set() -> str", cpu_instruction_set);
+  library.def("_has_cuda() -> bool", has_cuda);
 }
 
 }  // namespace foveal

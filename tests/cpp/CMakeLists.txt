@@ -14,3 +14,9 @@ target_compile_options(foveal_tests PRIVATE -O0)
 # The Python tests build the examples against the installed package. This target is for clang-tidy.
 add_library(foveal_examples OBJECT EXCLUDE_FROM_ALL ../../examples/cpp/run_model.cpp ../../examples/cpp/slide_box.cpp)
 target_link_libraries(foveal_examples PRIVATE foveal)
+
+# The library again, with the CUDA back end running on the host in place of the CPU kernels.
+add_library(foveal_cuda_on_host SHARED cuda_on_host.cpp $<TARGET_OBJECTS:foveal_dispatch> $<TARGET_OBJECTS:foveal_operators>
+                                       $<TARGET_OBJECTS:foveal_cpu_support> $<TARGET_OBJECTS:foveal_cuda_jobs>)
+target_link_libraries(foveal_cuda_on_host PRIVATE foveal_internal)
+target_compile_options(foveal_cuda_on_host PRIVATE -O1)

@@ -1,7 +1,7 @@
 """The entries of the test matrix. A new operator adds one here, and test_matrix.py does the rest."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from support import random_rois
@@ -16,6 +16,10 @@ class Entry:
     inputs: Callable  # from a scale (0 is tiny), random float64 inputs whose sizes all depend on it
     coordinates: tuple[int, ...] = (1,)  # the inputs that may be of another type than the features
     differentiable: bool = True
+    device: str = "cpu"
+
+    def on(self, device):
+        return replace(self, device=device, inputs=lambda scale: tuple(x.to(device) for x in self.inputs(scale)))
 
     @property
     def name(self):

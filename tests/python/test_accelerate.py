@@ -126,7 +126,8 @@ def test_silent_with_and_without_torchvision(prelude):
 import os, foveal, torch
 os.dup2(1, 2)
 foveal.accelerate()
-print(torch.nn.functional.grid_sample(torch.ones(1, 1, 2, 2, requires_grad=True), torch.ones(1, 1, 1, 2), align_corners=True).grad_fn.name())
+x = torch.ones(1, 1, 2, 2, requires_grad=True)
+print(torch.nn.functional.grid_sample(x, x, align_corners=True).grad_fn.name())
 """
     assert run(sys.executable, "-c", program) == "foveal::grid_sampleBackward\n"
 

@@ -12,8 +12,25 @@ from torch.autograd import gradcheck, gradgradcheck
 from torch.utils.checkpoint import checkpoint
 from torchscript import reloaded, script, trace
 
-every = pytest.mark.parametrize("entry", ENTRIES, ids=lambda entry: entry.name)
-differentiable = pytest.mark.parametrize("entry", [e for e in ENTRIES if e.differentiable], ids=lambda e: e.name)
+
+def on_each_device(entries):
+    problem = None if torch.cuda.is_available() else "no GPU is visible"
+    problem = problem if torch.ops.foveal._has_cuda() else "this build has no CUDA back end"
+    needs_gpu = pytest.mark.skipif(problem is not None, reason=str(problem))
+    on_gpu = [pytest.param(entry.on("cuda"), id=f"{entry.name}-cuda", marks=needs_gpu) for entry in entries]
+    return pytest.mark.parametrize("entry", [pytest.param(entry, id=entry.name) for entry in entries] + on_gpu)
+
+
+every = on_each_device(ENTRIES)
+differentiable = on_each_device([entry for entry in ENTRIES if entry.differentiable])
+
+
+@pytest.fixture(autouse=True)
+def _repeatable_on_a_gpu(entry, monkeypatch):
+    """gradcheck and the comparisons of bits need a backward pass that repeats itself."""
+    if entry.device == "cuda":
+        monkeypatch.setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+        torch._C._set_deterministic_algorithms(True)
 
 
 def evaluate(entry, inputs, function=None):
@@ -207,7 +224,7 @@ def test_types_and_strides(entry, dtype, layout):
 def test_coordinates_keep_their_precision(entry, autocast):
     inputs = cast(entry.inputs(2), torch.float32)
     mixed = [x if i in entry.coordinates else cast([x], torch.bfloat16)[0] for i, x in enumerate(inputs)]
-    with torch.autocast("cpu", enabled=autocast):
+    with torch.autocast(entry.device, torch.bfloat16, enabled=autocast):
         actual = evaluate(entry, mixed)
     assert actual[0].dtype == (torch.float32 if autocast and "grid_sample" in entry.name else torch.bfloat16)
     assert [gradient.dtype for gradient in actual[1:]] == [mixed[i].dtype for i in entry.wrt(mixed)]

@@ -149,17 +149,19 @@ def test_a_negative_threshold_is_refused(exporter):
 def test_any_order_of_imports(imports):
     program = f"""
 import io, {imports}
+inputs = torch.ones(1, 1, 4, 4), torch.ones(2, 5) / 2
 for dynamo in (False, True):
-    torch.onnx.export(foveal.RoIAlign(2, 1.0, 2), (torch.ones(1, 1, 4, 4), torch.ones(2, 5) / 2), io.BytesIO(), dynamo=dynamo)
+    torch.onnx.export(foveal.RoIAlign(2, 1.0, 2), inputs, io.BytesIO(), dynamo=dynamo)
 print("exported")
 """
     assert run(sys.executable, "-c", program).endswith("exported\n")
 
 
 @both
-def test_bicubic_volume(exporter):
+def test_a_bicubic_volume_is_refused(exporter):
     def model(x, grid):
         return foveal.grid_sample(x, grid, "bicubic")
 
     inputs = torch.randn(1, 2, 4, 5, 6), torch.randn(1, 2, 3, 3, 3)
-    assert_near(export(model, inputs, inputs, exporter)(*inputs), [model(*inputs)])
+    with pytest.raises(Exception, match='a volume needs mode="bilinear"'):
+        export(model, inputs, inputs, exporter)

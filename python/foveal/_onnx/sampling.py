@@ -1,4 +1,4 @@
-"""The operators that sample at points, as standard nodes. Each function takes the arguments of its operator's schema."""
+"""Sampling at points, as standard nodes. Each function takes the arguments of its operator's schema."""
 
 from foveal._onnx.graph import Graph, Value
 
@@ -12,6 +12,8 @@ def _sample(g: Graph, maps: Value, grid: Value, mode: int = 0, padding: int = 0,
 def grid_sample(g: Graph, input: Value, grid: Value, mode: int, padding: int, align_corners: bool) -> Value:
     if len(g.sizes(input)) == 5:
         g.need_opset(20, "a volume")
+        if mode == 2:
+            raise g.refuse('a volume needs mode="bilinear" or "nearest": onnxruntime has no bicubic for it')
     dtype = g.compute_type(input)
     return g.cast(_sample(g, g.cast(input, dtype), g.cast(grid, dtype), mode, padding, align_corners), g.dtype(input))
 
