@@ -21,7 +21,7 @@ if(LINUX)
   target_link_options(foveal PRIVATE "LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map"
                                      "LINKER:--no-undefined")
 endif()
-set_target_properties(foveal PROPERTIES INSTALL_RPATH "$ORIGIN/../../torch/lib")
+set_target_properties(foveal PROPERTIES INSTALL_RPATH "$ORIGIN/../../torch/lib;${foveal_torch_root}/lib")
 add_subdirectory(src)
 
 include(CMakePackageConfigHelpers)
