@@ -28,22 +28,55 @@ def _boxes(rois: Tensor) -> Tensor:
     return rois if any(acceleration.box_gradients for acceleration in _active[-1:]) else rois.detach()
 
 
+class _NoGradient(torch.autograd.Function):
+    """Ties a result to constant boxes, as torchvision does, so that backward() runs and gives them nothing."""
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(result: Tensor, rois: Tensor) -> Tensor:
+        return result.clone()
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
+        pass
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[None, None]:
+        return None, None
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Tensor) -> Tensor:
+        return tangents[0].clone()
+
+
+def _tied(result: Tensor, rois: Tensor) -> Tensor:
+    is_cut_off = torch.is_grad_enabled() and rois.requires_grad and not result.requires_grad
+    return _NoGradient.apply(result, rois) if is_cut_off else result
+
+
 def _region_kernel(name: str) -> Callable[..., Any]:
     def kernel(input: Tensor, rois: Tensor, *options: Any) -> Any:
         # torchvision's results and gradients are contiguous, whatever the input's format.
         results = getattr(torch.ops.foveal, name)(input.contiguous(), _boxes(rois), *options)
-        return (results[0], results[1].contiguous()) if isinstance(results, tuple) else results
+        return (
+            (_tied(results[0], rois), results[1].contiguous()) if isinstance(results, tuple) else _tied(results, rois)
+        )
 
     return kernel
 
 
-def _deform_conv2d(input: Tensor, *others: Any) -> Tensor:
-    return torch.ops.foveal.deform_conv2d(input.contiguous(), *others)
+def _deform_conv2d(input: Tensor, weight: Tensor, offset: Tensor, mask: Tensor, bias: Tensor, *options: Any) -> Tensor:
+    # torchvision merely adds the bias, so it takes one of any type and of any shape with that many elements.
+    dtype = torch.promote_types(input.dtype, bias.dtype)
+    bias = bias.flatten().to(input.dtype)
+    return torch.ops.foveal.deform_conv2d(input.contiguous(), weight, offset, mask, bias, *options).to(dtype)
 
 
 def _grid_sample(input: Tensor, *others: Any) -> Tensor:
     # PyTorch does not copy the input, so neither does this, unless a gradient of that size follows anyway.
-    return torch.ops.foveal.grid_sample(input.contiguous() if input.requires_grad else input, *others).contiguous()
+    needs_gradient = input.requires_grad and torch.is_grad_enabled()
+    return torch.ops.foveal.grid_sample(input.contiguous() if needs_gradient else input, *others).contiguous()
 
 
 def _route_operator(operator: Any, kernel: Callable[..., Any]) -> None:
@@ -69,9 +102,9 @@ def _route_function(module: Any, name: str, replacement: Callable[..., Tensor | 
     original = getattr(module, name)
 
     @functools.wraps(original)
-    def routed(*arguments: Any) -> Tensor:
-        result = None if torch.jit.is_tracing() else replacement(*arguments)
-        return original(*arguments) if result is None else result
+    def routed(*arguments: Any, **keywords: Any) -> Tensor:
+        result = None if keywords or torch.jit.is_tracing() else replacement(*arguments)
+        return original(*arguments, **keywords) if result is None else result
 
     # What is scripted or traced meanwhile must outlive the routing. It still reaches foveal through the operators.
     routed.__prepare_scriptable__ = lambda: getattr(original, "__original_fn", original)  # type: ignore[attr-defined]
@@ -81,7 +114,7 @@ def _route_function(module: Any, name: str, replacement: Callable[..., Tensor | 
 
 
 def _batched_nms(boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: float) -> Tensor | None:
-    if not _is_plain_cpu(boxes) or boxes.numel() == 0 or idxs.dtype == torch.bool:
+    if not _is_plain_cpu(boxes):
         return None
     return torch.ops.foveal.batched_nms(boxes, scores, idxs.cpu(), iou_threshold)
 
@@ -96,15 +129,16 @@ def _multi_scale(
 ) -> Tensor | None:
     from torchvision.ops.poolers import LevelMapper
 
-    if not scales or type(mapper) is not LevelMapper or not _is_plain_cpu(levels[0]):
+    if not scales or type(mapper) is not LevelMapper or not _is_plain_cpu(levels[0]) or len(boxes) > levels[0].size(0):
         return None
     octaves = int(-math.log2(scales[0])), int(-math.log2(scales[-1]))
     is_usual = (mapper.k_min, mapper.k_max) == octaves and mapper.eps == 1e-6 and len(scales) == len(levels)
     if not is_usual or not isinstance(mapper.s0, int) or not isinstance(mapper.lvl0, int):
         return None
-    rois = _boxes(join_boxes("MultiScaleRoIAlign", boxes, levels[0]))
+    rois = join_boxes("MultiScaleRoIAlign", boxes, levels[0])
     maps = [level.contiguous() for level in levels]
-    return torch.ops.foveal.multi_scale_roi_align(maps, rois, scales, *size, sampling_ratio, mapper.s0, mapper.lvl0)
+    options = (scales, *size, sampling_ratio, mapper.s0, mapper.lvl0)
+    return _tied(torch.ops.foveal.multi_scale_roi_align(maps, _boxes(rois), *options), rois)
 
 
 def _route_everything() -> None:

@@ -1,6 +1,7 @@
 """Turns the convenient forms of arguments into those that the operators take. All of it is valid TorchScript."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -9,10 +10,17 @@ from torch import Tensor
 _size_2_t = int | Sequence[int]
 
 
+def _pair_of_any(operator: str, name: str, value: Any) -> tuple[int, int]:
+    if isinstance(value, range) or getattr(value, "ndim", 0) > 0:  # an array, or a tensor
+        return pair(operator, name, [int(number) for number in value])
+    return value, value
+
+
 def pair(operator: str, name: str, value: _size_2_t) -> tuple[int, int]:
     """(height, width), from one number or two."""
-    if not torch.jit.is_scripting() and not isinstance(value, (list, tuple)):
-        return value, value  # type: ignore[return-value]
+    if not torch.jit.is_scripting():  # noqa: SIM102, because TorchScript skips only a branch of its own
+        if not isinstance(value, (list, tuple)):
+            return _pair_of_any(operator, name, value)
     assert not isinstance(value, int)
     if len(value) != 2:
         raise RuntimeError(f"{operator}: {name} must be one number or two, but is {list(value)}")

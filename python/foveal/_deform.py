@@ -18,6 +18,9 @@ def _count_groups(input: Tensor, offset: Tensor, weight: Tensor) -> tuple[int, i
     return max(groups, 1), max(offset_groups, 1)
 
 
+torch.fx.wrap("_count_groups")  # it branches on sizes, which symbolic tracing does not know
+
+
 def deform_conv2d(
     input: Tensor,
     offset: Tensor,

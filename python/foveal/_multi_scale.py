@@ -17,6 +17,14 @@ def _nearest_power_of_two(numerator: int, denominator: int) -> float:
     return up / down
 
 
+def _is_exporting() -> bool:
+    if torch.jit.is_scripting():  # noqa: SIM108, because TorchScript skips a branch but not an expression
+        exporting = False
+    else:
+        exporting = torch.compiler.is_exporting()
+    return exporting
+
+
 def infer_scales(features: list[Tensor], image_shapes: list[tuple[int, int]]) -> list[float]:
     if len(image_shapes) == 0:
         raise RuntimeError("MultiScaleRoIAlign: image_shapes must hold at least one image, but holds 0")
@@ -53,14 +61,14 @@ class MultiScaleRoIAlign(nn.Module):
         output_size: _size_2_t,
         sampling_ratio: int,
         *,
-        canonical_scale: int = 224,
+        canonical_scale: float = 224,
         canonical_level: int = 4,
     ) -> None:
         super().__init__()
         self.featmap_names = featmap_names
         self.output_size = pair("MultiScaleRoIAlign", "output_size", output_size)
         self.sampling_ratio = sampling_ratio
-        self.canonical_scale = canonical_scale
+        self.canonical_scale = round(canonical_scale)
         self.canonical_level = canonical_level
         self.scales = None
 
@@ -85,7 +93,7 @@ class MultiScaleRoIAlign(nn.Module):
         if scales is None:
             # Kept, because padding can make a later, smaller image suggest other strides than the network has.
             scales = infer_scales(features, image_shapes)
-            if not torch.compiler.is_compiling():
+            if not _is_exporting():
                 self.scales = scales
         return torch.ops.foveal.multi_scale_roi_align(
             features,

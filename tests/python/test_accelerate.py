@@ -4,7 +4,7 @@ import pytest
 import torch
 import torchvision
 from operators import Recorder
-from support import assert_near, random_rois, run, value_and_gradients, with_layout
+from support import MB, assert_near, random_rois, run, scratch_bytes, value_and_gradients, with_layout
 from torch.nn.functional import grid_sample
 from torchscript import script
 from torchvision import ops
@@ -159,3 +159,32 @@ def test_detectors_give_the_same_detections_and_losses(name):
     with foveal.accelerate():
         torch.testing.assert_close(outcomes(), expected, rtol=1e-6, atol=1e-6)
     assert len(expected[0][0]["boxes"]) > 0
+
+
+def test_backward_runs_when_only_the_boxes_require_a_gradient():
+    x, rois = torch.randn(1, 4, 8, 8), torch.tensor([[0, 1.2, 1.3, 5, 6]], requires_grad=True)
+    with foveal.accelerate():
+        for pool in (ops.roi_align, ops.roi_pool, ops.ps_roi_align, ops.ps_roi_pool):
+            pool(x, rois, 2).sum().backward()
+        ops.MultiScaleRoIAlign(["a"], 2, 2)({"a": x}, [rois[:, 1:]], [(8, 8)]).sum().backward()
+    assert rois.grad is None or not rois.grad.any()
+
+
+def test_a_learned_texture_is_not_copied_for_inference():
+    texture, grid = torch.randn(1, 4, 300, 300, requires_grad=True).expand(50, -1, -1, -1), torch.rand(50, 3, 3, 2)
+    with foveal.accelerate(), torch.no_grad():
+        assert scratch_bytes(lambda: grid_sample(texture, grid, align_corners=True)) < 8 * MB
+
+
+def test_lenient_calls_keep_working():
+    x, offset, weight = torch.randn(1, 2, 4, 4), torch.randn(1, 2, 4, 4), torch.randn(3, 2, 1, 1)
+    bias, boxes = torch.randn(1, 3, 1, 1).half(), torch.tensor([[0.0, 0, 3, 3]])
+
+    def results():
+        return ops.deform_conv2d(x, offset, weight, bias), ops.MultiScaleRoIAlign(["a"], 2, 2)(
+            {"a": x}, [boxes, boxes[:0]], [(4, 4)]
+        )
+
+    expected = results()
+    with foveal.accelerate():
+        assert_near(results(), expected)

@@ -68,6 +68,7 @@ def test_module_is_that_of_torchvision(options):
     assert repr(ours) == repr(theirs)
     inputs = torch.randn(1, 6, 7, 7), torch.randn(1, 18, *((3, 4) if options else (5, 5)))
     assert_near([ours(*inputs), reloaded(script(ours))(*inputs)], [theirs(*inputs)] * 2)
+    assert_near([torch.fx.symbolic_trace(ours, {"mask": None})(*inputs, None)], [theirs(*inputs)])
 
 
 def test_backward_returns_only_what_the_mask_asks_for():

@@ -42,8 +42,9 @@ def test_same_as_torchvision(names, layout):
     assert repr(pool(foveal, names)) == repr(pool(torchvision.ops, names))
 
 
-def test_scales_are_those_of_the_first_call():
-    ours, theirs = pool(), pool(torchvision.ops)
+@pytest.mark.parametrize("compiles", [False, True])
+def test_scales_are_those_of_the_first_call(compiles):
+    ours, theirs = torch.compile(pool(), backend="eager", disable=not compiles), pool(torchvision.ops)
     levels, boxes, shapes = pyramid()
     for image_shapes in (shapes, [(100, 100)] * 2):
         assert_near([ours(levels, boxes, image_shapes)], [theirs(levels, boxes, image_shapes)])
@@ -57,7 +58,7 @@ def test_one_graph_for_any_boxes():
 
     compiled = torch.compile(pool(), fullgraph=True, dynamic=True, backend="aot_eager")
     with torch.fx.experimental._config.patch(use_duck_shape=False):
-        compiled(*first)
+        compiled(*first), compiled(*first)  # the first call stores the scales
         with torch.compiler.set_stance("fail_on_recompile"):
             assert_near([compiled(*second)], [expected])
 

@@ -117,3 +117,11 @@ def test_memory_is_linear_when_boxes_cover_the_image(small_boxes):
     boxes = torch.cat([large, scene("even", small_boxes).float()])
     scores = torch.rand(len(boxes))
     assert scratch_bytes(lambda: foveal.nms(boxes, scores, 0.9999)) < 300 * len(boxes) + 2 * MB
+
+
+def test_batched_takes_flags_and_flat_empty_tensors():
+    assert foveal.batched_nms(torch.tensor([[0.0, 0, 1, 1]] * 3), torch.ones(3), torch.arange(3) > 0, 0.5).tolist() == [
+        0,
+        1,
+    ]
+    assert foveal.batched_nms(*[torch.tensor([])] * 3, 0.5).shape == (0,)

@@ -165,3 +165,12 @@ def test_a_bicubic_volume_is_refused(exporter):
     inputs = torch.randn(1, 2, 4, 5, 6), torch.randn(1, 2, 3, 3, 3)
     with pytest.raises(Exception, match='a volume needs mode="bilinear"'):
         export(model, inputs, inputs, exporter)
+
+
+@both
+def test_inverted_boxes(exporter):
+    def model(x, rois):
+        return foveal.roi_align(x, rois, 2, aligned=True), foveal.ps_roi_align(x, rois, 2)
+
+    inputs = torch.randn(1, 4, 9, 9), torch.tensor([[0.0, 8, 1, 1, 7], [0, 8, 8, 0, 0], [0, 1, 1, 6, 7]])
+    assert_near(export(model, inputs, inputs, exporter)(*inputs), model(*inputs))

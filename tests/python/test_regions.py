@@ -48,6 +48,13 @@ def test_half_lists_keep_their_batch_index(name):
 
 
 @every
+def test_output_size_in_any_form(name):
+    x, rois = torch.randn(1, 6, 8, 8), box(0, 1, 2, 6, 7)
+    for size in ([2, 3], range(2, 4), torch.Size([2, 3]), torch.tensor([2, 3]), torch.tensor([2, 3]).numpy()):
+        assert torch.equal(pool(name, size)(x, rois), pool(name, (2, 3))(x, rois))
+
+
+@every
 def test_integer_boxes(name):
     x, rois = torch.randn(1, 4, 8, 8), torch.tensor([[0, 1, 2, 6, 7]])
     assert torch.equal(pool(name)(x, rois), pool(name)(x, rois.float()))

@@ -19,6 +19,8 @@ def _images(g: Graph, rois: Value) -> Value:
 def _align(
     g: Graph, maps: Value, corners: Value, images: Value, scale: float, size: tuple[int, int], ratio: int, aligned: bool
 ) -> Value:
+    if aligned and ratio <= 0:  # An inverted box gives 0, as an empty one does. onnxruntime would fail on it.
+        corners = g.Max(corners, g.columns(corners, [0, 1, 0, 1]))
     return g.RoiAlign(
         maps,
         corners,

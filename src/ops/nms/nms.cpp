@@ -17,13 +17,16 @@ at::Tensor class_numbers(const at::Tensor& idxs) {
 at::Tensor suppress(const Checks& checks, const at::Tensor& dets, const at::Tensor& scores,
                     const std::optional<at::Tensor>& idxs, double iou_threshold,
                     const std::optional<c10::SymInt>& max_output) {
+  // Classes gathered from an empty list have no second axis.
+  if (idxs && dets.defined() && dets.dim() == 1 && dets.numel() == 0)
+    return allocate({0}, dets.options().dtype(at::kLong));
   checks.rank("boxes", dets, 2, "(K, 4)");
   const int64_t count = dets.size(0);
   checks.shape("boxes", dets, {count, 4});
   checks.real("boxes", dets);
   const auto check_column = [&](const char* name, const at::Tensor& column) {
     checks.shape(name, column, {count});
-    checks.real(name, column);
+    if (column.scalar_type() != at::kBool) checks.real(name, column);
     checks.same_device(name, column, "boxes", dets);
   };
   check_column("scores", scores);
