@@ -119,9 +119,11 @@ class Sampler {
                                sample_stride};
       });
     }
-    // The copy is never larger than the input: a single 16-bit image is taken in halves.
+    // The copy is never larger than the input: a single 16-bit image is taken in halves. A contraction leaves
+    // room for the scatter that follows, because the allocator may not hand the same memory out again.
+    const int64_t budget = map_.stored_bytes() / (job_.pass == Pass::kContract ? 2 : 1);
     const bool is_copied = !PackedMaps<T>::is_packed(map_);
-    const int64_t room = std::max(map_.stored_bytes(), kNegligibleBytes) / (pixels_ * int64_t{sizeof(T)});
+    const int64_t room = std::max(budget, kNegligibleBytes) / (pixels_ * int64_t{sizeof(T)});
     const int64_t width =
         is_copied ? std::clamp<int64_t>(room, 1, std::min(channels_, kMostPackedChannels)) : channels_;
     const int64_t images = is_copied ? PackedMaps<T>::images_at_once(map_) : map_.size[0];
@@ -253,13 +255,14 @@ class Sampler {
   }
 
   /// Bands that fit the cache, unless runs reach so far that many bands would each have to plan them. All canvases
-  /// together stay within the size of the input; with few points, in the cache.
+  /// together stay within a quarter of a large input; with few points, in the cache.
   int64_t canvas_bands(const std::vector<Range>& reaches, int64_t sheet_bytes, int64_t workers) const {
     double reached = 1;
     for (const Range& reach : reaches) reached += double(reach.size());
     const double affordable = double(pixels_) * double(reaches.size()) / (2 * reached);
     const int64_t for_cache = divide_up(sheet_bytes, kCanvasBytes);
-    const int64_t for_memory = divide_up(2 * workers * sheet_bytes, map_.stored_bytes());
+    const int64_t for_memory =
+        divide_up(4 * workers * sheet_bytes, std::max(map_.stored_bytes(), 8 * kNegligibleBytes));
     const bool has_few_points = runs_.points() * 64 < pixels_;
     return std::max(has_few_points ? for_cache : int64_t(std::min(double(for_cache), affordable)), for_memory);
   }
