@@ -21,8 +21,8 @@ inline void prefer_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] size
 /// Asks for the cache line of an element, which may lie beyond its buffer.
 template <typename T>
 inline __attribute__((always_inline)) void prefetch(const T* base, int64_t offset) {
-  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(base) +
-                                                   offset * sizeof(T)));  // NOLINT(performance-no-int-to-ptr)
+  const uintptr_t address = reinterpret_cast<uintptr_t>(base) + offset * sizeof(T);
+  __builtin_prefetch(reinterpret_cast<const void*>(address));  // NOLINT(performance-no-int-to-ptr)
 }
 
 /// Uninitialised scratch memory, aligned to a cache line. It comes from torch's allocator, so profilers count it.

@@ -12,8 +12,8 @@ namespace foveal::cuda {
 
 template <typename Thread>
 void launch_threads(c10::Device /*device*/, int64_t count, const Thread& thread) {
-  thread_local std::mt19937_64 random(
-      0);  // NOLINT(bugprone-random-generator-seed): another order for each launch, the same for each run
+  // NOLINTNEXTLINE(bugprone-random-generator-seed): another order for each launch, the same for each run
+  thread_local std::mt19937_64 random(0);
   const LaunchShape shape = LaunchShape::covering(count);
   std::vector<int64_t> threads(shape.blocks * LaunchShape::kBlockSize);
   std::iota(threads.begin(), threads.end(), 0);

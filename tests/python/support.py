@@ -70,12 +70,15 @@ def scratch_bytes(function):
     def status(field):
         return int(re.search(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[1]) * 1024
 
+    libc, disable_huge_pages = ctypes.CDLL(None), 41  # which would round every buffer up by megabytes
+    libc.prctl(disable_huge_pages, *map(ctypes.c_ulong, (1, 0, 0, 0)))
     function()
     gc.collect()
-    ctypes.CDLL(None).malloc_trim(0)
+    libc.malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")
     before = status("VmRSS")
     results = torch.utils._pytree.tree_leaves(function())
+    libc.prctl(disable_huge_pages, *map(ctypes.c_ulong, (0, 0, 0, 0)))
     return status("VmHWM") - before - sum(result.nbytes for result in results if result is not None)
 
 

@@ -146,7 +146,7 @@ void run(const DeformAttnJob& job) {
     const int64_t heads = job.value.size[2], sheets = job.value.size[0] * heads, queries = job.samples.size[1];
     const bool contracts = job.locations_gradient.data != nullptr || job.weights_gradient.data != nullptr;
     const int64_t workers =
-        workers_for(double(sheets * queries * job.levels * job.points) * double(10 + job.value.size[3] / 2));
+        workers_for(double(sheets * queries * job.levels * job.points) * (10 + double(job.value.size[3]) / 2));
     const int64_t parts = divide_up(workers, sheets);
     run_workers(sheets * parts, workers, [&](TaskQueue& queue) {
       Head<T> head(job);

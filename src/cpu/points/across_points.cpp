@@ -114,8 +114,8 @@ __attribute__((noinline, flatten)) void add_windows(const AcrossPoints<T> map, c
   constexpr int kPoints = kLanes<T>;
   // A read that partly overlaps a recent write has to wait for it, so neighbouring points are taken far apart in time.
   constexpr int kPasses = 4;
-  typedef T Window
-      __attribute__((vector_size(kWidth * sizeof(T)), aligned(sizeof(T)), may_alias));  // NOLINT(modernize-use-using)
+  // NOLINTNEXTLINE(modernize-use-using): GCC drops these attributes from an alias
+  typedef T Window __attribute__((vector_size(kWidth * sizeof(T)), aligned(sizeof(T)), may_alias));
   const int rows = batch.rows;
   const bool is_contiguous = kWidth == 1 || (map.x_stride == 1 && map.columns >= kWidth);
   alignas(64) Stage<T, kPoints, kWidth> stage;
