@@ -36,9 +36,10 @@ set(cpu_kernel_sources
   cpu/nms.cpp
   cpu/points/across_channels.cpp
   cpu/points/across_points.cpp
-  cpu/points/grid_points.cpp
+  cpu/points/grid_planner.cpp
   cpu/points/grid_sample.cpp
   cpu/regions/argmax.cpp
+  cpu/regions/direct.cpp
   cpu/regions/linear.cpp
   cpu/regions/roi_pool.cpp)
 
@@ -58,6 +59,8 @@ target_compile_options(foveal_internal INTERFACE
 function(foveal_add_objects name)
   add_library(${name} OBJECT ${ARGN})
   target_link_libraries(${name} PRIVATE foveal_internal)
+  # Only the library's own coverage guides the fuzzer.
+  target_compile_options(${name} PRIVATE $<$<BOOL:${FOVEAL_SANITIZE}>:-fsanitize=fuzzer-no-link>)
   set_target_properties(${name} PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden
                                            CUDA_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
 endfunction()
@@ -106,7 +109,7 @@ if(foveal_has_cuda)
   set_target_properties(foveal PROPERTIES LINKER_LANGUAGE CXX)
 endif()
 
-foveal_add_kernels(baseline DEFAULT)
+foveal_add_kernels(baseline DEFAULT $<$<CONFIG:Release>:-O2>)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set(avx2 -mavx2 -mfma -mf16c -mtune=skylake)
   foveal_add_kernels(avx2 AVX2 ${avx2})

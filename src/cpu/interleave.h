@@ -1,8 +1,10 @@
 // Moves between tensors, in any type and with any strides, and the one layout that vector kernels work on.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
+#include "cpu/memory.h"
 #include "cpu/tasks.h"
 #include "kernels/view.h"
 
@@ -43,14 +45,12 @@ struct Block {
             lane_stride, row_stride, step};
   }
 
-  /// For a block that is visited next, and lies too far from the last for the processor to guess.
-  __attribute__((always_inline)) void prefetch() const {
-    constexpr int64_t kCacheLine = 64, kMostBytes = 4096;
+  /// For a block that is visited soon, and lies too far from the last for the processor to guess.
+  __attribute__((always_inline)) Prefetcher prefetcher(int64_t steps) const {
+    constexpr int64_t kMostBytes = 16 << 10;
     const int64_t span = (lanes - 1) * lane_stride + (rows - 1) * row_stride + (columns - 1) * column_stride + 1;
-    if (span > 2 * lanes * rows * columns) return;
-    const int64_t bytes = span * bytes_of(element);
-    for (int64_t at = 0; at < bytes && at < kMostBytes; at += kCacheLine)
-      __builtin_prefetch(static_cast<char*>(data) + at);
+    const bool is_dense = span <= 2 * lanes * rows * columns;
+    return {data, is_dense ? std::min(span * bytes_of(element), kMostBytes) : 0, steps};
   }
 
   template <typename Stored>

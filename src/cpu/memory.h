@@ -25,6 +25,22 @@ inline __attribute__((always_inline)) void prefetch(const T* base, int64_t offse
   __builtin_prefetch(reinterpret_cast<const void*>(address));  // NOLINT(performance-no-int-to-ptr)
 }
 
+/// Asks for some bytes in so many steps. Asking for all at once would stall, because few lines can be on their way.
+class Prefetcher {
+ public:
+  Prefetcher(const void* data, int64_t bytes, int64_t steps)
+      : data_(static_cast<const char*>(data)), bytes_(bytes), per_step_(bytes / steps + 1) {}
+
+  __attribute__((always_inline)) void step() {
+    constexpr int64_t kCacheLine = 64;
+    for (due_ += per_step_; asked_ < due_ && asked_ < bytes_; asked_ += kCacheLine) prefetch(data_, asked_);
+  }
+
+ private:
+  const char* data_;
+  int64_t bytes_, per_step_, due_ = 0, asked_ = 0;
+};
+
 /// Uninitialised scratch memory, aligned to a cache line. It comes from torch's allocator, so profilers count it.
 template <typename T>
 class Buffer {

@@ -13,6 +13,12 @@
 // For a short loop that GCC would otherwise unroll before it thinks of vectors.
 #define FOVEAL_VECTORIZE _Pragma("omp simd")
 #define FOVEAL_UNROLL _Pragma("GCC unroll 16")
+// Inlines all that a kernel calls. Where at::vec is made of loops, that takes minutes to compile and gains little.
+#if defined(CPU_CAPABILITY_DEFAULT) && defined(__x86_64__)
+#define FOVEAL_FLATTEN
+#else
+#define FOVEAL_FLATTEN __attribute__((flatten))
+#endif
 
 // Geometry finds these by argument-dependent lookup when it runs on vectors.
 namespace at::vec {
@@ -68,6 +74,12 @@ using Vec = at::vec::Vectorized<T>;
 
 template <typename T>
 inline constexpr int kLanes = Vec<T>::size();
+
+#ifdef CPU_CAPABILITY_DEFAULT
+inline constexpr bool kHasWideVectors = false;
+#else
+inline constexpr bool kHasWideVectors = true;
+#endif
 
 using at::vec::fmadd;
 

@@ -49,15 +49,19 @@ void run(const ArgmaxJob& job, c10::Device device) {
 }
 
 void run(const GridSampleJob& job, c10::Device device) {
-  const Sweep sweep = over_samples(job.samples, job.map);
-  in_compute_type(job.map.element, [&]<typename T>(T) {
-    const View& result = job.pass == Pass::kScatter ? job.map : job.grid_gradient;
-    accumulate<T>(device, {result}, [&](const std::vector<Sums<T>>& sums, bool /*is_last_phase*/) {
-      job.with_stencil_shape([&]<int kRank, int kWidth>() {
-        launch_threads(device, sweep.threads(), GridSampleThread<T, kRank, kWidth>{sweep, job, sums[0]});
+  const auto run_pass = [&](Pass pass, const View& map, const View& result) {
+    const Sweep sweep = over_samples(job.samples, map);
+    in_compute_type(map.element, [&]<typename T>(T) {
+      accumulate<T>(device, {result}, [&](const std::vector<Sums<T>>& sums, bool /*is_last_phase*/) {
+        job.with_stencil_shape([&]<int kRank, int kWidth>() {
+          launch_threads(device, sweep.threads(), GridSampleThread<T, kRank, kWidth>{sweep, pass, job, sums[0]});
+        });
       });
     });
-  });
+  };
+  if (!job.is_backward) run_pass(Pass::kGather, job.input, {});
+  if (job.grid_gradient.data != nullptr) run_pass(Pass::kContract, job.input, job.grid_gradient);
+  if (job.input_gradient.data != nullptr) run_pass(Pass::kScatter, job.input_gradient, job.input_gradient);
 }
 
 void run(const DeformAttnJob& job, c10::Device device) {

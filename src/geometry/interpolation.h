@@ -77,7 +77,7 @@ struct AxisStencil {
 };
 
 /// The taps of one point. Axis 0 is x, and tap t lies at step(t, axis) of each axis' stencil.
-template <typename F, int kRank, int kWidth>
+template <typename F, int kRank, int kWidth, typename Axis = AxisStencil<F, kWidth>>
 struct Stencil {
   static constexpr int kTaps = kRank == 2 ? kWidth * kWidth : kWidth * kWidth * kWidth;
   using Weights = F[kTaps];
@@ -118,7 +118,7 @@ struct Stencil {
     for (int axis = 0; axis < kRank; ++axis) orders_to_taps(axis, out);
   }
 
-  AxisStencil<F, kWidth> axes[kRank];
+  Axis axes[kRank];
 
  private:
   FOVEAL_PORTABLE void product(int differentiated_axis, Weights& out) const {

@@ -20,9 +20,9 @@ struct GridOptions {
 };
 
 struct GridSampleJob {
-  FOVEAL_PORTABLE int rank() const { return map.rank - 2; }
+  FOVEAL_PORTABLE int rank() const { return input.rank - 2; }
   /// Axis 0 is x.
-  FOVEAL_PORTABLE int64_t extent(int axis) const { return map.size[map.rank - 1 - axis]; }
+  FOVEAL_PORTABLE int64_t extent(int axis) const { return input.size[input.rank - 1 - axis]; }
 
   /// Calls `body.template operator()<kRank, kWidth>()`.
   template <typename Body>
@@ -34,13 +34,15 @@ struct GridSampleJob {
     rank() == 2 ? in_rank.template operator()<2>() : in_rank.template operator()<3>();
   }
 
-  Pass pass;
+  bool is_backward;
   GridOptions options;
-  View map;            // (N, C, [D,] H, W). When it is the result, it is contiguous or channels-last.
-  View grid;           // (N, points..., rank), in the compute type
-  View directions;     // (order, N, points..., rank), likewise and contiguous, or without data
-  View samples;        // (N, C, points...)
-  View grid_gradient;  // as one direction
+  View input;       // (N, C, [D,] H, W)
+  View grid;        // (N, points..., rank), in the compute type
+  View directions;  // (order, N, points..., rank), likewise and contiguous, or without data
+  View samples;     // (N, C, points...): the result, or its gradient
+  // Results of the backward pass. One that is not wanted has no data.
+  View input_gradient = {};  // contiguous or channels-last
+  View grid_gradient = {};   // as one direction
 };
 FOVEAL_DECLARE_KERNEL(GridSampleJob)
 

@@ -40,13 +40,17 @@ class Convolution {
   }
 
  private:
+  /// If there are fewer tiles than threads, several sample the same one, and share its filters out.
   void forward(Range tiles) {
+    constexpr int64_t kFewestFilters = 64;
+    const int64_t filters = job_.samples.size[1];
+    const int64_t parts = std::clamp<int64_t>(filters / kFewestFilters, 1, divide_up(workers_, tiles.size()));
     std::atomic<size_t> next_worker = 0;
-    run_workers(tiles.size(), workers_, [&](TaskQueue& queue) {
+    run_workers(tiles.size() * parts, workers_, [&](TaskQueue& queue) {
       ConvTile<T>& tile = tiles_[next_worker++];
       for (int64_t task = 0; queue.pop(task);) {
-        tile.start(tiles.begin + task);
-        tile.forward(input_);
+        tile.start(tiles.begin + task / parts);
+        tile.forward(input_, Range::part(filters, parts, task % parts));
       }
     });
   }

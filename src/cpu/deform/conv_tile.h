@@ -43,17 +43,17 @@ class ConvTile {
 
   int64_t image() const { return image_; }
 
-  void forward(const PackedMaps<T>& input) {
+  void forward(const PackedMaps<T>& input, Range outputs) {
     sample(input, /*keeps_columns=*/true, /*contracts=*/false);
     T* results = samples_.reserve(job_.samples.size[1] * kPositions);
     const T* bias = job_.bias.as<T>();
-    for (int64_t o = 0; bias != nullptr && o < job_.samples.size[1]; ++o)
+    for (int64_t o = outputs.begin; bias != nullptr && o < outputs.end; ++o)
       std::fill_n(results + o * kPositions, kPositions, bias[o]);
-    for (int64_t group = 0; group < job_.groups; ++group) {
-      multiply<T>(filters_, padded_, depth_, {job_.weight.as<T>() + group * filters_ * depth_, depth_},
-                  rows_from(columns_, group * depth_), rows_from(samples_, group * filters_), bias != nullptr);
-    }
-    deinterleave(results, kPositions, block_of(job_.samples));
+    for_each_group(outputs, filters_, [&](int64_t group, Range own) {
+      multiply<T>(own.size(), padded_, depth_, {job_.weight.as<T>() + own.begin * depth_, depth_},
+                  rows_from(columns_, group * depth_), rows_from(samples_, own.begin), bias != nullptr);
+    });
+    deinterleave(results + outputs.begin * kPositions, kPositions, block_of(job_.samples).crop({0, 1}, outputs));
   }
 
   /// Writes the gradients for the tile's offsets and mask, and readies it for scatter() and add_weight_gradient().
@@ -92,21 +92,27 @@ class ConvTile {
 
   /// Adds to some rows of the weights' gradient.
   void add_weight_gradient(Range rows) const {
-    for (int64_t row = rows.begin; row < rows.end;) {
-      const int64_t group = row / depth_, count = std::min(rows.end, (group + 1) * depth_) - row;
-      const Matrix<T> sums{job_.weight_gradient.as<T>() + row * filters_, filters_};
+    for_each_group(rows, depth_, [&](int64_t group, Range own) {
+      const Matrix<T> columns = rows_from(columns_, own.begin);
+      const Matrix<T> sums{job_.weight_gradient.as<T>() + own.begin * filters_, filters_};
       if (is_thin()) {
-        add_row_products<T>(count, filters_, padded_, rows_from(columns_, row), rows_from(samples_, group * filters_),
-                            sums);
+        add_row_products<T>(own.size(), filters_, padded_, columns, rows_from(samples_, group * filters_), sums);
       } else {
-        multiply<T>(count, filters_, padded_, rows_from(columns_, row),
+        multiply<T>(own.size(), filters_, padded_, columns,
                     {&samples_by_position_[group * filters_], job_.samples.size[1]}, sums, /*adds=*/true);
       }
-      row += count;
-    }
+    });
   }
 
  private:
+  /// Cuts `rows` at the ends of groups, and calls `visit(group, its part)`.
+  template <typename Visit>
+  static void for_each_group(Range rows, int64_t per_group, const Visit& visit) {
+    for (int64_t group = rows.begin / per_group; rows.size() > 0; rows.begin = ++group * per_group) {
+      visit(group, Range{rows.begin, std::min(rows.end, (group + 1) * per_group)});
+    }
+  }
+
   bool is_thin() const { return filters_ < kLanes<T> / 2; }
   Range channels_of(int64_t offset_group) const { return Range::part(channels_, job_.offset_groups, offset_group); }
   static Matrix<T> rows_from(const Buffer<T>& buffer, int64_t row) { return {&buffer[row * kPositions], kPositions}; }

@@ -29,7 +29,7 @@ struct ModulatedTaps {
     typename Stencil::Weights weights;
     stencil.weights(directions.order, directions, -1, weights);
     for (Vec<T>& weight : weights) weight = weight * factor;
-    set_weights(batch, weights);
+    batch.set_weights(weights);
   }
 
   FOVEAL_INLINE Gradients contract(const AcrossChannels<T>& map, const TapBatch<T>& batch, const T* samples) const {

@@ -9,8 +9,6 @@ namespace foveal::cpu::FOVEAL_ISA {
 /// Samples are `[point][sample_stride]`.
 template <typename T>
 struct AcrossChannels {
-  using Batch = TapBatch<T>;
-
   void gather(const TapBatch<T>& batch, T* samples, bool adds = false) const;
   void scatter(const TapBatch<T>& batch, const T* samples) const;
   /// Adds, for each tap, the sum over channels of pixel times sample.

@@ -1,197 +1,259 @@
 #include "cpu/points/across_points.h"
 
-#include <algorithm>
-#include <cstring>
-
-#include "cpu/memory.h"
+#include "cpu/points/packed_maps.h"
+#include "cpu/points/run_points.h"
+#include "cpu/points/window_terms.h"
 
 namespace foveal::cpu::FOVEAL_ISA {
 namespace {
 
-/// Windows go through memory, for a few channels at a time: a vector cannot be read straight after many small writes,
-/// so all of those come first.
-constexpr int kStagedChannels = 4;
-
-template <typename Stored, int kPoints, int kWidth>
-using Stage = Stored[kStagedChannels][kWidth * kWidth][kPoints][kWidth];
-
-/// From windows, point after point, to one vector for each column.
-template <typename T, int kWidth>
-FOVEAL_INLINE void unzip(Vec<T> (&v)[kWidth]) {
-  const auto step = [&](int a, int b) { std::tie(v[a], v[b]) = at::vec::deinterleave2(v[a], v[b]); };
-  if constexpr (kWidth >= 2) step(0, 1);
-  if constexpr (kWidth == 4) step(2, 3), step(0, 2), step(1, 3);
-}
-
-template <typename T, int kWidth>
-FOVEAL_INLINE void zip(Vec<T> (&v)[kWidth]) {
-  const auto step = [&](int a, int b) { std::tie(v[a], v[b]) = at::vec::interleave2(v[a], v[b]); };
-  if constexpr (kWidth == 4) step(1, 3), step(0, 2), step(2, 3);
-  if constexpr (kWidth >= 2) step(0, 1);
-}
-
-/// `value` where tap k of the row is that column of the window, and `otherwise` elsewhere.
-template <typename T>
-FOVEAL_INLINE Vec<T> if_tap_is_column(const WindowBatch<T>& batch, int row, int k, int column, Vec<T> value,
-                                      Vec<T> otherwise) {
-  const Vec<T> distance = (load<T>(batch.column_of_tap[k]) - Vec<T>(column)).abs();
-  return if_less(distance, load<T>(batch.has_row[row]), value, otherwise);
-}
-
-template <int kPoints, typename Stored, typename Window>
-FOVEAL_INLINE void copy_windows(const Stored* plane, const int64_t* offsets, Window* windows) {
-  // Left to itself, GCC spills an address for each point and assembles vectors piece by piece, which is far slower.
-  asm("" : "+r"(plane), "+r"(offsets), "+r"(windows));
-  FOVEAL_UNROLL
-  for (int i = 0; i < kPoints; ++i) {
-    std::memcpy(windows[i], plane + offsets[i], sizeof(Window));
-    asm volatile("" ::: "memory");
-  }
-}
-
-/// In a warp, the next rows of points read the next rows of pixels.
-template <typename T, typename Stored>
-FOVEAL_INLINE void prefetch_below(const AcrossPoints<T>& map, const Stored* plane, const int64_t* offsets) {
-  prefetch(plane, offsets[kLanes<T> / 2] + 3 * map.columns);
-}
-
-template <typename Body>
-FOVEAL_INLINE void in_width(int width, const Body& body) {
-  if (width == 1) return body.template operator()<1>();
-  width == 2 ? body.template operator()<2>() : body.template operator()<4>();
-}
-
-/// Calls `visit(channel, row, pixels)` with the pixel of each tap of the row, or zero where there is none.
-template <typename T, typename Stored, int kWidth, typename Visit>
-__attribute__((noinline, flatten)) void read_windows(const AcrossPoints<T> map, const WindowBatch<T>& batch,
-                                                     Visit visit) {
-  constexpr int kPoints = kLanes<T>;
-  const int rows = batch.rows;
-  const bool is_contiguous = kWidth == 1 || (map.x_stride == 1 && map.columns >= kWidth);
-  alignas(64) Stage<Stored, kPoints, kWidth> stage;
-  for (int64_t first = 0; first < map.channels; first += kStagedChannels) {
-    const int64_t channels = std::min<int64_t>(map.channels - first, kStagedChannels);
-    for (int row = 0; row < rows; ++row) {
-      for (int64_t channel = 0; channel < channels; ++channel) {
-        const Stored* plane = static_cast<const Stored*>(map.planes) + (first + channel) * map.channel_stride;
-        auto& windows = stage[channel][row];
-        if (is_contiguous) {
-          if (row == rows - 1) prefetch_below(map, plane, batch.offset[row]);
-          copy_windows<kPoints>(plane, batch.offset[row], windows);
-          continue;
-        }
-        for (int k = 0; k < kWidth; ++k) {
-          const Stored* column = plane + std::min<int64_t>(k, map.columns - 1) * map.x_stride;
-          for (int i = 0; i < kPoints; ++i) windows[i][k] = column[batch.offset[row][i]];
-        }
+/// load_cells() for any type and any strides. `to_column` is null for dense rows.
+template <typename T, int kRows, int kWidth>
+__attribute__((noinline)) FOVEAL_FLATTEN void load_any_cells(const char* plane, Element element, const int64_t* to_row,
+                                                             const int64_t* to_column, const int64_t* corners,
+                                                             Vec<T> (&cells)[kRows][kWidth]) {
+  in_storage_type<T>(element, [&]<typename Stored>(Stored) {
+    _Pragma("GCC unroll 1") for (int row = 0; row < kRows; ++row) {
+      Vec<T> dense[1][kWidth];
+      if (to_column == nullptr) load_cells<Stored>(plane, to_row + row, corners, dense);
+      for (int k = 0; k < kWidth; ++k) {
+        cells[row][k] = to_column == nullptr
+                            ? dense[0][k]
+                            : load_pieces<T, 1, Stored>(plane + to_row[row] + to_column[k], corners, 0);
       }
     }
-    for (int64_t channel = 0; channel < channels; ++channel) {
-      for (int row = 0; row < rows; ++row) {
-        Vec<T> columns[kWidth], pixels[kWidth];
-        for (int k = 0; k < kWidth; ++k) columns[k] = load<T>(stage[channel][row][0] + k * kPoints);
-        unzip(columns);
-        for (int k = 0; k < kWidth; ++k) pixels[k] = batch.is_regular ? columns[k] : Vec<T>(0);
-        for (int k = 0; k < kWidth && !batch.is_regular; ++k) {
-          for (int j = 0; j < kWidth; ++j) pixels[k] = if_tap_is_column(batch, row, k, j, columns[j], pixels[k]);
-        }
-        visit(first + channel, row, pixels);
-      }
-    }
-  }
-}
-
-template <typename T, typename Visit>
-FOVEAL_INLINE void for_each_row(const AcrossPoints<T>& map, const WindowBatch<T>& batch, const Visit& visit) {
-  in_storage_type<T>(map.element, [&]<typename Stored>(Stored) {
-    in_width(batch.width, [&]<int kWidth>() { read_windows<T, Stored, kWidth>(map, batch, visit); });
   });
 }
 
-template <typename T, int kWidth>
-__attribute__((noinline, flatten)) void add_windows(const AcrossPoints<T> map, const WindowBatch<T>& batch,
-                                                    const T* samples) {
-  constexpr int kPoints = kLanes<T>;
-  // A read that partly overlaps a recent write has to wait for it, so neighbouring points are taken far apart in time.
-  constexpr int kPasses = 4;
-  // NOLINTNEXTLINE(modernize-use-using): GCC drops these attributes from an alias
-  typedef T Window __attribute__((vector_size(kWidth * sizeof(T)), aligned(sizeof(T)), may_alias));
-  const int rows = batch.rows;
-  const bool is_contiguous = kWidth == 1 || (map.x_stride == 1 && map.columns >= kWidth);
-  alignas(64) Stage<T, kPoints, kWidth> stage;
-  PointMask present[kWidth * kWidth];
-  for (int row = 0; row < rows; ++row) present[row] = TapBatch<T>::kAll & ~load<T>(batch.has_row[row]).zero_mask();
-
-  for (int64_t first = 0; first < map.channels; first += kStagedChannels) {
-    const int64_t channels = std::min<int64_t>(map.channels - first, kStagedChannels);
-    for (int64_t channel = 0; channel < channels; ++channel) {
-      const Vec<T> sample = load<T>(samples + (first + channel) * map.sample_stride);
-      for (int row = 0; row < rows; ++row) {
-        Vec<T> terms[kWidth], columns[kWidth];
-        for (int k = 0; k < kWidth; ++k) terms[k] = load<T>(batch.weight[row * kWidth + k]) * sample;
-        for (int j = 0; j < kWidth; ++j) columns[j] = batch.is_regular ? terms[j] : Vec<T>(0);
-        for (int j = 0; j < kWidth && !batch.is_regular; ++j) {
-          for (int k = 0; k < kWidth; ++k)
-            columns[j] = if_tap_is_column(batch, row, k, j, columns[j] + terms[k], columns[j]);
-        }
-        zip(columns);
-        for (int k = 0; k < kWidth; ++k) store(stage[channel][row][0] + k * kPoints, columns[k]);
-      }
-    }
-    for (int pass = 0; pass < std::min(kPasses, kPoints); ++pass) {
-      for (int row = 0; row < rows; ++row) {
-        if (present[row] == 0) continue;
-        int64_t offsets[divide_up(kPoints, kPasses)];
-        for (int i = 0; i * kPasses < kPoints; ++i) offsets[i] = batch.offset[row][i * kPasses + pass];
-        for (int64_t channel = 0; channel < channels; ++channel) {
-          T* plane = static_cast<T*>(map.planes) + (first + channel) * map.channel_stride;
-          if (pass == 0 && row == rows - 1) prefetch_below(map, plane, batch.offset[row]);
-          FOVEAL_UNROLL
-          for (int i = 0; i * kPasses < kPoints; ++i) {
-            const T* window = stage[channel][row][i * kPasses + pass];
-            if (is_contiguous) {
-              *reinterpret_cast<Window*>(plane + offsets[i]) += *reinterpret_cast<const Window*>(window);
-            } else {
-              for (int k = 0; k < kWidth && k < map.columns; ++k) plane[offsets[i] + k * map.x_stride] += window[k];
-            }
-          }
-        }
-      }
+template <typename T, int kRank, int kWidth>
+class Kernels final : public AcrossPoints<T> {
+ public:
+  Kernels(const GridSampleJob& job, const Runs& runs)
+      : job_(job),
+        runs_(runs),
+        channels_(job.samples.size[1]),
+        layout_(job, strides_of(job.input), job.input.element),
+        band_layout_(job, dense_strides(job.input, Band::step<T>(job.input_gradient)), kElementOf<T>) {
+    for (int axis = 0; axis < kRank; ++axis) {
+      last_start_[axis] = geometry::largest_not_above<T>(double(std::max<int64_t>(job.extent(axis) - kWidth, 0)));
     }
   }
-}
+
+  FOVEAL_FLATTEN void gather(int64_t image, const Run& run) override {
+    const Samples samples = samples_of(run);
+    for_each_batch(run, /*scatters=*/false, [&](int64_t first, const Batch& batch) {
+      Weights weights;
+      points_.weigh(batch.stencil, first, -1, weights);
+      const Vec<T> blank = batch.stencil.blank();
+      for_each_channel(image, batch, [&](int64_t channel, const auto& for_each_tap) {
+        Vec<T> sums[kWidth];
+        for (int k = 0; k < kWidth; ++k) sums[k] = k == 0 ? blank : Vec<T>(0);
+        for_each_tap(
+            [&](int tap, Vec<T> pixel) { sums[tap % kWidth] = fmadd(weights[tap], pixel, sums[tap % kWidth]); });
+        for (int k = 1; k < kWidth; ++k) sums[0] = sums[0] + sums[k];
+        store(samples.at(channel, first), sums[0], samples.count - first);
+      });
+    });
+    if (samples.data == buffer_.data()) move_samples(run, /*to_buffer=*/false);
+  }
+
+  void backward(int64_t image, const Run& run, bool contracts, const Band* band) override {
+    const Samples samples = samples_of(run);
+    if (samples.data == buffer_.data()) move_samples(run, /*to_buffer=*/true);
+    for_each_batch(run, band != nullptr, [&](int64_t first, const Batch& batch) {
+      if (contracts) contract(image, batch, samples, first);
+      if (band != nullptr) scatter(*band, batch, samples, first);
+    });
+  }
+
+ private:
+  using Batch = WindowBatch<T, kRank, kWidth>;
+  using Weights = typename Batch::Stencil::Weights;
+  using Layout = WindowLayout<T, kRank, kWidth>;
+  static constexpr int kRows = Layout::kRows;
+  /// Planning is one long chain of dependent steps. The processor overlaps these batches', and never waits for one.
+  static constexpr int kPlannedTogether = 4;
+
+  struct Samples {
+    /// The next run's samples arrive while this one is computed.
+    FOVEAL_INLINE T* at(int64_t channel, int64_t point) const {
+      prefetch(data, channel * stride + point + Run::kMostPoints);
+      return data + channel * stride + point;
+    }
+
+    FOVEAL_INLINE Vec<T> read(int64_t channel, int64_t point) const {
+      return load<T>(at(channel, point), count - point);
+    }
+
+    T* data;
+    int64_t stride, count;
+  };
+
+  /// In place if their type and strides allow it, and otherwise in the buffer.
+  FOVEAL_INLINE Samples samples_of(const Run& run) {
+    const Block block = runs_.samples(run, {0, channels_});
+    if (block.element == kElementOf<T> && (block.column_stride == 1 || run.count == 1)) {
+      return {static_cast<T*>(block.data), block.lane_stride, run.count};
+    }
+    return {buffer_.reserve(channels_ * runs_.length()), runs_.length(), run.count};
+  }
+
+  __attribute__((noinline)) void move_samples(const Run& run, bool to_buffer) const {
+    for (int64_t channel = 0; channel < channels_; ++channel) {
+      const Block block = runs_.samples(run, {channel, channel + 1});
+      T* row = &buffer_[channel * runs_.length()];
+      to_buffer ? interleave(block, row, 1) : deinterleave(row, 1, block);
+    }
+  }
+
+  template <typename Visit>
+  FOVEAL_INLINE void for_each_batch(const Run& run, bool scatters, const Visit& visit) {
+    points_ = {job_, runs_, run, coordinates_};
+    for (int64_t batch = 0, count = divide_up(run.count, kLanes<T>); batch < count; ++batch) {
+      if (batch % kPlannedTogether == 0) plan(batch, std::min<int64_t>(count - batch, kPlannedTogether), scatters);
+      visit(batch * kLanes<T>, batches_[batch % kPlannedTogether]);
+    }
+  }
+
+  __attribute__((noinline)) FOVEAL_FLATTEN void plan(int64_t first_batch, int64_t count, bool scatters) {
+    const RunPoints<T, kRank, kWidth> points = points_;
+    for (int64_t index = 0; index < count; ++index) {
+      const int64_t first = (first_batch + index) * kLanes<T>;
+      points.prefetch_next_run(first);
+      Batch& batch = batches_[index];
+      Vec<T> starts[kRank], has[kRank][kWidth];
+      FOVEAL_UNROLL
+      for (int axis = 0; axis < kRank; ++axis) {
+        starts[axis] = batch.stencil.axes[axis].place(points.stencil(axis, first), last_start_[axis], has[axis]);
+      }
+      FOVEAL_UNROLL
+      for (int k = 0; k < kWidth; ++k) batch.has_column[k] = has[0][k];
+      FOVEAL_UNROLL
+      for (int row = 0; row < kRows; ++row) {
+        batch.has_row[row] = kRank == 2 ? has[1][row % kWidth] : has[1][row % kWidth] & has[kRank - 1][row / kWidth];
+      }
+      layout_.find_corners(starts, batch.corners);
+      if (scatters) band_layout_.find_corners(starts, batch.band_corners);
+    }
+  }
+
+  /// Calls `visit(channel, for_each_tap)`. That in turn calls its argument with each tap and its pixels, or zeros.
+  template <typename Visit>
+  FOVEAL_INLINE void for_each_channel(int64_t image, const Batch& batch, const Visit& visit) const {
+    const View& map = job_.input;
+    constexpr int kRowsAtOnce = std::min(kRows, 4);
+    using Cells = Vec<T>[kRowsAtOnce][kWidth];
+    const auto walk = [&](const auto& load) {
+      const int64_t channels = channels_, stride = map.stride[1] * bytes_of(map.element);
+      const auto* plane = static_cast<const char*>(map.address(image * map.stride[0]));
+      for (int64_t channel = 0; channel < channels; ++channel) {
+        prefetch(plane, channel * stride + layout_.below(batch.corners));
+        visit(channel, [&](const auto& visit_tap) {
+          _Pragma("GCC unroll 1") for (int first = 0; first < kRows; first += kRowsAtOnce) {
+            Cells cells;
+            load(plane + channel * stride, layout_.to_row + first, cells);
+            FOVEAL_UNROLL
+            for (int tap = 0; tap < kRowsAtOnce * kWidth; ++tap) {
+              const int row = tap / kWidth, k = tap % kWidth;
+              visit_tap(first * kWidth + tap, cells[row][k] & batch.has_cell(first + row, k));
+            }
+          }
+        });
+      }
+    };
+    if (kHasWideVectors && map.element == kElementOf<T> && layout_.has_dense_rows) {
+      return walk([&](const char* plane, const int64_t* to_row, Cells& cells) {
+        load_cells<T>(plane, to_row, batch.corners, cells);
+      });
+    }
+    walk([&](const char* plane, const int64_t* to_row, Cells& cells) {
+      const int64_t* to_column = layout_.has_dense_rows ? nullptr : layout_.to_column;
+      load_any_cells<T>(plane, map.element, to_row, to_column, batch.corners, cells);
+    });
+  }
+
+  __attribute__((noinline)) FOVEAL_FLATTEN void contract(int64_t image, const Batch& batch, const Samples& samples,
+                                                         int64_t first) const {
+    Weights products;
+    for (Vec<T>& product : products) product = Vec<T>(0);
+    if constexpr (kWidth > 1) {  // the nearest pixel has no slope
+      for_each_channel(image, batch, [&](int64_t channel, const auto& for_each_tap) {
+        const Vec<T> sample = samples.read(channel, first);
+        for_each_tap([&](int tap, Vec<T> pixel) { products[tap] = fmadd(sample, pixel, products[tap]); });
+      });
+    }
+    points_.emit_gradient(batch.stencil, first, products, /*adds=*/false);
+  }
+
+  __attribute__((noinline)) FOVEAL_FLATTEN void scatter(const Band& band, const Batch& batch, const Samples& samples,
+                                                        int64_t first) {
+    const int64_t origin = band.pixels.begin * band_layout_.strides[0];
+    const int64_t size = band.pixels.size() * band_layout_.strides[0];
+    const Vec<T> exists = Vec<T>::arange(T(0), T(1)) < Vec<T>(T(samples.count - first));
+    Vec<T> has_row[kRows], has_any(0);
+    _Pragma("GCC unroll 4") for (int row = 0; row < kRows; ++row) {
+      // A row beyond the band adds zeros to the band's first pixels.
+      const int64_t shift = band_layout_.to_row[row] - origin;
+      alignas(64) T is_inside[kLanes<T>];
+      FOVEAL_VECTORIZE
+      for (int i = 0; i < kLanes<T>; ++i) {
+        const int64_t offset = batch.band_corners[i] + shift;
+        const bool is_kept = uint64_t(offset) < uint64_t(size);
+        terms_.offsets[row][i] = is_kept ? offset : 0;
+        is_inside[i] = T(int32_t(is_kept));
+      }
+      has_row[row] = batch.has_row[row] & exists & (Vec<T>(0) < load<T>(is_inside));
+      has_any = has_any | has_row[row];
+    }
+    if (!any_greater(has_any & Vec<T>(1), Vec<T>(0))) return;
+
+    Weights weights;
+    points_.weigh(batch.stencil, first, -1, weights);
+    const int64_t stride = band.sums.lane_stride * int64_t{sizeof(T)};
+    for (int64_t begin = 0; begin < channels_; begin += terms_.kChannels) {
+      char* planes = static_cast<char*>(band.sums.data) + begin * stride;
+      const int64_t channels = std::min<int64_t>(channels_ - begin, terms_.kChannels);
+      for (int64_t channel = 0; channel < channels; ++channel) {
+        const Vec<T> sample = samples.read(begin + channel, first);
+        prefetch(planes, channel * stride + band_layout_.below(batch.band_corners) - origin);
+        _Pragma("GCC unroll 4") for (int row = 0; row < kRows; ++row) {
+          Vec<T> columns[kWidth];
+          FOVEAL_UNROLL
+          for (int k = 0; k < kWidth; ++k) {
+            columns[k] = (weights[row * kWidth + k] * sample) & (has_row[row] & batch.has_column[k]);
+          }
+          zip(columns);
+          FOVEAL_UNROLL
+          for (int k = 0; k < kWidth; ++k) store(terms_.values[channel][row] + k * kLanes<T>, columns[k]);
+        }
+      }
+      terms_.add(planes, channels, stride, band_layout_.has_dense_rows ? nullptr : band_layout_.to_column);
+    }
+  }
+
+  Batch batches_[kPlannedTogether];
+  RunCoordinates<T, kRank> coordinates_;
+  WindowTerms<T, kRows, kWidth> terms_;
+  RunPoints<T, kRank, kWidth> points_;
+  const GridSampleJob& job_;
+  const Runs& runs_;
+  int64_t channels_;
+  Layout layout_, band_layout_;
+  Buffer<T> buffer_;  // [channel][point]
+  T last_start_[kRank];
+};
 
 }  // namespace
 
 template <typename T>
-void AcrossPoints<T>::gather(const Batch& batch, T* samples) const {
-  for_each_row(
-      *this, batch,
-      [&batch, samples, stride = sample_stride]<int kWidth>(int64_t channel, int row, const Vec<T>(&pixels)[kWidth]) {
-        T* sample = samples + channel * stride;
-        Vec<T> sum = load<T>(batch.weight[row * kWidth]) * pixels[0];
-        for (int k = 1; k < kWidth; ++k) sum = fmadd(load<T>(batch.weight[row * kWidth + k]), pixels[k], sum);
-        store(sample, sum + load<T>(row == 0 ? batch.blank : sample));
-      });
+std::unique_ptr<AcrossPoints<T>> AcrossPoints<T>::make(const GridSampleJob& job, const Runs& runs) {
+  std::unique_ptr<AcrossPoints> kernels;
+  job.with_stencil_shape(
+      [&]<int kRank, int kWidth>() { kernels = std::make_unique<Kernels<T, kRank, kWidth>>(job, runs); });
+  return kernels;
 }
 
-template <typename T>
-void AcrossPoints<T>::contract(const Batch& batch, const T* samples, Vec<T>* products) const {
-  for_each_row(
-      *this, batch,
-      [samples, products, stride = sample_stride]<int kWidth>(int64_t channel, int row, const Vec<T>(&pixels)[kWidth]) {
-        const Vec<T> sample = load<T>(samples + channel * stride);
-        for (int k = 0; k < kWidth; ++k)
-          products[row * kWidth + k] = fmadd(sample, pixels[k], products[row * kWidth + k]);
-      });
-}
-
-template <typename T>
-void AcrossPoints<T>::scatter(const Batch& batch, const T* samples) const {
-  in_width(batch.width, [&]<int kWidth>() { add_windows<T, kWidth>(*this, batch, samples); });
-}
-
-template struct AcrossPoints<float>;
-template struct AcrossPoints<double>;
+template class AcrossPoints<float>;
+template class AcrossPoints<double>;
 
 }  // namespace foveal::cpu::FOVEAL_ISA

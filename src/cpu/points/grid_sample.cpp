@@ -1,247 +1,182 @@
-// How grid_sample's work is laid out and shared among threads.
+// Which route grid_sample takes, and how its work is shared among threads.
 #include "kernels/grid_sample.h"
 
 #include <cmath>
 #include <numeric>
 #include <vector>
 
-#include "cpu/points/across_channels.h"
-#include "cpu/points/grid_points.h"
+#include "cpu/points/across_points.h"
+#include "cpu/points/channel_runs.h"
 #include "cpu/points/packed_maps.h"
 
 namespace foveal::cpu::FOVEAL_ISA {
 namespace {
-
-/// What one thread needs to take a run through its batches.
-template <typename T, typename Map>
-class Worker {
- public:
-  Worker(const GridSampleJob& job, const Runs& runs) : runs_(runs), planner_(GridPlanner<T>::make(job, runs)) {}
-
-  /// Readies the samples' buffer for `channels`. Returns its stride.
-  int64_t use_channels(Range channels) {
-    constexpr bool kAcrossChannels = std::is_same_v<Map, AcrossChannels<T>>;
-    channels_ = channels;
-    width_ = kAcrossChannels ? round_up(channels.size(), kLanes<T>) : 1;
-    // What lies beyond a run's end is computed on and dropped. It only has to be defined.
-    const int64_t count = runs_.length() * (kAcrossChannels ? width_ : channels.size());
-    if (count > cleared_) std::fill_n(samples_.reserve(count), cleared_ = count, T(0));
-    return kAcrossChannels ? width_ : runs_.length();
-  }
-
-  void gather(const Run& run, const Map& map, const PixelStrides& strides) {
-    for_each_batch(run, strides, [&](T* samples) { map.gather(batch_, samples); });
-    for_each_layer(run, [&](const Block& block, T* buffer) { deinterleave(buffer, width_, block); });
-  }
-
-  void contract(const Run& run, const Map& map, const PixelStrides& strides) {
-    read_samples(run);
-    for_each_batch(run, strides, [&](const T* samples) {
-      std::fill_n(products_, batch_.taps, Vec<T>(0));
-      map.contract(batch_, samples, products_);
-      planner_->emit_gradient(products_, /*adds=*/channels_.begin > 0);
-    });
-  }
-
-  /// `owned` is the range of offsets that `map` holds.
-  void scatter(const Run& run, const Map& map, const PixelStrides& strides, Range owned, bool owns_all) {
-    read_samples(run);
-    for_each_batch(run, strides, [&](const T* samples) {
-      if (!owns_all) batch_.keep_within(owned);
-      map.scatter(batch_, samples);
-    });
-  }
-
- private:
-  template <typename Visit>
-  void for_each_batch(const Run& run, const PixelStrides& strides, const Visit& visit) {
-    planner_->start(run);
-    const Block samples = runs_.samples(run, channels_);
-    const int64_t bytes = bytes_of(samples.element);
-    for (int64_t first = 0; first < run.count; first += kLanes<T>) {
-      // The next run's samples arrive while this one is computed.
-      for (int64_t lane = 0; lane < samples.lanes && samples.column_stride == 1; ++lane) {
-        prefetch(static_cast<char*>(samples.data), (lane * samples.lane_stride + run.count + first) * bytes);
-      }
-      planner_->plan(first, strides, batch_);
-      visit(samples_.data() + first * width_);
-    }
-  }
-
-  template <typename Visit>
-  void for_each_layer(const Run& run, const Visit& visit) {
-    const Block samples = runs_.samples(run, channels_);
-    if (width_ > 1) return visit(samples, samples_.data());
-    for (int64_t i = 0; i < samples.lanes; ++i) visit(samples.select({i, i + 1}), samples_.data() + i * runs_.length());
-  }
-
-  void read_samples(const Run& run) {
-    for_each_layer(run, [&](const Block& block, T* buffer) { interleave(block, buffer, width_); });
-  }
-
-  typename Map::Batch batch_;
-  Vec<T> products_[TapBatch<T>::kMostTaps];
-  const Runs& runs_;
-  std::unique_ptr<GridPlanner<T>> planner_;
-  Buffer<T> samples_;
-  Range channels_{};
-  int64_t width_ = 1, cleared_ = 0;
-};
 
 template <typename T>
 class Sampler {
  public:
   explicit Sampler(const GridSampleJob& job)
       : job_(job),
-        map_(job.map),
-        channels_(map_.size[1]),
-        pixels_(pixels_of(map_)),
+        input_(job.input),
+        images_(input_.size[0]),
+        channels_(input_.size[1]),
+        pixels_(pixels_of(input_)),
         runs_(job, std::clamp(kRunElements / (channels_ + 1) / 64 * 64, int64_t{64}, Run::kMostPoints)),
-        taps_(std::pow(job.options.width, job.rank())) {
-    // Interleaving a map pays if its channels fill a good part of a vector, and most pixels are read.
-    const int64_t half_vector = std::max(kLanes<T> / 2, 3);
-    const bool is_dense = double(runs_.points()) * taps_ >= double(pixels_);
-    across_channels_ = PackedMaps<T>::is_packed(map_) ? channels_ >= (job.pass == Pass::kScatter ? half_vector : 3)
-                                                      : channels_ >= half_vector && is_dense;
-  }
+        taps_(job.rank() == 2 ? job.options.width * job.options.width
+                              : job.options.width * job.options.width * job.options.width) {}
 
-  /// A gather or a contraction. Tasks own points.
-  void read() const {
-    const Range all{0, channels_};
-    if (!across_channels_) {
-      return read_images({0, map_.size[0]}, all, strides_of(map_), [&](int64_t image, int64_t sample_stride) {
-        return AcrossPoints<T>{map_.address(image * map_.stride[0]),
-                               map_.element,
-                               channels_,
-                               map_.stride[1],
-                               job_.extent(0),
-                               strides_of(map_).along[0],
-                               sample_stride};
-      });
-    }
-    // The copy is never larger than the input: a single 16-bit image is taken in halves. A contraction leaves
-    // room for the scatter that follows, because the allocator may not hand the same memory out again.
-    const int64_t budget = map_.stored_bytes() / (job_.pass == Pass::kContract ? 2 : 1);
-    const bool is_copied = !PackedMaps<T>::is_packed(map_);
-    const int64_t room = std::max(budget, kNegligibleBytes) / (pixels_ * int64_t{sizeof(T)});
-    const int64_t width =
-        is_copied ? std::clamp<int64_t>(room, 1, std::min(channels_, kMostPackedChannels)) : channels_;
-    const int64_t images = is_copied ? PackedMaps<T>::images_at_once(map_) : map_.size[0];
-    PackedMaps<T> packed(map_);
-    for (int64_t group = 0; group * images < map_.size[0]; ++group) {
-      for (int64_t slab = 0; slab * width < channels_; ++slab) {
-        const Range some_images = Range::piece(map_.size[0], images, group),
-                    channels = Range::piece(channels_, width, slab);
-        packed.pack(some_images, channels);
-        read_images(some_images, channels, packed.strides(), [&](int64_t image, int64_t sample_stride) {
-          return AcrossChannels<T>{packed.pixels(image), channels.size(), sample_stride};
-        });
-      }
-    }
+  void run() const {
+    const bool reads = !job_.is_backward || job_.grid_gradient.data != nullptr;
+    if (job_.input_gradient.data == nullptr) return read();
+    const bool across_channels = goes_across_channels(job_.input_gradient, /*scatters=*/true);
+    const int64_t workers = workers_for(cycles(across_channels, images_, channels_) + double(map_elements()) / 4);
+    // One pass then plans each point once for both gradients, provided that it has a task for every thread.
+    const bool is_fused = reads && !across_channels && !goes_across_channels(input_, /*scatters=*/false) &&
+                          images_ * pixels_ >= workers * job_.extent(0);
+    if (reads && !is_fused) read();
+    write(across_channels, is_fused, workers);
   }
-
-  /// A scatter. Tasks own a band of rows of some channels, and pass over the runs that do not reach it.
-  void write() const { across_channels_ ? write<AcrossChannels<T>>() : write<AcrossPoints<T>>(); }
 
  private:
-  template <typename Map>
-  void write() const {
-    const bool is_in_place = map_.element == kElementOf<T> && (!across_channels_ || map_.stride[1] == 1);
-    const int64_t width = across_channels_ && !is_in_place ? std::min<int64_t>(channels_, kLanes<T>) : channels_;
-    const int64_t slabs = divide_up(channels_, width), sheets = map_.size[0] * slabs;
-    const int64_t workers =
-        workers_for(cycles(map_.size[0], channels_) + double(map_.size[0] * channels_ * pixels_) / 4);
-    const int64_t sheet_bytes = pixels_ * width * int64_t{sizeof(T)};
-    int64_t bands = sheets >= 4 * workers ? 1 : workers / std::gcd(sheets, workers);
-    std::vector<Range> reaches;
-    if (bands > 1 || (!is_in_place && sheet_bytes > kCanvasBytes)) reaches = find_reaches(workers);
-    if (!is_in_place && sheet_bytes > kCanvasBytes)
-      bands = round_up(canvas_bands(reaches, sheet_bytes, workers), bands);
-    const int64_t columns = job_.extent(0), rows = pixels_ / columns;
-    bands = std::min(bands, rows);
-
-    run_workers(sheets * bands, workers, [&](TaskQueue& queue) {
-      Worker<T, Map> worker(job_, runs_);
-      Buffer<T> canvas;
-      for (int64_t task = 0; queue.pop(task);) {
-        const int64_t image = task / bands / slabs;
-        const Range channels = Range::piece(channels_, width, task / bands % slabs);
-        const Range band_rows = Range::part(rows, bands, task % bands),
-                    band{band_rows.begin * columns, band_rows.end * columns};
-        const Block target = flat_block(map_, image, channels, band);
-        const int64_t step = across_channels_ ? round_up(channels.size(), kLanes<T>) : 1;
-        const Block sums = is_in_place ? target
-                                       : Block{canvas.reserve(band.size() * std::max(step, channels.size())),
-                                               kElementOf<T>,
-                                               std::max(step, channels.size()),
-                                               1,
-                                               band.size(),
-                                               across_channels_ ? 1 : band.size(),
-                                               0,
-                                               step};
-        fill_with_zeros(sums);
-        write_band(worker, image, channels, band, sums, reaches);
-        if (is_in_place) continue;
-        for (int64_t i = 0; i < (across_channels_ ? 1 : target.lanes); ++i) {
-          deinterleave(&sums.at<T>(i, 0, 0), step, across_channels_ ? target : target.select({i, i + 1}));
-        }
-      }
-    });
-  }
-
   static constexpr int64_t kRunElements = 8192;
   static constexpr int64_t kMostPackedChannels = 64;
   static constexpr int64_t kCanvasBytes = 512 << 10;
   static constexpr int64_t kNegligibleBytes = 1 << 20;
 
-  double cycles(int64_t images, int64_t channels) const {
-    const double per_tap = across_channels_ ? 2 + 2.0 * double(channels) / kLanes<T> : double(1 + channels);
+  int64_t map_elements() const { return images_ * channels_ * pixels_; }
+
+  /// Interleaving a map pays if its channels fill a good part of a vector, and most pixels are read.
+  bool goes_across_channels(const View& map, bool scatters) const {
+    const int64_t half_vector = std::max(kLanes<T> / 2, 3);
+    if (PackedMaps<T>::is_packed(map)) return channels_ >= (scatters ? half_vector : 3);
+    return channels_ >= half_vector && double(runs_.points()) * taps_ >= double(pixels_);
+  }
+
+  double cycles(bool across_channels, int64_t images, int64_t channels) const {
+    const double per_tap = across_channels ? 2 + 2.0 * double(channels) / kLanes<T> : double(channels);
     return double(images * runs_.points()) * (4 + taps_ * per_tap);
   }
 
-  template <typename MapOf>
-  void read_images(Range images, Range channels, const PixelStrides& strides, const MapOf& map_of) const {
-    const int64_t count = images.size() * runs_.count();
-    const int64_t workers = workers_for(cycles(images.size(), channels.size()));
+  /// A gather or a contraction. Tasks own points.
+  void read() const {
+    if (!goes_across_channels(input_, /*scatters=*/false)) {
+      return for_each_run({0, images_}, cycles(false, images_, channels_), [&] {
+        return [&, kernels = AcrossPoints<T>::make(job_, runs_)](int64_t image, const Run& run) {
+          job_.is_backward ? kernels->backward(image, run, /*contracts=*/true, nullptr) : kernels->gather(image, run);
+        };
+      });
+    }
+    // The copy is never larger than the input: a single 16-bit image is taken in halves. A contraction leaves
+    // room for the scatter that follows, because the allocator may not hand the same memory out again.
+    const int64_t budget = input_.stored_bytes() / (job_.is_backward ? 2 : 1);
+    const bool is_copied = !PackedMaps<T>::is_packed(input_);
+    const int64_t room = std::max(budget, kNegligibleBytes) / (pixels_ * int64_t{sizeof(T)});
+    const int64_t width =
+        is_copied ? std::clamp<int64_t>(room, 1, std::min(channels_, kMostPackedChannels)) : channels_;
+    const int64_t at_once = is_copied ? PackedMaps<T>::images_at_once(input_) : images_;
+    PackedMaps<T> packed(input_);
+    for (int64_t group = 0; group * at_once < images_; ++group) {
+      for (int64_t slab = 0; slab * width < channels_; ++slab) {
+        const Range images = Range::piece(images_, at_once, group), channels = Range::piece(channels_, width, slab);
+        packed.pack(images, channels);
+        for_each_run(images, cycles(true, images.size(), channels.size()), [&] {
+          return [&, kernels = ChannelRuns<T>(job_, runs_)](int64_t image, const Run& run) mutable {
+            const PackedImage<T> map{packed.pixels(image), packed.strides(), channels};
+            job_.is_backward ? kernels.contract(run, map) : kernels.gather(run, map);
+          };
+        });
+      }
+    }
+  }
+
+  /// Each thread makes its own `visit(image, run)`.
+  template <typename MakeVisit>
+  void for_each_run(Range images, double cycles, const MakeVisit& make_visit) const {
+    const int64_t count = images.size() * runs_.count(), workers = workers_for(cycles);
     const int64_t tasks = std::min(count, 8 * workers);
     run_workers(tasks, workers, [&](TaskQueue& queue) {
-      Worker<T, decltype(map_of(0, 0))> worker(job_, runs_);
-      const int64_t sample_stride = worker.use_channels(channels);
+      auto visit = make_visit();
       for (int64_t task = 0; queue.pop(task);) {
         const Range part = Range::part(count, tasks, task);
         for (int64_t index = part.begin; index < part.end; ++index) {
           const int64_t image = images.begin + index / runs_.count();
-          const Run run = runs_.at(image, index % runs_.count());
-          const auto map = map_of(image, sample_stride);
-          job_.pass == Pass::kGather ? worker.gather(run, map, strides) : worker.contract(run, map, strides);
+          visit(image, runs_.at(image, index % runs_.count()));
         }
       }
     });
   }
 
-  template <typename Map>
-  void write_band(Worker<T, Map>& worker, int64_t image, Range channels, Range band, const Block& sums,
-                  const std::vector<Range>& reaches) const {
-    const int64_t sample_stride = worker.use_channels(channels), step = sums.column_stride;
-    const auto add_runs = [&](const auto& map) {
-      for (int64_t index = 0; index < runs_.count(); ++index) {
-        const Range reach = reaches.empty() ? Range{0, pixels_} : reaches[image * runs_.count() + index];
-        if (reach.size() == 0 || reach.end <= band.begin || reach.begin >= band.end) continue;
-        worker.scatter(runs_.at(image, index), map, dense_strides(map_, step), {band.begin * step, band.end * step},
-                       band.size() == pixels_);
+  /// A scatter. Tasks own a band of rows of some channels, and pass over the runs that do not reach it.
+  void write(bool across_channels, bool contracts, int64_t workers) const {
+    const View& gradient = job_.input_gradient;
+    const bool is_in_place = gradient.element == kElementOf<T> && (!across_channels || gradient.stride[1] == 1);
+    const int64_t width = across_channels && !is_in_place ? std::min<int64_t>(channels_, kLanes<T>) : channels_;
+    const int64_t slabs = divide_up(channels_, width), sheets = images_ * slabs;
+    const int64_t sheet_bytes = pixels_ * width * int64_t{sizeof(T)};
+    const bool exceeds_cache = !is_in_place && sheet_bytes > kCanvasBytes;
+    int64_t bands = sheets >= 4 * workers ? 1 : workers / std::gcd(sheets, workers);
+    const std::vector<Range> reaches = bands > 1 || exceeds_cache ? find_reaches(workers) : std::vector<Range>();
+    if (exceeds_cache) bands = round_up(canvas_bands(reaches, sheet_bytes, workers), bands);
+    const int64_t columns = job_.extent(0), rows = pixels_ / columns;
+    bands = std::min(bands, rows);
+
+    run_workers(sheets * bands, workers, [&](TaskQueue& queue) {
+      const auto by_points = across_channels ? nullptr : AcrossPoints<T>::make(job_, runs_);
+      const auto by_channels = across_channels ? std::make_unique<ChannelRuns<T>>(job_, runs_) : nullptr;
+      Buffer<T> canvas;
+      for (int64_t task = 0; queue.pop(task);) {
+        const int64_t image = task / bands / slabs;
+        const Range channels = Range::piece(channels_, width, task / bands % slabs);
+        const Range band_rows = Range::part(rows, bands, task % bands);
+        const Range pixels{band_rows.begin * columns, band_rows.end * columns};
+        const Block target = flat_block(gradient, image, channels, pixels);
+        const Band band{is_in_place ? target : canvas_for(target, across_channels, canvas), pixels};
+        fill_with_zeros(band.sums);
+        for (int64_t index = 0; index < runs_.count(); ++index) {
+          const Range reach = reaches.empty() ? Range{0, pixels_} : reaches[image * runs_.count() + index];
+          const bool scatters = reach.size() > 0 && reach.end > pixels.begin && reach.begin < pixels.end;
+          const bool is_contracted = contracts && pixels.contains(contracting_pixel(reach, index));
+          if (!scatters && !is_contracted) continue;
+          const Run run = runs_.at(image, index);
+          across_channels ? scatter(*by_channels, run, channels, band, reach)
+                          : by_points->backward(image, run, is_contracted, scatters ? &band : nullptr);
+        }
+        if (!is_in_place) flush(band.sums, across_channels, target);
       }
-    };
-    if constexpr (std::is_same_v<Map, AcrossChannels<T>>) {
-      add_runs(Map{static_cast<T*>(sums.data), sums.lanes, sample_stride});
-    } else {
-      add_runs(Map{sums.data, sums.element, channels.size(), sums.lane_stride, job_.extent(0), step, sample_stride});
-    }
+    });
+  }
+
+  /// The task that owns this pixel also contracts the run. Runs that reach far are spread evenly over their tasks.
+  int64_t contracting_pixel(Range reach, int64_t run) const {
+    constexpr int64_t kTurn = 16;
+    if (reach.size() == 0) reach = {0, pixels_};
+    return reach.begin + reach.size() / kTurn * (run % kTurn);
+  }
+
+  void scatter(ChannelRuns<T>& kernels, const Run& run, Range channels, const Band& band, Range reach) const {
+    const int64_t step = band.sums.column_stride;
+    const Range owned{band.pixels.begin * step, band.pixels.end * step};
+    const bool owns_all = band.pixels.begin == 0 && reach.end <= band.pixels.end;
+    kernels.scatter(run, {static_cast<T*>(band.sums.data), dense_strides(input_, step), channels, band.sums.lanes},
+                    owns_all ? nullptr : &owned);
+  }
+
+  /// Room to sum `target` in: pixel by pixel, or plane by plane.
+  static Block canvas_for(const Block& target, bool is_interleaved, Buffer<T>& memory) {
+    const int64_t lanes = is_interleaved ? round_up(target.lanes, kLanes<T>) : target.lanes, pixels = target.columns;
+    return {memory.reserve(lanes * pixels), kElementOf<T>, lanes, 1, pixels, is_interleaved ? 1 : pixels, 0,
+            is_interleaved ? lanes : 1};
+  }
+
+  static void flush(const Block& sums, bool is_interleaved, const Block& target) {
+    if (is_interleaved) return deinterleave(&sums.at<T>(0, 0, 0), sums.column_stride, target);
+    for (int64_t i = 0; i < target.lanes; ++i) deinterleave(&sums.at<T>(i, 0, 0), 1, target.select({i, i + 1}));
   }
 
   /// For each run of each image, the pixels that its taps lie between.
   std::vector<Range> find_reaches(int64_t workers) const {
-    std::vector<Range> reaches(map_.size[0] * runs_.count());
-    const int64_t per_layer = pixels_ / map_.size[2];
+    std::vector<Range> reaches(images_ * runs_.count());
+    const int64_t per_layer = pixels_ / input_.size[2];
     run_tasks(workers, workers, [&](int64_t task) {
       const auto planner = GridPlanner<T>::make(job_, runs_);
       const Range part = Range::part(std::ssize(reaches), workers, task);
@@ -262,26 +197,22 @@ class Sampler {
     const double affordable = double(pixels_) * double(reaches.size()) / (2 * reached);
     const int64_t for_cache = divide_up(sheet_bytes, kCanvasBytes);
     const int64_t for_memory =
-        divide_up(4 * workers * sheet_bytes, std::max(map_.stored_bytes(), 8 * kNegligibleBytes));
+        divide_up(4 * workers * sheet_bytes, std::max(job_.input_gradient.stored_bytes(), 8 * kNegligibleBytes));
     const bool has_few_points = runs_.points() * 64 < pixels_;
     return std::max(has_few_points ? for_cache : int64_t(std::min(double(for_cache), affordable)), for_memory);
   }
 
   const GridSampleJob& job_;
-  const View& map_;
-  int64_t channels_, pixels_;
+  const View& input_;
+  int64_t images_, channels_, pixels_;
   Runs runs_;
-  double taps_;
-  bool across_channels_;
+  int taps_;
 };
 
 }  // namespace
 
 void run(const GridSampleJob& job) {
-  in_compute_type(job.map.element, [&]<typename T>(T) {
-    const Sampler<T> sampler(job);
-    job.pass == Pass::kScatter ? sampler.write() : sampler.read();
-  });
+  in_compute_type(job.input.element, [&]<typename T>(T) { Sampler<T>(job).run(); });
 }
 
 }  // namespace foveal::cpu::FOVEAL_ISA

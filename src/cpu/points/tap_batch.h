@@ -61,6 +61,11 @@ struct TapBatch {
     store(blank, stencil.blank());
   }
 
+  template <int kTaps>
+  FOVEAL_INLINE void set_weights(const Vec<T> (&weights)[kTaps]) {
+    for (int tap = 0; tap < kTaps; ++tap) store(weight[tap], weights[tap]);
+  }
+
   /// For a scatter: keeps the taps whose offsets lie in `owned`, counted from its start, and the points that have any.
   void keep_within(Range owned) {
     alignas(64) T counts[kPoints] = {};
@@ -86,11 +91,6 @@ struct TapBatch {
   alignas(64) T weight[kMostTaps][kPoints];
   alignas(64) int64_t offset[kMostTaps][kPoints];  // negative where there is no pixel
 };
-
-template <typename Batch, typename T, int kTaps>
-FOVEAL_INLINE void set_weights(Batch& batch, const Vec<T> (&weights)[kTaps]) {
-  for (int tap = 0; tap < kTaps; ++tap) store(batch.weight[tap], weights[tap]);
-}
 
 /// The sum over taps of weights times the products that a contraction found for them.
 template <typename T, int kTaps>

@@ -1,4 +1,6 @@
 // Every element has an address of its own here, so there is nothing for vectors to share.
+#include <array>
+
 #include "cpu/interleave.h"
 #include "cpu/memory.h"
 #include "cpu/regions/schedule.h"
@@ -18,9 +20,11 @@ void in_index_type(Element element, const Body& body) {
 /// It goes across lanes, because neighbouring bins often choose the same pixel and would wait for each other. And it
 /// reads several before it writes any, so that no read has to wait to learn where a write goes.
 template <typename T, typename Stored, typename Index, int kTogether>
-__attribute__((noinline)) void add_at_argmax(const Block samples, const Block argmax, const Block sums, int64_t first) {
+__attribute__((noinline)) void add_at_argmax(const Block samples, const Block argmax, const Block sums, int64_t first,
+                                             std::array<Prefetcher, 2> next) {
   T nowhere = 0;
   for (int64_t i = 0; i < samples.rows; ++i) {
+    for (Prefetcher& block : next) block.step();
     for (int64_t j = 0; j < samples.columns; ++j) {
       for (int64_t lane = 0; lane < samples.lanes; lane += kTogether) {
         T* places[kTogether];
@@ -94,12 +98,12 @@ void scatter(const ArgmaxJob& job) {
         const std::span<const int64_t> boxes = schedule.scenes()[task / slabs].boxes;
         for (size_t i = 0; i < boxes.size(); ++i) {
           const int64_t box = boxes[i], next = boxes[std::min(i + 1, boxes.size() - 1)];
-          Block::of(job.samples, next, channels).prefetch();
-          Block::of(job.argmax, next, channels).prefetch();
+          const auto ahead = [&](const View& view) { return Block::of(view, next, channels).prefetcher(view.size[2]); };
           in_index_type(job.argmax.element, [&]<typename Index>(Index) {
             const auto add =
                 channels.size() % 4 == 0 ? add_at_argmax<T, Stored, Index, 4> : add_at_argmax<T, Stored, Index, 1>;
-            add(Block::of(job.samples, box, channels), Block::of(job.argmax, box, channels), sums, first);
+            add(Block::of(job.samples, box, channels), Block::of(job.argmax, box, channels), sums, first,
+                {ahead(job.samples), ahead(job.argmax)});
           });
         }
         for (int64_t lane = 0; !kIsInPlace && lane < target.lanes; ++lane) {

@@ -1,5 +1,6 @@
 // The region operators that are linear in the features: taps on one axis times taps on the other.
 
+#include "cpu/regions/direct.h"
 #include "cpu/regions/plane_taps.h"
 #include "cpu/regions/slab_taps.h"
 #include "cpu/regions/tap_plan.h"
@@ -25,19 +26,8 @@ struct Plan {
         placements(job.rois.size[0]),
         taps(
             job.samples, job.levels[0].map.stored_bytes(),
-            [this](int64_t box, TapTable<T>& table) { append(box, table); },
+            [this](int64_t box, TapTable<T>& table) { append_taps(this->job, boxes, box, table); },
             [this](int64_t box, const BoxTaps<T>& box_taps) { place(box, box_taps); }) {}
-
-  void append(int64_t box, TapTable<T>& table) const {
-    const int32_t level = boxes.level_of(box);
-    if (level < 0) return table.append_empty(terms * (job.samples.size[2] + job.samples.size[3]));
-    for (int index = 0; index < terms; ++index) {
-      boxes.with_term(box, index, job.levels[level].template shape<T>(), [&](const auto& term) {
-        table.append(term.y);
-        table.append(term.x);
-      });
-    }
-  }
 
   void place(int64_t box, BoxTaps<T> box_taps) {
     Placement& placement = placements[box];
@@ -81,10 +71,11 @@ class Reader {
   void read(int64_t box, const Lanes& lanes, const Slab<T>& slab) {
     if (plan_.job.groups() > 1 && products_ == nullptr && plan_.terms == 1) return read_one_bin(box, lanes, slab);
     const auto [taps, samples] = plan_.portion(box, lanes, scratch_);
-    if (plan_.job.groups() == 1) samples.prefetch();
+    Prefetcher results = samples.prefetcher(taps.rows);
     for_each_piece<T>({0, taps.rows}, taps.columns, slab.width, [&](Range rows) {
       emit(box, lanes, samples.crop(rows), slab.width, [&](int term, bool adds, T* bins) {
         for (int64_t row = rows.begin; row < rows.end; ++row, bins += taps.columns * slab.width) {
+          results.step();
           gather_bin_row(slab, taps.y(term)[row], taps.x(term), adds, bins);
         }
       });
@@ -213,6 +204,7 @@ void contract(const Plan<T>& plan) {
 
 void run(const LinearRegionJob& job) {
   in_compute_type(job.samples.element, [&]<typename T>(T) {
+    if (try_directly<T>(job)) return;
     const Plan<T> plan(job);
     switch (job.pass) {
       case Pass::kGather:

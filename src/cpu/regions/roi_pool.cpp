@@ -56,8 +56,8 @@ class Reader {
       });
     }
     const std::span<const Span> y = bins_.y(box), x = bins_.x(box);
-    Block::of(job_.samples, box, lanes.channels).prefetch();
-    if (tracks) Block::of(job_.argmax, box, lanes.channels).prefetch();
+    Prefetcher maxima = Block::of(job_.samples, box, lanes.channels).prefetcher(std::ssize(y));
+    Prefetcher places = Block::of(job_.argmax, box, lanes.channels).prefetcher(std::ssize(y));
     const auto pool_row = slab.width == kLanes<T> ? (tracks ? pool<1, true> : pool<1, false>)
                                                   : (tracks ? pool<kWideVectors, true> : pool<kWideVectors, false>);
     for_each_piece<T>({0, std::ssize(y)}, std::ssize(x), slab.width, [&](Range rows) {
@@ -65,6 +65,8 @@ class Reader {
       values_.reserve(rows.size() * row_size);
       pixels_.reserve(rows.size() * row_size);
       for (int64_t row = 0; row < rows.size(); ++row) {
+        maxima.step();
+        if (tracks) places.step();
         pool_row(slab, y[rows.begin + row], x, width_, &values_[row * row_size], &pixels_[row * row_size]);
       }
       deinterleave(values_.data(), slab.width, Block::of(job_.samples, box, lanes.channels).crop(rows));

@@ -5,8 +5,21 @@
 #include <vector>
 
 #include "cpu/regions/tap_table.h"
+#include "kernels/linear_regions.h"
 
-namespace foveal::cpu {
+namespace foveal::cpu::FOVEAL_ISA {
+
+template <typename T>
+void append_taps(const LinearRegionJob& job, const LinearBoxes<T>& boxes, int64_t box, TapTable<T>& table) {
+  const int32_t level = boxes.level_of(box);
+  if (level < 0) return table.append_empty(boxes.terms() * (job.samples.size[2] + job.samples.size[3]));
+  for (int index = 0; index < boxes.terms(); ++index) {
+    boxes.with_term(box, index, job.levels[level].template shape<T>(), [&](const auto& term) {
+      table.append(term.y);
+      table.append(term.x);
+    });
+  }
+}
 
 /// The taps of all boxes, worked out once for all channels. Those that exceed a memory budget are made again on demand.
 template <typename T>
@@ -58,4 +71,4 @@ class TapPlan {
   std::vector<int64_t> positions_;
 };
 
-}  // namespace foveal::cpu
+}  // namespace foveal::cpu::FOVEAL_ISA

@@ -7,7 +7,7 @@
 #include "cpu/regions/schedule.h"
 #include "geometry/portable.h"
 
-namespace foveal::cpu {
+namespace foveal::cpu::FOVEAL_ISA {
 
 using geometry::Tap;
 
@@ -98,4 +98,4 @@ class TapTable {
   std::vector<Tap<T>> taps_;
 };
 
-}  // namespace foveal::cpu
+}  // namespace foveal::cpu::FOVEAL_ISA

@@ -109,28 +109,30 @@ struct GridSampleThread {
                  directions_at<T>(job.directions, share.point * kRank),
                  job.directions.stride[0],
                  1};
-    typename Sample::Place place{image * job.map.stride[0], job.map.stride[1], {}};
+    const View& map = pass == Pass::kScatter ? job.input_gradient : job.input;
+    typename Sample::Place place{image * map.stride[0], map.stride[1], {}};
     for (int axis = 0; axis < kRank; ++axis) {
       const T coordinate = job.grid.as<T>()[grid + axis * job.grid.stride[kRank + 1]];
       point.stencil.axes[axis] = job.options.stencil<kRank, kWidth>(coordinate, T(job.extent(axis)));
-      place.strides[axis] = job.map.stride[kRank + 1 - axis];
+      place.strides[axis] = map.stride[kRank + 1 - axis];
     }
 
     T values[kChannelsPerThread] = {};
-    if (job.pass == Pass::kGather) {
-      point.gather(job.map, place, 1, values);
+    if (pass == Pass::kGather) {
+      point.gather(job.input, place, 1, values);
       return share.for_each_channel(
           [&](int slot, int64_t c) { write(job.samples, sample + c * job.samples.stride[1], values[slot]); });
     }
     share.for_each_channel(
         [&](int slot, int64_t c) { values[slot] = read<T>(job.samples, sample + c * job.samples.stride[1]); });
-    if (job.pass == Pass::kScatter) return point.scatter(sums, place, 1, values);
-    point.contract(job.map, place, values, [&](int axis, T slope) {
+    if (pass == Pass::kScatter) return point.scatter(sums, place, 1, values);
+    point.contract(job.input, place, values, [&](int axis, T slope) {
       if (axis >= 0) sums.add(share.point * kRank + axis, slope);
     });
   }
 
   Sweep sweep;
+  Pass pass;
   GridSampleJob job;
   Sums<T> sums;
 };

@@ -15,7 +15,7 @@ using at::Tensor;
 struct Sampling {
   Sampling(const Checks& checks, const Tensor& input, const Tensor& grid, int64_t mode, int64_t padding,
            bool align_corners, const std::optional<Tensor>& directions)
-      : grid(grid), directions(directions) {
+      : input(input), grid(grid), directions(directions) {
     const bool is_volume = input.defined() && input.dim() == 5;
     const int64_t rank = is_volume ? 3 : 2;
     checks.rank("input", input, rank + 2, "(N, C, H, W) or (N, C, D, H, W)");
@@ -40,15 +40,18 @@ struct Sampling {
     sample_sizes.append(sizes.begin() + 1, sizes.end() - 1);
   }
 
-  void run(Pass pass, const Tensor& map, const Tensor& samples, const Tensor& result) const {
-    if (!needs_values(result)) return;
-    if (samples.numel() == 0) return void(result.zero_());
-    const Tensor points = converted(grid, compute_type(map)), moves = packed(directions, compute_type(map));
-    launch(map.device(), GridSampleJob{pass, options, view_of(map), view_of(points), view_of(moves), view_of(samples),
-                                       pass == Pass::kContract ? view_of(result) : View{}});
+  /// `gradients` are those for the input and the grid, in a backward pass.
+  void run(const Tensor& samples, at::TensorList gradients = {}) const {
+    const Tensor points = converted(grid, compute_type(input)), moves = packed(directions, compute_type(input));
+    GridSampleJob job{!gradients.empty(), options, view_of(input), view_of(points), view_of(moves), view_of(samples)};
+    if (job.is_backward) {
+      job.input_gradient = view_of(gradients[0]);
+      job.grid_gradient = view_of(gradients[1]);
+    }
+    launch(input.device(), job);
   }
 
-  const Tensor& grid;
+  const Tensor &input, &grid;
   const std::optional<Tensor>& directions;
   GridOptions options{};
   c10::SymDimVector sample_sizes;
@@ -58,7 +61,7 @@ Tensor forward(const Tensor& input, const Tensor& grid, int64_t mode, int64_t pa
                const std::optional<Tensor>& directions) {
   const Sampling sampling(Checks("grid_sample"), input, grid, mode, padding, align_corners, directions);
   Tensor output = allocate(sampling.sample_sizes, input.options(), is_channels_last(input));
-  sampling.run(Pass::kGather, input, output, output);
+  if (needs_values(output)) sampling.run(output);
   return output;
 }
 
@@ -70,18 +73,16 @@ std::tuple<Tensor, Tensor> backward(const Tensor& grad, const Tensor& input, con
   checks.shape("grad", grad, sampling.sample_sizes);
   checks.same_kind("grad", grad, "input", input);
   checks.output_mask(output_mask, 2);
-  Tensor grad_input, grad_grid;
-  if (output_mask[1]) {
-    grad_grid = allocate(grid.sym_sizes(), input.options().dtype(compute_type(input)));
-    sampling.run(Pass::kContract, input, grad, grad_grid);
-    grad_grid = as_gradient_of(grid, grad_grid);
-  }
-  // This comes second, so that it can reuse the memory of the contraction's scratch.
+  std::array<Tensor, 2> gradients;
   if (output_mask[0]) {
-    grad_input = allocate(input.sym_sizes(), input.options(), channels_last ? *channels_last : is_channels_last(input));
-    sampling.run(Pass::kScatter, grad_input, grad, grad_input);
+    gradients[0] =
+        allocate(input.sym_sizes(), input.options(), channels_last ? *channels_last : is_channels_last(input));
   }
-  return {grad_input, grad_grid};
+  if (output_mask[1]) gradients[1] = allocate(grid.sym_sizes(), input.options().dtype(compute_type(input)));
+  if (std::ranges::any_of(gradients, needs_values)) {
+    grad.numel() > 0 ? sampling.run(grad, gradients) : fill_with_zeros(gradients);
+  }
+  return {gradients[0], as_gradient_of(grid, gradients[1])};
 }
 
 Values partials(const Call& call, const Wanted& wanted) {

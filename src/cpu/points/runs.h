@@ -1,10 +1,7 @@
-// A grid's points, in runs, and their taps.
+// The order in which a grid's points are visited.
 #pragma once
 
-#include <memory>
-
 #include "cpu/interleave.h"
-#include "cpu/points/across_points.h"
 #include "kernels/grid_sample.h"
 
 namespace foveal::cpu::FOVEAL_ISA {
@@ -77,23 +74,6 @@ class Runs {
   int64_t length_, per_line_ = 0;
   Axis axes_[3];  // the innermost first
   int rank_ = 1;
-};
-
-/// Turns a run's coordinates into taps. All that depends on the rank and the interpolation is behind this interface.
-template <typename T>
-class GridPlanner {
- public:
-  static std::unique_ptr<GridPlanner> make(const GridSampleJob& job, const Runs& runs);
-  virtual ~GridPlanner() = default;
-
-  virtual void start(const Run& run) = 0;
-  /// The pixels along the outermost axis that the run's taps lie between.
-  virtual Range outer_extent() = 0;
-  /// For the run's points from `first` on. A contraction gets no weights.
-  virtual void plan(int64_t first, const PixelStrides& strides, TapBatch<T>& batch) = 0;
-  virtual void plan(int64_t first, const PixelStrides& strides, WindowBatch<T>& batch) = 0;
-  /// Turns the products for the batch planned last into its points' gradient, and stores or adds that.
-  virtual void emit_gradient(const Vec<T>* products, bool adds) = 0;
 };
 
 }  // namespace foveal::cpu::FOVEAL_ISA
