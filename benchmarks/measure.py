@@ -1,20 +1,45 @@
 """Time, memory and agreement."""
 
 import ctypes
+import importlib.metadata
+import platform
 import re
 import statistics
 import sys
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
+from peers import ENGINES, PYTORCH
 from torch import Tensor
 from workloads import Inputs, Workload
 
+import foveal
+
 Job = Callable[[], Sequence[Tensor]]
-SETTLE_SECONDS = 0.1  # lets the last contender's threads stop spinning
+T = TypeVar("T")
+
+
+def machine() -> str:
+    cpuinfo = Path("/proc/cpuinfo")
+    models = re.findall(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else []
+    versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in ("torch", "torchvision", *ENGINES))
+    processor = f"{models[0] if models else platform.machine()} ({torch.ops.foveal._cpu_instruction_set()})"
+    return f"{processor}, {torch.get_num_threads()} threads; {versions}"
+
+
+def progress(items: Sequence[T]) -> Iterator[T]:
+    """Counts the items on stderr, in a place that the next line of output overwrites."""
+    for index, item in enumerate(items):
+        print(f"[{index + 1}/{len(items)}]", end="\r", file=sys.stderr, flush=True)
+        yield item
+
+
+def seeded_inputs(workload: Workload) -> Inputs:
+    torch.manual_seed(0)
+    return workload.inputs()
 
 
 def job(workload: Workload, library: Any, inputs: Inputs) -> Job:
@@ -35,12 +60,27 @@ def agrees(got: Tensor, expected: Tensor, tolerance: float) -> bool:
     return bool((got.double() - expected).norm() <= tolerance * expected.norm())
 
 
-def milliseconds(jobs: Mapping[str, Callable[[], Any]], rounds: int = 5, seconds: float = 0.2) -> dict[str, float]:
-    """Each job's lower quartile over interleaved turns: a shared machine only ever adds time."""
-    samples: dict[str, list[float]] = {name: [] for name in jobs}
+def checked_jobs(workload: Workload, inputs: Inputs) -> dict[str, Job]:
+    """foveal's and PyTorch's, once they are seen to agree."""
+    jobs = {"foveal": job(workload, foveal, inputs), "pytorch": job(workload.for_pytorch(), PYTORCH, inputs)}
+    # A slope jumps where a sample crosses a pixel, so rounding moves a few of them by a lot.
+    tolerance = 2e-2 if workload.wrt else max(1e-4, torch.finfo(inputs[0].dtype).eps)
+    if not all(agrees(a, b, tolerance) for a, b in zip(jobs["foveal"](), jobs["pytorch"](), strict=True)):
+        raise SystemExit(f"{workload.name}: foveal and PyTorch disagree")
+    return jobs
+
+
+def milliseconds(
+    jobs: Mapping[T, Callable[[], Any]], rounds: int = 5, seconds: float = 0.2, settle_seconds: float = 0.1
+) -> dict[T, float]:
+    """Each job's lower quartile over interleaved turns: a shared machine only ever adds time.
+
+    Before each turn, the last contender's threads get `settle_seconds` to stop spinning.
+    """
+    samples: dict[T, list[float]] = {name: [] for name in jobs}
     for _ in range(rounds):
         for name, run in jobs.items():
-            time.sleep(min(SETTLE_SECONDS, seconds))
+            time.sleep(settle_seconds)
             deadline = time.perf_counter() + seconds
             while (start := time.perf_counter()) < deadline:
                 run()

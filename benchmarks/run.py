@@ -1,17 +1,25 @@
 """Times foveal beside its peers in one run, after checking that all compute the same result."""
 
 import argparse
-import importlib.metadata
-import platform
-import re
 import sys
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
+import chart
 import detector
 import torch
-from measure import agrees, copying, job, milliseconds, peak_megabytes, stored_bytes
+from measure import (
+    agrees,
+    checked_jobs,
+    copying,
+    job,
+    machine,
+    milliseconds,
+    peak_megabytes,
+    progress,
+    seeded_inputs,
+    stored_bytes,
+)
 from peers import ENGINES, PYTORCH, one_node_model
 from rows import ROWS
 from torch import Tensor
@@ -56,33 +64,22 @@ def finished(run: Callable[[], Any]) -> Callable[[], Any]:
 
 
 def measure(workload: Workload, device: str) -> dict[str, float]:
-    torch.manual_seed(0)
-    inputs = tuple(x.to(device) for x in workload.inputs())
-    ours, theirs = job(workload, foveal, inputs), job(workload, PYTORCH, inputs)
-    expected = theirs()
-    # A slope jumps where a sample crosses a pixel, so rounding moves a few of them by a lot.
-    if not all(agrees(a, b, 2e-2 if workload.wrt else 1e-4) for a, b in zip(ours(), expected, strict=True)):
-        raise SystemExit(f"{workload.name}: foveal and PyTorch disagree")
+    inputs = tuple(x.to(device) for x in seeded_inputs(workload))
+    jobs = checked_jobs(workload, inputs)
     if device != "cpu":
-        return milliseconds({"foveal": finished(ours), "pytorch": finished(theirs)})
-    jobs = {"foveal": ours, "pytorch": theirs, "floor": floor_job(workload, inputs)}
-    times = milliseconds(jobs | engine_jobs(workload, inputs, expected[0]))
-    return times | {"peak": peak_megabytes(ours), "pytorch peak": peak_megabytes(theirs)}
+        return milliseconds({name: finished(run) for name, run in jobs.items()})
+    times = milliseconds(
+        jobs | {"floor": floor_job(workload, inputs)} | engine_jobs(workload, inputs, jobs["pytorch"]()[0])
+    )
+    return times | {"peak": peak_megabytes(jobs["foveal"]), "pytorch peak": peak_megabytes(jobs["pytorch"])}
 
 
 def table_row(name: str, figures: dict[str, float]) -> str:
     figures = dict.fromkeys(("floor", "peak", "pytorch peak"), float("nan")) | figures  # not measured on a GPU
     ratios = [f"{figures[peer] / figures['foveal']:.1f}x" if peer in figures else "" for peer in PEERS]
     memory = f"{figures['peak']:.0f} ({figures['pytorch peak']:.0f})"
-    return "| " + " | ".join([name, f"{figures['foveal']:.3g}", f"{figures['floor']:.2g}", *ratios, memory]) + " |"
-
-
-def machine() -> str:
-    cpuinfo = Path("/proc/cpuinfo")
-    models = re.findall(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else []
-    versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in ("torch", "torchvision", *ENGINES))
-    processor = f"{models[0] if models else platform.machine()} ({torch.ops.foveal._cpu_instruction_set()})"
-    return f"{processor}, {torch.get_num_threads()} threads; {versions}"
+    times = [f"{figures['foveal']:.3g}", f"{figures['floor']:.3g}", f"{figures['foveal'] / figures['floor']:.1f}x"]
+    return "| " + " | ".join([name, *times, *ratios, memory]) + " |"
 
 
 def main() -> None:
@@ -101,10 +98,15 @@ def main() -> None:
     torch.set_num_threads(arguments.threads)
 
     print(torch.cuda.get_device_name() if arguments.device == "cuda" else machine(), end="\n\n")
-    print("| Row | foveal, ms | Floor, ms | " + " | ".join(PEERS.values()) + " | Peak MB (PyTorch) |")
-    print("|---|" + "--:|" * (3 + len(PEERS)))
-    for row in chosen:
-        print(table_row(row.name, measure(row, arguments.device)), flush=True)
+    print("| Row | foveal, ms | Floor, ms | Over floor | " + " | ".join(PEERS.values()) + " | Peak MB (PyTorch) |")
+    print("|---|" + "--:|" * (4 + len(PEERS)))
+    speedups = {}
+    for row in progress(chosen):
+        figures = measure(row, arguments.device)
+        speedups[row.name] = figures["pytorch"] / figures["foveal"]
+        print(table_row(row.name, figures), flush=True)
+    if arguments.device == "cpu" and chosen == ROWS:
+        chart.draw(speedups, machine())
     if has_detector:
         print()
         detector.print_table()

@@ -31,6 +31,9 @@ class Workload:
     onnx: OnnxNode | None = None
     floor: "Workload | None" = None  # work that no implementation could beat, if that is not a copy
     is_sparse: bool = False  # reads only a little of its first input, which then does not count towards the floor
+    threads: int | None = None
+    features: tuple[int, ...] = (0,)  # the inputs that share a type and a format, as coordinates need not
+    is_narrow: bool = False  # they have 16 bits
 
     def trained(self, *wrt: int) -> "Workload":
         return replace(
@@ -40,15 +43,36 @@ class Workload:
     def sparse(self) -> "Workload":
         return replace(self, is_sparse=True)
 
-    def converted(self, suffix: str, convert: Callable[[Tensor], Tensor]) -> "Workload":
-        return replace(self, name=f"{self.name}-{suffix}", inputs=lambda: tuple(map(convert, self.inputs())), onnx=None)
+    def on_one_thread(self) -> "Workload":
+        return replace(self, name=f"{self.name}-one-thread", threads=1)
+
+    def converted(self, suffix: str, convert: Callable[[int, Tensor], Tensor]) -> "Workload":
+        def inputs() -> Inputs:
+            return tuple(convert(i, x) if x.is_floating_point() else x for i, x in enumerate(self.inputs()))
+
+        return replace(self, name=f"{self.name}-{suffix}", inputs=inputs, onnx=None)
+
+    def in_type(self, dtype: torch.dtype) -> "Workload":
+        """Coordinates are never narrowed."""
+        is_narrow = dtype.itemsize == 2
+        suffix = str(dtype).removeprefix("torch.")
+        converted = self.converted(suffix, lambda i, x: x.to(dtype) if i in self.features or not is_narrow else x)
+        return replace(converted, is_narrow=is_narrow)
 
     def channels_last(self) -> "Workload":
-        def convert(x: Tensor) -> Tensor:
-            is_image = x.dim() == 4 and x.size(3) > 3  # and not a grid or a filter
-            return x.contiguous(memory_format=torch.channels_last) if is_image else x
+        def convert(index: int, x: Tensor) -> Tensor:
+            return x.movedim(1, -1).contiguous().movedim(-1, 1) if index in self.features else x
 
         return self.converted("channels-last", convert)
+
+    def for_pytorch(self) -> "Workload":
+        """Its CPU kernels refuse 16-bit features or sum in 16 bits, so they get float32, as under autocast."""
+
+        def widened(library: Any, *inputs: Tensor) -> Tensor:
+            wide = [x.float() if i in self.features else x for i, x in enumerate(inputs)]
+            return self.call(library, *wide).to(inputs[0].dtype)
+
+        return replace(self, call=widened) if self.is_narrow else self
 
 
 def region(
@@ -93,7 +117,7 @@ def pyramid(name: str, count: int, size: int, channels: int = 256, image: tuple[
         pool = lib.MultiScaleRoIAlign(list("0123"), size, 2)
         return pool(dict(zip("0123", tensors[:4], strict=True)), [tensors[4]], [image])
 
-    return Workload(f"multi_scale_roi_align/{name}", inputs, call)
+    return Workload(f"multi_scale_roi_align/{name}", inputs, call, features=(0, 1, 2, 3))
 
 
 def suppression(name: str, make_boxes: Callable[[], Tensor], threshold: float) -> Workload:
@@ -116,11 +140,19 @@ def suppression_by_class(name: str, make_boxes: Callable[[], Tensor], classes: i
     return Workload(f"batched_nms/{name}", inputs, lambda lib, b, s, c: lib.batched_nms(b, s, c, 0.5))
 
 
-def warp(name: str, shape: tuple[int, ...], mode: str = "bilinear", padding: str = "zeros") -> Workload:
+def warp(
+    name: str, shape: tuple[int, ...], mode: str = "bilinear", padding: str = "zeros", points: tuple[int, ...] = ()
+) -> Workload:
+    """Along a smooth flow, or at a grid of random `points`."""
+
+    def inputs() -> Inputs:
+        features = torch.randn(shape)
+        return features, torch.rand(shape[0], *points, len(points)) * 2 - 1 if points else flow(shape[0], shape[2:], 6)
+
     attributes = {"mode": mode.removeprefix("bi"), "padding_mode": padding, "align_corners": 1}
     return Workload(
         f"grid_sample/{name}",
-        lambda: (torch.randn(shape), flow(shape[0], shape[2:], 6)),
+        inputs,
         lambda lib, x, grid: lib.grid_sample(x, grid, mode, padding, True),
         onnx=OnnxNode("GridSample", lambda *tensors: tensors, attributes),
     )
@@ -170,6 +202,7 @@ def deformable(
         lambda lib, x, offset, weight, mask: lib.deform_conv2d(x, offset, weight, padding=(1, 1), mask=mask),
         onnx=OnnxNode("DeformConv", lambda x, o, w, m: (x, w, o, torch.zeros(filters), m), attributes, (1, 3)),
         floor=Workload("conv2d", inputs, lambda _, x, o, weight, m: torch.conv2d(x, weight, padding=1, groups=groups)),
+        features=(0, 2),
     )
 
 
