@@ -94,3 +94,17 @@ def run(*command, cwd=None, **environment):
     done = subprocess.run([*map(str, command)], cwd=cwd, env=os.environ | environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
+
+
+def heap_bytes():
+    """What malloc has handed out and not got back."""
+    if not hasattr(libc := ctypes.CDLL(None), "mallinfo2"):
+        pytest.skip("needs glibc's mallinfo2")
+
+    class Counts(ctypes.Structure):
+        _fields_ = (("words", ctypes.c_size_t * 10),)
+
+    libc.mallinfo2.restype = Counts
+    gc.collect()
+    words = libc.mallinfo2().words
+    return words[4] + words[7]  # hblkhd, in maps of their own, and uordblks

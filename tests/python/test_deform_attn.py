@@ -3,21 +3,12 @@ from math import inf, nan
 import pytest
 import torch
 from operators import attention_inputs
+from references import attention_by_grid_sample
 from support import MB, assert_near, refused, scratch_bytes, value_and_gradients
 
 import foveal
 
 pytestmark = pytest.mark.kernels
-
-
-def by_grid_sample(value, shapes, starts, locations, weights):
-    total = 0
-    for level, ((height, width), start) in enumerate(zip(shapes.tolist(), starts.tolist(), strict=True)):
-        maps = value[:, start : start + height * width].permute(0, 2, 3, 1).flatten(0, 1).unflatten(2, (height, width))
-        grid = 2 * locations[:, :, :, level].transpose(1, 2).flatten(0, 1) - 1
-        samples = torch.nn.functional.grid_sample(maps, grid, align_corners=False).unflatten(0, (len(value), -1))
-        total = total + torch.einsum("nhdqp,nqhp->nqhd", samples, weights[:, :, :, level])
-    return total.flatten(2)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
@@ -28,7 +19,7 @@ def test_same_as_grid_sample_on_any_threads(dtype, images, heads, depth, queries
     inputs = [x.to(dtype) if x.is_floating_point() else x for x in inputs]
     torch.set_num_threads(1)
     alone = value_and_gradients(foveal.deform_attn, inputs)
-    assert_near(alone, value_and_gradients(by_grid_sample, inputs))
+    assert_near(alone, value_and_gradients(attention_by_grid_sample, inputs))
     torch.set_num_threads(5)
     torch.testing.assert_close(value_and_gradients(foveal.deform_attn, inputs), alone, rtol=0, atol=0)
 

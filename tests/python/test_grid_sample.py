@@ -3,6 +3,7 @@ from math import inf, nan
 
 import pytest
 import torch
+from references import pytorch_sampler
 from support import MB, assert_near, refused, saved_shapes, scratch_bytes, value_and_gradients, with_layout
 from torch.nn import functional
 
@@ -14,25 +15,8 @@ each_mode, each_padding = pytest.mark.parametrize("mode", MODES), pytest.mark.pa
 each_rank, each_corners = pytest.mark.parametrize("rank", [2, 3]), pytest.mark.parametrize("corners", [False, True])
 
 
-def sampler(*options, library=foveal):
-    return lambda x, grid: library.grid_sample(x, grid, *options)
-
-
-def tricubic(x, grid, mode, padding, corners):
-    """PyTorch's bicubic on every slice, and then along z, as an image of one column."""
-    images, channels, depth = x.shape[:3]
-    points = grid.flatten(1, 3)
-    slices = functional.grid_sample(x.flatten(1, 2), points[:, None, :, :2], mode, padding, corners)
-    columns = slices.view(images, channels, depth, -1).permute(0, 3, 1, 2).flatten(0, 1)[..., None]
-    along_z = functional.pad(points[..., 2].reshape(-1, 1, 1, 1), (1, 0))
-    values = functional.grid_sample(columns, along_z, mode, padding, corners)
-    return values.view(images, -1, channels).transpose(1, 2).reshape(images, channels, *grid.shape[1:4])
-
-
-def reference(rank, *options):
-    if rank == 3 and options[0] == "bicubic":
-        return lambda x, grid: tricubic(x, grid, *options)
-    return sampler(*options, library=functional)
+def sampler(*options):
+    return lambda x, grid: foveal.grid_sample(x, grid, *options)
 
 
 @each_rank
@@ -46,7 +30,7 @@ def test_same_as_pytorch(rank, mode, padding, corners):
         grid = torch.randn(2, *(3, 10, 23)[-rank:], rank, dtype=dtype) * 1.5
         grid[0] = (grid[0] * 16).round() / 16  # on pixels, between pixels, and on the border
         options = (mode, padding, corners)
-        expected = value_and_gradients(reference(rank, *options), [x, grid])
+        expected = value_and_gradients(pytorch_sampler(rank, *options), [x, grid])
         for layout in ("contiguous", "channels_last"):
             actual = value_and_gradients(sampler(*options), [with_layout(x, layout), grid])
             torch.testing.assert_close(actual, expected, rtol=1e-4, atol=2e-3 if dtype == torch.float32 else 1e-9)
@@ -61,7 +45,7 @@ def test_nearest_breaks_ties_as_pytorch_does(rank, corners):
         grid = 2 * ties / (size - 1) - 1 if corners else (2 * ties + 1) / size - 1
         grid = functional.pad(grid.view(1, *[1] * (rank - 1), size, 1), (0, rank - 1))
         options = ("nearest", "border", corners)
-        assert torch.equal(sampler(*options)(x, grid), reference(rank, *options)(x, grid))
+        assert torch.equal(sampler(*options)(x, grid), pytorch_sampler(rank, *options)(x, grid))
 
 
 @each_rank
@@ -86,7 +70,9 @@ def test_one_large_map_on_any_threads(shape, dtype, layout, jitter):
     alone = value_and_gradients(foveal.grid_sample, inputs)
     torch.set_num_threads(5)
     torch.testing.assert_close(value_and_gradients(foveal.grid_sample, inputs), alone, rtol=0, atol=0)
-    assert_near(alone, value_and_gradients(reference(rank, "bilinear", "zeros", False), [inputs[0].float(), inputs[1]]))
+    assert_near(
+        alone, value_and_gradients(pytorch_sampler(rank, "bilinear", "zeros", False), [inputs[0].float(), inputs[1]])
+    )
 
 
 @each_rank

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 from operators import ENTRIES, Recorder, Wrapper, dynamic_sizes
-from support import FLOATS, assert_near, value_and_gradients, with_layout
+from support import FLOATS, assert_near, heap_bytes, value_and_gradients, with_layout
 from torch.autograd import gradcheck, gradgradcheck
 from torch.utils.checkpoint import checkpoint
 from torchscript import reloaded, script, trace
@@ -248,3 +248,20 @@ def test_eight_callers_at_once(entry):
     with ThreadPoolExecutor(8) as pool:
         together = list(pool.map(lambda inputs: evaluate(entry, inputs), calls))
     torch.testing.assert_close(together, [evaluate(entry, inputs) for inputs in calls], rtol=0, atol=0)
+
+
+@every
+def test_memory_is_flat_over_ten_thousand_calls(entry):
+    inputs = cast(entry.inputs(0), torch.float32)
+    wanted = [inputs[i].requires_grad_() for i in entry.wrt(inputs)]
+    seed = torch.ones_like(entry.call(*inputs))
+
+    def heap_after(calls):
+        for _ in range(calls):
+            result = entry.call(*inputs)
+            if wanted:
+                torch.autograd.grad(result, wanted, seed)
+        return heap_bytes()
+
+    warm = heap_after(100)
+    assert heap_after(10_000) - warm < 100_000  # malloc's smallest block, lost in each call, would make 320,000

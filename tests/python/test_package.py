@@ -1,7 +1,10 @@
 """Loading the library, and building C++ programs against it."""
 
 import inspect
+import os
+import re
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -45,6 +48,34 @@ def test_other_torch_imports_and_explains(tmp_path):
     message = run(sys.executable, "-c", FIRST_CALL, cwd=tmp_path / "python")
     assert "built for torch 2.3" in message
     assert "pip install --force-reinstall" in message
+
+
+def failed_configuration(folder, *options, **environment):
+    command = [shutil.which("cmake"), "-S", ROOT, "-B", folder, *options]
+    done = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
+    assert done.returncode != 0
+    return " ".join(done.stderr.split())
+
+
+def test_a_build_without_a_compiler_says_what_to_do(tmp_path):
+    assert "apt install g++" in failed_configuration(tmp_path, CXX=str(tmp_path / "absent"))
+
+
+def test_a_build_without_torch_says_what_to_do(tmp_path):
+    run(sys.executable, "-m", "venv", "--without-pip", tmp_path / "bare")
+    message = failed_configuration(tmp_path / "build", f"-DPython_EXECUTABLE={tmp_path / 'bare/bin/python'}")
+    assert "pip install 'torch>=2.11'" in message
+
+
+def test_the_library_exports_its_public_functions_alone():
+    package = Path(foveal.cmake_prefix_path)
+    headers = "".join(header.read_text() for header in (package / "include/foveal").glob("*.h"))
+    declared = re.findall(r"^FOVEAL_API [^(]*?(\w+)\(", headers, re.MULTILINE)
+    symbols = run(
+        "nm", "--dynamic", "--defined-only", "--demangle", "--format=just-symbols", package / "lib/libfoveal.so"
+    )
+    assert "roi_align" in declared
+    assert sorted(line.split("(")[0] for line in symbols.splitlines()) == sorted(f"foveal::{name}" for name in declared)
 
 
 @pytest.mark.parametrize("name", [name for name in foveal.__all__ if hasattr(torchvision.ops, name)])

@@ -1,93 +1,143 @@
-"""Odd shapes, strides and types, with hostile values. Whatever route a call takes, it must compute the same thing."""
+"""Odd shapes, strides and types, with hostile values. The only outcomes are the right value and a clear error."""
 
-import random
+import itertools
 from math import inf, nan
 
 import pytest
 import torch
-from support import FLOATS, random_rois, value_and_gradients, with_layout
+import torchvision.ops
+from draws import AROUND_VECTORS, DRAWS, maps, seeded, spoil
+from operators import ENTRIES, Recorder
+from support import FLOATS, assert_near, random_rois, refused, value_and_gradients, with_layout
 
 import foveal
 
 pytestmark = pytest.mark.kernels
-AROUND_VECTORS = [0, 1, 2, 3, 4, 7, 8, 9, 15, 16, 17, 31, 32, 33, 64, 65]
+LAYOUTS = ["contiguous", "channels_last", "reversed", "sliced"]
+each_differentiable = pytest.mark.parametrize("entry", [e for e in ENTRIES if e.differentiable], ids=lambda e: e.name)
 
 
-def spoil(draw, coordinates):
-    hostile = torch.tensor([nan, inf, -inf, 1e30, -1e30, 1e-42, 0, -1, 1])[torch.randint(9, coordinates.shape)]
-    return torch.where(torch.rand(coordinates.shape) < draw.choice([0, 0.03, 0.3]), hostile, coordinates.float())
+def assert_rounded(actual, expected):
+    for got, want in zip(actual, expected, strict=True):
+        error = max(2 * torch.finfo(got.dtype).eps, 1e-4)
+        torch.testing.assert_close(got.to(want), want, rtol=error, atol=2e-3, equal_nan=True)
 
 
-def maps(draw, channels, rank=2, smallest=1):
-    return torch.randn(
-        draw.randint(1, 2), channels, *[draw.choice([1, 2, 3, 5, 16, 19]) + smallest - 1 for _ in range(rank)]
-    )
+@pytest.mark.parametrize("name", DRAWS)
+def test_values_are_those_of_the_peer(name):
+    for draw in seeded(60):
+        case = DRAWS[name](draw)
+        x, coordinates, *others = case.inputs
+        result = case.call(*case.inputs)
+        assert result[case.is_nan.expand_as(result)].isnan().all()
+        if result.numel() == 0:  # which the peers refuse
+            continue
+
+        def known(call, coordinates, case=case, x=x, others=others):
+            return value_and_gradients(lambda x: call(x, coordinates, *others).masked_fill(case.is_unknown, 0), [x])
+
+        compared = 1 if name == "ps_roi_pool" else 2  # torchvision's gradient is wrong on the last row and column
+        assert_rounded(known(case.call, coordinates)[:compared], known(case.peer, case.tamed)[:compared])
 
 
-def region(draw, name):
-    size = draw.randint(1, 4), draw.choice([1, 2, 5])
-    x = maps(draw, draw.choice(AROUND_VECTORS) * (size[0] * size[1] if name.startswith("ps_") else 1))
-    rois = random_rois(draw.choice(AROUND_VECTORS), len(x), *x.shape[2:]).float()
-    rois[:, 1:] = spoil(draw, rois[:, 1:])
-    options = [draw.choice([-1, 1, 3])] if "align" in name else []
-    return lambda x, r: getattr(foveal, name)(x, r, size, 1.0, *options), [x, rois], [1]
-
-
-def grid(draw, name):
-    rank = draw.choice([2, 3])
-    x = maps(draw, draw.choice(AROUND_VECTORS), rank)
-    points = torch.randn(len(x), *[draw.choice([1, 2, 3]) for _ in range(rank - 1)], draw.choice(AROUND_VECTORS), rank)
-    options = (
-        draw.choice(["bilinear", "nearest", "bicubic"]),
-        draw.choice(["zeros", "border", "reflection"]),
-        draw.random() < 0.5,
-    )
-    return lambda x, g: foveal.grid_sample(x, g, *options), [x, spoil(draw, points)], [1]
-
-
-def convolution(draw, name):
-    groups, offset_groups = draw.choice([1, 2]), draw.choice([1, 2])
-    x = maps(draw, 2 * draw.choice(AROUND_VECTORS[1:12]), smallest=2)
-    weight = torch.randn(groups * draw.choice(AROUND_VECTORS[:12]), x.size(1) // groups, 2, 1)
-    offset = 2 * torch.randn(len(x), 4 * offset_groups, x.size(2) - 1, x.size(3))
-    inputs = [x, spoil(draw, offset), weight, torch.rand_like(offset[:, ::2])]
-    return lambda x, o, w, m: foveal.deform_conv2d(x, o, w, mask=m), inputs, [1]
-
-
-def attention(draw, name):
-    shapes = torch.tensor([[draw.randint(1, 5), draw.randint(1, 5)] for _ in range(draw.randint(1, 3))])
-    areas, samples = (
-        shapes.prod(1),
-        (draw.randint(0, 2), draw.choice(AROUND_VECTORS), draw.randint(1, 3), len(shapes), 2),
-    )
-    value = torch.randn(samples[0], int(areas.sum()), samples[2], draw.choice(AROUND_VECTORS))
-    inputs = [value, spoil(draw, torch.rand(*samples, 2) * 1.4 - 0.2), torch.randn(samples)]
-    return lambda v, at, w: foveal.deform_attn(v, shapes, areas.cumsum(0) - areas, at, w), inputs, [1]
-
-
-CALLS = dict.fromkeys(["roi_align", "roi_pool", "ps_roi_align", "ps_roi_pool"], region)
-CALLS |= {"grid_sample": grid, "deform_conv2d": convolution, "deform_attn": attention}
-
-
-@pytest.mark.parametrize("name", CALLS)
+@pytest.mark.parametrize("name", DRAWS)
 def test_types_and_strides_change_only_the_rounding(name):
-    for seed in range(60):
-        draw = random.Random(seed)
-        torch.manual_seed(seed)
-        function, inputs, coordinates = CALLS[name](draw, name)
-        dtype = draw.choice([dtype for dtype in FLOATS if dtype != torch.float64])
-        inputs = [x if i in coordinates else x.to(dtype) for i, x in enumerate(inputs)]
+    for draw in seeded(60):
+        case, dtype = DRAWS[name](draw), draw.choice(FLOATS)
+        inputs = [x if index == 1 else x.to(dtype) for index, x in enumerate(case.inputs)]
         if draw.random() < 0.2:
             inputs[0] = inputs[0][..., :1].expand_as(inputs[0])
         else:
-            inputs = [
-                with_layout(x, draw.choice(["contiguous", "channels_last", "reversed", "sliced"])) for x in inputs
-            ]
-        plain = [x.float().contiguous() for x in inputs]
-        for actual, expected in zip(
-            value_and_gradients(function, inputs), value_and_gradients(function, plain), strict=True
-        ):
-            error = max(2 * torch.finfo(actual.dtype).eps, 1e-4)
-            torch.testing.assert_close(
-                actual.float(), expected, rtol=error, atol=2e-3, equal_nan=True, msg=f"seed {seed}"
-            )
+            inputs = [with_layout(x, draw.choice(LAYOUTS)) for x in inputs]
+        plain = [x.to(torch.promote_types(dtype, torch.float32)).contiguous() for x in inputs]
+        assert_rounded(value_and_gradients(case.call, inputs), value_and_gradients(case.call, plain))
+
+
+def test_a_pyramid_reads_each_box_from_one_level():
+    for draw in seeded(40):
+        fine = maps(draw, draw.choice(AROUND_VECTORS), smallest=4)
+        levels = [with_layout(x, draw.choice(LAYOUTS)) for x in (fine, torch.randn_like(fine[..., ::2, ::2]))]
+        rois = random_rois(draw.choice(AROUND_VECTORS), len(fine), *fine.shape[2:]).float()
+        rois[:, 1:] = spoil(draw, rois[:, 1:])
+        pooled = torch.ops.foveal.multi_scale_roi_align(levels, rois, [1, 0.5], 2, 2, 2, 4, 1)
+        area = (rois[:, 3:] - rois[:, 1:3]).prod(1).view(-1, 1, 1, 1)
+        alone = [foveal.roi_align(x, rois, 2, scale, 2) for x, scale in zip(levels, (1, 0.5), strict=True)]
+        expected = torch.where(area < 16, *alone).masked_fill((area < 0) & ~alone[0].isnan(), 0)
+        assert_rounded([pooled], [expected])
+
+
+def test_nms_keeps_what_torchvision_keeps():
+    for draw in seeded(150):
+        count, dtype = draw.choice([*AROUND_VECTORS, 700]), draw.choice(FLOATS)
+        boxes = spoil(draw, random_rois(count, 1, 50, 50, draw.choice([0.05, 1]))[:, 1:]).to(dtype)
+        scores, classes = spoil(draw, torch.rand(count)).to(dtype), torch.randint(draw.choice([1, 3]), (count,))
+        threshold = draw.choice([-1, 0, 1e-42, 0.3, 0.7, 1, inf, nan])
+        wide = [x.to(torch.promote_types(dtype, torch.float32)) for x in (boxes, scores)]
+        inputs = [with_layout(x, draw.choice(LAYOUTS)) for x in (boxes, scores, classes)]
+        assert torch.equal(foveal.nms(*inputs[:2], threshold), torchvision.ops.nms(*wide, threshold))
+        kept = foveal.batched_nms(*inputs, threshold)
+        for label in classes.unique():
+            own = (classes == label).nonzero()[:, 0]
+            expected = own[torchvision.ops.nms(*[x[own] for x in wide], threshold)]
+            assert torch.equal(kept[classes[kept] == label], expected)
+
+
+def backward_calls(entry):
+    """The calls of the first and the second backward pass, as (operator, arguments)."""
+    inputs = entry.inputs(1)
+    wanted = [inputs[index].requires_grad_() for index in entry.wrt(inputs)]
+    loss = entry.call(*inputs).square().sum()
+    with Recorder() as recorder:
+        gradients = torch.autograd.grad(loss, wanted, create_graph=True)
+        sum(gradient.square().sum() for gradient in gradients).backward()
+    assert recorder.calls
+    return [
+        (operator, torch.utils._pytree.tree_map_only(torch.Tensor, torch.detach, a)) for operator, a in recorder.calls
+    ]
+
+
+def tensors_of(results):
+    return [x for x in torch.utils._pytree.tree_leaves(results) if x is not None]
+
+
+@each_differentiable
+def test_backward_operators_take_any_strides(entry):
+    for (operator, arguments), draw in zip(backward_calls(entry) * 3, seeded(1000), strict=False):
+        strided = [with_layout(x, draw.choice(LAYOUTS)) if torch.is_tensor(x) else x for x in arguments]
+        assert_near(tensors_of(operator(*strided)), tensors_of(operator(*arguments)))
+
+
+def misfits(x):
+    yield from (x[None], x[0], x.to(torch.complex64))
+    for axis, size in enumerate(x.shape):
+        yield from (x.narrow(axis, 0, 0), x.narrow(axis, 0, size - 1), torch.cat([x, x.narrow(axis, 0, 1)], axis))
+
+
+@each_differentiable
+def test_backward_operators_refuse_what_does_not_fit(entry):
+    for operator, arguments in dict(backward_calls(entry)).items():
+        names = [argument.name for argument in operator._schema.arguments]
+        for index, x in enumerate(arguments):
+            for misfit in misfits(x) if torch.is_tensor(x) and x.numel() else ():
+                changed = [*arguments[:index], misfit, *arguments[index + 1 :]]
+                try:
+                    results = tensors_of(operator(*changed))
+                except RuntimeError as error:
+                    message = str(error)
+                else:
+                    # The call is another valid one, as for a taller map. A gradient's boxes or images are never free.
+                    assert names[index] != "grad" or (misfit.dim(), len(misfit)) == (x.dim(), len(x))
+                    assert all(result.isfinite().all() for result in results)
+                    continue
+                assert operator._opname in message
+                assert ", but " in message  # what is allowed, and what was received
+
+
+def test_a_stray_argmax_is_refused():
+    x, rois = torch.randn(2, 17, 4, 5), random_rois(9, 2, 4, 5).float()
+    pooled, argmax = torch.ops.foveal.roi_pool(x, rois, 1.0, 2, 3)
+    for stray, dtype in itertools.product([20, -2, 2**31 - 1, -(2**31)], [torch.int32, torch.int64]):
+        spoilt = argmax.to(dtype, copy=True)
+        spoilt[tuple(torch.randint(size, ()) for size in argmax.shape)] = stray
+        with refused("roi_pool_backward", "argmax", stray):
+            torch.ops.foveal.roi_pool_backward(pooled, rois, spoilt, 1.0, 2, 3, *x.shape)
