@@ -2,12 +2,14 @@
 PYTHON ?= python3
 VENV ?= .venv
 BUILD ?= build
+CLANG ?= $(shell ls /usr/bin/clang++-[0-9]* 2> /dev/null | sort -V | tail -n 1 | grep . || echo clang++)
+FUZZ_SECONDS ?= 420
 BIN := $(abspath $(VENV))/bin
 export PATH := $(BIN):$(PATH)
 
 CXX_FILES := $(shell find include src tests examples -name '*.h' -o -name '*.cpp' -o -name '*.cu')
 
-.PHONY: build demo test bench lint format clean
+.PHONY: build demo test bench sweep fuzz compatibility lint format clean
 
 # The library is installed into the source package, which then has the layout of a wheel.
 build: $(BUILD)/build.ninja
@@ -25,6 +27,16 @@ test: build
 bench: build $(VENV)/openvino.stamp
 	python benchmarks/run.py $(ROWS)
 
+sweep: build
+	python benchmarks/sweep.py $(ROWS)
+
+fuzz: $(BUILD)-fuzz/build.ninja
+	cmake --build $(BUILD)-fuzz --target foveal_tests foveal_fuzzer --parallel $(shell getconf _NPROCESSORS_ONLN)
+	tests/fuzz/run $(BUILD)-fuzz $(FUZZ_SECONDS)
+
+compatibility: $(VENV)/requirements.stamp
+	python tools/compatibility.py $(OPTIONS)
+
 lint: $(BUILD)/build.ninja
 	clang-format --dry-run --Werror $(CXX_FILES)
 	ruff format --check
@@ -37,7 +49,7 @@ format: $(VENV)/requirements.stamp
 	ruff format
 
 clean:
-	rm -rf $(BUILD) out python/foveal/lib python/foveal/include
+	rm -rf $(BUILD) $(BUILD)-fuzz out python/foveal/lib python/foveal/include
 
 $(VENV)/requirements.stamp: requirements-dev.txt
 	$(PYTHON) -m venv $(VENV)
@@ -61,4 +73,9 @@ $(VENV)/nvcc.stamp: $(VENV)/requirements.stamp
 $(BUILD)/build.ninja: $(VENV)/requirements.stamp
 	cmake -S . -B $(BUILD) -G Ninja -DPython_EXECUTABLE=$(BIN)/python -DFOVEAL_TESTS=ON \
 	  -DCMAKE_EXPORT_COMPILE_COMMANDS=ON
+	touch $@
+
+$(BUILD)-fuzz/build.ninja: $(VENV)/requirements.stamp
+	CXX=$(CLANG) cmake -S . -B $(@D) -G Ninja -DPython_EXECUTABLE=$(BIN)/python -DFOVEAL_TESTS=ON \
+	  -DFOVEAL_SANITIZE=ON -DFOVEAL_CUDA=OFF
 	touch $@

@@ -21,6 +21,9 @@ function(foveal_import_torch root)
   add_library(foveal::torch INTERFACE IMPORTED)
   target_include_directories(foveal::torch INTERFACE "${root}/include" "${root}/include/torch/csrc/api/include")
   target_compile_features(foveal::torch INTERFACE cxx_std_20)
+  # From version 18, Clang names some template instances differently from the GCC that built torch.
+  target_compile_options(foveal::torch INTERFACE
+    $<$<AND:$<COMPILE_LANG_AND_ID:CXX,Clang>,$<VERSION_GREATER_EQUAL:$<CXX_COMPILER_VERSION>,18>>:-fclang-abi-compat=17>)
   foreach(name torch_cpu c10)
     target_link_libraries(foveal::torch INTERFACE
                           "${root}/lib/${CMAKE_SHARED_LIBRARY_PREFIX}${name}${CMAKE_SHARED_LIBRARY_SUFFIX}")

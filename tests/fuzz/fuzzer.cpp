@@ -1,0 +1,99 @@
+// Makes a valid call of some operator, and may then spoil its arguments. A valid call must return. A spoilt one may
+// also be refused, by a message that names the operator. The sanitizers watch both.
+#include <ATen/Parallel.h>
+#include <ATen/core/dispatch/Dispatcher.h>
+
+#include <cstdlib>
+#include <iostream>
+
+#include "calls.h"
+
+namespace foveal::fuzz {
+namespace {
+
+at::Tensor spoilt(Draw& draw, const at::Tensor& tensor) {
+  if (!tensor.defined()) return tensor;
+  Sizes sizes = tensor.sizes().vec();
+  switch (sizes.empty() || tensor.numel() == 0 ? 0 : draw.between(0, 5)) {
+    case 0:
+      return at::zeros(sizes, draw.one_of({at::kFloat, at::kDouble, at::kBool, at::kByte, at::kComplexFloat}));
+    case 1:
+      return {};
+    case 2:
+      return draw.flag() ? tensor.unsqueeze(0) : tensor[0];
+    case 3:
+      sizes[draw.between(0, tensor.dim() - 1)] = draw.between(0, 9);
+      return at::zeros(sizes, tensor.options());
+    default: {
+      const at::Tensor changed = tensor.clone(at::MemoryFormat::Contiguous);
+      const at::Tensor value = tensor.is_floating_point() ? at::scalar_tensor(draw.hostile_number(), at::kDouble)
+                                                          : at::scalar_tensor(draw.hostile_integer(), at::kLong);
+      changed.view(-1)[draw.between(0, tensor.numel() - 1)].copy_(value);
+      return changed;
+    }
+  }
+}
+
+c10::IValue spoilt(Draw& draw, const c10::IValue& value) {
+  if (value.isTensor()) return spoilt(draw, value.toTensor());
+  if (value.isInt()) return draw.hostile_integer();
+  if (value.isDouble()) return draw.hostile_number();
+  if (value.isBool()) return !value.toBool();
+  if (!value.isList() || value.toList().empty()) return value;
+  c10::impl::GenericList list = value.toList().copy();
+  const auto index = size_t(draw.between(0, int64_t(list.size()) - 1));
+  draw.flag() ? list.pop_back() : list.set(index, spoilt(draw, list.get(index)));
+  return list;
+}
+
+void show(const c10::FunctionSchema& schema, const torch::jit::Stack& arguments) {
+  std::cerr << schema.name() << '\n';
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    std::cerr << "  " << schema.arguments()[i].name() << ": ";
+    if (!arguments[i].isTensor()) {
+      std::cerr << (arguments[i].isTensorList() ? "tensors" : c10::str(arguments[i])) << '\n';
+    } else if (const at::Tensor& tensor = arguments[i].toTensor(); tensor.defined()) {
+      std::cerr << tensor.scalar_type() << ' ' << tensor.sizes() << " with strides " << tensor.strides() << '\n';
+    } else {
+      std::cerr << "undefined\n";
+    }
+  }
+}
+
+bool is_clear(const std::string& message, const std::string& name) {
+  const bool is_too_large = message.find("can't allocate memory") != std::string::npos ||
+                            message.find("calculation overflowed") != std::string::npos;
+  // roi_pool_values speaks as roi_pool, which is what its users call.
+  return is_too_large || name.starts_with(message.substr(0, message.find(':')));
+}
+
+void try_one(Draw& draw) {
+  at::set_num_threads(draw.one_in(4) ? 3 : 1);
+  const int64_t faults = draw.one_of<int64_t>({0, 1, 0, 2});
+  const Call call = any_call(draw);
+  const c10::OperatorHandle op = c10::Dispatcher::singleton().findSchemaOrThrow(("foveal::" + call.name).c_str(), "");
+  torch::jit::Stack stack;
+  for (const c10::Argument& argument : op.schema().arguments()) stack.push_back(call.arguments.at(argument.name()));
+  for (int64_t i = 0; i < faults; ++i) {
+    c10::IValue& argument = stack[draw.between(0, std::ssize(stack) - 1)];
+    argument = spoilt(draw, argument);
+  }
+  if (std::getenv("FOVEAL_SHOW_CALL") != nullptr) show(op.schema(), stack);
+  try {
+    op.callBoxed(stack);
+  } catch (const c10::Error& error) {
+    if (faults > 0 && is_clear(error.msg(), call.name)) return;
+    std::cerr << call.name << (faults > 0 ? " is unclear: " : " refuses a valid call: ") << error.msg() << '\n';
+    std::abort();
+  }
+}
+
+}  // namespace
+}  // namespace foveal::fuzz
+
+// NOLINTNEXTLINE(readability-identifier-naming): libFuzzer's entry point
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
+  foveal::fuzz::Draw draw(data, size);
+  foveal::fuzz::try_one(draw);
+  return 0;
+}
