@@ -21,6 +21,12 @@ TEST_F(Operators, RoiAlignAveragesEachBin) {
   EXPECT_TRUE(is_close(bins.flatten(), at::tensor({1.5, 3.5})));
 }
 
+TEST_F(Operators, BoxesBesideTheMapReadNoRow) {  // for the sanitizers: no row is interleaved, so none has an address
+  const at::Tensor beside = rows_of(5, {0, 50, 1, 90, 38}).expand({17, 5});
+  const at::Tensor bins = std::get<0>(ps_roi_pool(at::ones({1, 34, 40, 40}), beside, 1, 2, 1));
+  EXPECT_TRUE(is_close(bins, at::zeros({17, 17, 2, 1})));
+}
+
 TEST_F(Operators, RoiAlignDerivatives) {
   expect_derivatives([](const Tensors& x) { return roi_align(x[0], x[1], 0.9, 2, 3, 2, true); },
                      {random({2, 3, 6, 7}), boxes()}, 3);

@@ -6,6 +6,7 @@
 
 #include <limits>
 #include <random>
+#include <span>
 #include <vector>
 
 namespace foveal::fuzz {
@@ -28,7 +29,8 @@ class Draw {
 
   /// Around the widths of vectors and tiles.
   int64_t count() { return one_of<int64_t>({1, 0, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 64, 65}); }
-  int64_t extent() { return one_of<int64_t>({1, 2, 3, 4, 5, 8, 16, 17, 40}); }
+  /// Now and then large enough for a map to be cut into bands.
+  int64_t extent() { return one_in(40) ? 100 : one_of<int64_t>({1, 2, 3, 4, 5, 8, 16, 17, 40}); }
 
   int64_t hostile_integer() {
     constexpr int64_t kMost = std::numeric_limits<int64_t>::max(), kBit = 1;
@@ -98,7 +100,7 @@ class Draw {
   }
 
   FuzzedDataProvider bytes_;
-  std::mt19937 random_;
+  std::minstd_rand random_;
 };
 
 }  // namespace foveal::fuzz

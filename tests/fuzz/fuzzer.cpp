@@ -61,10 +61,12 @@ void show(const c10::FunctionSchema& schema, const torch::jit::Stack& arguments)
 }
 
 bool is_clear(const std::string& message, const std::string& name) {
-  const bool is_too_large = message.find("can't allocate memory") != std::string::npos ||
-                            message.find("calculation overflowed") != std::string::npos;
+  // torch itself refuses sizes beyond memory, and a call in which no tensor is defined.
+  for (const char* words : {"can't allocate memory", "calculation overflowed", "no tensor arguments"}) {
+    if (message.find(words) != std::string::npos) return true;
+  }
   // roi_pool_values speaks as roi_pool, which is what its users call.
-  return is_too_large || name.starts_with(message.substr(0, message.find(':')));
+  return name.starts_with(message.substr(0, message.find(':')));
 }
 
 void try_one(Draw& draw) {

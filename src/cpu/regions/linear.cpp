@@ -96,9 +96,10 @@ class Reader {
   /// A position-sensitive gather has so little to do for each box that the general way would be mostly bookkeeping.
   FOVEAL_INLINE void read_one_bin(int64_t box, const Lanes& lanes, const Slab<T>& slab) {
     const auto [taps, samples] = plan_.portion(box, lanes, scratch_);
-    Vec<T> sum(plan_.placements[box].footprint.empty() ? plan_.boxes.blank(box) : 0);
+    const bool has_taps = !plan_.placements[box].footprint.empty();
+    Vec<T> sum(has_taps ? 0 : plan_.boxes.blank(box));
     const std::span<const Tap<T>> columns = taps.x()[0];
-    for (const Tap<T>& y : taps.y()[0]) {
+    for (const Tap<T>& y : has_taps ? taps.y()[0] : std::span<const Tap<T>>()) {
       const T* row = slab.row(y.index);
       Vec<T> line(0);
       for (const Tap<T>& x : columns) line = fmadd(Vec<T>(x.weight), load<T>(row + x.index * kLanes<T>), line);
