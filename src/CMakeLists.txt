@@ -24,7 +24,7 @@ set(operator_sources
 set(cpu_support_sources
   cpu/isa.cpp
   cpu/regions/schedule.cpp
-  cpu/score_order.cpp
+  cpu/nms/score_order.cpp
   cpu/tasks.cpp)
 
 # Compiled once for each instruction set.
@@ -33,7 +33,7 @@ set(cpu_kernel_sources
   cpu/deform/conv.cpp
   cpu/deform/matmul.cpp
   cpu/interleave.cpp
-  cpu/nms.cpp
+  cpu/nms/nms.cpp
   cpu/points/across_channels.cpp
   cpu/points/across_points.cpp
   cpu/points/grid_planner.cpp

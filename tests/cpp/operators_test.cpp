@@ -27,6 +27,16 @@ TEST_F(Operators, BoxesBesideTheMapReadNoRow) {  // for the sanitizers: no row i
   EXPECT_TRUE(is_close(bins, at::zeros({17, 17, 2, 1})));
 }
 
+TEST_F(Operators, NmsOnASceneBeyondTheCache) {
+  constexpr int64_t kObjects = 30'000;
+  const at::Tensor numbers = at::randperm(kObjects);
+  const at::Tensor corners = 10 * at::stack({numbers % 200, numbers.floor_divide(200)}, 1).to(at::kFloat);
+  const at::Tensor objects = at::cat({corners, corners + 8}, 1);
+  const at::Tensor all = at::cat({objects, objects + 1, at::full({100, 4}, NAN)});
+  const at::Tensor kept = nms(all, -at::arange(all.size(0), at::kFloat), 0.5);
+  EXPECT_TRUE(kept.equal(at::cat({at::arange(kObjects), 2 * kObjects + at::arange(100)})));
+}
+
 TEST_F(Operators, RoiAlignDerivatives) {
   expect_derivatives([](const Tensors& x) { return roi_align(x[0], x[1], 0.9, 2, 3, 2, true); },
                      {random({2, 3, 6, 7}), boxes()}, 3);

@@ -1,4 +1,4 @@
-#include "cpu/score_order.h"
+#include "cpu/nms/score_order.h"
 
 #include <algorithm>
 #include <bit>
