@@ -19,10 +19,11 @@ build: $(BUILD)/build.ninja
 demo: build
 	python examples/find_patch.py $(PHOTO)
 
+# The tests share the cores, so no idle thread may spin.
 test: build
 	cmake --build $(BUILD) --parallel $(shell getconf _NPROCESSORS_ONLN)
 	$(BUILD)/tests/cpp/foveal_tests --gtest_brief=1
-	FOVEAL_BUILD=$(abspath $(BUILD)) pytest
+	FOVEAL_BUILD=$(abspath $(BUILD)) OMP_WAIT_POLICY=PASSIVE pytest
 
 bench: build $(VENV)/openvino.stamp
 	python benchmarks/run.py $(ROWS)

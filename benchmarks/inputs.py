@@ -34,4 +34,4 @@ def flow(batch: int, size: tuple[int, ...], pixels: float) -> Tensor:
     axes = torch.meshgrid(*[torch.linspace(-1, 1, n) for n in size], indexing="ij")
     coarse = torch.randn(batch, rank, *[8] * rank)
     shift = torch.nn.functional.interpolate(coarse, size, mode="bilinear" if rank == 2 else "trilinear")
-    return (torch.stack(axes[::-1], -1) + shift.movedim(1, -1) * 2 * pixels / size[-1]).contiguous()
+    return (torch.stack(axes[::-1], -1) + shift.movedim(1, -1) * 2 * pixels / torch.tensor(size[::-1])).contiguous()

@@ -57,6 +57,7 @@ def warp_shapes() -> list[Workload]:
         *in_all_forms(warp("features", features)),
         *in_all_forms(warp("small-volume", volume)),
         *[warp(f"{channels}-channels", (1, channels, 96, 96)) for channels in (1, 2, 5, 7, 17, 100)],
+        *[warp(f"{channels}-channels", (1, channels, 96, 96)).channels_last() for channels in (2, 4, 5)],
         *[warp(f"{mode}-photo", photo, mode, "border") for mode in ("nearest", "bicubic")],
         *[warp(f"{mode}-features", features, mode, "reflection") for mode in ("nearest", "bicubic")],
         warp("nearest-labels", (1, 1, 256, 256), "nearest"),

@@ -116,6 +116,23 @@ void deinterleave_row(const T* from, int64_t width, Stored* to, const Block& blo
   }
 }
 
+/// If the block is a dense row of two or three lanes, calls `move(element, lane, column)` for each of its elements.
+/// Constant strides let the compiler use vectors.
+template <typename T, typename Move>
+bool try_moving_thin_row(const Block& block, const Move& move) {
+  const bool is_dense = block.rows == 1 && block.lane_stride == 1 && block.column_stride == block.lanes;
+  if (!is_dense || block.element != kElementOf<T> || block.lanes < 2 || block.lanes > 3) return false;
+  const auto walk = [&, elements = static_cast<T*>(block.data), columns = block.columns]<int kCount>() {
+    FOVEAL_VECTORIZE
+    for (int64_t column = 0; column < columns; ++column) {
+      FOVEAL_UNROLL
+      for (int lane = 0; lane < kCount; ++lane) move(elements[column * kCount + lane], lane, column);
+    }
+  };
+  block.lanes == 2 ? walk.template operator()<2>() : walk.template operator()<3>();
+  return true;
+}
+
 }  // namespace
 
 template <typename T>
@@ -138,6 +155,22 @@ void deinterleave(const T* from, int64_t width, const Block& to) {
                        static_cast<Stored*>(block.data) + row * block.row_stride, block);
     }
   });
+}
+
+template <typename T>
+void copy_to_planes(const Block& from, T* to, int64_t lane_stride) {
+  if (try_moving_thin_row<T>(from, [=](T element, int lane, int64_t i) { to[lane * lane_stride + i] = element; }))
+    return;
+  for (int64_t lane = 0; lane < from.lanes; ++lane)
+    interleave(from.select({lane, lane + 1}), to + lane * lane_stride, 1);
+}
+
+template <typename T>
+void copy_from_planes(const T* from, int64_t lane_stride, const Block& to) {
+  if (try_moving_thin_row<T>(to, [=](T& element, int lane, int64_t i) { element = from[lane * lane_stride + i]; }))
+    return;
+  for (int64_t lane = 0; lane < to.lanes; ++lane)
+    deinterleave(from + lane * lane_stride, 1, to.select({lane, lane + 1}));
 }
 
 void fill_with_zeros(const Block& block) {
@@ -163,5 +196,9 @@ template void interleave(const Block&, float*, int64_t);
 template void interleave(const Block&, double*, int64_t);
 template void deinterleave(const float*, int64_t, const Block&);
 template void deinterleave(const double*, int64_t, const Block&);
+template void copy_to_planes(const Block&, float*, int64_t);
+template void copy_to_planes(const Block&, double*, int64_t);
+template void copy_from_planes(const float*, int64_t, const Block&);
+template void copy_from_planes(const double*, int64_t, const Block&);
 
 }  // namespace foveal::cpu::FOVEAL_ISA

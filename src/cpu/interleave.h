@@ -75,6 +75,13 @@ void interleave(const Block& from, T* to, int64_t width);
 template <typename T>
 void deinterleave(const T* from, int64_t width, const Block& to);
 
+/// Copies the block to `to[lane][row][column]`, whose lanes lie `lane_stride` apart.
+template <typename T>
+void copy_to_planes(const Block& from, T* to, int64_t lane_stride);
+
+template <typename T>
+void copy_from_planes(const T* from, int64_t lane_stride, const Block& to);
+
 void fill_with_zeros(const Block& block);
 
 }  // namespace foveal::cpu::FOVEAL_ISA

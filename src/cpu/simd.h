@@ -111,6 +111,7 @@ FOVEAL_INLINE Vec<T> load(const Stored* from, int64_t count) {
 #ifdef CPU_CAPABILITY_AVX512  // where a masked access would touch a second cache line
   if constexpr (std::is_same_v<Stored, float>) {
     if (__builtin_constant_p(count) && count == 8) return _mm512_zextps256_ps512(_mm256_loadu_ps(from));
+    if (__builtin_constant_p(count) && count == 4) return _mm512_zextps128_ps512(_mm_loadu_ps(from));
   }
 #endif
   if constexpr (std::is_same_v<T, Stored>) {
@@ -135,6 +136,7 @@ FOVEAL_INLINE void store(Stored* to, Vec<T> value, int64_t count = kLanes<T>) {
 #ifdef CPU_CAPABILITY_AVX512
   if constexpr (std::is_same_v<Stored, float>) {
     if (__builtin_constant_p(count) && count == 8) return _mm256_storeu_ps(to, _mm512_castps512_ps256(value));
+    if (__builtin_constant_p(count) && count == 4) return _mm_storeu_ps(to, _mm512_castps512_ps128(value));
   }
 #endif
   if constexpr (std::is_same_v<T, Stored>) {

@@ -35,8 +35,8 @@ class PoolAxis {
   template <typename Visit>
   FOVEAL_PORTABLE void for_each_tap(int64_t bin, const Visit& visit) const {
     const Span pixels = span(bin);
-    for (int32_t index = pixels.begin; index < pixels.end; ++index)
-      visit(Tap<T>{index, 1 / T(pixels.end - pixels.begin)});
+    const T weight = 1 / T(pixels.end - pixels.begin);
+    for (int32_t index = pixels.begin; index < pixels.end; ++index) visit(Tap<T>{index, weight});
   }
 
  private:

@@ -16,7 +16,7 @@ pytestmark = pytest.mark.kernels
 def random_call(seed, channels_per_bin):
     draw = random.Random(seed)
     torch.manual_seed(seed)
-    size, scale = (draw.randint(1, 7), draw.randint(1, 7)), draw.choice([1.0, 0.25, 0.3])
+    size, scale = (draw.randint(1, 7), draw.randint(1, 7 if channels_per_bin else 20)), draw.choice([1.0, 0.25, 0.3])
     channels = draw.choice([1, 3, 16, 21, 64]) * (size[0] * size[1] if channels_per_bin else 1)
     shape = (draw.randint(1, 3), channels, draw.randint(1, 40), draw.randint(1, 70))
     rois = random_rois(draw.choice([1, 5, 120]), shape[0], shape[2] / scale, shape[3] / scale, draw.choice([0.1, 1.5]))

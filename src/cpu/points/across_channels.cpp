@@ -21,6 +21,7 @@ FOVEAL_INLINE void for_each_point_of(const TapBatch<T>& batch, int64_t channels,
     for_each_point(batch.points, [&](int point) __attribute__((always_inline)) { visit(point, count); });
   };
   if constexpr (std::is_same_v<T, float>) {
+    if (channels == 4) return walk(std::integral_constant<int64_t, 4>());
     if (channels == 8) return walk(std::integral_constant<int64_t, 8>());
     if (channels == 16) return walk(std::integral_constant<int64_t, 16>());
     if (channels == 32) return walk(std::integral_constant<int64_t, 32>());

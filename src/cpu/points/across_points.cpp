@@ -25,6 +25,25 @@ __attribute__((noinline)) FOVEAL_FLATTEN void load_any_cells(const char* plane, 
   });
 }
 
+/// The most channels that a *thin* map has: one that is channels-last, and would leave a vector across them empty.
+constexpr int kThinChannels = 3;
+
+/// There, a row of a window is one stretch of all its channels. It is loaded in as few pieces as planes would need.
+template <typename T, int kRows, int kWidth>
+__attribute__((noinline)) FOVEAL_FLATTEN void load_thin_rows(const char* pixels, int64_t channels,
+                                                             const int64_t* to_row, const int64_t* corners,
+                                                             Vec<T> (&rows)[kRows][kWidth * kThinChannels]) {
+  constexpr int kAtOnce = std::min(kRows, 2);
+  _Pragma("GCC unroll 1") for (int first = 0; first < kRows; first += kAtOnce) {
+    _Pragma("GCC unroll 1") for (int64_t piece = 0; piece < channels; ++piece) {
+      Vec<T> cells[kAtOnce][kWidth];
+      load_cells<T>(pixels + piece * kWidth * sizeof(T), to_row + first, corners, cells);
+      for (int i = 0; i < kAtOnce * kWidth; ++i)
+        rows[first + i / kWidth][piece * kWidth + i % kWidth] = cells[i / kWidth][i % kWidth];
+    }
+  }
+}
+
 template <typename T, int kRank, int kWidth>
 class Kernels final : public AcrossPoints<T> {
  public:
@@ -33,7 +52,9 @@ class Kernels final : public AcrossPoints<T> {
         runs_(runs),
         channels_(job.samples.size[1]),
         layout_(job, strides_of(job.input), job.input.element),
-        band_layout_(job, dense_strides(job.input, Band::step<T>(job.input_gradient)), kElementOf<T>) {
+        band_layout_(job, dense_strides(job.input, Band::step<T>(job.input_gradient)), kElementOf<T>),
+        is_thin_(channels_ <= kThinChannels && PackedMaps<T>::is_packed(job.input) &&
+                 strides_of(job.input).along[0] == channels_ && job.extent(0) >= kWidth) {
     for (int axis = 0; axis < kRank; ++axis) {
       last_start_[axis] = geometry::largest_not_above<T>(double(std::max<int64_t>(job.extent(axis) - kWidth, 0)));
     }
@@ -98,12 +119,10 @@ class Kernels final : public AcrossPoints<T> {
     return {buffer_.reserve(channels_ * runs_.length()), runs_.length(), run.count};
   }
 
-  __attribute__((noinline)) void move_samples(const Run& run, bool to_buffer) const {
-    for (int64_t channel = 0; channel < channels_; ++channel) {
-      const Block block = runs_.samples(run, {channel, channel + 1});
-      T* row = &buffer_[channel * runs_.length()];
-      to_buffer ? interleave(block, row, 1) : deinterleave(row, 1, block);
-    }
+  void move_samples(const Run& run, bool to_buffer) const {
+    const Block block = runs_.samples(run, {0, channels_});
+    to_buffer ? copy_to_planes(block, buffer_.data(), runs_.length())
+              : copy_from_planes(buffer_.data(), runs_.length(), block);
   }
 
   template <typename Visit>
@@ -139,19 +158,19 @@ class Kernels final : public AcrossPoints<T> {
 
   /// Calls `visit(channel, for_each_tap)`. That in turn calls its argument with each tap and its pixels, or zeros.
   template <typename Visit>
-  FOVEAL_INLINE void for_each_channel(int64_t image, const Batch& batch, const Visit& visit) const {
+  FOVEAL_INLINE void for_each_channel(int64_t image, const Batch& batch, const Visit& visit) {
     const View& map = job_.input;
     constexpr int kRowsAtOnce = std::min(kRows, 4);
     using Cells = Vec<T>[kRowsAtOnce][kWidth];
+    const auto* planes = static_cast<const char*>(map.address(image * map.stride[0]));
     const auto walk = [&](const auto& load) {
       const int64_t channels = channels_, stride = map.stride[1] * bytes_of(map.element);
-      const auto* plane = static_cast<const char*>(map.address(image * map.stride[0]));
       for (int64_t channel = 0; channel < channels; ++channel) {
-        prefetch(plane, channel * stride + layout_.below(batch.corners));
+        prefetch(planes, channel * stride + layout_.below(batch.corners));
         visit(channel, [&](const auto& visit_tap) {
           _Pragma("GCC unroll 1") for (int first = 0; first < kRows; first += kRowsAtOnce) {
             Cells cells;
-            load(plane + channel * stride, layout_.to_row + first, cells);
+            load(planes + channel * stride, channel, first, cells);
             FOVEAL_UNROLL
             for (int tap = 0; tap < kRowsAtOnce * kWidth; ++tap) {
               const int row = tap / kWidth, k = tap % kWidth;
@@ -162,18 +181,26 @@ class Kernels final : public AcrossPoints<T> {
       }
     };
     if (kHasWideVectors && map.element == kElementOf<T> && layout_.has_dense_rows) {
-      return walk([&](const char* plane, const int64_t* to_row, Cells& cells) {
-        load_cells<T>(plane, to_row, batch.corners, cells);
+      return walk([&](const char* plane, int64_t /*channel*/, int first_row, Cells& cells) {
+        load_cells<T>(plane, layout_.to_row + first_row, batch.corners, cells);
       });
     }
-    walk([&](const char* plane, const int64_t* to_row, Cells& cells) {
+    if (is_thin_) load_thin_rows<T, kRows, kWidth>(planes, channels_, layout_.to_row, batch.corners, thin_rows_);
+    walk([&](const char* plane, int64_t channel, int first_row, Cells& cells) {
+      if (is_thin_) {
+        FOVEAL_UNROLL
+        for (int i = 0; i < kRowsAtOnce * kWidth; ++i) {
+          cells[i / kWidth][i % kWidth] = thin_rows_[first_row + i / kWidth][i % kWidth * channels_ + channel];
+        }
+        return;
+      }
       const int64_t* to_column = layout_.has_dense_rows ? nullptr : layout_.to_column;
-      load_any_cells<T>(plane, map.element, to_row, to_column, batch.corners, cells);
+      load_any_cells<T>(plane, map.element, layout_.to_row + first_row, to_column, batch.corners, cells);
     });
   }
 
   __attribute__((noinline)) FOVEAL_FLATTEN void contract(int64_t image, const Batch& batch, const Samples& samples,
-                                                         int64_t first) const {
+                                                         int64_t first) {
     Weights products;
     for (Vec<T>& product : products) product = Vec<T>(0);
     if constexpr (kWidth > 1) {  // the nearest pixel has no slope
@@ -232,6 +259,7 @@ class Kernels final : public AcrossPoints<T> {
   }
 
   Batch batches_[kPlannedTogether];
+  Vec<T> thin_rows_[kRows][kWidth * kThinChannels];
   RunCoordinates<T, kRank> coordinates_;
   WindowTerms<T, kRows, kWidth> terms_;
   RunPoints<T, kRank, kWidth> points_;
@@ -239,6 +267,7 @@ class Kernels final : public AcrossPoints<T> {
   const Runs& runs_;
   int64_t channels_;
   Layout layout_, band_layout_;
+  bool is_thin_;
   Buffer<T> buffer_;  // [channel][point]
   T last_start_[kRank];
 };

@@ -45,11 +45,12 @@ class Sampler {
 
   int64_t map_elements() const { return images_ * channels_ * pixels_; }
 
-  /// Interleaving a map pays if its channels fill a good part of a vector, and most pixels are read.
+  /// Interleaving a map pays if its channels fill a good part of a vector, and a good part of its pixels are read.
   bool goes_across_channels(const View& map, bool scatters) const {
     const int64_t half_vector = std::max(kLanes<T> / 2, 3);
-    if (PackedMaps<T>::is_packed(map)) return channels_ >= (scatters ? half_vector : 3);
-    return channels_ >= half_vector && double(runs_.points()) * taps_ >= double(pixels_);
+    // Four channels fill a short vector. Other partial vectors overlap their neighbours, which stalls a scatter.
+    if (PackedMaps<T>::is_packed(map)) return channels_ == 4 || channels_ >= (scatters ? half_vector : 4);
+    return channels_ >= half_vector && double(runs_.points()) * taps_ * 2 >= double(pixels_);
   }
 
   double cycles(bool across_channels, int64_t images, int64_t channels) const {
@@ -170,7 +171,7 @@ class Sampler {
 
   static void flush(const Block& sums, bool is_interleaved, const Block& target) {
     if (is_interleaved) return deinterleave(&sums.at<T>(0, 0, 0), sums.column_stride, target);
-    for (int64_t i = 0; i < target.lanes; ++i) deinterleave(&sums.at<T>(i, 0, 0), 1, target.select({i, i + 1}));
+    copy_from_planes(&sums.at<T>(0, 0, 0), sums.lane_stride, target);
   }
 
   /// For each run of each image, the pixels that its taps lie between.

@@ -1,4 +1,4 @@
-// Every element has an address of its own here, so there is nothing for vectors to share.
+// Reading and adding at roi_pool's argmax, where every element has an address of its own.
 #include <array>
 
 #include "cpu/interleave.h"
@@ -24,8 +24,8 @@ __attribute__((noinline)) void add_at_argmax(const Block samples, const Block ar
                                              std::array<Prefetcher, 2> next) {
   T nowhere = 0;
   for (int64_t i = 0; i < samples.rows; ++i) {
-    for (Prefetcher& block : next) block.step();
     for (int64_t j = 0; j < samples.columns; ++j) {
+      for (Prefetcher& block : next) block.step();
       for (int64_t lane = 0; lane < samples.lanes; lane += kTogether) {
         T* places[kTogether];
         T values[kTogether];
@@ -36,6 +36,44 @@ __attribute__((noinline)) void add_at_argmax(const Block samples, const Block ar
         }
         for (int k = 0; k < kTogether; ++k) *places[k] = values[k];
       }
+    }
+  }
+}
+
+constexpr int kPlanesTogether = 8;
+
+bool has_dense_bins(const View& view) {
+  const Block bins = Block::of(view, 0, {0, 1}).flattened();
+  return bins.rows == 1 && bins.column_stride == 1;
+}
+
+/// The same for dense bins and planes. Vectors work out the addresses first, which leaves four instructions for each.
+template <typename T, typename Stored, typename Index>
+__attribute__((noinline)) void add_to_planes(const Block samples, const Block argmax, const Block sums, int64_t first,
+                                             std::array<Prefetcher, 2> next) {
+  constexpr int64_t kMostBins = 64;
+  alignas(64) int64_t offsets[kPlanesTogether][kMostBins];
+  alignas(64) T values[kPlanesTogether][kMostBins];
+  T* const planes = static_cast<T*>(sums.data);
+  for (int64_t begin = 0, bins = samples.rows * samples.columns; begin < bins; begin += kMostBins) {
+    const int64_t count = std::min(bins - begin, kMostBins);
+    for (int lane = 0; lane < kPlanesTogether; ++lane) {
+      const Index* pixels = &argmax.at<Index>(lane, 0, 0) + begin;
+      const Stored* gradients = &samples.at<Stored>(lane, 0, 0) + begin;
+      FOVEAL_VECTORIZE
+      for (int64_t i = 0; i < count; ++i) {
+        const int64_t pixel = pixels[i] - first;
+        const bool is_kept = uint64_t(pixel) < uint64_t(sums.columns);
+        const T value = T(gradients[i]);
+        offsets[lane][i] = lane * sums.lane_stride + (is_kept ? pixel : 0);
+        values[lane][i] = is_kept ? value : T(0);
+      }
+    }
+    for (int64_t i = 0; i < count; ++i) {
+      for (Prefetcher& block : next) block.step();
+      T results[kPlanesTogether];
+      for (int lane = 0; lane < kPlanesTogether; ++lane) results[lane] = planes[offsets[lane][i]] + values[lane][i];
+      for (int lane = 0; lane < kPlanesTogether; ++lane) planes[offsets[lane][i]] = results[lane];
     }
   }
 }
@@ -79,7 +117,9 @@ void scatter(const ArgmaxJob& job) {
   const Level level{map, 1};
   const Schedule schedule({&level, 1}, placements, /*has_every_image=*/true);
   const int64_t pixels = map.size[2] * map.size[3];
-  const int64_t lanes = map.stride[1] == 1 ? 32 : (map.size[1] >= 32 ? 4 : 1);
+  const bool is_planar = map.size[1] >= 2 * kPlanesTogether && map.stride[1] != 1 && has_dense_bins(job.samples) &&
+                         has_dense_bins(job.argmax);
+  const int64_t lanes = map.stride[1] == 1 ? 32 : (is_planar ? kPlanesTogether : 1);
   const int64_t slabs = divide_up(map.size[1], lanes);
   const int64_t run_length = kIsInPlace ? pixels : std::min(pixels, kBufferElements / lanes);
   const int64_t workers = workers_for_samples(job.samples, double(map.size[0] * map.size[1] * pixels) / 4);
@@ -98,17 +138,18 @@ void scatter(const ArgmaxJob& job) {
         const std::span<const int64_t> boxes = schedule.scenes()[task / slabs].boxes;
         for (size_t i = 0; i < boxes.size(); ++i) {
           const int64_t box = boxes[i], next = boxes[std::min(i + 1, boxes.size() - 1)];
-          const auto ahead = [&](const View& view) { return Block::of(view, next, channels).prefetcher(view.size[2]); };
+          const auto ahead = [&](const View& view) {
+            return Block::of(view, next, channels).prefetcher(view.size[2] * view.size[3]);
+          };
           in_index_type(job.argmax.element, [&]<typename Index>(Index) {
-            const auto add =
+            auto add =
                 channels.size() % 4 == 0 ? add_at_argmax<T, Stored, Index, 4> : add_at_argmax<T, Stored, Index, 1>;
+            if (is_planar && channels.size() == kPlanesTogether) add = add_to_planes<T, Stored, Index>;
             add(Block::of(job.samples, box, channels), Block::of(job.argmax, box, channels), sums, first,
                 {ahead(job.samples), ahead(job.argmax)});
           });
         }
-        for (int64_t lane = 0; !kIsInPlace && lane < target.lanes; ++lane) {
-          deinterleave(&sums.at<T>(lane, 0, 0), 1, target.select({lane, lane + 1}));
-        }
+        if (!kIsInPlace) copy_from_planes(buffer.data(), run_length, target);
       }
     }
   });

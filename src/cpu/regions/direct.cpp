@@ -1,5 +1,7 @@
 #include "cpu/regions/direct.h"
 
+#include <c10/util/SmallVector.h>
+
 #include <cstring>
 
 #include "cpu/regions/tap_plan.h"
@@ -55,6 +57,13 @@ Estimate estimate(const LinearRegionJob& job) {
 /// Some channels and rows of bins of one box, and the planes that they read.
 template <typename T, typename Stored>
 struct Portion {
+  explicit Portion(const LinearRegionJob& job)
+      : channel_step(job.groups() * job.levels[0].map.stride[1]),
+        bin_step(job.binning.is_position_sensitive ? job.levels[0].map.stride[1] : 0),
+        row_stride(job.levels[0].map.stride[2]),
+        column_stride(job.levels[0].map.stride[3]),
+        sample_strides{job.samples.stride[1], job.samples.stride[2], job.samples.stride[3]} {}
+
   /// Calls `visit.operator()<channels>(first pixel, first sample, row, column)` for each bin of a few channels.
   template <typename Visit>
   FOVEAL_INLINE void for_each_bin(const Visit& visit) const {
@@ -74,73 +83,124 @@ struct Portion {
     if (channel < channels.end) walk.template operator()<1>(channel);
   }
 
-  FOVEAL_INLINE void gather(T blank) const {
+  /// Calls `visit(offset, weight)`. The taps of an average are a rectangle with one weight, and need not be read.
+  template <bool kAverages, typename Visit>
+  FOVEAL_INLINE void for_each_tap(int64_t row, int64_t column, const Visit& visit) const {
+    const std::span<const Tap<T>> ys = taps.y()[row], xs = taps.x()[column];
+    if constexpr (kAverages) {
+      if (ys.empty() || xs.empty()) return;
+      const T weight = ys[0].weight * xs[0].weight;
+      int64_t first = ys[0].index * row_stride + xs[0].index * column_stride;
+      for (size_t i = 0; i < ys.size(); ++i, first += row_stride) {
+        int64_t offset = first;
+        for (size_t j = 0; j < xs.size(); ++j, offset += column_stride) visit(offset, weight);
+      }
+    } else {
+      for (const Tap<T> y : ys) {
+        for (const Tap<T> x : xs) visit(y.index * row_stride + x.index * column_stride, y.weight * x.weight);
+      }
+    }
+  }
+
+  template <bool kAverages>
+  __attribute__((noinline)) FOVEAL_FLATTEN void gather(T blank) const {
     for_each_bin([&]<int kChannels>(const Stored* plane, Stored* sample, int64_t row, int64_t column) {
       T sums[kChannels];
       std::fill_n(sums, kChannels, blank);
-      for (const Tap<T> y : taps.y()[row]) {
-        for (const Tap<T> x : taps.x()[column]) {
-          const Stored* pixel = plane + y.index * row_stride + x.index * column_stride;
-          for (int k = 0; k < kChannels; ++k) sums[k] += y.weight * x.weight * T(pixel[k * channel_step]);
-        }
-      }
+      for_each_tap<kAverages>(row, column, [&](int64_t offset, T weight) {
+        for (int k = 0; k < kChannels; ++k) sums[k] += weight * T(plane[offset + k * channel_step]);
+      });
       for (int k = 0; k < kChannels; ++k) sample[k * sample_strides[0]] = Stored(sums[k]);
     });
   }
 
-  FOVEAL_INLINE void scatter() const {
+  template <bool kAverages>
+  __attribute__((noinline)) FOVEAL_FLATTEN void scatter() const {
     for_each_bin([&]<int kChannels>(T* plane, const T* sample, int64_t row, int64_t column) {
       T values[kChannels];
       for (int k = 0; k < kChannels; ++k) values[k] = sample[k * sample_strides[0]];
-      for (const Tap<T> y : taps.y()[row]) {
-        for (const Tap<T> x : taps.x()[column]) {
-          T* pixel = plane + y.index * row_stride + x.index * column_stride;
-          for (int k = 0; k < kChannels; ++k) pixel[k * channel_step] += y.weight * x.weight * values[k];
-        }
-      }
+      for_each_tap<kAverages>(row, column, [&](int64_t offset, T weight) {
+        for (int k = 0; k < kChannels; ++k) plane[offset + k * channel_step] += weight * values[k];
+      });
     });
   }
 
-  BoxTaps<T> taps;
-  Range channels, rows;
-  Stored* planes;
-  int64_t channel_step, bin_step, row_stride, column_stride;
-  Stored* samples;
-  int64_t sample_strides[3];
+  int64_t channel_step, bin_step, row_stride, column_stride, sample_strides[3];
+  BoxTaps<T> taps{};
+  Range channels{}, rows{};
+  Stored *planes = nullptr, *samples = nullptr;
 };
 
-template <typename T, typename Stored>
-FOVEAL_INLINE Portion<T, Stored> portion_of(const LinearRegionJob& job, const LinearBoxes<T>& boxes, int64_t box,
-                                            Range channels, Range rows, TapTable<T>& table) {
+/// The part of a call that one task owns.
+struct Share {
+  enum Axis : uint8_t { kBoxes, kImages, kChannels, kRows };
+
+  explicit Share(const LinearRegionJob& job)
+      : along{
+            {0, job.rois.size[0]}, {0, job.levels[0].map.size[0]}, {0, job.samples.size[1]}, {0, job.samples.size[2]}} {
+  }
+
+  Share part(Axis axis, int64_t parts, int64_t index) const {
+    Share share = *this;
+    share.along[axis] = Range::part(along[axis].end, parts, index);
+    return share;
+  }
+
+  Range along[4];
+};
+
+/// If each bin has planes of its own, and all are too large for the cache, many boxes should add to a few at a time.
+bool goes_plane_by_plane(const LinearRegionJob& job) {
+  const View& map = job.levels[0].map;
+  const double image_bytes = double(map.size[1]) * double(map.size[2]) * double(map.size[3] * bytes_of(map.element));
+  return job.pass == Pass::kScatter && job.groups() > 1 && map.stride[3] == 1 && image_bytes > (1 << 20) &&
+         job.rois.size[0] >= 16 * map.size[0];
+}
+
+/// Calls `visit(portion, box)` until the share is covered. Each plane sees the boxes in their order.
+template <typename T, typename Stored, typename Visit>
+FOVEAL_INLINE void for_each_portion(const LinearRegionJob& job, const LinearBoxes<T>& boxes, const Share& share,
+                                    const Visit& visit) {
   const View &map = job.levels[0].map, &samples = job.samples;
-  table.truncate(0);
-  append_taps(job, boxes, box, table);
-  return {table.at(0, samples.size[2], samples.size[3]),
-          channels,
-          rows,
-          map.as<Stored>() + boxes.boxes.roi(box).image() * map.stride[0],
-          job.groups() * map.stride[1],
-          job.binning.is_position_sensitive ? map.stride[1] : 0,
-          map.stride[2],
-          map.stride[3],
-          samples.as<Stored>() + box * samples.stride[0],
-          {samples.stride[1], samples.stride[2], samples.stride[3]}};
+  const auto [own_boxes, images, channels, rows] = share.along;
+  const bool is_by_planes = goes_plane_by_plane(job);
+  const size_t table_bytes = is_by_planes ? 256 << 10 : 4 << 10;
+  const int64_t channel_step = is_by_planes ? kTogether : channels.size(), row_step = is_by_planes ? 1 : rows.size();
+  Portion<T, Stored> portion{job};
+  TapTable<T> table;
+  c10::SmallVector<std::pair<int64_t, int64_t>, 64> planned;  // a box, and its position in the table
+  for (int64_t next = own_boxes.begin; next < own_boxes.end; planned.clear(), table.truncate(0)) {
+    for (; next < own_boxes.end && table.bytes() < table_bytes; ++next) {
+      if (!images.contains(boxes.boxes.roi(next).image())) continue;
+      planned.emplace_back(next, table.end_position());
+      append_taps(job, boxes, next, table);
+    }
+    for (int64_t channel = channels.begin; channel < channels.end; channel += channel_step) {
+      for (int64_t row = rows.begin; row < rows.end; row += row_step) {
+        portion.channels = {channel, std::min(channel + channel_step, channels.end)};
+        portion.rows = {row, row + row_step};
+        for (const auto& [box, position] : planned) {
+          portion.taps = table.at(position, samples.size[2], samples.size[3]);
+          portion.planes = map.as<Stored>() + boxes.boxes.roi(box).image() * map.stride[0];
+          portion.samples = samples.as<Stored>() + box * samples.stride[0];
+          visit(portion, box);
+        }
+      }
+    }
+  }
 }
 
 /// Tasks own boxes, or if those are too few, their channels.
 template <typename T, typename Stored>
 void gather(const LinearRegionJob& job, int64_t workers) {
   const LinearBoxes<T> boxes = job.boxes<T>();
-  const int64_t count = job.rois.size[0], parts = std::min(count, 4 * workers), slabs = divide_up(workers, parts);
-  run_workers(parts * slabs, workers, [&](TaskQueue& queue) {
-    TapTable<T> table;
-    for (int64_t task = 0; queue.pop(task);) {
-      const Range own = Range::part(count, parts, task / slabs);
-      const Range channels = Range::part(job.samples.size[1], slabs, task % slabs);
-      for (int64_t box = own.begin; box < own.end; ++box) {
-        portion_of<T, Stored>(job, boxes, box, channels, {0, job.samples.size[2]}, table).gather(boxes.blank(box));
-      }
-    }
+  const int64_t parts = std::min(job.rois.size[0], 4 * workers), slabs = divide_up(workers, parts);
+  run_tasks(parts * slabs, workers, [&](int64_t task) {
+    const Share share = Share(job).part(Share::kBoxes, parts, task / slabs).part(Share::kChannels, slabs, task % slabs);
+    for_each_portion<T, Stored>(job, boxes, share, [&](const Portion<T, Stored>& portion, int64_t box) {
+      const T blank = boxes.blank(box);
+      job.binning.averages_pixels ? portion.template gather<true>(blank) : portion.template gather<false>(blank);
+    });
   });
 }
 
@@ -155,20 +215,15 @@ void scatter(const LinearRegionJob& job, int64_t workers) {
     std::memset(map.as<T>() + part.begin, 0, part.size() * sizeof(T));
   });
 
-  const int64_t sizes[] = {map.size[0], job.samples.size[1], job.samples.size[2]};
-  int cut = sizes[0] >= 4 * workers ? 0 : 1;
-  if (cut == 1 && sizes[1] < kTogether * workers && job.groups() > 1 && sizes[2] >= workers) cut = 2;
-  const int64_t parts = std::min(sizes[cut], workers);
+  const Share all(job);
+  const bool prefers_rows =
+      job.groups() > 1 && job.samples.size[1] < kTogether * workers && job.samples.size[2] >= workers;
+  const Share::Axis cut = map.size[0] >= 4 * workers ? Share::kImages : prefers_rows ? Share::kRows : Share::kChannels;
+  const int64_t parts = std::min(all.along[cut].size(), workers);
   run_tasks(parts, workers, [&](int64_t task) {
-    const auto own = [&](int axis) {
-      return axis == cut ? Range::part(sizes[axis], parts, task) : Range{0, sizes[axis]};
-    };
-    const Range images = own(0), channels = own(1), rows = own(2);
-    TapTable<T> table;
-    for (int64_t box = 0; box < job.rois.size[0]; ++box) {
-      if (!images.contains(boxes.boxes.roi(box).image())) continue;
-      portion_of<T, T>(job, boxes, box, channels, rows, table).scatter();
-    }
+    for_each_portion<T, T>(job, boxes, all.part(cut, parts, task), [&](const Portion<T, T>& portion, int64_t /*box*/) {
+      job.binning.averages_pixels ? portion.template scatter<true>() : portion.template scatter<false>();
+    });
   });
 }
 
