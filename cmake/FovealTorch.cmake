@@ -2,6 +2,17 @@
 #
 # torch's own CMake package is avoided: on a CUDA wheel it demands the CUDA toolkit, which CPU programs do not need.
 
+# Points `variable` from a Python package to its LibTorch. conda's is in the environment, and the package links to it.
+function(foveal_follow_torch_links variable)
+  set(root "${${variable}}")
+  set(library "${root}/lib/${CMAKE_SHARED_LIBRARY_PREFIX}c10${CMAKE_SHARED_LIBRARY_SUFFIX}")
+  if(IS_SYMLINK "${library}" AND NOT EXISTS "${root}/include/torch")
+    get_filename_component(library "${library}" REALPATH)
+    get_filename_component(root "${library}/../.." ABSOLUTE)
+    set(${variable} "${root}" PARENT_SCOPE)
+  endif()
+endfunction()
+
 # Sets `result` to the "major.minor" version of the LibTorch under `root`, or to "" if there is none.
 function(foveal_torch_version root result)
   set(${result} "" PARENT_SCOPE)

@@ -17,6 +17,7 @@ if(NOT foveal_torch_root)
   endforeach()
 endif()
 
+foveal_follow_torch_links(foveal_torch_root)
 foveal_torch_version("${foveal_torch_root}" FOVEAL_TORCH_VERSION)
 if(NOT FOVEAL_TORCH_VERSION OR FOVEAL_TORCH_VERSION VERSION_LESS 2.11)
   message(FATAL_ERROR

@@ -21,7 +21,8 @@ def _is_exporting() -> bool:
     if torch.jit.is_scripting():  # noqa: SIM108, because TorchScript skips a branch but not an expression
         exporting = False
     else:
-        exporting = torch.compiler.is_exporting()
+        # Inside torch 2.11's compiler, is_exporting() is always true. The flag behind it is right.
+        exporting = torch.compiler.is_exporting() and getattr(torch.compiler, "_is_exporting_flag", True)
     return exporting
 
 

@@ -67,6 +67,15 @@ def test_a_build_without_torch_says_what_to_do(tmp_path):
     assert "pip install 'torch>=2.11'" in message
 
 
+def test_a_build_finds_the_torch_of_conda(tmp_path):
+    """Its Python package has no headers, and links to the libraries of the environment."""
+    libtorch = Path(torch.__file__).parent.joinpath("lib/libc10.so").resolve().parents[1]
+    (tmp_path / "torch/lib").mkdir(parents=True)
+    (tmp_path / "torch/lib/libc10.so").symlink_to(libtorch / "lib/libc10.so")
+    options = [f"-DFOVEAL_TORCH_ROOT={tmp_path / 'torch'}", "-DFOVEAL_CUDA=OFF"]
+    assert f" in {libtorch}\n" in run("cmake", "-S", ROOT, "-B", tmp_path / "build", *options)
+
+
 def test_the_library_exports_its_public_functions_alone():
     package = Path(foveal.cmake_prefix_path)
     headers = "".join(header.read_text() for header in (package / "include/foveal").glob("*.h"))
