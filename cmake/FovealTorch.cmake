@@ -39,4 +39,8 @@ function(foveal_import_torch root)
     target_link_libraries(foveal::torch INTERFACE
                           "${root}/lib/${CMAKE_SHARED_LIBRARY_PREFIX}${name}${CMAKE_SHARED_LIBRARY_SUFFIX}")
   endforeach()
+  # conda's torch needs the C++ runtime that lies beside it, which is often newer than the compiler's.
+  if(EXISTS "${root}/lib/libstdc++.so.6")
+    target_link_libraries(foveal::torch INTERFACE "${root}/lib/libstdc++.so.6")
+  endif()
 endfunction()
