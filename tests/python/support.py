@@ -12,6 +12,7 @@ import pytest
 import torch
 
 ROOT = Path(__file__).resolve().parents[2]
+LIBTORCH = Path(torch.__file__).parent.joinpath("lib/libc10.so").resolve().parents[1]  # conda's is outside the package
 FLOATS = [torch.float32, torch.float64, torch.float16, torch.bfloat16]
 MB = 1 << 20
 

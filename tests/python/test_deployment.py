@@ -6,7 +6,7 @@ import pickle
 import pytest
 import torch
 from operators import attention_inputs
-from support import ROOT, assert_near, random_rois, run
+from support import LIBTORCH, ROOT, assert_near, random_rois, run
 from torchscript import save, script
 
 import foveal
@@ -52,7 +52,7 @@ def test_cpp_runs_torchscript_and_aotinductor(tmp_path):
 
     def run_in_cpp(name):
         files = [tmp_path / file for file in ("run_model", name, "inputs.pt", "outputs.pt")]
-        run(*files, LD_LIBRARY_PATH=f"{torch.__path__[0]}/lib")
+        run(*files, LD_LIBRARY_PATH=str(LIBTORCH / "lib"))
         return torch.load(tmp_path / "outputs.pt")
 
     torch._inductor.aoti_compile_and_package(

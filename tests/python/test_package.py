@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 import torch
 import torchvision.ops
-from support import ROOT, run
+from support import LIBTORCH, ROOT, run
 
 import foveal
 
@@ -69,11 +69,10 @@ def test_a_build_without_torch_says_what_to_do(tmp_path):
 
 def test_a_build_finds_the_torch_of_conda(tmp_path):
     """Its Python package has no headers, and links to the libraries of the environment."""
-    libtorch = Path(torch.__file__).parent.joinpath("lib/libc10.so").resolve().parents[1]
     (tmp_path / "torch/lib").mkdir(parents=True)
-    (tmp_path / "torch/lib/libc10.so").symlink_to(libtorch / "lib/libc10.so")
+    (tmp_path / "torch/lib/libc10.so").symlink_to(LIBTORCH / "lib/libc10.so")
     options = [f"-DFOVEAL_TORCH_ROOT={tmp_path / 'torch'}", "-DFOVEAL_CUDA=OFF"]
-    assert f" in {libtorch}\n" in run("cmake", "-S", ROOT, "-B", tmp_path / "build", *options)
+    assert f" in {LIBTORCH}\n" in run("cmake", "-S", ROOT, "-B", tmp_path / "build", *options)
 
 
 def test_the_library_exports_its_public_functions_alone():
