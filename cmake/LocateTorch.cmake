@@ -23,7 +23,7 @@ if(NOT FOVEAL_TORCH_VERSION OR FOVEAL_TORCH_VERSION VERSION_LESS 2.11)
   message(FATAL_ERROR
     "foveal is built against the torch that you run, and found no torch 2.11 or newer.\n"
     "  With pip: run `pip install 'torch>=2.11'` first, then install foveal again.\n"
-    "  With uv: install torch and scikit-build-core first, and pass --no-build-isolation.\n"
+    "  With uv: install torch, scikit-build-core, cmake and ninja first, and pass --no-build-isolation.\n"
     "  With LibTorch alone: set FOVEAL_TORCH_ROOT to its folder.")
 endif()
 message(STATUS "Building against torch ${FOVEAL_TORCH_VERSION} in ${foveal_torch_root}")
