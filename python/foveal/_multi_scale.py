@@ -18,7 +18,7 @@ def _nearest_power_of_two(numerator: int, denominator: int) -> float:
 
 
 def _is_exporting() -> bool:
-    if torch.jit.is_scripting():  # noqa: SIM108, because TorchScript skips a branch but not an expression
+    if torch.jit.is_scripting():  # TorchScript skips a branch, but not an expression
         exporting = False
     else:
         # Inside torch 2.11's compiler, is_exporting() is always true. The flag behind it is right.

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <ATen/ATen.h>
-#include <fuzzer/FuzzedDataProvider.h>
 
 #include <limits>
 #include <random>
@@ -15,10 +14,18 @@ using Sizes = std::vector<int64_t>;
 
 class Draw {
  public:
-  Draw(const uint8_t* data, size_t size) : bytes_(data, size), random_(bytes_.ConsumeIntegral<uint16_t>()) {}
+  Draw(const uint8_t* data, size_t size) : bytes_(data, size), random_(between(1, 1 << 16)) {}
 
-  int64_t between(int64_t low, int64_t high) { return bytes_.ConsumeIntegralInRange(low, high); }
-  bool flag() { return bytes_.ConsumeBool(); }
+  /// `low` once the bytes have run out.
+  int64_t between(int64_t low, int64_t high) {
+    int64_t number = 0;
+    for (int64_t reach = 1; reach <= high - low && !bytes_.empty(); reach *= 256, bytes_ = bytes_.subspan(1)) {
+      number += reach * bytes_[0];
+    }
+    return low + number % (high - low + 1);
+  }
+
+  bool flag() { return between(0, 1) == 1; }
   /// False once the bytes have run out, so a short input makes a valid call.
   bool one_in(int64_t count) { return between(1, count) == count; }
 
@@ -99,7 +106,7 @@ class Draw {
     return (index % 2 == 0 ? 1 : -1) * kMagnitudes[index / 2 % std::size(kMagnitudes)];
   }
 
-  FuzzedDataProvider bytes_;
+  std::span<const uint8_t> bytes_;
   std::minstd_rand random_;
 };
 

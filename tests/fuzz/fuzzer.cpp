@@ -25,7 +25,7 @@ at::Tensor spoilt(Draw& draw, const at::Tensor& tensor) {
       sizes[draw.between(0, tensor.dim() - 1)] = draw.between(0, 9);
       return at::zeros(sizes, tensor.options());
     default: {
-      const at::Tensor changed = tensor.clone(at::MemoryFormat::Contiguous);
+      at::Tensor changed = tensor.clone(at::MemoryFormat::Contiguous);
       const at::Tensor value = tensor.is_floating_point() ? at::scalar_tensor(draw.hostile_number(), at::kDouble)
                                                           : at::scalar_tensor(draw.hostile_integer(), at::kLong);
       changed.view(-1)[draw.between(0, tensor.numel() - 1)].copy_(value);
