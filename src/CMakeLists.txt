@@ -54,7 +54,8 @@ target_link_libraries(foveal_internal INTERFACE foveal::torch)
 # Contraction would move samples across pixel borders and overlaps across thresholds. Kernels ask for FMA by name.
 target_compile_options(foveal_internal INTERFACE
   $<$<COMPILE_LANGUAGE:CXX>:-Wall -Wextra -Wno-psabi -ffp-contract=off -fno-math-errno -fno-trapping-math
-                            -fopenmp-simd>)
+                            -fopenmp-simd>
+  $<$<COMPILE_LANG_AND_ID:CXX,Clang>:-Wno-pass-failed>)  # a loop that stays scalar is no fault
 
 function(foveal_add_objects name)
   add_library(${name} OBJECT ${ARGN})
