@@ -4,6 +4,7 @@
 
 #include <cstring>
 
+#include "cpu/memory.h"
 #include "cpu/regions/tap_plan.h"
 #include "cpu/simd.h"
 
@@ -149,12 +150,15 @@ struct Share {
   Range along[4];
 };
 
-/// If each bin has planes of its own, and all are too large for the cache, many boxes should add to a few at a time.
+/// If each bin has planes of its own, all are too large for the cache, and most of their lines are touched, the boxes
+/// visit a few planes at a time, while the next ones stream in.
 bool goes_plane_by_plane(const LinearRegionJob& job) {
+  constexpr double kPixelsPerBox = 64;
   const View& map = job.levels[0].map;
-  const double image_bytes = double(map.size[1]) * double(map.size[2]) * double(map.size[3] * bytes_of(map.element));
-  return job.pass == Pass::kScatter && job.groups() > 1 && map.stride[3] == 1 && image_bytes > (1 << 20) &&
-         job.rois.size[0] >= 16 * map.size[0];
+  const double pixels = double(map.size[2]) * double(map.size[3]);
+  return job.groups() > 1 && map.stride[3] == 1 && map.stride[1] == map.size[2] * map.size[3] &&
+         double(map.size[1]) * pixels * double(bytes_of(map.element)) > (8 << 20) &&
+         double(job.rois.size[0]) * kPixelsPerBox >= double(map.size[0]) * pixels;
 }
 
 /// Calls `visit(portion, box)` until the share is covered. Each plane sees the boxes in their order.
@@ -179,10 +183,18 @@ FOVEAL_INLINE void for_each_portion(const LinearRegionJob& job, const LinearBoxe
       for (int64_t row = rows.begin; row < rows.end; row += row_step) {
         portion.channels = {channel, std::min(channel + channel_step, channels.end)};
         portion.rows = {row, row + row_step};
+        const int64_t stretch = samples.size[3] * map.stride[1];  // the planes of one row of bins
+        const int64_t slice = is_by_planes ? divide_up(stretch, std::max<int64_t>(std::ssize(planned), 1)) : 0;
+        int64_t ahead = row + 1 < rows.end ? channel * portion.channel_step + (row + 1) * stretch
+                                           : portion.channels.end * portion.channel_step + rows.begin * stretch;
         for (const auto& [box, position] : planned) {
           portion.taps = table.at(position, samples.size[2], samples.size[3]);
           portion.planes = map.as<Stored>() + boxes.boxes.roi(box).image() * map.stride[0];
           portion.samples = samples.as<Stored>() + box * samples.stride[0];
+          for (int64_t i = 0; i < slice; i += 64 / sizeof(Stored)) {
+            for (int k = 0; k < kTogether; ++k) prefetch(portion.planes, ahead + i + k * portion.channel_step);
+          }
+          ahead += slice;
           visit(portion, box);
         }
       }
@@ -190,11 +202,13 @@ FOVEAL_INLINE void for_each_portion(const LinearRegionJob& job, const LinearBoxe
   }
 }
 
-/// Tasks own boxes, or if those are too few, their channels.
+/// Tasks own boxes. They own channels if the boxes are too few, or go plane by plane.
 template <typename T, typename Stored>
 void gather(const LinearRegionJob& job, int64_t workers) {
   const LinearBoxes<T> boxes = job.boxes<T>();
-  const int64_t parts = std::min(job.rois.size[0], 4 * workers), slabs = divide_up(workers, parts);
+  const int64_t most_parts =
+      goes_plane_by_plane(job) ? divide_up(workers, divide_up(job.samples.size[1], kTogether)) : 4 * workers;
+  const int64_t parts = std::min(job.rois.size[0], most_parts), slabs = divide_up(workers, parts);
   run_tasks(parts * slabs, workers, [&](int64_t task) {
     const Share share = Share(job).part(Share::kBoxes, parts, task / slabs).part(Share::kChannels, slabs, task % slabs);
     for_each_portion<T, Stored>(job, boxes, share, [&](const Portion<T, Stored>& portion, int64_t box) {

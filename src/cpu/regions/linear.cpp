@@ -148,7 +148,18 @@ class Writer {
  public:
   explicit Writer(const Plan<T>& plan) : plan_(plan) {}
 
+  /// The samples of one bin lie in as many cache lines as there are lanes, and no hardware guesses the next box.
+  FOVEAL_INLINE void prepare(int64_t box, const Lanes& lanes) const {
+    if (plan_.job.groups() == 1) return;
+    const View& samples = plan_.job.samples;
+    for (int64_t channel = lanes.channels.begin; channel < lanes.channels.end; ++channel) {
+      const int64_t offset = box * samples.stride[0] + channel * samples.stride[1] + lanes.group * samples.stride[3];
+      prefetch(static_cast<const char*>(samples.data), offset * bytes_of(samples.element));
+    }
+  }
+
   void write(int64_t box, const Lanes& lanes, const Canvas<T>& canvas) {
+    if (plan_.job.groups() > 1 && plan_.terms == 1 && canvas.is_interleaved()) return write_one_bin(box, lanes, canvas);
     const auto [taps, samples] = plan_.portion(box, lanes, scratch_);
     const Range rows = taps.y().bins_within(canvas.band());
     if (!canvas.is_interleaved()) plane_taps_.start_box(taps, /*column_stride=*/1);
@@ -165,6 +176,25 @@ class Writer {
   }
 
  private:
+  /// The transpose of read_one_bin().
+  FOVEAL_INLINE void write_one_bin(int64_t box, const Lanes& lanes, const Canvas<T>& canvas) {
+    const auto [taps, samples] = plan_.portion(box, lanes, scratch_);
+    T values[kLanes<T>] = {};
+    in_storage_type<T>(samples.element, [&]<typename Stored>(Stored) {
+      for (int64_t lane = 0; lane < samples.lanes; ++lane) values[lane] = T(samples.template at<Stored>(lane, 0, 0));
+    });
+    const Slab<T> slab = canvas.layer();
+    const std::span<const Tap<T>> columns = taps.x()[0];
+    for (const Tap<T> y : taps.y().within(0, canvas.band())) {
+      T* row = slab.row(y.index);
+      const Vec<T> line = Vec<T>(y.weight) * load<T>(values);
+      for (const Tap<T> x : columns) {
+        T* pixel = row + x.index * kLanes<T>;
+        store(pixel, fmadd(Vec<T>(x.weight), line, load<T>(pixel)));
+      }
+    }
+  }
+
   void write_slab(const Block& samples, Range rows, const AxisTaps<T>& y, const AxisTaps<T>& x,
                   const Canvas<T>& canvas) {
     const Slab<T> slab = canvas.layer();

@@ -237,11 +237,12 @@ struct Writing {
 };
 
 /// Fills the maps of `levels` with what the boxes add to them. A task owns a band of rows of some channels, so no sum
-/// is shared. Each thread makes its own writer, whose write(box, Lanes, const Canvas<T>&) keeps to the band.
+/// is shared. Each thread makes its own writer, whose write(box, Lanes, const Canvas<T>&) keeps to the band,
+/// and whose prepare(box, Lanes) hears of a box a little earlier.
 template <typename T, typename MakeWriter>
 void write_regions(std::span<const Level> levels, int64_t groups, std::span<const Placement> placements,
                    const MakeWriter& make_writer) {
-  constexpr int64_t kCanvasBytes = 512 << 10;
+  constexpr int64_t kCanvasBytes = 512 << 10, kAhead = 4;
   const Schedule schedule(levels, placements, /*has_every_image=*/true);
   const auto cycles_of = [&](const Scene& scene) {
     const View map = group_of(levels[scene.level].map, groups);
@@ -286,6 +287,7 @@ void write_regions(std::span<const Level> levels, int64_t groups, std::span<cons
       const auto top_of = [&](int64_t box) { return placements[box].footprint.rows.begin; };
       auto box = std::ranges::lower_bound(scene.boxes, band.begin - scene.tallest, {}, top_of);
       for (; box != scene.boxes.end() && top_of(*box) < band.end; ++box) {
+        if (scene.boxes.end() - box > kAhead) writer.prepare(box[kAhead], lanes);
         if (placements[*box].footprint.rows.end > band.begin) writer.write(*box, lanes, canvas);
       }
       canvas.flush();
