@@ -4,7 +4,6 @@
 #include <c10/util/flat_hash_map.h>
 
 #include <algorithm>
-#include <bit>
 #include <utility>
 #include <vector>
 
@@ -78,7 +77,8 @@ class Suppressor {
   struct Class {
     /// Cells are hashed to buckets, so an empty or far-flung part of the scene costs nothing.
     FOVEAL_INLINE int64_t bucket_of(int32_t x, int32_t y) const {
-      return first_bucket + ((((uint64_t(y) * 0x9E3779B97F4A7C15ULL) >> 32) + x) & (buckets - 1));
+      const uint32_t hash = uint32_t(x) * 0xC13FA9A9U + uint32_t(y) * 0x91E10DA5U;  // spreads a rectangle evenly
+      return first_bucket + int64_t(uint64_t{hash} * uint64_t(buckets) >> 32);
     }
 
     List all = {};
@@ -92,7 +92,7 @@ class Suppressor {
     for (const int64_t size : class_sizes) {
       const int64_t most_kept = std::min(size, max_output);
       const bool has_grid = can_skip_disjoint_ && most_kept > 2 * kFewKept;
-      const auto buckets = int64_t(has_grid ? std::bit_ceil(uint64_t(most_kept / 8)) : 0);
+      const int64_t buckets = has_grid ? std::min<int64_t>(most_kept / 8, UINT32_MAX) : 0;
       classes.push_back({.first_bucket = std::exchange(first_bucket, first_bucket + buckets), .buckets = buckets});
     }
     return classes;
