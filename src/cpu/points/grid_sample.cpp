@@ -26,14 +26,14 @@ class Sampler {
                               : job.options.width * job.options.width * job.options.width) {}
 
   void run() const {
-    const bool reads = !job_.is_backward || job_.grid_gradient.data != nullptr;
     if (job_.input_gradient.data == nullptr) return read();
+    const bool contracts = job_.grid_gradient.data != nullptr;
     const bool across_channels = goes_across_channels(job_.input_gradient, /*scatters=*/true);
     const int64_t workers = workers_for(cycles(across_channels, images_, channels_) + double(map_elements()) / 4);
     // One pass then plans each point once for both gradients, provided that it has a task for every thread.
-    const bool is_fused = reads && !across_channels && !goes_across_channels(input_, /*scatters=*/false) &&
+    const bool is_fused = contracts && !across_channels && !goes_across_channels(input_, /*scatters=*/false) &&
                           images_ * pixels_ >= workers * job_.extent(0);
-    if (reads && !is_fused) read();
+    if (contracts && !is_fused) read();
     write(across_channels, is_fused, workers);
   }
 

@@ -1,4 +1,4 @@
-// Box after box and bin after bin, straight on the maps, with nothing to prepare.
+// Tap after tap, straight on the maps, with no sorting and no copy.
 //
 // The sweep sorts boxes and interleaves channels, which pays only if each box has enough outputs that share taps. A
 // position-sensitive operator with few classes has not, nor has a call with a handful of bins.
