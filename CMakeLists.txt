@@ -14,6 +14,7 @@ set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 include(cmake/CheckCompiler.cmake)
 include(cmake/LocateTorch.cmake)
 include(cmake/LocateCuda.cmake)
+include(cmake/UseCcache.cmake)
 
 if(FOVEAL_SANITIZE)
   add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -O1 -gline-tables-only -D_GLIBCXX_ASSERTIONS)
@@ -46,4 +47,5 @@ install(FILES cmake/FovealTorch.cmake ${PROJECT_BINARY_DIR}/foveal-config.cmake
 if(FOVEAL_TESTS)
   add_subdirectory(tests/cpp)
   add_subdirectory(tests/fuzz)
+  add_subdirectory(tests/simulator)
 endif()

@@ -4,32 +4,44 @@ VENV ?= .venv
 BUILD ?= build
 CLANG ?= $(shell ls /usr/bin/clang++-[0-9]* 2> /dev/null | sort -V | tail -n 1 | grep . || echo clang++)
 FUZZ_SECONDS ?= 420
+CUDA = $(or $(FOVEAL_CUDA),AUTO)
+BUILT_CUDA = $(shell sed -n 's/^FOVEAL_CUDA:STRING=//p' $(BUILD)/CMakeCache.txt 2> /dev/null)
 BIN := $(abspath $(VENV))/bin
 export PATH := $(BIN):$(PATH)
 
 CXX_FILES := $(shell find include src tests examples -name '*.h' -o -name '*.cpp' -o -name '*.cu')
 
-.PHONY: build demo test bench sweep fuzz compatibility lint format clean
+.PHONY: configure build demo test bench sweep counts fuzz compatibility lint format clean
 
 # The library is installed into the source package, which then has the layout of a wheel.
-build: $(BUILD)/build.ninja
+build: configure
 	cmake --build $(BUILD) --target foveal --parallel $(shell getconf _NPROCESSORS_ONLN)
 	cmake --install $(BUILD) --prefix python/foveal > /dev/null
 
+# Without a GPU, a first build for the demo leaves CUDA out. `make test` puts it back.
+demo: CUDA = $(or $(FOVEAL_CUDA),$(if $(shell nvidia-smi --list-gpus 2> /dev/null | grep ^GPU),AUTO),$(BUILT_CUDA),OFF)
 demo: build
 	python examples/find_patch.py $(PHOTO)
 
 # The tests share the cores, so no idle thread may spin.
 test: build
+ifdef ONLY
+	OMP_WAIT_POLICY=PASSIVE pytest -m kernels --only $(ONLY)
+else
 	cmake --build $(BUILD) --parallel $(shell getconf _NPROCESSORS_ONLN)
 	$(BUILD)/tests/cpp/foveal_tests --gtest_brief=1
 	FOVEAL_BUILD=$(abspath $(BUILD)) OMP_WAIT_POLICY=PASSIVE pytest
+endif
 
 bench: build $(VENV)/openvino.stamp
 	python benchmarks/run.py $(ROWS)
 
 sweep: build
 	python benchmarks/sweep.py $(ROWS)
+
+counts: build
+	cmake --build $(BUILD) --target foveal_simulated --parallel $(shell getconf _NPROCESSORS_ONLN)
+	PYTHONPATH=tools python benchmarks/counts.py $(BUILD) $(ROWS)
 
 fuzz: $(BUILD)-fuzz/build.ninja
 	cmake --build $(BUILD)-fuzz --target foveal_tests foveal_fuzzer --parallel $(shell getconf _NPROCESSORS_ONLN)
@@ -38,7 +50,7 @@ fuzz: $(BUILD)-fuzz/build.ninja
 compatibility: $(VENV)/requirements.stamp
 	python tools/compatibility.py $(OPTIONS)
 
-lint: $(BUILD)/build.ninja
+lint: configure
 	clang-format --dry-run --Werror $(CXX_FILES)
 	ruff format --check
 	ruff check
@@ -71,10 +83,10 @@ $(VENV)/nvcc.stamp: $(VENV)/requirements.stamp
 	ln -sf libcudart.so.13 $(VENV)/nvcc/nvidia/cu13/lib/libcudart.so
 	touch $@
 
-$(BUILD)/build.ninja: $(VENV)/requirements.stamp
-	cmake -S . -B $(BUILD) -G Ninja -DPython_EXECUTABLE=$(BIN)/python -DFOVEAL_TESTS=ON \
-	  -DCMAKE_EXPORT_COMPILE_COMMANDS=ON
-	touch $@
+configure: $(VENV)/requirements.stamp
+	@[ $(BUILD)/build.ninja -nt $< ] && [ "$(BUILT_CUDA)" = "$(CUDA)" ] || \
+	  cmake -S . -B $(BUILD) -G Ninja -DPython_EXECUTABLE=$(BIN)/python -DFOVEAL_TESTS=ON -DFOVEAL_CUDA=$(CUDA) \
+	    -DCMAKE_EXPORT_COMPILE_COMMANDS=ON
 
 $(BUILD)-fuzz/build.ninja: $(VENV)/requirements.stamp
 	CXX=$(CLANG) cmake -S . -B $(@D) -G Ninja -DPython_EXECUTABLE=$(BIN)/python -DFOVEAL_TESTS=ON \

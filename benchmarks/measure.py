@@ -4,7 +4,6 @@ import ctypes
 import importlib.metadata
 import platform
 import re
-import statistics
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -85,7 +84,7 @@ def milliseconds(
             while (start := time.perf_counter()) < deadline:
                 run()
                 samples[name].append(time.perf_counter() - start)
-    return {name: 1e3 * statistics.quantiles(taken, method="inclusive")[0] for name, taken in samples.items()}
+    return {name: 1e3 * sorted(taken)[len(taken) // 4] for name, taken in samples.items()}
 
 
 def stored_bytes(tensors: Sequence[Tensor]) -> int:

@@ -21,12 +21,12 @@ from measure import (
     stored_bytes,
 )
 from peers import ENGINES, PYTORCH, one_node_model
-from rows import ROWS
 from torch import Tensor
-from workloads import Inputs, Workload
+from workloads import Inputs, Workload, suites
 
 import foveal
 
+ROWS = [row for suite in suites() for row in suite.rows]
 PEERS = {"pytorch": "PyTorch", "onnxruntime": "ONNX Runtime", "openvino": "OpenVINO"}
 
 
@@ -63,11 +63,23 @@ def finished(run: Callable[[], Any]) -> Callable[[], Any]:
     return lambda: (run(), torch.cuda.synchronize())  # type: ignore[func-returns-value]
 
 
-def measure(workload: Workload, device: str) -> dict[str, float]:
-    inputs = tuple(x.to(device) for x in seeded_inputs(workload))
+def print_gpu_table(rows: list[Workload]) -> None:
+    print("| Row | foveal, µs | PyTorch, µs | Ratio |\n|---|--:|--:|--:|")
+    for row in rows:
+        try:
+            jobs = checked_jobs(row, tuple(x.cuda() for x in seeded_inputs(row)))
+        except RuntimeError as error:
+            if "not implemented" not in str(error):  # as a second derivative is in older versions of torch
+                raise
+            continue
+        times = milliseconds({name: finished(run) for name, run in jobs.items()}, seconds=0.03, settle_seconds=0)
+        ours, theirs = 1e3 * times["foveal"], 1e3 * times["pytorch"]
+        print(f"| {row.name} | {ours:.0f} | {theirs:.0f} | {theirs / ours:.1f}x |", flush=True)
+
+
+def measure(workload: Workload) -> dict[str, float]:
+    inputs = seeded_inputs(workload)
     jobs = checked_jobs(workload, inputs)
-    if device != "cpu":
-        return milliseconds({name: finished(run) for name, run in jobs.items()})
     times = milliseconds(
         jobs | {"floor": floor_job(workload, inputs)} | engine_jobs(workload, inputs, jobs["pytorch"]()[0])
     )
@@ -75,7 +87,6 @@ def measure(workload: Workload, device: str) -> dict[str, float]:
 
 
 def table_row(name: str, figures: dict[str, float]) -> str:
-    figures = dict.fromkeys(("floor", "peak", "pytorch peak"), float("nan")) | figures  # not measured on a GPU
     ratios = [f"{figures[peer] / figures['foveal']:.1f}x" if peer in figures else "" for peer in PEERS]
     memory = f"{figures['peak']:.0f} ({figures['pytorch peak']:.0f})"
     times = [f"{figures['foveal']:.3g}", f"{figures['floor']:.3g}", f"{figures['foveal'] / figures['floor']:.1f}x"]
@@ -98,14 +109,16 @@ def main() -> None:
     torch.set_num_threads(arguments.threads)
 
     print(torch.cuda.get_device_name() if arguments.device == "cuda" else machine(), end="\n\n")
+    if arguments.device == "cuda":
+        return print_gpu_table(chosen)
     print("| Row | foveal, ms | Floor, ms | Over floor | " + " | ".join(PEERS.values()) + " | Peak MB (PyTorch) |")
     print("|---|" + "--:|" * (4 + len(PEERS)))
     speedups = {}
     for row in progress(chosen):
-        figures = measure(row, arguments.device)
+        figures = measure(row)
         speedups[row.name] = figures["pytorch"] / figures["foveal"]
         print(table_row(row.name, figures), flush=True)
-    if arguments.device == "cpu" and chosen == ROWS:
+    if chosen == ROWS:
         chart.draw(speedups, machine())
     if has_detector:
         print()

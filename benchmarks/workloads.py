@@ -1,13 +1,16 @@
-"""The kinds of work that are timed."""
+"""What is timed. Each operator describes its own work in the file of its name, and suites() finds those."""
 
-import math
+import importlib
+import pkgutil
+import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
-from inputs import PHOTO, boxes, distinct_scores, flow
 from torch import Tensor
+
+import foveal._ops
 
 Inputs = tuple[Tensor, ...]
 
@@ -75,143 +78,45 @@ class Workload:
         return replace(self, call=widened) if self.is_narrow else self
 
 
-def region(
-    name: str,
-    shape: tuple[int, int, int, int],
-    count: int,
-    sides: tuple[float, float],
-    size: tuple[int, int],
-    stride: int,
-    *options: Any,
-) -> Workload:
-    """`name` starts with the operator's. `sides` is the range of the boxes' sizes in the image."""
-    operator = name.split("/")[0]
+@dataclass(frozen=True)
+class Series:
+    """One kind of work at growing sizes."""
 
-    def inputs() -> Inputs:
-        margin = 2 if operator == "ps_roi_pool" else 0  # torchvision's gradient is wrong on the last row and column
-        image = ((shape[2] - margin) * stride, (shape[3] - margin) * stride)
-        index = torch.randint(shape[0], (count, 1)).sort(0).values.float()
-        return torch.randn(shape), torch.cat([index, boxes(count, *sides, image)], 1)
-
-    onnx = None
-    if operator == "roi_align":
-        attributes = {
-            "output_height": size[0],
-            "output_width": size[1],
-            "spatial_scale": 1 / stride,
-            "sampling_ratio": max(options[0], 0),
-            "coordinate_transformation_mode": "half_pixel" if options[1] else "output_half_pixel",
-        }
-        onnx = OnnxNode("RoiAlign", lambda x, r: (x, r[:, 1:], r[:, 0].long()), attributes)
-    if operator == "roi_pool":
-        onnx = OnnxNode("MaxRoiPool", lambda x, r: (x, r), {"pooled_shape": size, "spatial_scale": 1 / stride})
-    return Workload(name, inputs, lambda lib, x, r: getattr(lib, operator)(x, r, size, 1 / stride, *options), onnx=onnx)
+    workload: Callable[[int], Workload]
+    sizes: Sequence[int]
 
 
-def pyramid(name: str, count: int, size: int, channels: int = 256, image: tuple[int, int] = PHOTO) -> Workload:
-    def inputs() -> Inputs:
-        levels = [torch.randn(1, channels, image[0] // stride, image[1] // stride) for stride in (4, 8, 16, 32)]
-        return (*levels, boxes(count, 24, 600, image))
-
-    def call(lib: Any, *tensors: Tensor) -> Tensor:
-        pool = lib.MultiScaleRoIAlign(list("0123"), size, 2)
-        return pool(dict(zip("0123", tensors[:4], strict=True)), [tensors[4]], [image])
-
-    return Workload(f"multi_scale_roi_align/{name}", inputs, call, features=(0, 1, 2, 3))
+@dataclass(frozen=True)
+class Suite:
+    rows: list[Workload]  # at the sizes of the models that use the operator
+    shapes: list[Workload]  # at which a kernel that is tuned for those would fall behind
+    random_call: Callable[[random.Random], Workload]  # with backward, if it has one
+    fine_steps: list[Series] = field(default_factory=list)  # which cross every size at which a kernel changes its route
+    tenfold: list[Callable[[int], Workload]] = field(default_factory=list)  # for 1 as large as a row, and for 10
+    share_of_random_calls: int = 1
 
 
-def suppression(name: str, make_boxes: Callable[[], Tensor], threshold: float) -> Workload:
-    def inputs() -> Inputs:
-        made = make_boxes()
-        return made, distinct_scores(len(made))
-
-    def feeds(dets: Tensor, scores: Tensor) -> Inputs:
-        return dets[None], scores[None, None], torch.tensor([len(dets)]), torch.tensor([threshold])
-
-    onnx = OnnxNode("NonMaxSuppression", feeds, constants=(2, 3))
-    return Workload(f"nms/{name}", inputs, lambda lib, b, s: lib.nms(b, s, threshold), onnx=onnx)
+def suites() -> list[Suite]:
+    names = [module.name for module in pkgutil.iter_modules(foveal._ops.__path__) if not module.name.startswith("_")]
+    return [importlib.import_module(name).SUITE for name in names]
 
 
-def suppression_by_class(name: str, make_boxes: Callable[[], Tensor], classes: int) -> Workload:
-    def inputs() -> Inputs:
-        made = make_boxes()
-        return made, distinct_scores(len(made)), torch.randint(classes, (len(made),))
-
-    return Workload(f"batched_nms/{name}", inputs, lambda lib, b, s, c: lib.batched_nms(b, s, c, 0.5))
+CHANNELS = (1, 2, 3, 4, 5, 6, 7, 8, 9, 12, 15, 16, 17, 24, 31, 32, 33, 48, 63, 64, 65, 96)
+COUNTS = [round(1.5**power) for power in range(1, 18)]
 
 
-def warp(
-    name: str, shape: tuple[int, ...], mode: str = "bilinear", padding: str = "zeros", points: tuple[int, ...] = ()
-) -> Workload:
-    """Along a smooth flow, or at a grid of random `points`."""
-
-    def inputs() -> Inputs:
-        features = torch.randn(shape)
-        return features, torch.rand(shape[0], *points, len(points)) * 2 - 1 if points else flow(shape[0], shape[2:], 6)
-
-    attributes = {"mode": mode.removeprefix("bi"), "padding_mode": padding, "align_corners": 1}
-    return Workload(
-        f"grid_sample/{name}",
-        inputs,
-        lambda lib, x, grid: lib.grid_sample(x, grid, mode, padding, True),
-        onnx=OnnxNode("GridSample", lambda *tensors: tensors, attributes),
-    )
+def log_uniform(draw: random.Random, least: float, most: float) -> int:
+    return round(least * float((most / least) ** draw.random()))
 
 
-def sparse_probe(name: str, size: tuple[int, int]) -> Workload:
-    """A few points read from one constant picture, which the whole batch shares."""
-
-    def inputs() -> Inputs:
-        picture = torch.rand(1, 2, *size, dtype=torch.float64).expand(100, -1, -1, -1)
-        return picture, torch.rand(100, 13, 13, 2, dtype=torch.float64) * 2 - 1
-
-    def call(lib: Any, picture: Tensor, grid: Tensor) -> Tensor:
-        return lib.grid_sample(picture, grid, "bilinear", "border", True)
-
-    return Workload(f"grid_sample/{name}", inputs, call, is_sparse=True).trained(1)
+def in_any_form(draw: random.Random, row: Workload) -> Workload:
+    row = row.in_type(torch.float64) if draw.random() < 0.25 else row
+    return row.channels_last() if draw.random() < 0.3 else row
 
 
-def eikonal(name: str, channels: int, side: int, points: int) -> Workload:
-    """A penalty on the slope of a tri-plane field: its gradient is a second derivative."""
-
-    def inputs() -> Inputs:
-        return torch.randn(3, channels, side, side), torch.rand(3, 1, points, 2) * 1.96 - 0.98
-
-    def call(lib: Any, planes: Tensor, grid: Tensor) -> Tensor:
-        grid = grid.detach().requires_grad_()
-        values = lib.grid_sample(planes, grid, "bilinear", "border", True)
-        return torch.autograd.grad(values.square().sum(), grid, create_graph=True)[0]
-
-    return Workload(f"grid_sample/{name}", inputs, call, wrt=(0,))
+def in_all_forms(row: Workload) -> list[Workload]:
+    return [row, row.in_type(torch.float64), row.in_type(torch.bfloat16), row.channels_last(), row.on_one_thread()]
 
 
-def deformable(
-    name: str, shape: tuple[int, int, int, int], filters: int, groups: int = 1, offset_groups: int = 1
-) -> Workload:
-    images, channels, height, width = shape
-
-    def inputs() -> Inputs:
-        weight = torch.randn(filters, channels // groups, 3, 3) / math.sqrt(9 * channels / groups)
-        offset = 2 * torch.randn(images, 18 * offset_groups, height, width)
-        return torch.randn(shape), offset, weight, torch.rand(images, 9 * offset_groups, height, width)
-
-    attributes = {"kernel_shape": [3, 3], "pads": [1] * 4, "group": groups, "offset_group": offset_groups}
-    return Workload(
-        f"deform_conv2d/{name}",
-        inputs,
-        lambda lib, x, offset, weight, mask: lib.deform_conv2d(x, offset, weight, padding=(1, 1), mask=mask),
-        onnx=OnnxNode("DeformConv", lambda x, o, w, m: (x, w, o, torch.zeros(filters), m), attributes, (1, 3)),
-        floor=Workload("conv2d", inputs, lambda _, x, o, weight, m: torch.conv2d(x, weight, padding=1, groups=groups)),
-        features=(0, 2),
-    )
-
-
-def attention(name: str, queries: int, levels: list[tuple[int, int]], heads: int = 8, depth: int = 32) -> Workload:
-    def inputs() -> Inputs:
-        shapes, samples = torch.tensor(levels), (1, queries, heads, len(levels), 4)
-        areas = shapes.prod(1)
-        locations = torch.rand(1, queries, 1, 1, 1, 2) + 3 * torch.randn(*samples, 2) / shapes.flip(1)[:, None]
-        weights = torch.randn(samples).flatten(3).softmax(-1).view(samples)
-        return torch.randn(1, int(areas.sum()), heads, depth), shapes, areas.cumsum(0) - areas, locations, weights
-
-    return Workload(f"deform_attn/{name}", inputs, lambda lib, *tensors: lib.deform_attn(*tensors))
+def with_backward(rows: Sequence[Workload], *wrt: int) -> list[Workload]:
+    return [both for row in rows for both in (row, row.trained(*wrt))]

@@ -1,52 +1,27 @@
-set(dispatch_sources
-  dispatch/autograd.cpp
-  dispatch/call.cpp
-  dispatch/checks.cpp
-  dispatch/form.cpp
-  dispatch/legacy_vmap.cpp
-  dispatch/operator.cpp
-  dispatch/tensors.cpp)
-
-set(operator_sources
-  ops/about.cpp
-  ops/deform_attn/deform_attn.cpp
-  ops/deform_conv/deform_conv.cpp
-  ops/deform_conv/rules.cpp
-  ops/grid_sample/grid_sample.cpp
-  ops/linear_regions.cpp
-  ops/multi_scale/multi_scale.cpp
-  ops/nms/nms.cpp
-  ops/position_sensitive/position_sensitive.cpp
-  ops/regions.cpp
-  ops/roi_align/roi_align.cpp
-  ops/roi_pool/roi_pool.cpp)
-
-set(cpu_support_sources
-  cpu/isa.cpp
-  cpu/regions/schedule.cpp
-  cpu/nms/score_order.cpp
-  cpu/tasks.cpp)
-
-# Compiled once for each instruction set.
-set(cpu_kernel_sources
-  cpu/deform/attention.cpp
-  cpu/deform/conv.cpp
-  cpu/deform/matmul.cpp
-  cpu/interleave.cpp
-  cpu/nms/nms.cpp
-  cpu/points/across_channels.cpp
-  cpu/points/across_points.cpp
-  cpu/points/grid_planner.cpp
-  cpu/points/grid_sample.cpp
-  cpu/regions/argmax.cpp
-  cpu/regions/direct.cpp
-  cpu/regions/linear.cpp
-  cpu/regions/roi_pool.cpp)
-
-set(cuda_job_sources
-  cuda/deform_conv.cpp
-  cuda/nms.cpp
-  cuda/sampling.cpp)
+# Sources are found by their folders, so a new operator needs no entry here:
+#   */cpu/*.cpp    CPU kernels. One that mentions FOVEAL_ISA is compiled once for each instruction set.
+#   */cuda/*.cu    CUDA kernels, and */cuda/*.cpp, the host code around them
+#   any other      dispatch and operators
+file(GLOB_RECURSE operator_sources CONFIGURE_DEPENDS *.cpp)
+file(GLOB_RECURSE cuda_kernel_sources CONFIGURE_DEPENDS *.cu)
+foreach(source IN LISTS operator_sources)
+  file(RELATIVE_PATH path "${CMAKE_CURRENT_SOURCE_DIR}" "${source}")
+  if(path MATCHES "/cuda/")
+    list(APPEND cuda_host_sources "${source}")
+  elseif(path MATCHES "/cpu/")
+    file(STRINGS "${source}" mentions REGEX FOVEAL_ISA LIMIT_COUNT 1)
+    if(mentions)
+      list(APPEND cpu_kernel_sources "${source}")
+    else()
+      list(APPEND cpu_support_sources "${source}")
+    endif()
+  elseif(path MATCHES "^core/")
+    list(APPEND core_sources "${source}")
+  endif()
+endforeach()
+list(REMOVE_ITEM operator_sources ${cuda_host_sources} ${cpu_kernel_sources} ${cpu_support_sources} ${core_sources})
+list(FILTER core_sources EXCLUDE REGEX "/core/backend\\.cpp$")
+set(foveal_cuda_kernel_sources ${cuda_kernel_sources} PARENT_SCOPE)
 
 add_library(foveal_internal INTERFACE)
 target_include_directories(foveal_internal INTERFACE . ../include)
@@ -66,49 +41,35 @@ function(foveal_add_objects name)
                                            CUDA_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
 endfunction()
 
-function(foveal_add_part name)
+# Nearly all of the time to compile these goes into torch's headers and templates, so they share a precompiled header.
+function(foveal_add_host_objects name)
   foveal_add_objects(${name} ${ARGN})
-  target_sources(foveal PRIVATE $<TARGET_OBJECTS:${name}>)
+  target_compile_options(${name} PRIVATE $<$<CONFIG:Release>:-O1>)
+  if(foveal_has_cuda)
+    target_compile_definitions(${name} PRIVATE FOVEAL_WITH_CUDA)
+  elseif(FOVEAL_TESTS)
+    target_compile_definitions(${name} PRIVATE FOVEAL_CUDA_MAY_BE_ABSENT)
+  endif()
+  if(name STREQUAL "foveal_core")
+    target_precompile_headers(${name} PRIVATE <ATen/core/Tensor.h> <ATen/core/dispatch/Dispatcher.h> <torch/library.h>)
+  else()
+    target_precompile_headers(${name} REUSE_FROM foveal_core)
+  endif()
 endfunction()
 
 function(foveal_add_kernels isa capability)
-  foveal_add_part(foveal_${isa} ${cpu_kernel_sources})
+  foveal_add_objects(foveal_${isa} ${cpu_kernel_sources})
   target_compile_definitions(foveal_${isa} PRIVATE FOVEAL_ISA=${isa} CPU_CAPABILITY=${capability}
                                                    CPU_CAPABILITY_${capability})
   target_compile_options(foveal_${isa} PRIVATE ${ARGN})
+  target_precompile_headers(foveal_${isa} PRIVATE <ATen/cpu/vec/functional.h> <ATen/cpu/vec/vec.h>)
+  set(kernel_objects ${kernel_objects} $<TARGET_OBJECTS:foveal_${isa}> PARENT_SCOPE)
 endfunction()
 
-# The order matters. Of an inline function that several parts compile, the linker keeps the first copy, and that one
-# must run on the oldest processor.
-foveal_add_part(foveal_dispatch ${dispatch_sources})
-foveal_add_part(foveal_operators ${operator_sources})
-# Nearly all of the time to compile these goes into torch's headers and templates, and none of their own code is hot.
-target_precompile_headers(foveal_dispatch PRIVATE <ATen/core/Tensor.h> <ATen/core/dispatch/Dispatcher.h> <torch/library.h>)
-target_precompile_headers(foveal_operators REUSE_FROM foveal_dispatch)
-target_compile_options(foveal_dispatch PRIVATE $<$<CONFIG:Release>:-O1>)
-target_compile_options(foveal_operators PRIVATE $<$<CONFIG:Release>:-O1>)
-foveal_add_part(foveal_cpu_support ${cpu_support_sources})
-
-# The tests run the CUDA jobs on the host, so they are compiled even without a toolkit.
-if(foveal_has_cuda OR FOVEAL_TESTS)
-  foveal_add_objects(foveal_cuda_jobs ${cuda_job_sources})
-  target_precompile_headers(foveal_cuda_jobs REUSE_FROM foveal_dispatch)
-  target_compile_options(foveal_cuda_jobs PRIVATE $<$<CONFIG:Release>:-O1>)
-endif()
-if(foveal_has_cuda)
-  foveal_add_part(foveal_cuda_kernels cuda/launch.cu)
-  set_target_properties(foveal_cuda_kernels PROPERTIES CUDA_STANDARD 20)
-  target_compile_options(foveal_cuda_kernels PRIVATE --fmad=false --expt-relaxed-constexpr)
-  if(FOVEAL_TESTS)
-    target_compile_options(foveal_cuda_kernels PRIVATE -Xptxas=-v)
-    set_target_properties(foveal_cuda_kernels PROPERTIES CUDA_COMPILER_LAUNCHER
-                          "sh;${PROJECT_SOURCE_DIR}/cmake/keep_report.sh;${CMAKE_CURRENT_BINARY_DIR}/cuda-registers.txt")
-  endif()
-  target_sources(foveal PRIVATE $<TARGET_OBJECTS:foveal_cuda_jobs>)
-  target_link_libraries(foveal PRIVATE "${foveal_c10_cuda}" CUDA::cudart_static)
-  set_source_files_properties(${operator_sources} PROPERTIES COMPILE_DEFINITIONS FOVEAL_WITH_CUDA)
-  set_target_properties(foveal PROPERTIES LINKER_LANGUAGE CXX)
-endif()
+foveal_add_host_objects(foveal_core ${core_sources})
+foveal_add_host_objects(foveal_backend core/backend.cpp)
+foveal_add_host_objects(foveal_operators ${operator_sources})
+foveal_add_objects(foveal_cpu_support ${cpu_support_sources})
 
 foveal_add_kernels(baseline DEFAULT $<$<CONFIG:Release>:-O2>)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
@@ -118,3 +79,23 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
     # GCC 12 warns about the values that its own intrinsics leave undefined.
     $<$<CXX_COMPILER_ID:GNU>:-Wno-uninitialized -Wno-maybe-uninitialized>)
 endif()
+
+# The tests run the CUDA back end on a simulated GPU, so its host code is compiled even without a toolkit.
+if(foveal_has_cuda OR FOVEAL_TESTS)
+  foveal_add_host_objects(foveal_cuda_host ${cuda_host_sources})
+endif()
+if(foveal_has_cuda)
+  foveal_add_objects(foveal_cuda_kernels ${cuda_kernel_sources})
+  set_target_properties(foveal_cuda_kernels PROPERTIES CUDA_STANDARD 20)
+  target_compile_options(foveal_cuda_kernels PRIVATE --fmad=false --expt-relaxed-constexpr)
+  set(cuda_objects $<TARGET_OBJECTS:foveal_cuda_host> $<TARGET_OBJECTS:foveal_cuda_kernels>)
+  target_link_libraries(foveal PRIVATE "${foveal_c10_cuda}" CUDA::cudart_static)
+endif()
+
+# The order matters. Of an inline function that several parts compile, the linker keeps the first copy, and that one
+# must run on the oldest processor.
+set(portable_objects $<TARGET_OBJECTS:foveal_cpu_support> $<TARGET_OBJECTS:foveal_core> $<TARGET_OBJECTS:foveal_operators>)
+target_sources(foveal PRIVATE ${portable_objects} $<TARGET_OBJECTS:foveal_backend> ${cuda_objects} ${kernel_objects})
+set_target_properties(foveal PROPERTIES LINKER_LANGUAGE CXX)
+set(foveal_portable_objects ${portable_objects} PARENT_SCOPE)
+set(foveal_kernel_objects ${kernel_objects} PARENT_SCOPE)

@@ -1,13 +1,15 @@
 """Fast, fully differentiable vision operators for PyTorch."""
 
-from foveal import _library
 from foveal._accelerate import Acceleration, accelerate
-from foveal._deform import DeformConv2d, deform_attn, deform_conv2d
-from foveal._grid_sample import grid_sample
 from foveal._library import cmake_prefix_path
-from foveal._multi_scale import MultiScaleRoIAlign
-from foveal._nms import batched_nms, nms
-from foveal._regions import PSRoIAlign, PSRoIPool, RoIAlign, RoIPool, ps_roi_align, ps_roi_pool, roi_align, roi_pool
+from foveal._ops.deform_attn import deform_attn
+from foveal._ops.deform_conv2d import DeformConv2d, deform_conv2d
+from foveal._ops.grid_sample import grid_sample
+from foveal._ops.multi_scale_roi_align import MultiScaleRoIAlign
+from foveal._ops.nms import batched_nms, nms
+from foveal._ops.position_sensitive import PSRoIAlign, PSRoIPool, ps_roi_align, ps_roi_pool
+from foveal._ops.roi_align import RoIAlign, roi_align
+from foveal._ops.roi_pool import RoIPool, roi_pool
 
 __version__ = "0.1.0"
 
@@ -32,9 +34,8 @@ __all__ = [
     "roi_pool",
 ]
 
-if _library.load():
-    from foveal import _fake, _onnx, _vmap
+from foveal import _earlier_paths, _library, _onnx
 
-    _fake.register()
+_earlier_paths.restore()
+if _library.is_loaded:
     _onnx.register()
-    _vmap.register()

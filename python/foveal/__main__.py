@@ -1,4 +1,4 @@
-"""python -m foveal check"""
+"""python -m foveal check [--time]"""
 
 import argparse
 import sys
@@ -6,7 +6,7 @@ import sys
 import torch
 
 import foveal
-from foveal._check import disagreements, outcomes
+from foveal._check import disagreements, outcomes, timings
 from foveal._library import require
 
 
@@ -34,8 +34,20 @@ def check() -> bool:
     return passes
 
 
+def print_timings() -> None:
+    has_gpu = torch.ops.foveal._has_cuda() and torch.cuda.is_available()
+    for device in ["cpu", "cuda"][: 1 + has_gpu]:
+        print(f"{device}: foveal's time, and how many times as fast that is as torchvision or PyTorch")
+        for line in timings(device):
+            print(f"  {line}", flush=True)
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m foveal")
     parser.add_argument("command", choices=["check"], help="describe this build, and compare each GPU with the CPU")
-    parser.parse_args()
-    sys.exit(0 if check() else 1)
+    parser.add_argument("--time", action="store_true", help="also time each operator beside the one that it replaces")
+    options = parser.parse_args()
+    if not check():
+        sys.exit(1)
+    if options.time:
+        print_timings()

@@ -1,6 +1,7 @@
 """Turns the convenient forms of arguments into those that the operators take. All of it is valid TorchScript."""
 
 from collections.abc import Sequence
+from operator import index
 from typing import Any
 
 import torch
@@ -11,8 +12,8 @@ _size_2_t = int | Sequence[int]
 
 
 def _pair_of_any(operator: str, name: str, value: Any) -> tuple[int, int]:
-    if isinstance(value, range) or getattr(value, "ndim", 0) > 0:  # an array, or a tensor
-        return pair(operator, name, [int(number) for number in value])
+    if not isinstance(value, int) and (isinstance(value, Sequence) or getattr(value, "ndim", 0) > 0):
+        return pair(operator, name, [index(number) for number in value])
     return value, value
 
 

@@ -1,16 +1,41 @@
-"""Shapes that depend on the data, for torch.compile and torch.export. All other shapes come from C++."""
+"""What fake tensors, and so torch.compile and torch.export, cannot learn from the Meta kernels in C++."""
 
+import functools
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch._subclasses import FakeTensorMode
+
+from foveal._library import is_loaded
 
 
-def _kept_indices(dets: Tensor, *_: Any, **__: Any) -> Tensor:
-    has_none = isinstance(dets.size(0), int) and dets.size(0) == 0
-    return dets.new_empty(0 if has_none else torch.library.get_ctx().new_dynamic_size(), dtype=torch.int64)
+def _some_of_the_longest(name: str, *arguments: Any, **keywords: Any) -> Tensor:
+    longest = getattr(torch.ops.foveal, f"_longest_{name}")(*arguments, **keywords)  # runs the real checks
+    most = longest.size(0)
+    if isinstance(most, int) and most == 0:
+        return longest
+    length = torch.library.get_ctx().new_dynamic_size()
+    torch._check(length <= most)
+    return longest.new_empty((length, *longest.shape[1:]))
 
 
-def register() -> None:
-    torch.library.register_fake("foveal::nms", _kept_indices)
-    torch.library.register_fake("foveal::batched_nms", _kept_indices)
+def register_host_arguments(names: tuple[str, ...], *operators: str) -> None:
+    """These arguments may be on the CPU while the first is on a GPU, which fake tensors would refuse."""
+
+    def on_one_device(mode: Any, operator: Any, types: Any, arguments: Any, keywords: Any) -> Any:
+        with mode:
+            moved = [
+                x.to(arguments[0].device) if formal.name in names and x.is_cpu else x
+                for formal, x in zip(operator._schema.arguments, arguments, strict=False)
+            ]
+        return mode.__torch_dispatch__(operator, types, moved, keywords)
+
+    for name in operators if is_loaded else ():
+        torch.library.register_torch_dispatch(f"foveal::{name}", FakeTensorMode, on_one_device)
+
+
+def register_dynamic_length(*operators: str) -> None:
+    """For operators that C++ defines with `has_data_dependent_shape`."""
+    for name in operators if is_loaded else ():
+        torch.library.register_fake(f"foveal::{name}", functools.partial(_some_of_the_longest, name))

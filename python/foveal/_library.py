@@ -12,8 +12,6 @@ _BUILT_FOR = _PACKAGE / "lib" / "foveal-torch-version.txt"
 cmake_prefix_path = str(_PACKAGE)
 """The folder to put on ``CMAKE_PREFIX_PATH`` for ``find_package(foveal)``."""
 
-_problem: str | None = None
-
 
 def _try_loading() -> str | None:
     """Returns what went wrong, if anything."""
@@ -37,20 +35,11 @@ def _remedy() -> str:
     return "Build it again with `pip install --force-reinstall --no-deps --no-cache-dir <foveal's folder or git URL>`."
 
 
-def load() -> bool:
-    """Whether the operators are now registered."""
-    global _problem
-    _problem = _try_loading()
-    return _problem is None
-
-
-@torch.jit.unused
-def _raise_if_missing() -> None:
-    if _problem is not None:
-        raise RuntimeError(f"{_problem} {_remedy()}")
+_problem = _try_loading()
+is_loaded = _problem is None
 
 
 def require() -> None:
-    """Raises unless the library is loaded. Every operator starts with this."""
-    if not torch.jit.is_scripting():
-        _raise_if_missing()
+    """Raises unless the library is loaded."""
+    if _problem is not None:
+        raise RuntimeError(f"{_problem} {_remedy()}")

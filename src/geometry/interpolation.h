@@ -34,7 +34,9 @@ struct AxisStencil {
     Location<F> at = map.template locate<kFuses>(coordinate);
     if (kWidth < 4) return around(map.pad(at), map.extent);
     if (map.padding != Padding::kReflection) at = near_map(at, map.extent);
-    return around(at, map.extent, [&](F index) { return map.pad({index, F(0)}).position; });
+    return around(at, map.extent, [&](F index) {
+ // On a very long axis, float32 may reflect an index to between two pixels.
+ return round_down(map.pad({index, F(0)}).position); });
   }
 
   /// Beyond this, no tap changes any more.

@@ -32,9 +32,15 @@ struct NormalisedAxis {
   FOVEAL_PORTABLE Location<F> pad(Location<F> at) const {
     if (padding == Padding::kZeros) return at;
     if (padding == Padding::kReflection) at = reflect(at);
-    const F last = extent - F(1);
+    const F last = last_pixel();
     return {greater(lesser(at.position, last), F(0)),
             if_less(F(0), at.position, if_less(at.position, last, at.slope, F(0)), F(0))};
+  }
+
+  /// Beyond 2^24, float32 would round the last pixel's position off the map. The nearest safe one stands for it there.
+  FOVEAL_PORTABLE F last_pixel() const {
+    const F last = extent - F(1), error = extent - last - F(1);
+    return if_less(F(0), error * error, extent * F(1 - 0x1p-22), last);
   }
 
   FOVEAL_PORTABLE Location<F> reflect(Location<F> at) const {

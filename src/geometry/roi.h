@@ -19,7 +19,7 @@ struct Roi {
   FOVEAL_PORTABLE bool is_in_batch(int64_t size) const { return whole_batch() >= 0 && whole_batch() < double(size); }
   FOVEAL_PORTABLE int64_t image() const { return int64_t(whole_batch()); }
 
-  /// A box that is not has no taps, and NaN for its results.
+  /// A box with a NaN or an infinite corner has no taps, and its results are NaN.
   FOVEAL_PORTABLE bool is_finite() const {
     return std::isfinite(x1) && std::isfinite(y1) && std::isfinite(x2) && std::isfinite(y2);
   }

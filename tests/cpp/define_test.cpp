@@ -1,5 +1,5 @@
 // Operators defined here show what a new one gets from define().
-#include "dispatch/operator.h"
+#include "core/dispatch/operator.h"
 #include "support.h"
 
 namespace foveal::testing {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <ATen/ATen.h>
+#include <foveal/foveal.h>
 #include <gtest/gtest.h>
 #include <torch/csrc/autograd/autograd.h>
 
@@ -63,5 +64,16 @@ inline void expect_derivatives(const Function& function, const Tensors& point, i
       },
       point, order - 1);
 }
+
+/// For the tests of the public C++ interface.
+class Operators : public ::testing::Test {
+ protected:
+  void SetUp() override { at::manual_seed(0); }
+
+  static at::Tensor random(at::IntArrayRef sizes) { return at::randn(sizes, at::kDouble); }
+  /// A map whose value is its column.
+  static at::Tensor ramp() { return at::arange(8, at::kDouble).expand({1, 1, 8, 8}); }
+  static at::Tensor boxes() { return rows_of(5, {0, 0.7, 1.3, 5.1, 4.6, 1, -1.4, 2.2, 3.3, 7.9}); }
+};
 
 }  // namespace foveal::testing

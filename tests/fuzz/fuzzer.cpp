@@ -3,10 +3,11 @@
 #include <ATen/Parallel.h>
 #include <ATen/core/dispatch/Dispatcher.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <iostream>
 
-#include "calls.h"
+#include "family.h"
 
 namespace foveal::fuzz {
 namespace {
@@ -69,13 +70,31 @@ bool is_clear(const std::string& message, const std::string& name) {
   return name.starts_with(message.substr(0, message.find(':')));
 }
 
+/// Every public operator, with its family. One without a family ends the run.
+const std::vector<std::pair<std::string, Family::Make>>& operators() {
+  static const auto all = [] {
+    std::vector<std::pair<std::string, Family::Make>> found;
+    for (const c10::OperatorName& registered : c10::Dispatcher::singleton().getAllOpNames()) {
+      if (!registered.name.starts_with("foveal::") || registered.name.starts_with("foveal::_")) continue;
+      const std::string name = registered.name.substr(registered.name.rfind(':') + 1);
+      const auto family = std::ranges::find_if(Family::all(), [&](const auto& own) { return name.starts_with(own.first); });
+      TORCH_CHECK(family != Family::all().end(), name, " has no fuzz.cpp");
+      found.emplace_back(name, family->second);
+    }
+    std::ranges::sort(found, {}, [](const auto& entry) { return entry.first; });
+    return found;
+  }();
+  return all;
+}
+
 void try_one(Draw& draw) {
   at::set_num_threads(draw.one_in(4) ? 3 : 1);
   const int64_t faults = draw.one_of<int64_t>({0, 1, 0, 2});
-  const Call call = any_call(draw);
-  const c10::OperatorHandle op = c10::Dispatcher::singleton().findSchemaOrThrow(("foveal::" + call.name).c_str(), "");
+  const auto& [name, make] = operators()[draw.between(0, std::ssize(operators()) - 1)];
+  const Arguments arguments = make(draw);
+  const c10::OperatorHandle op = c10::Dispatcher::singleton().findSchemaOrThrow(("foveal::" + name).c_str(), "");
   torch::jit::Stack stack;
-  for (const c10::Argument& argument : op.schema().arguments()) stack.push_back(call.arguments.at(argument.name()));
+  for (const c10::Argument& argument : op.schema().arguments()) stack.push_back(arguments.at(argument.name()));
   for (int64_t i = 0; i < faults; ++i) {
     c10::IValue& argument = stack[draw.between(0, std::ssize(stack) - 1)];
     argument = spoilt(draw, argument);
@@ -84,8 +103,8 @@ void try_one(Draw& draw) {
   try {
     op.callBoxed(stack);
   } catch (const c10::Error& error) {
-    if (faults > 0 && is_clear(error.msg(), call.name)) return;
-    std::cerr << call.name << (faults > 0 ? " is unclear: " : " refuses a valid call: ") << error.msg() << '\n';
+    if (faults > 0 && is_clear(error.msg(), name)) return;
+    std::cerr << name << (faults > 0 ? " is unclear: " : " refuses a valid call: ") << error.msg() << '\n';
     std::abort();
   }
 }

@@ -1,10 +1,11 @@
 """For torch.onnx.export(dynamo=True). That exporter has no public registry, but reads onnxscript's."""
 
+from types import SimpleNamespace
 from typing import Any
 
 import onnxscript
 import torch
-from onnxscript.function_libs.torch_lib.registration import torch_op
+from onnxscript.function_libs.torch_lib.registration import default_registry
 
 from foveal._onnx.graph import TYPE_NUMBERS, Graph, Value
 from foveal._onnx.mappings import MAPPINGS, translate
@@ -32,8 +33,11 @@ def _register(name: str) -> None:
     def function(*arguments: Any) -> Any:
         return translate(_DynamoGraph(name), arguments)
 
+    # The exporter reads only these of a registered function. onnxscript's own wrapper would parse its source for them,
+    # and print errors about that during every export.
     function.__name__ = f"foveal_{name}"
-    torch_op(f"foveal::{name}", trace_only=True)(function)
+    vars(function).update(name=function.__name__, function_ir=SimpleNamespace(domain="foveal"))
+    default_registry.register(function, f"foveal::{name}")
 
 
 def register() -> None:

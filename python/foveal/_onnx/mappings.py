@@ -1,27 +1,25 @@
-"""The list of mappings, and the checks that come before each."""
+"""The mappings from operators to standard nodes, and the checks that come before each."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
-from foveal._onnx import regions, sampling, suppression
 from foveal._onnx.graph import Graph, Value
 
-_ALL: list[Callable[..., Value]] = [
-    regions.multi_scale_roi_align,
-    regions.ps_roi_align,
-    regions.ps_roi_pool,
-    regions.roi_align,
-    regions.roi_pool_values,
-    sampling.deform_attn,
-    sampling.deform_conv2d,
-    sampling.grid_sample,
-    suppression.batched_nms,
-    suppression.nms,
-]
-MAPPINGS = {mapping.__name__: mapping for mapping in _ALL}
+_Mapping = TypeVar("_Mapping", bound=Callable[..., Value])
+MAPPINGS: dict[str, Callable[..., Value]] = {}
 LOWEST_OPSET = 16
+
+
+def onnx_mapping(operator: str) -> Callable[[_Mapping], _Mapping]:
+    """For both exporters. The function takes a Graph, and the schema's arguments up to `directions` or `contiguous`."""
+
+    def register(mapping: _Mapping) -> _Mapping:
+        MAPPINGS[operator] = mapping
+        return mapping
+
+    return register
 
 
 def translate(g: Graph, arguments: Sequence[Any], read_constant: Callable[[Any], Any] = lambda value: value) -> Value:
@@ -30,6 +28,8 @@ def translate(g: Graph, arguments: Sequence[Any], read_constant: Callable[[Any],
     values = []
     for index, formal in enumerate(getattr(torch.ops.foveal, g.operator).default._schema.arguments):
         value = arguments[index] if index < len(arguments) else formal.default_value
+        if formal.name == "contiguous":  # ONNX has no strides
+            continue
         if formal.name == "directions":
             if value is not None:
                 raise g.refuse("only the operator itself can be, and not a derivative along directions")

@@ -1,5 +1,6 @@
 """For torch.onnx.export(dynamo=False)."""
 
+import functools
 from typing import Any
 
 import torch
@@ -43,14 +44,13 @@ def _read_constant(value: Any) -> Any:
     return constant.tolist() if isinstance(constant, torch.Tensor) else constant
 
 
-def _register(name: str) -> None:
-    def symbolic(context: Any, *arguments: Value) -> Value:
-        return translate(_TorchScriptGraph(name, context), [_unpack(x) for x in arguments], _read_constant)
-
-    # From the first opset on, so that one that is too low gets foveal's own explanation.
-    torch.onnx.register_custom_op_symbolic(f"foveal::{name}", symbolic, 9)
+def symbolic(name: str, context: Any, *arguments: Any) -> Value:
+    """An argument is one of the exporter's values, or a number."""
+    unpacked = [x if isinstance(x, int) else _unpack(x) for x in arguments]
+    return translate(_TorchScriptGraph(name, context), unpacked, _read_constant)
 
 
 def register() -> None:
     for name in MAPPINGS:
-        _register(name)
+        # From the first opset on, so that one that is too low gets foveal's own explanation.
+        torch.onnx.register_custom_op_symbolic(f"foveal::{name}", functools.partial(symbolic, name), 9)

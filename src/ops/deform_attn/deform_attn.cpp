@@ -1,10 +1,12 @@
 #include <foveal/deform_attn.h>
 
-#include "dispatch/checks.h"
-#include "dispatch/form.h"
-#include "dispatch/launch.h"
-#include "dispatch/operator.h"
-#include "dispatch/tensors.h"
+#include "core/dispatch/checks.h"
+#include "core/dispatch/form.h"
+#include "core/launch.h"
+#include "core/routes.h"
+#include "core/dispatch/operator.h"
+#include "core/dispatch/tensors.h"
+#include "ops/deform_attn/job.h"
 
 namespace foveal {
 namespace {
@@ -42,7 +44,11 @@ class Attention {
     if (!starts.is_cpu()) checks.same_device("level_start_index", starts, "value", value);
     shapes_ = packed(shapes, at::kLong);
     starts_ = packed(starts, at::kLong);
-    if (shapes.is_cpu() && starts.is_cpu()) check_levels(checks);
+    // A copy to the device could not be captured in a CUDA graph, so a GPU's kernel takes them as arguments if it can.
+    const bool are_both_on_host = shapes.is_cpu() && starts.is_cpu();
+    const bool fit = starts_.size(0) <= DeformAttnJob::kMostLevelsFromHost;
+    is_on_host_ = are_both_on_host && (is_checked_on_host(value) || (fit && takes_route("levels as arguments", true)));
+    if (is_on_host_ || (are_both_on_host && !fit)) check_levels(checks);
   }
 
   /// `gradients` are those for the value, the locations and the weights, in a backward pass.
@@ -50,9 +56,9 @@ class Attention {
     const at::ScalarType type = compute_type(value_);
     const Tensor locations = readable(locations_, type).flatten(3), weights = readable(weights_, type).flatten(3);
     const Tensor directions = packed(directions_, type);
-    const Tensor shapes = shapes_.to(value_.device(), at::kLong, /*non_blocking=*/true);
-    const Tensor starts = starts_.to(value_.device(), at::kLong, /*non_blocking=*/true);
-    DeformAttnJob job{!gradients.empty(),
+    const Tensor shapes = is_on_host_ ? shapes_ : shapes_.to(value_.device(), at::kLong, /*non_blocking=*/true);
+    const Tensor starts = is_on_host_ ? starts_ : starts_.to(value_.device(), at::kLong, /*non_blocking=*/true);
+    DeformAttnJob job{!gradients.empty(), is_on_host_,
                       locations_.size(3),
                       locations_.size(4),
                       shapes.const_data_ptr<int64_t>(),
@@ -92,6 +98,7 @@ class Attention {
   const Tensor &value_, &locations_, &weights_;
   const std::optional<Tensor>& directions_;
   Tensor shapes_, starts_;
+  bool is_on_host_ = false;
 };
 
 Tensor forward(const Tensor& value, const Tensor& shapes, const Tensor& starts, const Tensor& locations,
@@ -130,10 +137,10 @@ Values partials(const Call& call, const Wanted& wanted) {
 
 TORCH_LIBRARY_FRAGMENT(foveal, library) {
   const Form form{
-      .factors = {"grad", "value", "attention_weights"}, .coordinates = "sampling_locations", .partials = partials};
+      .factors = {kOutput, "value", "attention_weights"}, .coordinates = "sampling_locations", .partials = partials};
   define<forward>(library, {"deform_attn(Tensor value, Tensor spatial_shapes, Tensor level_start_index, "
                             "Tensor sampling_locations, Tensor attention_weights, Tensor? directions=None) -> Tensor",
-                            rules_of(form, {"grad"})});
+                            rules_of(form, {kOutput})});
   define<backward>(library, {"deform_attn_backward(Tensor grad, Tensor value, Tensor spatial_shapes, "
                              "Tensor level_start_index, Tensor sampling_locations, Tensor attention_weights, "
                              "bool[] output_mask, Tensor? directions=None) -> (Tensor, Tensor, Tensor)",

@@ -1,10 +1,11 @@
 #include <foveal/grid_sample.h>
 
-#include "dispatch/checks.h"
-#include "dispatch/form.h"
-#include "dispatch/launch.h"
-#include "dispatch/operator.h"
-#include "dispatch/tensors.h"
+#include "core/dispatch/checks.h"
+#include "core/dispatch/form.h"
+#include "core/launch.h"
+#include "core/dispatch/operator.h"
+#include "core/dispatch/tensors.h"
+#include "ops/grid_sample/job.h"
 
 namespace foveal {
 namespace {
@@ -43,9 +44,11 @@ struct Sampling {
   /// `gradients` are those for the input and the grid, in a backward pass.
   void run(const Tensor& samples, at::TensorList gradients = {}) const {
     const Tensor points = converted(grid, compute_type(input)), moves = packed(directions, compute_type(input));
-    GridSampleJob job{!gradients.empty(), options, view_of(input), view_of(points), view_of(moves), view_of(samples)};
-    if (job.is_backward) {
-      job.input_gradient = view_of(gradients[0]);
+    GridSampleJob job{{!gradients.empty(), options, view_of(input), view_of(samples)}, view_of(points), view_of(moves)};
+    job.points.order = job.directions.size[0];
+    if (job.points.is_backward) {
+      job.points.input_gradient = view_of(gradients[0]);
+      job.points.contracts = gradients[1].defined();
       job.grid_gradient = view_of(gradients[1]);
     }
     launch(input.device(), job);
@@ -53,14 +56,14 @@ struct Sampling {
 
   const Tensor &input, &grid;
   const std::optional<Tensor>& directions;
-  GridOptions options{};
+  Interpolation options{};
   c10::SymDimVector sample_sizes;
 };
 
 Tensor forward(const Tensor& input, const Tensor& grid, int64_t mode, int64_t padding, bool align_corners,
-               const std::optional<Tensor>& directions) {
+               const std::optional<Tensor>& directions, bool contiguous) {
   const Sampling sampling(Checks("grid_sample"), input, grid, mode, padding, align_corners, directions);
-  Tensor output = allocate(sampling.sample_sizes, input.options(), is_channels_last(input));
+  Tensor output = allocate(sampling.sample_sizes, input.options(), keeps_channels_last(input, contiguous));
   if (needs_values(output)) sampling.run(output);
   return output;
 }
@@ -87,23 +90,25 @@ std::tuple<Tensor, Tensor> backward(const Tensor& grad, const Tensor& input, con
 
 Values partials(const Call& call, const Wanted& wanted) {
   return fused_partials("foveal::grid_sample", "foveal::grid_sample_backward", {"input", "grid"},
-                        call.with("channels_last", call.layout("input").channels_last), wanted);
+                        call.with("channels_last", call.keeps_channels_last(call.layout("input"))), wanted);
 }
 
-/// As in PyTorch, the result is float32 under autocast.
-std::optional<at::ScalarType> widen_input(std::span<c10::IValue> arguments) {
-  arguments[0] = widened(arguments[0].toTensor());
+/// The result has the type that PyTorch's has under autocast: float32 on a CPU, and the wider argument's on a GPU.
+std::optional<at::ScalarType> widen_input(std::span<c10::IValue> arguments, c10::DeviceType device) {
+  const at::Tensor &input = arguments[0].toTensor(), &grid = arguments[1].toTensor();
+  const bool is_as_wide = input.defined() && grid.defined() && input.scalar_type() == grid.scalar_type();
+  if (device == c10::kCPU || !is_as_wide) arguments[0] = widened(input);
   return std::nullopt;
 }
 
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(foveal, library) {
-  const Form form{.factors = {"grad", "input"}, .coordinates = "grid", .partials = partials};
+  const Form form{.factors = {kOutput, "input"}, .coordinates = "grid", .partials = partials};
   define<forward>(library,
                   {.schema = "grid_sample(Tensor input, Tensor grid, int interpolation_mode, int padding_mode, "
-                             "bool align_corners, Tensor? directions=None) -> Tensor",
-                   .rules = rules_of(form, {"grad"}),
+                             "bool align_corners, Tensor? directions=None, bool contiguous=False) -> Tensor",
+                   .rules = rules_of(form, {kOutput}),
                    .autocast = widen_input});
   define<backward>(library, {"grid_sample_backward(Tensor grad, Tensor input, Tensor grid, int interpolation_mode, "
                              "int padding_mode, bool align_corners, bool[] output_mask, bool? channels_last=None, "

@@ -1,9 +1,11 @@
 #include <foveal/nms.h>
 
-#include "dispatch/checks.h"
-#include "dispatch/launch.h"
-#include "dispatch/operator.h"
-#include "dispatch/tensors.h"
+#include "core/dispatch/checks.h"
+#include "core/launch.h"
+#include "core/dispatch/operator.h"
+#include "core/dispatch/tensors.h"
+#include "engines/suppression/job.h"
+#include "geometry/overlap.h"
 
 namespace foveal {
 namespace {
@@ -18,10 +20,10 @@ at::Tensor suppress(const Checks& checks, const at::Tensor& dets, const at::Tens
                     const std::optional<at::Tensor>& idxs, double iou_threshold,
                     const std::optional<c10::SymInt>& max_output) {
   // Classes gathered from an empty list have no second axis.
-  if (idxs && dets.defined() && dets.dim() == 1 && dets.numel() == 0)
+  if (idxs && dets.defined() && dets.dim() == 1 && dets.sym_numel() == 0)
     return allocate({0}, dets.options().dtype(at::kLong));
   checks.rank("boxes", dets, 2, "(K, 4)");
-  const int64_t count = dets.size(0);
+  const c10::SymInt count = dets.sym_size(0);
   checks.shape("boxes", dets, {count, 4});
   checks.real("boxes", dets);
   const auto check_column = [&](const char* name, const at::Tensor& column) {
@@ -33,18 +35,17 @@ at::Tensor suppress(const Checks& checks, const at::Tensor& dets, const at::Tens
   if (idxs) check_column("idxs", *idxs);
   if (max_output) checks.at_least("max_output", *max_output, 0);
 
-  const int64_t room = max_output ? std::min(count, max_output->expect_int()) : count;
-  at::Tensor kept = allocate({room}, dets.options().dtype(at::kLong));
-  if (room == 0) return kept;
+  at::Tensor kept = allocate({max_output ? count.min(*max_output) : count}, dets.options().dtype(at::kLong));
+  if (!needs_values(kept)) return kept;
   const at::Tensor boxes = packed(dets, compute_type(dets));
   const at::Tensor ranking = packed(scores, scores.is_floating_point() ? compute_type(scores) : at::kDouble);
   const at::Tensor classes = class_numbers(idxs.value_or(at::Tensor()));
   int64_t kept_count = 0;
-  launch(dets.device(), NmsJob{.boxes = view_of(boxes),
+  launch(dets.device(), SuppressionJob<geometry::UprightIou>{.boxes = view_of(boxes),
                                .scores = view_of(ranking),
                                .classes = idxs ? classes.const_data_ptr<int64_t>() : nullptr,
-                               .iou_threshold = iou_threshold,
-                               .max_output = room,
+                               .threshold = iou_threshold,
+                               .max_output = kept.size(0),
                                .kept = kept.data_ptr<int64_t>(),
                                .kept_count = &kept_count});
   // Nobody else has seen this tensor, so it can shrink in place, without the cost of an operator call.
@@ -67,10 +68,10 @@ at::Tensor within_classes(const at::Tensor& dets, const at::Tensor& scores, cons
 TORCH_LIBRARY_FRAGMENT(foveal, library) {
   define<among_all>(
       library, {.schema = "nms(Tensor dets, Tensor scores, float iou_threshold, SymInt? max_output=None) -> Tensor",
-                .has_data_dependent_shape = true});
+                .has_integer_results = true, .has_data_dependent_shape = true});
   define<within_classes>(library, {.schema = "batched_nms(Tensor dets, Tensor scores, Tensor idxs, "
                                              "float iou_threshold, SymInt? max_output=None) -> Tensor",
-                                   .has_data_dependent_shape = true});
+                                   .has_integer_results = true, .has_data_dependent_shape = true});
 }
 
 at::Tensor nms(const at::Tensor& dets, const at::Tensor& scores, double iou_threshold,

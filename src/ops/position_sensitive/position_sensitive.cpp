@@ -2,9 +2,9 @@
 
 #include <ATen/ops/arange.h>
 
-#include "dispatch/form.h"
-#include "dispatch/operator.h"
-#include "ops/linear_regions.h"
+#include "core/dispatch/form.h"
+#include "core/dispatch/operator.h"
+#include "engines/regions/linear_passes.h"
 
 namespace foveal {
 namespace {
@@ -33,9 +33,9 @@ std::tuple<Tensor, Tensor> with_channel_mapping(const Tensor& output, const Tens
 
 std::tuple<Tensor, Tensor> align_gather(const Tensor& input, const Tensor& rois, double spatial_scale, SymInt rows,
                                         SymInt columns, int64_t sampling_ratio,
-                                        const std::optional<Tensor>& directions) {
+                                        const std::optional<Tensor>& directions, bool contiguous) {
   return with_channel_mapping(
-      aligning("ps_roi_align", {rois, rows, columns, directions}, spatial_scale, sampling_ratio).gather(input), input);
+      aligning("ps_roi_align", {rois, rows, columns, directions}, spatial_scale, sampling_ratio).gather(input, contiguous), input);
 }
 
 Tensor align_scatter(const Tensor& grad, const Tensor& rois, double spatial_scale, SymInt rows, SymInt columns,
@@ -52,8 +52,8 @@ Tensor align_contract(const Tensor& grad, const Tensor& input, const Tensor& roi
 }
 
 std::tuple<Tensor, Tensor> pool_gather(const Tensor& input, const Tensor& rois, double spatial_scale, SymInt rows,
-                                       SymInt columns) {
-  return with_channel_mapping(pooling("ps_roi_pool", {rois, rows, columns}, spatial_scale).gather(input), input);
+                                       SymInt columns, bool contiguous) {
+  return with_channel_mapping(pooling("ps_roi_pool", {rois, rows, columns}, spatial_scale).gather(input, contiguous), input);
 }
 
 Tensor pool_scatter(const Tensor& grad, const Tensor& rois, double spatial_scale, SymInt rows, SymInt columns,
@@ -69,8 +69,9 @@ TORCH_LIBRARY_FRAGMENT(foveal, library) {
       region_form("foveal::ps_roi_align", "foveal::ps_roi_align_backward", "foveal::ps_roi_align_backward_rois");
   define<align_gather>(library,
                        {"ps_roi_align(Tensor input, Tensor rois, float spatial_scale, SymInt pooled_height, "
-                        "SymInt pooled_width, int sampling_ratio, Tensor? directions=None) -> (Tensor, Tensor)",
-                        rules_of(align, {"grad", kUnusedResult})});
+                        "SymInt pooled_width, int sampling_ratio, Tensor? directions=None, bool contiguous=False) "
+"-> (Tensor, Tensor)",
+                        rules_of(align, {kOutput, kUnusedResult})});
   define<align_scatter>(library, {"ps_roi_align_backward(Tensor grad, Tensor rois, float spatial_scale, "
                                   "SymInt pooled_height, SymInt pooled_width, int sampling_ratio, SymInt batch_size, "
                                   "SymInt channels, SymInt height, SymInt width, bool channels_last=False, "
@@ -84,8 +85,8 @@ TORCH_LIBRARY_FRAGMENT(foveal, library) {
 
   const Form pool = region_form("foveal::ps_roi_pool", "foveal::ps_roi_pool_backward");
   define<pool_gather>(library, {"ps_roi_pool(Tensor input, Tensor rois, float spatial_scale, SymInt pooled_height, "
-                                "SymInt pooled_width) -> (Tensor, Tensor)",
-                                rules_of(pool, {"grad", kUnusedResult})});
+                                "SymInt pooled_width, bool contiguous=False) -> (Tensor, Tensor)",
+                                rules_of(pool, {kOutput, kUnusedResult})});
   define<pool_scatter>(library, {"ps_roi_pool_backward(Tensor grad, Tensor rois, float spatial_scale, "
                                  "SymInt pooled_height, SymInt pooled_width, SymInt batch_size, SymInt channels, "
                                  "SymInt height, SymInt width, bool channels_last=False) -> Tensor",

@@ -1,8 +1,8 @@
 #include <foveal/roi_align.h>
 
-#include "dispatch/form.h"
-#include "dispatch/operator.h"
-#include "ops/linear_regions.h"
+#include "core/dispatch/form.h"
+#include "core/dispatch/operator.h"
+#include "engines/regions/linear_passes.h"
 
 namespace foveal {
 namespace {
@@ -16,8 +16,8 @@ LinearRegions aligning(const char* name, Regions regions, double spatial_scale, 
 }
 
 Tensor gather(const Tensor& input, const Tensor& rois, double spatial_scale, SymInt rows, SymInt columns,
-              int64_t sampling_ratio, bool aligned, const std::optional<Tensor>& directions) {
-  return aligning("roi_align", {rois, rows, columns, directions}, spatial_scale, sampling_ratio, aligned).gather(input);
+              int64_t sampling_ratio, bool aligned, const std::optional<Tensor>& directions, bool contiguous) {
+  return aligning("roi_align", {rois, rows, columns, directions}, spatial_scale, sampling_ratio, aligned).gather(input, contiguous);
 }
 
 Tensor scatter(const Tensor& grad, const Tensor& rois, double spatial_scale, SymInt rows, SymInt columns,
@@ -38,8 +38,9 @@ Tensor contract(const Tensor& grad, const Tensor& input, const Tensor& rois, dou
 TORCH_LIBRARY_FRAGMENT(foveal, library) {
   const Form form = region_form("foveal::roi_align", "foveal::roi_align_backward", "foveal::roi_align_backward_rois");
   define<gather>(library, {"roi_align(Tensor input, Tensor rois, float spatial_scale, SymInt pooled_height, "
-                           "SymInt pooled_width, int sampling_ratio, bool aligned, Tensor? directions=None) -> Tensor",
-                           rules_of(form, {"grad"})});
+                           "SymInt pooled_width, int sampling_ratio, bool aligned, Tensor? directions=None, "
+"bool contiguous=False) -> Tensor",
+                           rules_of(form, {kOutput})});
   define<scatter>(library, {"roi_align_backward(Tensor grad, Tensor rois, float spatial_scale, SymInt pooled_height, "
                             "SymInt pooled_width, SymInt batch_size, SymInt channels, SymInt height, SymInt width, "
                             "int sampling_ratio, bool aligned, bool channels_last=False, Tensor? directions=None) "

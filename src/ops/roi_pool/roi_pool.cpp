@@ -4,11 +4,12 @@
 
 #include <limits>
 
-#include "dispatch/form.h"
-#include "dispatch/launch.h"
-#include "dispatch/operator.h"
-#include "dispatch/tensors.h"
-#include "ops/regions.h"
+#include "core/dispatch/form.h"
+#include "core/launch.h"
+#include "core/dispatch/operator.h"
+#include "core/dispatch/tensors.h"
+#include "ops/roi_pool/job.h"
+#include "engines/regions/arguments.h"
 
 namespace foveal {
 namespace {
@@ -16,18 +17,18 @@ namespace {
 using at::Tensor;
 using c10::SymInt;
 
-std::tuple<Tensor, Tensor> pool(const Tensor& input, const Regions& regions, double spatial_scale, bool has_argmax) {
+std::tuple<Tensor, Tensor> pool(const Tensor& input, const Regions& regions, double spatial_scale, bool contiguous, bool has_argmax) {
   const Checks checks("roi_pool");
   check_feature_map(checks, "input", input);
   check_spatial_scale(checks, spatial_scale);
   regions.check(checks, "input", input);
   const Tensor rois = regions.packed_rois(checks, input, input.sym_size(0));
   const c10::SymDimVector sizes = regions.result_sizes(input.sym_size(1));
-  const Tensor output = allocate(sizes, input.options(), is_channels_last(input));
+  const Tensor output = allocate(sizes, input.options(), keeps_channels_last(input, contiguous));
   Tensor argmax;
   if (has_argmax) {
     const bool fits = input.sym_size(2) * input.sym_size(3) <= std::numeric_limits<int32_t>::max();
-    argmax = allocate(sizes, input.options().dtype(fits ? at::kInt : at::kLong), is_channels_last(input));
+    argmax = allocate(sizes, input.options().dtype(fits ? at::kInt : at::kLong), keeps_channels_last(input, contiguous));
   }
   if (needs_values(output)) {
     launch(input.device(),
@@ -37,12 +38,12 @@ std::tuple<Tensor, Tensor> pool(const Tensor& input, const Regions& regions, dou
 }
 
 std::tuple<Tensor, Tensor> with_argmax(const Tensor& input, const Tensor& rois, double spatial_scale, SymInt rows,
-                                       SymInt columns) {
-  return pool(input, {rois, rows, columns}, spatial_scale, /*has_argmax=*/true);
+                                       SymInt columns, bool contiguous) {
+  return pool(input, {rois, rows, columns}, spatial_scale, contiguous, /*has_argmax=*/true);
 }
 
-Tensor without_argmax(const Tensor& input, const Tensor& rois, double spatial_scale, SymInt rows, SymInt columns) {
-  return std::get<0>(pool(input, {rois, rows, columns}, spatial_scale, /*has_argmax=*/false));
+Tensor without_argmax(const Tensor& input, const Tensor& rois, double spatial_scale, SymInt rows, SymInt columns, bool contiguous) {
+  return std::get<0>(pool(input, {rois, rows, columns}, spatial_scale, contiguous, /*has_argmax=*/false));
 }
 
 void check_argmax(const Checks& checks, const Tensor& argmax, const Regions& regions, c10::SymIntArrayRef map_sizes) {
@@ -50,7 +51,7 @@ void check_argmax(const Checks& checks, const Tensor& argmax, const Regions& reg
   checks.same_device("argmax", argmax, "rois", regions.rois);
   checks.that(argmax.scalar_type() == at::kInt || argmax.scalar_type() == at::kLong,
               "argmax must be int32 or int64, but is ", argmax.scalar_type());
-  if (!argmax.is_cpu() || argmax.numel() == 0) return;
+  if (!is_checked_on_host(argmax) || argmax.numel() == 0) return;
   const auto [lowest, highest] = at::aminmax(is_channels_last(argmax) ? argmax.permute({0, 2, 3, 1}) : argmax);
   const int64_t pixels = (map_sizes[2] * map_sizes[3]).expect_int();
   for (const int64_t pixel : {lowest.item<int64_t>(), highest.item<int64_t>()}) {
@@ -95,13 +96,13 @@ Tensor scatter(const Tensor& grad, const Tensor& rois, const Tensor& argmax, dou
 TORCH_LIBRARY_FRAGMENT(foveal, library) {
   const Form form = region_form("foveal::roi_pool_at", "foveal::roi_pool_backward");
   define<with_argmax>(library, {"roi_pool(Tensor input, Tensor rois, float spatial_scale, SymInt pooled_height, "
-                                "SymInt pooled_width) -> (Tensor, Tensor)",
-                                rules_of(form, {"grad", "argmax"})});
+                                "SymInt pooled_width, bool contiguous=False) -> (Tensor, Tensor)",
+                                rules_of(form, {kOutput, "argmax"})});
   define<without_argmax>(library, {.schema = "roi_pool_values(Tensor input, Tensor rois, float spatial_scale, "
-                                             "SymInt pooled_height, SymInt pooled_width) -> Tensor",
+                                             "SymInt pooled_height, SymInt pooled_width, bool contiguous=False) -> Tensor",
                                    .differentiable_twin = "foveal::roi_pool"});
   define<gather>(library,
-                 {"roi_pool_at(Tensor input, Tensor rois, Tensor argmax) -> Tensor", rules_of(form, {"grad"})});
+                 {"roi_pool_at(Tensor input, Tensor rois, Tensor argmax) -> Tensor", rules_of(form, {kOutput})});
   define<scatter>(library, {"roi_pool_backward(Tensor grad, Tensor rois, Tensor argmax, float spatial_scale, "
                             "SymInt pooled_height, SymInt pooled_width, SymInt batch_size, SymInt channels, "
                             "SymInt height, SymInt width, bool channels_last=False) -> Tensor",

@@ -1,0 +1,93 @@
+"""Reading an image or a volume at given points."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils._pytree import tree_map
+
+from foveal._front import public
+from foveal._onnx.graph import Graph, Value
+from foveal._onnx.mappings import onnx_mapping
+from foveal._samples import SAMPLES, Sample
+from foveal._vmap import MappedCall, register_vmap
+
+
+def _number_of(name: str, value: str, choices: list[str]) -> int:
+    if value not in choices:
+        raise ValueError(f"grid_sample: {name} must be one of {choices}, but is '{value}'")
+    return choices.index(value)
+
+
+@public()
+def grid_sample(
+    input: Tensor, grid: Tensor, mode: str = "bilinear", padding_mode: str = "zeros", align_corners: bool | None = None
+) -> Tensor:
+    """Interpolates an image or a volume at the points of a grid, as ``torch.nn.functional.grid_sample`` does.
+
+    Differentiable to any order in ``input`` and ``grid``.
+
+    Args:
+        input: (N, C, H, W), or (N, C, D, H, W).
+        grid: (N, H', W', 2), or (N, D', H', W', 3). A point is (x, y) or (x, y, z), and the input spans -1 to 1.
+        mode: ``"bilinear"``, ``"nearest"`` or ``"bicubic"``, for volumes too.
+        padding_mode: What lies beyond the input: ``"zeros"``, its ``"border"`` or its ``"reflection"``.
+        align_corners: Whether -1 and 1 are the centres of the outer pixels. By default they are their outer edges.
+
+    Returns:
+        (N, C, H', W') or (N, C, D', H', W'), in the type and memory format of ``input``.
+    """
+    interpolation = _number_of("mode", mode, ["bilinear", "nearest", "bicubic"])
+    padding = _number_of("padding_mode", padding_mode, ["zeros", "border", "reflection"])
+    return torch.ops.foveal.grid_sample(
+        input, grid, interpolation, padding, align_corners is not None and align_corners
+    )
+
+
+def _batched(call: MappedCall) -> Any:
+    # A shared input is read at more points, and is not repeated. Its gradient, though, is one for each entry.
+    if not call.is_mapped("input") and not call.values.get("output_mask", [False])[0]:
+        for name, axis in (("grid", 1), ("grad", 2), ("directions", 2)):
+            call.fold(name, axis)
+        return (None, call.unfold(call.run()[1], 1)) if "grad" in call.values else call.unfold(call.run(), 2)
+    for name, axis in (("input", 0), ("grid", 0), ("grad", 0), ("directions", 1)):
+        call.fold(name, axis)
+    return tree_map(call.unfold, call.run())
+
+
+def sampling_node(
+    g: Graph, maps: Value, grid: Value, mode: int = 0, padding: int = 0, align_corners: bool = False
+) -> Value:
+    modes = ["linear", "nearest", "cubic"] if g.opset >= 20 else ["bilinear", "nearest", "bicubic"]
+    padding_mode = ["zeros", "border", "reflection"][padding]
+    return g.GridSample(maps, grid, mode=modes[mode], padding_mode=padding_mode, align_corners=int(align_corners))
+
+
+@onnx_mapping("grid_sample")
+def _to_onnx(g: Graph, input: Value, grid: Value, mode: int, padding: int, align_corners: bool) -> Value:
+    if len(g.sizes(input)) == 5:
+        g.need_opset(20, "a volume")
+        if mode == 2:
+            raise g.refuse('a volume needs mode="bilinear" or "nearest": onnxruntime has no bicubic for it')
+    dtype = g.compute_type(input)
+    return g.cast(
+        sampling_node(g, g.cast(input, dtype), g.cast(grid, dtype), mode, padding, align_corners), g.dtype(input)
+    )
+
+
+def _sample_inputs(rank: int, channels: int, side: int) -> list[Tensor]:
+    shape = [2, channels, *[side] * rank]
+    turn = torch.eye(rank, rank + 1) + 0.2 * torch.rand(2, rank, rank + 1)
+    return [torch.rand(shape), nn.functional.affine_grid(turn, shape, align_corners=False)]
+
+
+def _add_sample(label: str, mode: str, padding: str, inputs: Callable[[int], list[Tensor]]) -> None:
+    peer = nn.functional.grid_sample
+    SAMPLES.append(Sample(grid_sample, lambda sample, *x: sample(*x, mode, padding, False), inputs, peer, label))
+
+
+register_vmap(_batched, "grid_sample", "grid_sample_backward")
+_add_sample("of features", "bilinear", "zeros", lambda scale: _sample_inputs(2, 8 * scale, 24 * scale))
+_add_sample("of photos", "bicubic", "reflection", lambda scale: _sample_inputs(2, 3, 20 * scale + 8 * scale**2))
+_add_sample("of volumes", "bilinear", "border", lambda scale: _sample_inputs(3, 2, 12 * scale))

@@ -1,0 +1,81 @@
+"""Bilinear crops of a feature map."""
+
+import torch
+from torch import Tensor
+
+from foveal._arguments import _size_2_t, pair
+from foveal._front import public
+from foveal._onnx.graph import Graph, Value
+from foveal._onnx.mappings import onnx_mapping
+from foveal._ops._boxes import (
+    RegionModule,
+    align_node,
+    as_rois,
+    images_of,
+    map_and_boxes,
+    read_regions,
+    widen,
+    write_regions,
+)
+from foveal._samples import SAMPLES, Sample
+from foveal._vmap import register_vmap
+
+
+@public(rois="boxes")
+def roi_align(
+    input: Tensor,
+    boxes: Tensor | list[Tensor],
+    output_size: _size_2_t,
+    spatial_scale: float = 1.0,
+    sampling_ratio: int = -1,
+    aligned: bool = False,
+) -> Tensor:
+    """Cuts each box into bins, and averages bilinear samples of the features in each bin, as in Mask R-CNN.
+
+    Differentiable to any order in ``input`` and ``boxes``.
+
+    Args:
+        input: The features, (N, C, H, W).
+        boxes: (K, 5), as (batch index, x1, y1, x2, y2); or a list with the (L, 4) boxes of each image.
+        output_size: The number of bins, as (height, width) or one number for both.
+        spatial_scale: The factor from the boxes' coordinates to the features' pixels.
+        sampling_ratio: The samples along each axis of a bin, up to 1024. If 0 or less, about one for each pixel.
+        aligned: Whether pixel centres lie at half-integers. If not, they lie at integers, and a box is at least one
+            pixel wide and high.
+
+    Returns:
+        (K, C, height, width), in the type and memory format of ``input``.
+    """
+    height, width = pair("roi_align", "output_size", output_size)
+    rois = as_rois("roi_align", boxes, input)
+    return torch.ops.foveal.roi_align(input, rois, spatial_scale, height, width, sampling_ratio, aligned)
+
+
+class RoIAlign(RegionModule):
+    """:func:`roi_align` as a module."""
+
+    def __init__(
+        self, output_size: _size_2_t, spatial_scale: float, sampling_ratio: int, aligned: bool = False
+    ) -> None:
+        super().__init__(output_size, spatial_scale)
+        self.sampling_ratio = sampling_ratio
+        self.aligned = aligned
+
+    def forward(self, input: Tensor, rois: Tensor | list[Tensor]) -> Tensor:
+        return roi_align(input, rois, self.output_size, float(self.spatial_scale), self.sampling_ratio, self.aligned)
+
+
+@onnx_mapping("roi_align")
+def roi_align_to_onnx(
+    g: Graph, input: Value, rois: Value, scale: float, rows: int, columns: int, ratio: int, aligned: bool
+) -> Value:
+    maps, rois, _ = widen(g, input, rois)
+    result = align_node(
+        g, maps, g.columns(rois, range(1, 5)), images_of(g, rois), scale, (rows, columns), ratio, aligned
+    )
+    return g.cast(result, g.dtype(input))
+
+
+register_vmap(read_regions, "roi_align", "roi_align_backward_rois")
+register_vmap(write_regions, "roi_align_backward")
+SAMPLES.append(Sample(roi_align, lambda align, x, rois: align(x, rois, 7, 1.0, 2, True), map_and_boxes))

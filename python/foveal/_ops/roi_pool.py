@@ -1,0 +1,41 @@
+"""The maxima of a feature map's bins."""
+
+import torch
+from torch import Tensor
+
+from foveal._arguments import _size_2_t, pair
+from foveal._front import public
+from foveal._onnx.graph import Graph, Value
+from foveal._onnx.mappings import onnx_mapping
+from foveal._ops._boxes import RegionModule, as_rois, map_and_boxes, read_regions, widen, write_regions
+from foveal._samples import SAMPLES, Sample
+from foveal._vmap import register_vmap
+
+
+@public(rois="boxes")
+def roi_pool(input: Tensor, boxes: Tensor | list[Tensor], output_size: _size_2_t, spatial_scale: float = 1.0) -> Tensor:
+    """Rounds each box to whole pixels, cuts it into bins, and takes each bin's maximum, as in Fast R-CNN.
+
+    The arguments and the result are as for :func:`roi_align`. An empty bin gives 0, and the boxes' gradient is zero.
+    """
+    height, width = pair("roi_pool", "output_size", output_size)
+    rois = as_rois("roi_pool", boxes, input)
+    return torch.ops.foveal.roi_pool_values(input, rois, spatial_scale, height, width)
+
+
+class RoIPool(RegionModule):
+    """:func:`roi_pool` as a module."""
+
+    def forward(self, input: Tensor, rois: Tensor | list[Tensor]) -> Tensor:
+        return roi_pool(input, rois, self.output_size, float(self.spatial_scale))
+
+
+@onnx_mapping("roi_pool_values")
+def _to_onnx(g: Graph, input: Value, rois: Value, scale: float, rows: int, columns: int) -> Value:
+    maps, rois, _ = widen(g, input, rois)
+    return g.cast(g.MaxRoiPool(maps, rois, pooled_shape=[rows, columns], spatial_scale=float(scale)), g.dtype(input))
+
+
+register_vmap(read_regions, "roi_pool", "roi_pool_at", "roi_pool_values")
+register_vmap(write_regions, "roi_pool_backward")
+SAMPLES.append(Sample(roi_pool, lambda pool, x, rois: pool(x, rois, 7), map_and_boxes))

@@ -1,0 +1,29 @@
+"""A sample call of each operator, for `python -m foveal check`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Sample:
+    function: Callable[..., Any]
+    call: Callable[..., Tensor]  # takes the function or its peer, and the inputs
+    inputs: Callable[[int], list[Tensor]]  # random ones, for a scale of 1 (small) to 8 (as in a model)
+    peer: Callable[..., Any] | None = None  # what users would call instead, unless that is torchvision's namesake
+    label: str = ""
+
+    @property
+    def name(self) -> str:
+        return f"{self.function.__name__} {self.label}".strip()
+
+
+SAMPLES: list[Sample] = []
+
+
+def random_boxes(count: int, side: int) -> Tensor:
+    corners = torch.rand(count, 2) * side * 0.8
+    return torch.cat([corners, corners + 1 + torch.rand(count, 2) * side * 0.2], dim=1)

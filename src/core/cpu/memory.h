@@ -1,0 +1,62 @@
+#pragma once
+
+#include <c10/core/CPUAllocator.h>
+
+#include <cstddef>
+#include <cstdint>
+
+#include "core/cpu/tuning.h"
+#include "core/huge_pages.h"
+
+namespace foveal::cpu {
+
+/// Asks for the cache line of an element, which may lie beyond its buffer.
+template <typename T>
+inline __attribute__((always_inline)) void prefetch(const T* base, int64_t offset) {
+  const uintptr_t address = reinterpret_cast<uintptr_t>(base) + offset * sizeof(T);
+  __builtin_prefetch(reinterpret_cast<const void*>(address));  // NOLINT(performance-no-int-to-ptr)
+}
+
+/// Asks for some bytes in so many steps. Asking for all at once would stall, because few lines can be on their way.
+class Prefetcher {
+ public:
+  Prefetcher() = default;
+  Prefetcher(const void* data, int64_t bytes, int64_t steps)
+      : data_(static_cast<const char*>(data)), bytes_(bytes), per_step_(bytes / steps + 1) {}
+
+  __attribute__((always_inline)) void step() {
+    for (due_ += per_step_; asked_ < due_ && asked_ < bytes_; asked_ += tuning::kCacheLine) prefetch(data_, asked_);
+  }
+
+ private:
+  const char* data_ = nullptr;
+  int64_t bytes_ = 0, per_step_ = 0, due_ = 0, asked_ = 0;
+};
+
+/// Uninitialised scratch memory, aligned to a cache line. It comes from torch's allocator, so profilers count it.
+template <typename T>
+class Buffer {
+ public:
+  Buffer() = default;
+  explicit Buffer(int64_t count) { reserve(count); }
+
+  /// Makes room for `count` elements. Growing discards the contents.
+  T* reserve(int64_t count) {
+    if (count > capacity_) {
+      memory_.clear();
+      memory_ = c10::GetCPUAllocator()->allocate(count * sizeof(T));
+      prefer_huge_pages(memory_.get(), count * sizeof(T));
+      capacity_ = count;
+    }
+    return data();
+  }
+
+  T* data() const { return static_cast<T*>(memory_.get()); }
+  T& operator[](int64_t index) const { return data()[index]; }
+
+ private:
+  c10::DataPtr memory_;
+  int64_t capacity_ = 0;
+};
+
+}  // namespace foveal::cpu

@@ -1,0 +1,130 @@
+// A vector made of short pieces from all over memory.
+//
+// Each piece is broadcast as it is loaded, and blends put them together. That beats the processor's gather instruction,
+// whose speed also differs tenfold between processors.
+#pragma once
+
+#include <cstring>
+#include <tuple>
+#include <utility>
+
+#include "core/cpu/simd.h"
+
+namespace foveal::cpu::FOVEAL_ISA {
+
+#if defined(CPU_CAPABILITY_AVX2) || defined(CPU_CAPABILITY_AVX512)
+/// So many bytes, repeated. A blend can only take in the load if its lanes are as wide as the piece.
+template <int kBytes>
+FOVEAL_INLINE auto broadcast_piece(const char* from) {
+  if constexpr (kBytes <= 8) {
+    std::conditional_t<kBytes == 4, float, double> bits;
+    std::memcpy(&bits, from, sizeof(bits));
+    return Vec<decltype(bits)>(bits);
+  } else {
+    const auto* floats = reinterpret_cast<const float*>(from);
+#ifdef CPU_CAPABILITY_AVX512
+    return Vec<float>(kBytes == 16 ? _mm512_broadcast_f32x4(_mm_loadu_ps(floats))
+                                   : _mm512_broadcast_f32x8(_mm256_loadu_ps(floats)));
+#else
+    return Vec<float>(kBytes == 16 ? _mm256_broadcast_ps(reinterpret_cast<const __m128*>(from))
+                                   : _mm256_loadu_ps(floats));
+#endif
+  }
+}
+
+/// `kCount` pieces, repeated.
+template <int kBytes, int kCount>
+FOVEAL_INLINE auto blend_pieces(const char* base, const int64_t* offsets, int second_half = kCount / 2) {
+  using Bits = decltype(broadcast_piece<kBytes>(base));
+  if constexpr (kCount == 1) {
+    return broadcast_piece<kBytes>(base + offsets[0]);
+  } else {
+    constexpr int kHalf = kCount / 2, kLanesOfHalf = kHalf * kBytes / int{sizeof(typename Bits::value_type)};
+    constexpr int64_t kAll = (int64_t{1} << Bits::size()) - 1;
+    constexpr int64_t kSecondHalves = kAll / ((1 << kLanesOfHalf) + 1) << kLanesOfHalf;
+    return Bits::template blend<kSecondHalves>(blend_pieces<kBytes, kHalf>(base, offsets),
+                                               blend_pieces<kBytes, kHalf>(base, offsets + second_half));
+  }
+}
+#endif
+
+/// AVX2 shuffles quickly only within the two halves of a vector. So where it can, load_pieces() puts the first half of
+/// all pieces into the low halves of its vectors, and the others into the high halves.
+template <typename T, int kLength>
+inline constexpr bool kKeepsToHalves =
+#ifdef CPU_CAPABILITY_AVX2
+    kLength > 1 && 2 * kLength <= kLanes<T>;
+#else
+    false;
+#endif
+
+/// The number of the piece at a place in load_pieces()'s vectors.
+template <typename T, int kLength>
+constexpr int piece_at(int place) {
+  if constexpr (kKeepsToHalves<T, kLength>) {
+    constexpr int kPerHalf = kLanes<T> / kLength / 2;
+    return place / (2 * kPerHalf) * kPerHalf + place / kPerHalf % 2 * (kLanes<T> / 2) + place % kPerHalf;
+  } else {
+    return place;
+  }
+}
+
+/// Vector `index` of the `kLength` that hold, for each of a vector's worth of offsets in bytes, so many elements.
+template <typename T, int kLength, typename Stored>
+FOVEAL_INLINE Vec<T> load_pieces(const char* base, const int64_t* offsets, int index) {
+  if constexpr (kLength > kLanes<T>) {
+    return load<T>(reinterpret_cast<const Stored*>(base + offsets[index * kLanes<T> / kLength]) +
+                   index * kLanes<T> % kLength);
+  } else {
+    constexpr int kCount = kLanes<T> / kLength, kBytes = kLength * sizeof(Stored);
+    offsets += piece_at<T, kLength>(index * kCount);
+    alignas(64) Stored elements[2 * kLanes<T>];
+#if defined(CPU_CAPABILITY_AVX2) || defined(CPU_CAPABILITY_AVX512)
+    if constexpr (kBytes >= sizeof(float)) {
+      const auto bits = blend_pieces<kBytes, kCount>(base, offsets, piece_at<T, kLength>(kCount / 2));
+      if constexpr (std::is_same_v<T, Stored>) return at::vec::cast<T>(bits);
+      bits.store(elements);
+      return load<T>(elements);
+    }
+#endif
+    for (int i = 0; i < kCount; ++i) std::memcpy(elements + i * kLength, base + offsets[piece_at<T, kLength>(i)], kBytes);
+    return load<T>(elements);
+  }
+}
+
+/// The even and the odd elements of two vectors, or of their halves.
+template <typename T, bool kByHalves>
+FOVEAL_INLINE std::pair<Vec<T>, Vec<T>> even_and_odd(Vec<T> a, Vec<T> b) {
+#ifdef CPU_CAPABILITY_AVX2
+  if constexpr (kByHalves && sizeof(T) == 4) return {_mm256_shuffle_ps(a, b, 0x88), _mm256_shuffle_ps(a, b, 0xDD)};
+  if constexpr (kByHalves && sizeof(T) == 8) return {_mm256_unpacklo_pd(a, b), _mm256_unpackhi_pd(a, b)};
+#endif
+  return at::vec::deinterleave2(a, b);
+}
+
+/// The reverse.
+template <typename T, bool kByHalves>
+FOVEAL_INLINE std::pair<Vec<T>, Vec<T>> in_turns(Vec<T> even, Vec<T> odd) {
+#ifdef CPU_CAPABILITY_AVX2
+  if constexpr (kByHalves && sizeof(T) == 4) return {_mm256_unpacklo_ps(even, odd), _mm256_unpackhi_ps(even, odd)};
+  if constexpr (kByHalves && sizeof(T) == 8) return {_mm256_unpacklo_pd(even, odd), _mm256_unpackhi_pd(even, odd)};
+#endif
+  return at::vec::interleave2(even, odd);
+}
+
+/// From the vectors of load_pieces() to one vector for each element of a piece.
+template <typename T, int kLength>
+FOVEAL_INLINE void unzip(Vec<T> (&v)[kLength]) {
+  const auto step = [&](int a, int b) { std::tie(v[a], v[b]) = even_and_odd<T, kKeepsToHalves<T, kLength>>(v[a], v[b]); };
+  if constexpr (kLength >= 2) step(0, 1);
+  if constexpr (kLength == 4) step(2, 3), step(0, 2), step(1, 3);
+}
+
+template <typename T, int kLength>
+FOVEAL_INLINE void zip(Vec<T> (&v)[kLength]) {
+  const auto step = [&](int a, int b) { std::tie(v[a], v[b]) = in_turns<T, kKeepsToHalves<T, kLength>>(v[a], v[b]); };
+  if constexpr (kLength == 4) step(1, 3), step(0, 2), step(2, 3);
+  if constexpr (kLength >= 2) step(0, 1);
+}
+
+}  // namespace foveal::cpu::FOVEAL_ISA

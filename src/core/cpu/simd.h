@@ -1,0 +1,236 @@
+// at::vec, and the little that kernels need beyond it. FOVEAL_ISA names the instruction set being compiled.
+#pragma once
+
+#include <ATen/cpu/vec/functional.h>
+#include <ATen/cpu/vec/vec.h>
+
+#include <type_traits>
+
+#include "geometry/portable.h"
+#include "core/view.h"
+
+#define FOVEAL_INLINE inline __attribute__((always_inline))
+// For a short loop that GCC would otherwise unroll before it thinks of vectors.
+#define FOVEAL_VECTORIZE _Pragma("omp simd")
+#define FOVEAL_UNROLL _Pragma("GCC unroll 16")
+// Inlines all that a kernel calls. Where at::vec is made of loops, that takes minutes to compile and gains little.
+#if defined(CPU_CAPABILITY_DEFAULT) && defined(__x86_64__)
+#define FOVEAL_FLATTEN
+#else
+#define FOVEAL_FLATTEN __attribute__((flatten))
+#endif
+
+// Geometry finds these by argument-dependent lookup when it runs on vectors.
+namespace at::vec {
+inline namespace CPU_CAPABILITY {
+
+template <typename T>
+FOVEAL_INLINE Vectorized<T> lesser(Vectorized<T> a, Vectorized<T> b) {
+  return clamp_max(a, b);
+}
+
+template <typename T>
+FOVEAL_INLINE Vectorized<T> greater(Vectorized<T> a, Vectorized<T> b) {
+  return clamp_min(a, b);
+}
+
+/// `a < b ? then : otherwise`, lane by lane.
+template <typename T>
+FOVEAL_INLINE Vectorized<T> if_less(Vectorized<T> a, Vectorized<T> b, Vectorized<T> then, Vectorized<T> otherwise) {
+#ifdef CPU_CAPABILITY_AVX512  // where at::vec would turn the mask into a vector and back
+  if constexpr (std::is_same_v<T, float>)
+    return _mm512_mask_blend_ps(_mm512_cmp_ps_mask(a, b, _CMP_LT_OQ), otherwise, then);
+#endif
+  return Vectorized<T>::blendv(otherwise, then, a < b);
+}
+
+template <typename T>
+FOVEAL_INLINE Vectorized<T> multiply_add(Vectorized<T> a, Vectorized<T> b, Vectorized<T> c) {
+  return fmadd(a, b, c);
+}
+
+template <typename T>
+FOVEAL_INLINE Vectorized<T> round_down(Vectorized<T> a) {
+  return a.floor();
+}
+
+template <typename T>
+FOVEAL_INLINE Vectorized<T> round_to_zero(Vectorized<T> a) {
+  return a.trunc();
+}
+
+template <typename T>
+FOVEAL_INLINE Vectorized<T> round_to_even(Vectorized<T> a) {
+  return a.round();
+}
+
+}  // namespace CPU_CAPABILITY
+}  // namespace at::vec
+
+namespace foveal::cpu::FOVEAL_ISA {
+
+template <typename T>
+using Vec = at::vec::Vectorized<T>;
+
+template <typename T>
+inline constexpr int kLanes = Vec<T>::size();
+
+#ifdef CPU_CAPABILITY_DEFAULT
+inline constexpr bool kHasWideVectors = false;
+#else
+inline constexpr bool kHasWideVectors = true;
+#endif
+
+using at::vec::fmadd;
+
+template <typename T, typename Stored>
+FOVEAL_INLINE Vec<T> load(const Stored* from) {
+  if constexpr (std::is_same_v<T, Stored>) {
+    return Vec<T>::loadu(from);
+  } else {
+    Vec<T> value;
+    at::vec::load_to_float(from, value);
+    return value;
+  }
+}
+
+/// The first `count` lanes, and zeros.
+template <typename T, typename Stored>
+FOVEAL_INLINE Vec<T> load(const Stored* from, int64_t count) {
+  if (count >= kLanes<T>) return load<T>(from);
+#ifdef CPU_CAPABILITY_AVX512  // where a masked access would touch a second cache line
+  if constexpr (std::is_same_v<Stored, float>) {
+    if (__builtin_constant_p(count) && count == 8) return _mm512_zextps256_ps512(_mm256_loadu_ps(from));
+    if (__builtin_constant_p(count) && count == 4) return _mm512_zextps128_ps512(_mm_loadu_ps(from));
+  }
+#endif
+#ifdef CPU_CAPABILITY_AVX2
+  if constexpr (std::is_same_v<Stored, float>) {
+    if (__builtin_constant_p(count) && count == 4) return _mm256_zextps128_ps256(_mm_loadu_ps(from));
+  }
+#endif
+  if constexpr (std::is_same_v<T, Stored>) {
+    return Vec<T>::loadu(from, count);
+  } else {
+    return std::get<0>(at::vec::convert_to_float<Stored>(Vec<Stored>::loadu(from, int(count))));
+  }
+}
+
+/// `count` elements that lie `stride` apart, and zeros.
+template <typename T>
+FOVEAL_INLINE Vec<T> load_strided(const T* from, int64_t stride, int64_t count) {
+  if (stride == 1) return load<T>(from, count);
+  alignas(64) T values[kLanes<T>];
+  for (int i = 0; i < kLanes<T>; ++i) values[i] = i < count ? from[i * stride] : T(0);
+  return load<T>(values);
+}
+
+/// AMD's processors before Zen 4 take dozens of cycles for AVX2's masked store, so there it goes in halving pieces.
+template <typename T>
+FOVEAL_INLINE void store_some(T* to, Vec<T> value, int64_t count) {
+#ifdef CPU_CAPABILITY_AVX2
+  const __m256 all = at::vec::cast<float>(value);
+  const int64_t floats = std::max<int64_t>(count, 0) * int64_t{sizeof(T) / sizeof(float)};
+  auto* next = reinterpret_cast<float*>(to);
+  __m128 rest = _mm256_castps256_ps128(all);
+  if ((floats & 4) != 0) _mm_storeu_ps(next, rest), rest = _mm256_extractf128_ps(all, 1), next += 4;
+  if ((floats & 2) != 0) _mm_storeu_si64(next, _mm_castps_si128(rest)), rest = _mm_movehl_ps(rest, rest), next += 2;
+  if ((floats & 1) != 0) _mm_store_ss(next, rest);
+#else
+  value.store(to, int(count));
+#endif
+}
+
+/// The first `count` lanes, or all.
+template <typename T, typename Stored>
+FOVEAL_INLINE void store(Stored* to, Vec<T> value, int64_t count = kLanes<T>) {
+#ifdef CPU_CAPABILITY_AVX512
+  if constexpr (std::is_same_v<Stored, float>) {
+    if (__builtin_constant_p(count) && count == 8) return _mm256_storeu_ps(to, _mm512_castps512_ps256(value));
+    if (__builtin_constant_p(count) && count == 4) return _mm_storeu_ps(to, _mm512_castps512_ps128(value));
+  }
+#endif
+  if constexpr (std::is_same_v<T, Stored>) {
+    count >= kLanes<T> ? value.store(to) : store_some(to, value, count);
+  } else {
+    const Vec<Stored> rounded = at::vec::convert_from_float<Stored>(value, value);
+    count >= kLanes<T> ? rounded.store(to, kLanes<T>) : rounded.store(to, int(count));
+  }
+}
+
+template <typename T>
+FOVEAL_INLINE bool any_greater(Vec<T> a, Vec<T> b) {
+#ifdef CPU_CAPABILITY_AVX512
+  if constexpr (std::is_same_v<T, float>) return _mm512_cmp_ps_mask(a, b, _CMP_GT_OQ) != 0;
+#endif
+  return (a > b).zero_mask() != (1 << kLanes<T>)-1;
+}
+
+/// The greater, or `best` where `value` is NaN.
+template <typename T>
+FOVEAL_INLINE Vec<T> max_unless_nan(Vec<T> best, Vec<T> value) {
+#ifdef __x86_64__
+  return clamp_min(best, value);
+#else
+  return if_less(best, value, value, best);
+#endif
+}
+
+template <typename T>
+FOVEAL_INLINE T sum_of_lanes(Vec<T> value) {
+  return at::vec::vec_reduce_all<T>([](const Vec<T>& a, const Vec<T>& b) { return a + b; }, value);
+}
+
+/// A square of numbers in registers, one vector for each row.
+template <typename T>
+using Square = at::vec::VectorizedN<T, kLanes<T>>;
+
+template <typename T>
+FOVEAL_INLINE void transpose(Square<T>& square) {
+#if defined(CPU_CAPABILITY_AVX2) || defined(CPU_CAPABILITY_AVX512)
+  if constexpr (std::is_same_v<T, float>) return at::vec::transpose_block(square);
+#endif
+#ifdef CPU_CAPABILITY_AVX2
+  if constexpr (std::is_same_v<T, double>) {
+    const __m256d even[2] = {_mm256_unpacklo_pd(square[0], square[1]), _mm256_unpacklo_pd(square[2], square[3])};
+    const __m256d odd[2] = {_mm256_unpackhi_pd(square[0], square[1]), _mm256_unpackhi_pd(square[2], square[3])};
+    square[0] = _mm256_permute2f128_pd(even[0], even[1], 0x20);
+    square[1] = _mm256_permute2f128_pd(odd[0], odd[1], 0x20);
+    square[2] = _mm256_permute2f128_pd(even[0], even[1], 0x31);
+    square[3] = _mm256_permute2f128_pd(odd[0], odd[1], 0x31);
+    return;
+  }
+#endif
+  T rows[kLanes<T>][kLanes<T>], columns[kLanes<T>][kLanes<T>];
+  for (int i = 0; i < kLanes<T>; ++i) square[i].store(rows[i]);
+  for (int i = 0; i < kLanes<T>; ++i) {
+    for (int j = 0; j < kLanes<T>; ++j) columns[i][j] = rows[j][i];
+  }
+  for (int i = 0; i < kLanes<T>; ++i) square[i] = Vec<T>::loadu(columns[i]);
+}
+
+/// Lane i is the sum of row i of a square. Each round halves the vectors, and adds neighbouring lanes.
+template <typename T>
+FOVEAL_INLINE Vec<T> sums_of_rows(const T* square) {
+  Vec<T> rows[kLanes<T>];
+  for (int i = 0; i < kLanes<T>; ++i) rows[i] = load<T>(square + i * kLanes<T>);
+#ifdef CPU_CAPABILITY_AVX2  // where only the last round has to cross the halves of a vector, which is slow
+  if constexpr (std::is_same_v<T, float>) {
+    const auto pairs = [](__m256 a, __m256 b) { return _mm256_shuffle_ps(a, b, 0x88) + _mm256_shuffle_ps(a, b, 0xDD); };
+    const __m256 low = pairs(pairs(rows[0], rows[1]), pairs(rows[2], rows[3]));
+    const __m256 high = pairs(pairs(rows[4], rows[5]), pairs(rows[6], rows[7]));
+    return _mm256_blend_ps(low, high, 0xF0) + _mm256_permute2f128_ps(low, high, 0x21);
+  }
+#endif
+  FOVEAL_UNROLL
+  for (int count = kLanes<T> / 2; count > 0; count /= 2) {
+    FOVEAL_UNROLL
+    for (int i = 0; i < count; ++i) {
+      const auto [even, odd] = at::vec::deinterleave2(rows[2 * i], rows[2 * i + 1]);
+      rows[i] = even + odd;
+    }
+  }
+  return rows[0];
+}
+
+}  // namespace foveal::cpu::FOVEAL_ISA

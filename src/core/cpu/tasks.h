@@ -1,0 +1,66 @@
+// Spreading work over torch's threads.
+//
+// Each task owns the results that it writes, and sums them in an order that is fixed by the data. That is what makes
+// results independent of the number of threads, and of how the work is cut into tasks.
+#pragma once
+
+#include <c10/util/FunctionRef.h>
+
+#include <atomic>
+#include <cstdint>
+
+namespace foveal::cpu {
+
+constexpr int64_t divide_up(int64_t count, int64_t step) {
+  return (count + step - 1) / step;
+}
+
+constexpr int64_t round_up(int64_t count, int64_t step) {
+  return divide_up(count, step) * step;
+}
+
+/// The integers in [begin, end).
+struct Range {
+  /// Part `index` of `parts` nearly equal ones of [0, count).
+  static Range part(int64_t count, int64_t parts, int64_t index) {
+    const auto edge = [&](int64_t at) { return count / parts * at + (at < count % parts ? at : count % parts); };
+    return {edge(index), edge(index + 1)};
+  }
+
+  /// Piece `index` when [0, count) is cut every `step`.
+  static Range piece(int64_t count, int64_t step, int64_t index) {
+    return {index * step, (index + 1) * step < count ? (index + 1) * step : count};
+  }
+
+  int64_t size() const { return end - begin; }
+  Range within(Range other) const { return {begin < other.begin ? other.begin : begin, end < other.end ? end : other.end}; }
+  bool contains(int64_t index) const { return begin <= index && index < end; }
+
+  int64_t begin, end;
+};
+
+class TaskQueue {
+ public:
+  explicit TaskQueue(int64_t count) : count_(count) {}
+
+  /// Takes the next task, unless all are taken.
+  bool pop(int64_t& task) {
+    task = next_.fetch_add(1, std::memory_order_relaxed);
+    return task < count_;
+  }
+
+ private:
+  std::atomic<int64_t> next_{0};
+  int64_t count_;
+};
+
+/// How many threads are worth waking for work of about so many cycles.
+int64_t workers_for(double cycles);
+
+/// Runs `worker` on up to `workers` threads. Each sets up its scratch memory, then pops tasks until none is left.
+void run_workers(int64_t tasks, int64_t workers, c10::function_ref<void(TaskQueue&)> worker);
+
+/// The same for tasks that share no scratch memory.
+void run_tasks(int64_t tasks, int64_t workers, c10::function_ref<void(int64_t)> task);
+
+}  // namespace foveal::cpu

@@ -1,0 +1,75 @@
+#pragma once
+
+#include <c10/macros/Macros.h>
+// torch 2.11's divider does not include the macros that it uses.
+#include <ATen/cuda/detail/IntegerDivider.cuh>
+#include <type_traits>
+#include <typeinfo>
+
+#include "core/backend.h"
+#include "core/cuda/runtime.h"
+#include "core/cuda/thread.h"
+
+namespace foveal::cuda {
+
+/// A kernel is a struct that derives from this, whose `operator()(Shared&)` is the work of one thread. It may redefine
+/// any of these members.
+struct Kernel {
+  struct Shared {};
+  static constexpr int kThreads = 128;
+  /// For each thread. The launch bounds hold the compiler to it.
+  static constexpr int kRegisters = 64;
+};
+
+/// The number of a thread among all those of a launch of usual blocks.
+template <typename Index>
+FOVEAL_PORTABLE Index thread_in_launch() {
+  return Index(block_index()) * Kernel::kThreads + thread_in_block();
+}
+
+inline int64_t blocks_for(int64_t items, int64_t per_block = Kernel::kThreads) {
+  return (items + per_block - 1) / per_block;
+}
+
+/// An axis of a flat index. In 32 bits it divides by a multiplication.
+template <typename Index>
+struct Axis {
+  Axis() = default;
+  explicit Axis(int64_t size) : divider(Index(geometry::greater<int64_t>(size, 1))) {}
+
+  /// Takes this axis, the innermost, off the index.
+  FOVEAL_PORTABLE std::make_signed_t<Index> take(Index& index) const {
+    const auto parts = divider.divmod(index);
+    index = parts.div;
+    return std::make_signed_t<Index>(parts.mod);
+  }
+
+  at::cuda::detail::IntDivider<Index> divider;
+};
+
+#ifdef __CUDACC__
+template <typename Work>
+__global__ void __launch_bounds__(Work::kThreads, 65536 / Work::kThreads / Work::kRegisters)
+    kernel(const __grid_constant__ Work work) {
+  __shared__ typename Work::Shared shared;
+  work(shared);
+}
+#endif
+
+template <typename Work>
+void launch(c10::Device device, int64_t blocks, const Work& work) {
+  static_assert(sizeof(Work) <= 4096, "a kernel's arguments must fit every driver's limit");
+  if (blocks == 0) return;
+  TORCH_CHECK(blocks <= INT32_MAX, "foveal: a call on a GPU must take fewer than 2^31 blocks, but takes ", blocks);
+#ifdef __CUDACC__
+  on_current_stream(device, [&](void* stream) {
+    kernel<<<unsigned(blocks), Work::kThreads, 0, static_cast<cudaStream_t>(stream)>>>(work);
+  });
+#else
+  static_cast<void>(device);
+  simulator::run(typeid(Work).name(), blocks, Work::kThreads, sizeof(typename Work::Shared),
+                 [&](void* shared) { work(*static_cast<typename Work::Shared*>(shared)); });
+#endif
+}
+
+}  // namespace foveal::cuda

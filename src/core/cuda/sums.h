@@ -1,0 +1,76 @@
+// Sums that many threads add to.
+//
+// Floating-point atomics give other bits in another order. For deterministic results a kernel runs twice: first to find
+// each sum's largest term and the number of terms, then to add them as integers on a scale that suits both.
+#pragma once
+
+#include <c10/core/Device.h>
+#include <c10/util/FunctionRef.h>
+#include <span>
+
+#include "core/cuda/thread.h"
+#include "core/view.h"
+
+namespace foveal::cuda {
+
+enum class Phase : uint8_t { kAtomic, kMeasure, kFixedPoint };
+
+/// Starts as zeros.
+struct ExactSum {
+  static constexpr int kExponentBias = 2048;
+  static constexpr unsigned kPlusInfinity = 1, kMinusInfinity = 2;  // NaN is both
+
+  /// Every term is below 2^exponent, so this many doublings leave room for all of them in 63 bits.
+  FOVEAL_PORTABLE int shift() const {
+    int bits = 0;
+    std::frexp(double(terms), &bits);
+    return 62 - bits - (biased_exponent - kExponentBias);
+  }
+
+  FOVEAL_PORTABLE double value() const {
+    if (infinities == kPlusInfinity) return INFINITY;
+    if (infinities != 0) return infinities == kMinusInfinity ? -INFINITY : NAN;
+    return std::ldexp(double(int64_t(scaled)), -shift());
+  }
+
+  unsigned long long scaled, terms;
+  int biased_exponent;
+  unsigned infinities;
+};
+
+struct Sums {
+  FOVEAL_PORTABLE bool is_wanted() const { return data != nullptr; }
+
+  template <typename T>
+  FOVEAL_PORTABLE void add(int64_t offset, T term) const {
+    if (term == 0) return;
+    if (phase == Phase::kAtomic) return atomic_add(static_cast<T*>(data) + offset, term);
+    add_exactly(static_cast<ExactSum*>(data)[offset], term, phase);
+  }
+
+  /// Not inlined, because kernels add in many places.
+  C10_HOST_DEVICE C10_NOINLINE static void add_exactly(ExactSum& sum, double term, Phase phase) {
+    if (!std::isfinite(term)) {
+      atomic_or(&sum.infinities, (term < 0 ? 0 : ExactSum::kPlusInfinity) | (term > 0 ? 0 : ExactSum::kMinusInfinity));
+    } else if (phase == Phase::kMeasure) {
+      int exponent = 0;
+      std::frexp(term, &exponent);
+      atomic_max(&sum.biased_exponent, exponent + ExactSum::kExponentBias);
+      atomic_add(&sum.terms, 1ULL);
+    } else {
+      atomic_add(&sum.scaled, static_cast<unsigned long long>(std::llrint(std::ldexp(term, sum.shift()))));
+    }
+  }
+
+  void* data = nullptr;  // laid out as the result, in its compute type or as ExactSum
+  Phase phase = Phase::kAtomic;
+};
+
+/// Fills some dense results with sums. Calls `add_terms` once for each phase, with the Sums of each result. A result
+/// without data is not wanted.
+void accumulate(c10::Device device, std::span<const View> results, c10::function_ref<void(std::span<const Sums>)> add_terms);
+
+/// Whether torch.use_deterministic_algorithms() is on.
+bool wants_determinism();
+
+}  // namespace foveal::cuda

@@ -1,0 +1,216 @@
+// Each kernel is compiled in several *variants*.
+//
+// A lean one serves the common calls: float32 or 16-bit features, no directions, plain atomics and 32-bit offsets, all
+// fixed at compile time. The general one decides those things as it runs, and serves all other calls.
+#pragma once
+
+#include <initializer_list>
+
+#include "core/cuda/kernel.h"
+#include "core/cuda/sums.h"
+#include "core/routes.h"
+#include "core/view.h"
+
+namespace foveal::cuda {
+
+/// An element of any type that is computed in T. The branch is the same for all threads, so it costs little.
+template <typename T, typename Offset>
+FOVEAL_PORTABLE T read_any(const View& view, Offset offset) {
+  if (sizeof(T) == 4 && view.element == Element::kHalf) return T(load(view.as<c10::Half>() + offset));
+  if (sizeof(T) == 4 && view.element == Element::kBFloat16) return T(load(view.as<c10::BFloat16>() + offset));
+  return load(view.as<T>() + offset);
+}
+
+template <typename T, typename Offset>
+FOVEAL_PORTABLE void write_any(const View& view, Offset offset, T value) {
+  if (sizeof(T) == 4 && view.element == Element::kHalf) {
+    store(view.as<c10::Half>() + offset, stored_as<c10::Half>(float(value)));
+  } else if (sizeof(T) == 4 && view.element == Element::kBFloat16) {
+    store(view.as<c10::BFloat16>() + offset, stored_as<c10::BFloat16>(float(value)));
+  } else {
+    store(view.as<T>() + offset, value);
+  }
+}
+
+/// The values of some consecutive channels, which a thread takes through one set of taps together.
+template <typename T, int kCount>
+struct Pack {
+  FOVEAL_PORTABLE static Pack filled(T value) {
+    Pack pack;
+    FOVEAL_DEVICE_UNROLL
+    for (int k = 0; k < kCount; ++k) pack.values[k] = value;
+    return pack;
+  }
+
+  FOVEAL_PORTABLE void add_times(T weight, const Pack& other) {
+    FOVEAL_DEVICE_UNROLL
+    for (int k = 0; k < kCount; ++k) values[k] = std::fma(weight, other.values[k], values[k]);
+  }
+
+  FOVEAL_PORTABLE Pack times(T weight) const {
+    Pack pack;
+    FOVEAL_DEVICE_UNROLL
+    for (int k = 0; k < kCount; ++k) pack.values[k] = weight * values[k];
+    return pack;
+  }
+
+  FOVEAL_PORTABLE T dot(const Pack& other, T sum) const {
+    FOVEAL_DEVICE_UNROLL
+    for (int k = 0; k < kCount; ++k) sum = std::fma(values[k], other.values[k], sum);
+    return sum;
+  }
+
+  T values[kCount];
+};
+
+/// With `kHasVectors`, a pack of a map's channels lies together and is aligned.
+template <typename Stored, bool kHasVectors, int kPackSize = 4>
+struct Lean {
+  using Real = float;
+  using Offset = int32_t;
+  using Index = uint32_t;
+  static constexpr bool kIsLean = true, kVectors = kHasVectors;
+  static constexpr int kPack = kPackSize;
+  using Values = Pack<Real, kPack>;
+  /// For tensors that hold the compute type, whatever the features' is.
+  using Wide = Lean<float, kVectors, kPack>;
+
+  /// The first `count` channels of a pack, which lie `stride` apart, and zeros for the others.
+  FOVEAL_PORTABLE static Values read(const View& view, Offset offset, Offset stride, int count, bool is_vector = true) {
+    Values pack = Values::filled(0);
+    const Stored* first = view.as<Stored>() + offset;
+    if constexpr (kVectors) {
+      if (is_vector) {
+        if (count <= 0) return pack;
+        const auto vector = load(reinterpret_cast<const Vector<Stored, kPack>*>(first));
+        FOVEAL_DEVICE_UNROLL
+        for (int k = 0; k < kPack; ++k) pack.values[k] = Real(vector.elements[k]);
+        return pack;
+      }
+    }
+    FOVEAL_DEVICE_UNROLL
+    for (int k = 0; k < kPack; ++k) {
+      if (k < count) pack.values[k] = Real(load(view.as<Stored>() + (offset + k * stride)));
+    }
+    return pack;
+  }
+
+  FOVEAL_PORTABLE static void write(const View& view, Offset offset, Offset stride, int count, const Values& pack,
+                                    bool is_vector = true) {
+    if constexpr (kVectors) {
+      if (is_vector) {
+        Vector<Stored, kPack> vector;
+        FOVEAL_DEVICE_UNROLL
+        for (int k = 0; k < kPack; ++k) vector.elements[k] = stored_as<Stored>(pack.values[k]);
+        if (count > 0) store(reinterpret_cast<Vector<Stored, kPack>*>(view.as<Stored>() + offset), vector);
+        return;
+      }
+    }
+    FOVEAL_DEVICE_UNROLL
+    for (int k = 0; k < kPack; ++k) {
+      if (k < count) store(view.as<Stored>() + (offset + k * stride), stored_as<Stored>(pack.values[k]));
+    }
+  }
+
+  FOVEAL_PORTABLE static void add(const Sums& sums, Offset offset, Offset stride, int count, const Values& pack) {
+    Real* data = static_cast<Real*>(sums.data);
+    if constexpr (kVectors) {
+      const auto& terms = pack.values;
+      if (count > 0) atomic_add(reinterpret_cast<Vector<Real, 4>*>(data + offset), {terms[0], terms[1], terms[2], terms[3]});
+    } else {
+      FOVEAL_DEVICE_UNROLL
+      for (int k = 0; k < kPack; ++k) {
+        if (k < count) atomic_add(data + (offset + k * stride), pack.values[k]);
+      }
+    }
+  }
+};
+
+template <typename T>
+struct General {
+  using Real = T;
+  using Offset = int64_t;
+  using Index = uint64_t;
+  static constexpr bool kIsLean = false, kVectors = false;
+  static constexpr int kPack = 1;
+  using Values = Pack<Real, kPack>;
+  using Wide = General;
+
+  FOVEAL_PORTABLE static Values read(const View& view, Offset offset, Offset /*stride*/, int count, bool = true) {
+    return {count > 0 ? read_any<T>(view, offset) : T(0)};
+  }
+
+  FOVEAL_PORTABLE static void write(const View& view, Offset offset, Offset /*stride*/, int count, Values pack, bool = true) {
+    if (count > 0) write_any(view, offset, pack.values[0]);
+  }
+
+  FOVEAL_PORTABLE static void add(const Sums& sums, Offset offset, Offset /*stride*/, int count, Values pack) {
+    if (count > 0) sums.add(offset, pack.values[0]);
+  }
+};
+
+/// The registers for a kernel's variant, given those for its lean ones.
+template <typename Variant>
+constexpr int registers_for(int if_lean) {
+  return Variant::kIsLean ? if_lean : (sizeof(typename Variant::Real) == 4 ? 96 : 255);
+}
+
+/// How many channels the pack from `channel` on has.
+template <typename Variant>
+FOVEAL_PORTABLE int pack_size(typename Variant::Offset channel, int64_t channels) {
+  using Offset = typename Variant::Offset;
+  return Variant::kVectors ? Variant::kPack : int(geometry::lesser(Offset(channels) - channel, Offset(Variant::kPack)));
+}
+
+template <typename Offset>
+FOVEAL_PORTABLE Offset offset_in(const View& view, Offset i, Offset j, Offset k, Offset l) {
+  return i * Offset(view.stride[0]) + j * Offset(view.stride[1]) + k * Offset(view.stride[2]) + l * Offset(view.stride[3]);
+}
+
+/// Whether every four channels along `axis` are one aligned vector. A view without data allows anything.
+inline bool has_vectors(const View& view, int axis = 1) {
+  if (view.data == nullptr) return true;
+  if (view.stride[axis] != 1 || view.size[axis] % 4 != 0) return false;
+  for (int other = 0; other < view.rank; ++other) {
+    if (other != axis && view.size[other] > 1 && view.stride[other] % 4 != 0) return false;
+  }
+  return reinterpret_cast<uintptr_t>(view.data) % (4 * bytes_of(view.element)) == 0;
+}
+
+/// Whether a view's offsets and its number of elements leave room in 31 bits for a block or a tap beyond its end.
+inline bool is_small(const View& view) {
+  constexpr double kMost = 1 << 30;
+  double last_offset = 0, elements = 1;
+  for (int axis = 0; axis < view.rank; ++axis) {
+    last_offset += double(view.size[axis] - 1) * double(view.stride[axis]);
+    elements *= double(view.size[axis]);
+  }
+  return last_offset < kMost && elements < kMost;
+}
+
+/// What a call allows its kernel to assume.
+struct VariantChoice {
+  void require(bool holds) { is_lean = is_lean && holds; }
+
+  void require_small(std::initializer_list<const View*> views) {
+    for (const View* view : views) require(is_small(*view));
+  }
+
+  /// Calls `body` with a value of the variant. Without vectors, a lean pack has kPlanarPack channels.
+  template <int kPlanarPack = 4, typename Body>
+  void visit(const Body& body) const {
+    if (element == Element::kDouble || !is_lean || !takes_route("lean kernels", /*is_preferred=*/true)) {
+      return in_compute_type(element, [&]<typename T>(T) { body(General<T>{}); });
+    }
+    const bool takes_vectors = has_vectors && takes_route("vectors", /*is_preferred=*/true);
+    in_storage_type<float>(element, [&]<typename Stored>(Stored) {
+      takes_vectors ? body(Lean<Stored, true>{}) : body(Lean<Stored, false, kPlanarPack>{});
+    });
+  }
+
+  Element element;  // of the features
+  bool has_vectors;
+  bool is_lean = true;
+};
+
+}  // namespace foveal::cuda

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <ATen/core/List.h>
+#include <ATen/core/Tensor.h>
+#include <ATen/core/ivalue.h>
+
+#include <optional>
+
+namespace foveal {
+
+/// The error for a call that fails its checks. Nothing has been done by then, so another kernel may still try it.
+class Refusal : public c10::Error {
+ public:
+  using c10::Error::Error;
+};
+
+/// Argument checks whose messages name the operator, the argument, what is allowed and what was received. They take
+/// symbolic sizes without fixing them, so a traced graph stays valid for any number of boxes.
+class Checks {
+ public:
+  explicit Checks(const char* operator_name) : operator_name_(operator_name) {}
+
+  template <typename... Words>
+  void that(bool holds, const Words&... words) const {
+    if (!holds) refuse(c10::str(operator_name_, ": ", words...));
+  }
+
+  /// For a fault on which other libraries' kernels would crash. Its error is no Refusal, so they never get the call.
+  template <typename... Words>
+  void is_safe(bool holds, const Words&... words) const {
+    TORCH_CHECK(holds, operator_name_, ": ", words...);
+  }
+
+  template <typename... Words>
+  void that(const c10::SymBool& holds, const Words&... words) const {
+    that(holds.expect_true(__FILE__, __LINE__), words...);
+  }
+
+  /// `axes` spells out the shape for the message, as in "(N, C, H, W)".
+  void rank(const char* name, const at::Tensor& tensor, int64_t rank, const char* axes) const;
+  void shape(const char* name, const at::Tensor& tensor, c10::SymIntArrayRef sizes) const;
+  void at_least(const char* name, const c10::SymInt& value, int64_t minimum) const;
+  /// One of the four floating types.
+  void floating(const char* name, const at::Tensor& tensor) const;
+  /// One of the four floating types, or an integer type.
+  void real(const char* name, const at::Tensor& tensor) const;
+  void integer(const char* name, const at::Tensor& tensor) const;
+  void same_device(const char* name, const at::Tensor& tensor, const char* other_name, const at::Tensor& other) const;
+  /// The same device and the same type.
+  void same_kind(const char* name, const at::Tensor& tensor, const char* other_name, const at::Tensor& other) const;
+  void output_mask(const c10::List<bool>& mask, size_t length) const;
+  /// The sizes of the axes that are sampled.
+  void map_extents(const char* name, c10::SymIntArrayRef extents) const;
+  /// A stack of tensors shaped like the coordinates, if present.
+  void directions(const std::optional<at::Tensor>& directions, const char* coordinates_name,
+                  const at::Tensor& coordinates) const;
+
+ private:
+  [[noreturn]] static void refuse(std::string message);
+
+  const char* operator_name_;
+};
+
+}  // namespace foveal

@@ -1,0 +1,67 @@
+// Defining operators, and calling them through PyTorch's dispatcher.
+#pragma once
+
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <ATen/core/stack.h>
+#include <torch/library.h>
+
+#include <memory>
+#include <optional>
+#include <span>
+
+#include "core/dispatch/rules.h"
+
+namespace foveal {
+
+/// Under autocast, changes an operator's arguments in place. Returns the type to convert its results to, if any.
+using AutocastPolicy = std::optional<at::ScalarType> (*)(std::span<c10::IValue> arguments, c10::DeviceType device);
+
+struct Definition {
+  const char* schema;
+  /// Without rules the forward pass runs, and asking for a derivative raises.
+  std::shared_ptr<const Rules> rules = nullptr;
+  /// In place of rules: an operator with the same arguments and more results, to call whenever a derivative is needed.
+  const char* differentiable_twin = nullptr;
+  /// Without a policy the arguments pass as they are.
+  AutocastPolicy autocast = nullptr;
+  /// If so it needs no rules.
+  bool has_integer_results = false;
+  /// If so the kernel, given Meta tensors, returns the longest result that the call could have. It becomes the Meta
+  /// kernel of a second operator, "_longest_<name>", with which Python's fake kernel checks and bounds a call.
+  bool has_data_dependent_shape = false;
+};
+
+void define(torch::Library& library, const Definition& definition, torch::CppFunction (*make_kernel)());
+
+/// Registers an operator under all its dispatch keys. One function is its CPU, CUDA and Meta kernel: it checks and
+/// allocates on symbolic sizes, and launches only if there is work.
+template <auto& kernel>
+void define(torch::Library& library, const Definition& definition) {
+  define(library, definition, [] { return torch::CppFunction(TORCH_FN(kernel)); });
+}
+
+c10::OperatorHandle find_operator(const char* name);
+
+/// Appends the defaults of the arguments that are left out.
+void complete_arguments(const c10::OperatorHandle& op, torch::jit::Stack& arguments);
+
+/// Calls an operator. Trailing arguments that have defaults may be left out.
+torch::jit::Stack invoke(const char* name, torch::jit::Stack arguments);
+
+/// Calls an operator with the values of `call` that its schema names, and defaults for the rest.
+torch::jit::Stack invoke(const char* name, const Call& call);
+
+template <typename... Arguments>
+at::Tensor invoke_for_tensor(const char* name, const Arguments&... arguments) {
+  return invoke(name, torch::jit::Stack{c10::IValue(arguments)...})[0].toTensor();
+}
+
+template <size_t kCount, typename... Arguments>
+auto invoke_for_tensors(const char* name, const Arguments&... arguments) {
+  const torch::jit::Stack results = invoke(name, torch::jit::Stack{c10::IValue(arguments)...});
+  return [&]<size_t... kIndex>(std::index_sequence<kIndex...>) {
+    return std::tuple{(results[kIndex].isTensor() ? results[kIndex].toTensor() : at::Tensor())...};
+  }(std::make_index_sequence<kCount>());
+}
+
+}  // namespace foveal

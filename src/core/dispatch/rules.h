@@ -1,0 +1,59 @@
+// What an operator tells autograd about itself.
+#pragma once
+
+#include <algorithm>
+#include <initializer_list>
+#include <utility>
+#include <vector>
+
+#include "core/dispatch/call.h"
+
+namespace foveal {
+
+/// The arguments whose derivatives are asked for. Each member of a list is asked for on its own.
+class Wanted {
+ public:
+  Wanted() = default;
+  Wanted(std::initializer_list<Name> names) {
+    for (const Name name : names) add(name);
+  }
+
+  void add(Name name, size_t member = 0) { members_.emplace_back(name, member); }
+  bool empty() const { return members_.empty(); }
+  bool has(Name name) const { return std::ranges::count(members_, name, &Member::first) > 0; }
+  bool has(Name name, size_t member) const { return std::ranges::count(members_, Member(name, member)) > 0; }
+
+  [[nodiscard]] Wanted without(Name name) const {
+    Wanted rest = *this;
+    std::erase_if(rest.members_, [&](const Member& member) { return member.first == name; });
+    return rest;
+  }
+
+ private:
+  using Member = std::pair<Name, size_t>;
+  std::vector<Member> members_;
+};
+
+/// Rules are written with dispatcher operators, so that they can be differentiated in turn.
+///
+/// The Call that they receive holds the arguments under their names in the schema, the integer results under their
+/// names in results(), and the layouts of all tensors.
+class Rules {
+ public:
+  explicit Rules(std::vector<Name> results) : results_(std::move(results)) {}
+  virtual ~Rules() = default;
+
+  const std::vector<Name>& results() const { return results_; }
+
+  /// Whether vjp() reads the elements of this tensor. `produced` names the results that the call defined.
+  virtual bool saves(Name name, const Wanted& wanted, const Values& produced) const = 0;
+  /// From the gradients of some results, those of the wanted arguments.
+  virtual Values vjp(const Call& call, const Values& gradients, const Wanted& wanted) const = 0;
+  /// From the tangents of some arguments, those of the wanted results. An absent one is zero.
+  virtual Values jvp(const Call& call, const Values& tangents, const Wanted& wanted) const = 0;
+
+ private:
+  std::vector<Name> results_;
+};
+
+}  // namespace foveal

@@ -1,0 +1,81 @@
+#include "core/dispatch/tensors.h"
+
+#include <ATen/TensorSubclassLikeUtils.h>
+#include <ATen/ops/empty.h>
+
+#include "core/huge_pages.h"
+
+namespace foveal {
+namespace {
+
+at::MemoryFormat channels_last_format(size_t rank) {
+  if (rank == 4) return at::MemoryFormat::ChannelsLast;
+  return rank == 5 ? at::MemoryFormat::ChannelsLast3d : at::MemoryFormat::Contiguous;
+}
+
+at::ScalarType readable_type(const at::Tensor& tensor, at::ScalarType compute_type) {
+  const bool is_narrow = tensor.scalar_type() == at::kHalf || tensor.scalar_type() == at::kBFloat16;
+  return is_narrow && compute_type == at::kFloat ? tensor.scalar_type() : compute_type;
+}
+
+}  // namespace
+
+bool is_channels_last(const at::Tensor& tensor) {
+  return tensor.suggest_memory_format() != at::MemoryFormat::Contiguous;
+}
+
+at::Tensor allocate(c10::SymIntArrayRef sizes, const at::TensorOptions& options, bool channels_last) {
+  at::Tensor tensor = at::empty_symint(
+      sizes, options, channels_last ? channels_last_format(sizes.size()) : at::MemoryFormat::Contiguous);
+  if (tensor.is_cpu()) prefer_huge_pages(tensor.data_ptr(), tensor.nbytes());
+  return tensor;
+}
+
+bool needs_values(const at::Tensor& result) {
+  return result.defined() && !result.is_meta() && result.numel() > 0;
+}
+
+at::ScalarType compute_type(const at::Tensor& features) {
+  return features.scalar_type() == at::kDouble ? at::kDouble : at::kFloat;
+}
+
+at::Tensor converted(const at::Tensor& tensor, at::ScalarType type) {
+  if (!tensor.defined() || tensor.scalar_type() == type) return tensor;
+  at::Tensor distinct = tensor;
+  for (int64_t axis = 0; axis < tensor.dim(); ++axis) {
+    if (tensor.stride(axis) == 0 && tensor.size(axis) > 1) distinct = distinct.narrow(axis, 0, 1);
+  }
+  return distinct.to(type).expand(tensor.sizes());
+}
+
+at::Tensor readable(const at::Tensor& tensor, at::ScalarType compute_type) {
+  return converted(tensor, readable_type(tensor, compute_type));
+}
+
+at::Tensor allocate_gradient(const at::Tensor& tensor, const at::Tensor& features) {
+  return allocate(tensor.sym_sizes(), features.options().dtype(readable_type(tensor, compute_type(features))));
+}
+
+at::Tensor as_gradient_of(const at::Tensor& tensor, const at::Tensor& gradient) {
+  return gradient.defined() && tensor.is_floating_point() ? gradient.to(tensor.scalar_type()) : gradient;
+}
+
+void fill_with_zeros(at::TensorList tensors) {
+  for (const at::Tensor& tensor : tensors) {
+    if (tensor.defined()) tensor.zero_();
+  }
+}
+
+at::Tensor widened(const at::Tensor& tensor) {
+  if (!tensor.defined() || !at::isReducedFloatingType(tensor.scalar_type())) return tensor;
+  // Narrowing an expanded axis would send the whole gradient to its first entry.
+  const bool is_plain = !tensor.requires_grad() && !tensor._fw_grad(0).defined() && !at::isTensorSubclassLike(tensor);
+  return is_plain ? converted(tensor, at::kFloat) : tensor.to(at::kFloat);
+}
+
+at::Tensor packed(const std::optional<at::Tensor>& tensor, at::ScalarType type) {
+  if (!tensor || !tensor->defined()) return {};
+  return converted(*tensor, type).contiguous();
+}
+
+}  // namespace foveal

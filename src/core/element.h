@@ -1,0 +1,93 @@
+// The types of a tensor's elements, and the ways from a type's name to code that is compiled for it.
+#pragma once
+
+#include <c10/util/BFloat16.h>
+#include <c10/util/Exception.h>
+#include <c10/util/Half.h>
+
+#include <cstdint>
+#include <limits>
+#include <type_traits>
+
+#include "geometry/portable.h"
+
+namespace foveal {
+
+enum class Element : uint8_t { kFloat, kDouble, kHalf, kBFloat16, kInt32, kInt64 };
+
+/// For float and double, the two types in which kernels compute.
+template <typename T>
+inline constexpr Element kElementOf = sizeof(T) == 8 ? Element::kDouble : Element::kFloat;
+
+/// Calls `body` with a value of the type that `element` names. There is no default case, so that the compiler reports a
+/// new element type that is missing here.
+template <typename Body>
+FOVEAL_PORTABLE void with_element_type(Element element, const Body& body) {
+  switch (element) {
+    case Element::kFloat:
+      return body(float{});
+    case Element::kDouble:
+      return body(double{});
+    case Element::kHalf:
+      return body(c10::Half{});
+    case Element::kBFloat16:
+      return body(c10::BFloat16{});
+    case Element::kInt32:
+      return body(int32_t{});
+    case Element::kInt64:
+      return body(int64_t{});
+  }
+}
+
+FOVEAL_PORTABLE int64_t bytes_of(Element element) {
+  int64_t bytes = 0;
+  with_element_type(element, [&](auto value) { bytes = sizeof(value); });
+  return bytes;
+}
+
+[[noreturn]] inline __attribute__((noinline, cold)) void fail_on_element(Element element) {
+  TORCH_CHECK(false, "foveal: a kernel got element type ", int(element), ", for which it is not compiled");
+}
+
+/// Calls `body` with a value of the type in which features of that element type are computed.
+template <typename Body>
+void in_compute_type(Element element, const Body& body) {
+  if (element == Element::kDouble) return body(double{});
+  if (element == Element::kFloat || element == Element::kHalf || element == Element::kBFloat16) return body(float{});
+  fail_on_element(element);
+}
+
+/// Calls `body` with a value of the type that `element` names, which must be one that is computed in T.
+template <typename T, typename Body>
+inline __attribute__((always_inline)) void in_storage_type(Element element, const Body& body) {
+  if (element == kElementOf<T>) return body(T{});
+  if constexpr (std::is_same_v<T, float>) {
+    if (element == Element::kHalf) return body(c10::Half{});
+    if (element == Element::kBFloat16) return body(c10::BFloat16{});
+  }
+  fail_on_element(element);
+}
+
+/// The same for a tensor of indices.
+template <typename Body>
+void in_index_type(Element element, const Body& body) {
+  if (element == Element::kInt32) return body(int32_t{});
+  if (element == Element::kInt64) return body(int64_t{});
+  fail_on_element(element);
+}
+
+/// A computed value as it is stored. It is rounded to the nearest, and an integer type saturates, with 0 for NaN.
+template <typename Stored, typename T>
+FOVEAL_PORTABLE Stored stored_as(T value) {
+  if constexpr (std::is_integral_v<Stored>) {
+    constexpr Stored kLowest = std::numeric_limits<Stored>::lowest(), kHighest = std::numeric_limits<Stored>::max();
+    const T whole = geometry::round_to_even(value);
+    if (whole >= T(kHighest)) return kHighest;
+    if (whole <= T(kLowest)) return kLowest;
+    return std::isnan(whole) ? Stored(0) : Stored(whole);
+  } else {
+    return Stored(value);
+  }
+}
+
+}  // namespace foveal

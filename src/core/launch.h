@@ -1,0 +1,21 @@
+#pragma once
+
+#include "core/backend.h"
+
+namespace foveal {
+
+/// Runs a job on the back end for `device`.
+template <typename Job>
+void launch(c10::Device device, const Job& job) {
+  [[maybe_unused]] const Backend backend = backend_for(device);
+#if defined(FOVEAL_WITH_CUDA) || defined(FOVEAL_CUDA_MAY_BE_ABSENT)
+  if (backend == Backend::kCuda) return cuda::run(job, device);
+#endif
+#ifdef __x86_64__
+  if (backend == Backend::kAvx512) return cpu::avx512::run(job);
+  if (backend == Backend::kAvx2) return cpu::avx2::run(job);
+#endif
+  cpu::baseline::run(job);
+}
+
+}  // namespace foveal

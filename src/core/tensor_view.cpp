@@ -1,0 +1,54 @@
+#include "core/tensor_view.h"
+
+#include <ATen/ops/from_blob.h>
+
+#include <algorithm>
+
+namespace foveal {
+namespace {
+
+Element element_of(at::ScalarType type) {
+  switch (type) {
+    case at::kFloat:
+      return Element::kFloat;
+    case at::kDouble:
+      return Element::kDouble;
+    case at::kHalf:
+      return Element::kHalf;
+    case at::kBFloat16:
+      return Element::kBFloat16;
+    case at::kLong:
+      return Element::kInt64;
+    default:
+      TORCH_INTERNAL_ASSERT(type == at::kInt, "kernels take no ", type);
+      return Element::kInt32;
+  }
+}
+
+}  // namespace
+
+View view_of(const at::Tensor& tensor) {
+  View view;
+  if (!tensor.defined()) return view;
+  TORCH_INTERNAL_ASSERT(tensor.dim() <= View::kMaxRank);
+  // Asking for a mutable pointer would copy a tensor that is lazily cloned. Kernels write only to fresh results.
+  view.data = const_cast<void*>(tensor.const_data_ptr());
+  view.element = element_of(tensor.scalar_type());
+  view.rank = int(tensor.dim());
+  std::ranges::copy(tensor.sizes(), view.size);
+  std::ranges::copy(tensor.strides(), view.stride);
+  return view;
+}
+
+at::Tensor tensor_of(const View& view, c10::Device device) {
+  at::ScalarType type = at::ScalarType::Undefined;
+  with_element_type(view.element, [&]<typename T>(T) { type = c10::CppTypeToScalarType<T>::value; });
+  const auto rank = size_t(view.rank);
+  return at::for_blob(view.data, {view.size, rank})
+      .strides(at::IntArrayRef(view.stride, rank))
+      .options(at::device(device).dtype(type))
+      .target_device(device)
+      .make_tensor();
+}
+
+}  // namespace foveal

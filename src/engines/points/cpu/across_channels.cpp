@@ -1,0 +1,134 @@
+#include <algorithm>
+
+#include "engines/points/cpu/across_channels.h"
+
+namespace foveal::cpu::FOVEAL_ISA {
+namespace {
+
+/// Calls `visit(first channel, count)` for each vector. The count is a constant for all but the last.
+template <typename T, typename Visit>
+FOVEAL_INLINE void for_each_vector(int64_t channels, const Visit& visit) {
+  int64_t channel = 0;
+  for (; channel + kLanes<T> <= channels; channel += kLanes<T>) visit(channel, kLanes<T>);
+  if (channel < channels) visit(channel, channels - channel);
+}
+
+/// Calls `visit(point, channels)` for each point. With few channels a loop over them would cost as much as their
+/// arithmetic, so the usual small counts are constants.
+template <typename T, typename Visit>
+FOVEAL_INLINE void for_each_point_of(const TapBatch<T>& batch, int64_t channels, const Visit& visit) {
+  const auto walk = [&](auto count) __attribute__((always_inline)) {
+    for_each_point(batch.points, [&](int point) __attribute__((always_inline)) { visit(point, count); });
+  };
+  if constexpr (std::is_same_v<T, float>) {
+    if (channels == 4) return walk(std::integral_constant<int64_t, 4>());
+    if (channels == 8) return walk(std::integral_constant<int64_t, 8>());
+    if (channels == 16) return walk(std::integral_constant<int64_t, 16>());
+    if (channels == 32) return walk(std::integral_constant<int64_t, 32>());
+  }
+  walk(channels);
+}
+
+/// Some taps of one point, held in registers along its channels.
+template <typename T, int kCount>
+struct PointTaps {
+  static constexpr int kSize = kCount;
+
+  FOVEAL_INLINE PointTaps(const TapBatch<T>& batch, T* map, int first, int point) : first(first) {
+    for (int k = 0; k < kCount; ++k) {
+      pixels[k] = map + batch.offset[first + k][point];
+      weights[k] = Vec<T>(batch.weight[first + k][point]);
+    }
+  }
+
+  Vec<T> weights[kCount];
+  T* pixels[kCount];
+  int first;
+};
+
+/// Visits the taps that a point has, in their order: four at a time if none is missing.
+template <typename T, typename Visit>
+FOVEAL_INLINE void for_each_taps(const TapBatch<T>& batch, T* map, int point, const Visit& visit) {
+  const int taps = batch.taps;
+  const bool is_regular = (batch.regular >> point & 1) != 0;
+  if (is_regular && taps == 4) return visit(PointTaps<T, 4>(batch, map, 0, point));
+  if (is_regular && taps > 4) {
+    for (int tap = 0; tap < taps; tap += 4) visit(PointTaps<T, 4>(batch, map, tap, point));
+    return;
+  }
+  for (int tap = 0; tap < taps; ++tap) {
+    if (batch.offset[tap][point] >= 0) visit(PointTaps<T, 1>(batch, map, tap, point));
+  }
+}
+
+}  // namespace
+
+template <typename T>
+__attribute__((flatten)) void AcrossChannels<T>::gather(const TapBatch<T>& batch, T* samples, bool adds) const {
+  T* const map = pixels;
+  const int64_t stride = sample_stride;
+  for_each_point_of(batch, channels, [&](int point, auto count) {
+    T* sample = samples + point * stride;
+    const Vec<T> blank(batch.blank[point]);
+    bool has_sums = adds, has_taps = false;
+    for_each_taps(batch, map, point, [&](const auto& taps) {
+      for_each_vector<T>(count, [&](int64_t channel, int64_t lanes) {
+        Vec<T> sum = has_sums ? load<T>(sample + channel, lanes) : blank;
+        for (int k = 0; k < taps.kSize; ++k)
+          sum = fmadd(taps.weights[k], load<T>(taps.pixels[k] + channel, lanes), sum);
+        store(sample + channel, sum, lanes);
+      });
+      has_sums = has_taps = true;
+    });
+    if (has_taps) return;
+    for_each_vector<T>(count, [&](int64_t channel, int64_t lanes) {
+      store(sample + channel, adds ? load<T>(sample + channel, lanes) + blank : blank, lanes);
+    });
+  });
+}
+
+template <typename T>
+__attribute__((flatten)) void AcrossChannels<T>::scatter(const TapBatch<T>& batch, const T* samples) const {
+  T* const map = pixels;
+  const int64_t stride = sample_stride;
+  for_each_point_of(batch, channels, [&](int point, auto count) {
+    for_each_taps(batch, map, point, [&](const auto& taps) {
+      for_each_vector<T>(count, [&](int64_t channel, int64_t lanes) {
+        const Vec<T> sample = load<T>(samples + point * stride + channel, lanes);
+        for (int k = 0; k < taps.kSize; ++k) {
+          T* pixel = taps.pixels[k] + channel;
+          store(pixel, fmadd(taps.weights[k], sample, load<T>(pixel, lanes)), lanes);
+        }
+      });
+    });
+  });
+}
+
+template <typename T>
+__attribute__((flatten)) void AcrossChannels<T>::contract(const TapBatch<T>& batch, const T* samples,
+                                                          Vec<T>* products) const {
+  T* const map = pixels;
+  const int64_t stride = sample_stride;
+  // Lanes are summed for all points at once, by a transposition.
+  alignas(64) T sums[TapBatch<T>::kMostTaps][kLanes<T>][kLanes<T>];
+  for_each_point(batch.kAll & ~batch.regular, [&](int point) {
+    for (int tap = 0; tap < batch.taps; ++tap) store(sums[tap][point], Vec<T>(0));
+  });
+  for_each_point_of(batch, channels, [&](int point, auto count) {
+    for_each_taps(batch, map, point, [&]<int kCount>(const PointTaps<T, kCount>& taps) {
+      Vec<T> dots[kCount];
+      for (int k = 0; k < kCount; ++k) dots[k] = Vec<T>(0);
+      for_each_vector<T>(count, [&](int64_t channel, int64_t lanes) {
+        const Vec<T> sample = load<T>(samples + point * stride + channel, lanes);
+        for (int k = 0; k < kCount; ++k) dots[k] = fmadd(sample, load<T>(taps.pixels[k] + channel, lanes), dots[k]);
+      });
+      for (int k = 0; k < kCount; ++k) store(sums[taps.first + k][point], dots[k]);
+    });
+  });
+  for (int tap = 0; tap < batch.taps; ++tap) products[tap] = products[tap] + sums_of_rows<T>(sums[tap][0]);
+}
+
+template struct AcrossChannels<float>;
+template struct AcrossChannels<double>;
+
+}  // namespace foveal::cpu::FOVEAL_ISA

@@ -1,0 +1,287 @@
+#include "engines/points/cpu/across_points.h"
+
+#include "engines/points/cpu/packed_maps.h"
+#include "engines/points/cpu/run_points.h"
+#include "engines/points/cpu/window_terms.h"
+
+namespace foveal::cpu::FOVEAL_ISA {
+namespace {
+
+/// load_cells() for any type and any strides. `to_column` is null for dense rows.
+template <typename T, int kRows, int kWidth>
+__attribute__((noinline)) FOVEAL_FLATTEN void load_any_cells(const char* plane, Element element, const int64_t* to_row,
+                                                             const int64_t* to_column, const int64_t* corners,
+                                                             Vec<T> (&cells)[kRows][kWidth]) {
+  in_storage_type<T>(element, [&]<typename Stored>(Stored) {
+    _Pragma("GCC unroll 1") for (int row = 0; row < kRows; ++row) {
+      Vec<T> dense[1][kWidth];
+      if (to_column == nullptr) load_cells<Stored>(plane, to_row + row, corners, dense);
+      for (int k = 0; k < kWidth; ++k) {
+        cells[row][k] = to_column == nullptr
+                            ? dense[0][k]
+                            : load_pieces<T, 1, Stored>(plane + to_row[row] + to_column[k], corners, 0);
+      }
+    }
+  });
+}
+
+/// The most channels that a *thin* map has: one that is channels-last, and would leave a vector across them empty.
+constexpr int kThinChannels = 3;
+
+/// There, a row of a window is one stretch of all its channels. It is loaded in as few pieces as planes would need.
+template <typename T, int kRows, int kWidth>
+__attribute__((noinline)) FOVEAL_FLATTEN void load_thin_rows(const char* pixels, int64_t channels,
+                                                             const int64_t* to_row, const int64_t* corners,
+                                                             Vec<T> (&rows)[kRows][kWidth * kThinChannels]) {
+  constexpr int kAtOnce = std::min(kRows, 2);
+  _Pragma("GCC unroll 1") for (int first = 0; first < kRows; first += kAtOnce) {
+    _Pragma("GCC unroll 1") for (int64_t piece = 0; piece < channels; ++piece) {
+      Vec<T> cells[kAtOnce][kWidth];
+      load_cells<T>(pixels + piece * kWidth * sizeof(T), to_row + first, corners, cells);
+      for (int i = 0; i < kAtOnce * kWidth; ++i)
+        rows[first + i / kWidth][piece * kWidth + i % kWidth] = cells[i / kWidth][i % kWidth];
+    }
+  }
+}
+
+template <typename T, int kRank, int kWidth>
+class Kernels final : public AcrossPoints<T> {
+ public:
+  Kernels(const PointsJob& job, const Runs& runs, const CoordinateSource<T>& source)
+      : points_(job, source),
+        job_(job),
+        runs_(runs),
+        channels_(job.samples.size[1]),
+        layout_(job, strides_of(job.input), job.input.element),
+        band_layout_(job, dense_strides(job.input, Band::step<T>(job.input_gradient)), kElementOf<T>),
+        is_thin_(channels_ <= kThinChannels && PackedMaps<T>::is_packed(job.input) &&
+                 strides_of(job.input).along[0] == channels_ && job.extent(0) >= kWidth) {
+    for (int axis = 0; axis < kRank; ++axis) {
+      last_start_[axis] = geometry::largest_not_above<T>(double(std::max<int64_t>(job.extent(axis) - kWidth, 0)));
+    }
+  }
+
+  FOVEAL_FLATTEN void gather(const Run& run) override {
+    const Samples samples = samples_of(run);
+    for_each_batch(run, /*scatters=*/false, [&](int64_t first, const Batch& batch) {
+      Weights weights;
+      points_.weigh(batch.stencil, first, -1, weights);
+      const Vec<T> blank = batch.stencil.blank();
+      for_each_channel(run.image, batch, [&](int64_t channel, const auto& for_each_tap) {
+        Vec<T> sums[kWidth];
+        for (int k = 0; k < kWidth; ++k) sums[k] = k == 0 ? blank : Vec<T>(0);
+        for_each_tap(
+            [&](int tap, Vec<T> pixel) { sums[tap % kWidth] = fmadd(weights[tap], pixel, sums[tap % kWidth]); });
+        for (int k = 1; k < kWidth; ++k) sums[0] = sums[0] + sums[k];
+        store(samples.at(channel, first), sums[0], samples.count - first);
+      });
+    });
+    if (samples.data == buffer_.data()) move_samples(run, /*to_buffer=*/false);
+  }
+
+  void backward(const Run& run, bool contracts, const Band* band) override {
+    const Samples samples = samples_of(run);
+    if (samples.data == buffer_.data()) move_samples(run, /*to_buffer=*/true);
+    for_each_batch(run, band != nullptr, [&](int64_t first, const Batch& batch) {
+      if (contracts) contract(run.image, batch, samples, first);
+      if (band != nullptr) scatter(*band, batch, samples, first);
+    });
+    if (contracts) points_.emit_gradient(/*adds=*/false);
+  }
+
+ private:
+  using Batch = WindowBatch<T, kRank, kWidth>;
+  using Weights = typename Batch::Stencil::Weights;
+  using Layout = WindowLayout<T, kRank, kWidth>;
+  static constexpr int kRows = Layout::kRows;
+  /// Planning is one long chain of dependent steps. The processor overlaps these batches', and never waits for one.
+  static constexpr int kPlannedTogether = 4;
+
+  struct Samples {
+    /// The next run's samples arrive while this one is computed.
+    FOVEAL_INLINE T* at(int64_t channel, int64_t point) const {
+      prefetch(data, channel * stride + point + Run::kMostPoints);
+      return data + channel * stride + point;
+    }
+
+    FOVEAL_INLINE Vec<T> read(int64_t channel, int64_t point) const {
+      return load<T>(at(channel, point), count - point);
+    }
+
+    T* data;
+    int64_t stride, count;
+  };
+
+  /// In place if their type and strides allow it, and otherwise in the buffer.
+  FOVEAL_INLINE Samples samples_of(const Run& run) {
+    const Block block = runs_.samples(run, {0, channels_});
+    if (block.element == kElementOf<T> && (block.column_stride == 1 || run.count == 1)) {
+      return {static_cast<T*>(block.data), block.lane_stride, run.count};
+    }
+    return {buffer_.reserve(channels_ * runs_.length()), runs_.length(), run.count};
+  }
+
+  void move_samples(const Run& run, bool to_buffer) const {
+    const Block block = runs_.samples(run, {0, channels_});
+    to_buffer ? copy_to_planes(block, buffer_.data(), runs_.length())
+              : copy_from_planes(buffer_.data(), runs_.length(), block);
+  }
+
+  template <typename Visit>
+  FOVEAL_INLINE void for_each_batch(const Run& run, bool scatters, const Visit& visit) {
+    points_.start(run);
+    for (int64_t batch = 0, count = divide_up(run.count, kLanes<T>); batch < count; ++batch) {
+      if (batch % kPlannedTogether == 0) plan(batch, std::min<int64_t>(count - batch, kPlannedTogether), scatters);
+      visit(batch * kLanes<T>, batches_[batch % kPlannedTogether]);
+    }
+  }
+
+  __attribute__((noinline)) FOVEAL_FLATTEN void plan(int64_t first_batch, int64_t count, bool scatters) {
+    for (int64_t index = 0; index < count; ++index) {
+      const int64_t first = (first_batch + index) * kLanes<T>;
+      Batch& batch = batches_[index];
+      Vec<T> starts[kRank], has[kRank][kWidth];
+      FOVEAL_UNROLL
+      for (int axis = 0; axis < kRank; ++axis) {
+        starts[axis] = batch.stencil.axes[axis].place(points_.stencil(axis, first), last_start_[axis], has[axis]);
+      }
+      FOVEAL_UNROLL
+      for (int k = 0; k < kWidth; ++k) batch.has_column[k] = has[0][k];
+      FOVEAL_UNROLL
+      for (int row = 0; row < kRows; ++row) {
+        batch.has_row[row] = kRank == 2 ? has[1][row % kWidth] : has[1][row % kWidth] & has[kRank - 1][row / kWidth];
+      }
+      layout_.find_corners(starts, batch.corners);
+      if (scatters) band_layout_.find_corners(starts, batch.band_corners);
+    }
+  }
+
+  /// Calls `visit(channel, for_each_tap)`. That in turn calls its argument with each tap and its pixels, or zeros.
+  template <typename Visit>
+  FOVEAL_INLINE void for_each_channel(int64_t image, const Batch& batch, const Visit& visit) {
+    const View& map = job_.input;
+    constexpr int kRowsAtOnce = std::min(kRows, 4);
+    using Cells = Vec<T>[kRowsAtOnce][kWidth];
+    const auto* planes = static_cast<const char*>(map.address(image * map.stride[0]));
+    const auto walk = [&](const auto& load) {
+      const int64_t channels = channels_, stride = map.stride[1] * bytes_of(map.element);
+      for (int64_t channel = 0; channel < channels; ++channel) {
+        prefetch(planes, channel * stride + layout_.below(batch.corners));
+        visit(channel, [&](const auto& visit_tap) {
+          _Pragma("GCC unroll 1") for (int first = 0; first < kRows; first += kRowsAtOnce) {
+            Cells cells;
+            load(planes + channel * stride, channel, first, cells);
+            FOVEAL_UNROLL
+            for (int tap = 0; tap < kRowsAtOnce * kWidth; ++tap) {
+              const int row = tap / kWidth, k = tap % kWidth;
+              visit_tap(first * kWidth + tap, cells[row][k] & batch.has_cell(first + row, k));
+            }
+          }
+        });
+      }
+    };
+    if (kHasWideVectors && map.element == kElementOf<T> && layout_.has_dense_rows) {
+      return walk([&](const char* plane, int64_t /*channel*/, int first_row, Cells& cells) {
+        load_cells<T>(plane, layout_.to_row + first_row, batch.corners, cells);
+      });
+    }
+    if (is_thin_) load_thin_rows<T, kRows, kWidth>(planes, channels_, layout_.to_row, batch.corners, thin_rows_);
+    walk([&](const char* plane, int64_t channel, int first_row, Cells& cells) {
+      if (is_thin_) {
+        FOVEAL_UNROLL
+        for (int i = 0; i < kRowsAtOnce * kWidth; ++i) {
+          cells[i / kWidth][i % kWidth] = thin_rows_[first_row + i / kWidth][i % kWidth * channels_ + channel];
+        }
+        return;
+      }
+      const int64_t* to_column = layout_.has_dense_rows ? nullptr : layout_.to_column;
+      load_any_cells<T>(plane, map.element, layout_.to_row + first_row, to_column, batch.corners, cells);
+    });
+  }
+
+  __attribute__((noinline)) FOVEAL_FLATTEN void contract(int64_t image, const Batch& batch, const Samples& samples,
+                                                         int64_t first) {
+    Weights products;
+    for (Vec<T>& product : products) product = Vec<T>(0);
+    if constexpr (kWidth > 1) {  // the nearest pixel has no slope
+      for_each_channel(image, batch, [&](int64_t channel, const auto& for_each_tap) {
+        const Vec<T> sample = samples.read(channel, first);
+        for_each_tap([&](int tap, Vec<T> pixel) { products[tap] = fmadd(sample, pixel, products[tap]); });
+      });
+    }
+    points_.find_gradient(batch.stencil, first, products);
+  }
+
+  __attribute__((noinline)) FOVEAL_FLATTEN void scatter(const Band& band, const Batch& batch, const Samples& samples,
+                                                        int64_t first) {
+    const int64_t origin = band.pixels.begin * band_layout_.strides[0];
+    const int64_t size = band.pixels.size() * band_layout_.strides[0];
+    const Vec<T> exists = Vec<T>::arange(T(0), T(1)) < Vec<T>(T(samples.count - first));
+    Vec<T> has_row[kRows], has_any(0);
+    _Pragma("GCC unroll 4") for (int row = 0; row < kRows; ++row) {
+      // A row beyond the band adds zeros to the band's first pixels.
+      const int64_t shift = band_layout_.to_row[row] - origin;
+      alignas(64) T is_inside[kLanes<T>];
+      FOVEAL_VECTORIZE
+      for (int i = 0; i < kLanes<T>; ++i) {
+        const int64_t offset = batch.band_corners[i] + shift;
+        const bool is_kept = uint64_t(offset) < uint64_t(size);
+        terms_.offsets[row][i] = is_kept ? offset : 0;
+        is_inside[i] = T(int32_t(is_kept));
+      }
+      has_row[row] = batch.has_row[row] & exists & (Vec<T>(0) < load<T>(is_inside));
+      has_any = has_any | has_row[row];
+    }
+    if (!any_greater(has_any & Vec<T>(1), Vec<T>(0))) return;
+
+    Weights weights;
+    points_.weigh(batch.stencil, first, -1, weights);
+    const int64_t stride = band.sums.lane_stride * int64_t{sizeof(T)};
+    for (int64_t begin = 0; begin < channels_; begin += terms_.kChannels) {
+      char* planes = static_cast<char*>(band.sums.data) + begin * stride;
+      const int64_t channels = std::min<int64_t>(channels_ - begin, terms_.kChannels);
+      for (int64_t channel = 0; channel < channels; ++channel) {
+        const Vec<T> sample = samples.read(begin + channel, first);
+        prefetch(planes, channel * stride + band_layout_.below(batch.band_corners) - origin);
+        _Pragma("GCC unroll 4") for (int row = 0; row < kRows; ++row) {
+          Vec<T> columns[kWidth];
+          FOVEAL_UNROLL
+          for (int k = 0; k < kWidth; ++k) {
+            columns[k] = (weights[row * kWidth + k] * sample) & (has_row[row] & batch.has_column[k]);
+          }
+          zip(columns);
+          FOVEAL_UNROLL
+          for (int k = 0; k < kWidth; ++k) store(terms_.values[channel][row] + k * kLanes<T>, columns[k]);
+        }
+      }
+      terms_.add(planes, channels, stride, band_layout_.has_dense_rows ? nullptr : band_layout_.to_column);
+    }
+  }
+
+  Batch batches_[kPlannedTogether];
+  Vec<T> thin_rows_[kRows][kWidth * kThinChannels];
+  WindowTerms<T, kRows, kWidth> terms_;
+  RunPoints<T, kRank, kWidth> points_;
+  const PointsJob& job_;
+  const Runs& runs_;
+  int64_t channels_;
+  Layout layout_, band_layout_;
+  bool is_thin_;
+  Buffer<T> buffer_;  // [channel][point]
+  T last_start_[kRank];
+};
+
+}  // namespace
+
+template <typename T>
+std::unique_ptr<AcrossPoints<T>> AcrossPoints<T>::make(const PointsJob& job, const Runs& runs, const CoordinateSource<T>& source) {
+  std::unique_ptr<AcrossPoints> kernels;
+  job.with_stencil_shape(
+      [&]<int kRank, int kWidth>() { kernels = std::make_unique<Kernels<T, kRank, kWidth>>(job, runs, source); });
+  return kernels;
+}
+
+template class AcrossPoints<float>;
+template class AcrossPoints<double>;
+
+}  // namespace foveal::cpu::FOVEAL_ISA

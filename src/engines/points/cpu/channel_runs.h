@@ -1,0 +1,93 @@
+// grid_sample with vectors across channels: one thread takes a run through its batches.
+#pragma once
+
+#include "core/cpu/memory.h"
+#include "engines/points/cpu/across_channels.h"
+#include "engines/points/cpu/planner.h"
+
+namespace foveal::cpu::FOVEAL_ISA {
+
+/// Some channels of an image, pixel by pixel.
+template <typename T>
+struct PackedImage {
+  T* pixels;
+  PixelStrides strides;
+  Range channels;
+  int64_t lanes = channels.size();  // with the padding, if a pixel has any
+};
+
+template <typename T>
+class ChannelRuns {
+ public:
+  ChannelRuns(const PointsJob& job, const Runs& runs, const CoordinateSource<T>& source) : runs_(runs), planner_(PointPlanner<T>::make(job, source)) {}
+
+  void gather(const Run& run, const PackedImage<T>& image) {
+    const AcrossChannels<T> map = start(run, image);
+    for_each_batch(run, image, /*weighs=*/true, [&](T* samples) { map.gather(batch_, samples); });
+    if (samples_ == buffer_.data()) deinterleave(samples_, map.sample_stride, runs_.samples(run, image.channels));
+  }
+
+  /// Channels after the first add to the gradient that those left.
+  void contract(const Run& run, const PackedImage<T>& image) {
+    const AcrossChannels<T> map = start_reading(run, image);
+    for_each_batch(run, image, /*weighs=*/false, [&](const T* samples) {
+      std::fill_n(products_, batch_.taps, Vec<T>(0));
+      map.contract(batch_, samples, products_);
+      planner_->find_gradient(products_);
+    });
+    planner_->emit_gradient(/*adds=*/image.channels.begin > 0);
+  }
+
+  /// `sums` holds only the offsets in `owned`, if that is given.
+  void scatter(const Run& run, const PackedImage<T>& sums, const Range* owned) {
+    const AcrossChannels<T> map = start_reading(run, sums);
+    for_each_batch(run, sums, /*weighs=*/true, [&](const T* samples) {
+      if (owned != nullptr) batch_.keep_within(*owned);
+      map.scatter(batch_, samples);
+    });
+  }
+
+ private:
+  /// Samples whose channels lie together are used where they are. Others go through the buffer.
+  AcrossChannels<T> start(const Run& run, const PackedImage<T>& image) {
+    planner_->start(run);
+    const Block block = runs_.samples(run, image.channels);
+    if (block.element == kElementOf<T> && block.lane_stride == 1) {
+      samples_ = static_cast<T*>(block.data);
+      return {image.pixels, block.lanes, stride_ = block.column_stride};
+    }
+    stride_ = round_up(block.lanes, kLanes<T>);
+    samples_ = buffer_.reserve(runs_.length() * stride_);
+    return {image.pixels, image.lanes, stride_};
+  }
+
+  AcrossChannels<T> start_reading(const Run& run, const PackedImage<T>& image) {
+    const AcrossChannels<T> map = start(run, image);
+    if (samples_ == buffer_.data()) interleave(runs_.samples(run, image.channels), samples_, stride_);
+    return map;
+  }
+
+  template <typename Visit>
+  void for_each_batch(const Run& run, const PackedImage<T>& image, bool weighs, const Visit& visit) {
+    const Block samples = runs_.samples(run, image.channels);
+    const int64_t bytes = bytes_of(samples.element);
+    for (int64_t first = 0; first < run.count; first += kLanes<T>) {
+      // The next run's samples arrive while this one is computed.
+      for (int64_t lane = 0; lane < samples.lanes && samples.column_stride == 1; ++lane) {
+        prefetch(static_cast<char*>(samples.data), (lane * samples.lane_stride + run.count + first) * bytes);
+      }
+      planner_->plan(first, image.strides, weighs, batch_);
+      visit(samples_ + first * stride_);
+    }
+  }
+
+  TapBatch<T> batch_;
+  Vec<T> products_[TapBatch<T>::kMostTaps];
+  const Runs& runs_;
+  std::unique_ptr<PointPlanner<T>> planner_;
+  Buffer<T> buffer_;
+  T* samples_ = nullptr;  // [point][stride]
+  int64_t stride_ = 0;
+};
+
+}  // namespace foveal::cpu::FOVEAL_ISA

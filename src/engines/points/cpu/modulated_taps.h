@@ -1,0 +1,51 @@
+#pragma once
+
+#include "engines/points/cpu/across_channels.h"
+
+namespace foveal::cpu::FOVEAL_ISA {
+
+/// Bilinear samples for a vector of points, each times a factor: a mask's value or an attention weight.
+template <typename T>
+struct ModulatedTaps {
+  using Stencil = geometry::Stencil<Vec<T>, 2, 2>;
+
+  /// Where the directions for these points lie.
+  struct Directions {
+    Vec<T> operator()(int64_t index, int axis) const {
+      return load_strided<T>(x + index * stride + axis * x_to_y, point_stride, count);
+    }
+
+    int64_t order;
+    const T* x;
+    int64_t stride, x_to_y, point_stride, count;
+  };
+
+  struct Gradients {
+    Vec<T> x, y, factor;
+  };
+
+  FOVEAL_INLINE void plan(TapBatch<T>& batch, const PixelStrides& strides, int64_t origin = 0) const {
+    batch.place(stencil, directions.count, strides, origin);
+    typename Stencil::Weights weights;
+    stencil.weights(directions.order, directions, -1, weights);
+    for (Vec<T>& weight : weights) weight = weight * factor;
+    batch.set_weights(weights);
+  }
+
+  FOVEAL_INLINE Gradients contract(const AcrossChannels<T>& map, const TapBatch<T>& batch, const T* samples) const {
+    Vec<T> products[Stencil::kTaps] = {Vec<T>(0), Vec<T>(0), Vec<T>(0), Vec<T>(0)};
+    map.contract(batch, samples, products);
+    const auto sum = [&](int last_axis) __attribute__((always_inline)) {
+      typename Stencil::Weights weights;
+      stencil.weights(directions.order, directions, last_axis, weights);
+      return weighted_sum(weights, products, stencil.blank());
+    };
+    return {sum(0) * factor, sum(1) * factor, sum(-1)};
+  }
+
+  Stencil stencil;
+  Vec<T> factor;
+  Directions directions;
+};
+
+}  // namespace foveal::cpu::FOVEAL_ISA

@@ -1,0 +1,67 @@
+#include "engines/points/cpu/planner.h"
+
+#include "engines/points/cpu/run_points.h"
+
+namespace foveal::cpu::FOVEAL_ISA {
+namespace {
+
+template <typename T, int kRank, int kWidth>
+class Planner final : public PointPlanner<T> {
+ public:
+  Planner(const PointsJob& job, const CoordinateSource<T>& source) : points_(job, source), job_(job) {}
+
+  void start(const Run& run) override {
+    points_.start(run);
+  }
+
+  FOVEAL_FLATTEN Range outer_extent() override {
+    const Vec<T> beyond(T(job_.extent(kRank - 1)));
+    Vec<T> lowest = beyond, highest(-1);
+    for (int64_t first = 0; first < points_.count(); first += kLanes<T>) {
+      for (const Vec<T>& index : points_.stencil(kRank - 1, first).index) {
+        lowest = lesser(lowest, if_less(index, Vec<T>(0), beyond, index));
+        highest = greater(highest, index);
+      }
+    }
+    const T low = at::vec::vec_reduce_all<T>([](Vec<T> a, Vec<T> b) { return lesser(a, b); }, lowest);
+    const T high = at::vec::vec_reduce_all<T>([](Vec<T> a, Vec<T> b) { return greater(a, b); }, highest);
+    return {int64_t(low), std::max(int64_t(high) + 1, int64_t(low))};
+  }
+
+  FOVEAL_FLATTEN void plan(int64_t first, const PixelStrides& strides, bool weighs, TapBatch<T>& batch) override {
+    first_ = first;
+    FOVEAL_UNROLL
+    for (int axis = 0; axis < kRank; ++axis) stencil_.axes[axis] = points_.stencil(axis, first);
+    batch.place(stencil_, points_.count(first), strides);
+    if (!weighs) return;
+    typename Stencil::Weights weights;
+    points_.weigh(stencil_, first, -1, weights);
+    batch.set_weights(weights);
+  }
+
+  FOVEAL_FLATTEN void find_gradient(const Vec<T>* products) override { points_.find_gradient(stencil_, first_, products); }
+  void emit_gradient(bool adds) override { points_.emit_gradient(adds); }
+
+ private:
+  using Stencil = geometry::Stencil<Vec<T>, kRank, kWidth>;
+
+  Stencil stencil_;
+  RunPoints<T, kRank, kWidth> points_;
+  const PointsJob& job_;
+  int64_t first_ = 0;
+};
+
+}  // namespace
+
+template <typename T>
+std::unique_ptr<PointPlanner<T>> PointPlanner<T>::make(const PointsJob& job, const CoordinateSource<T>& source) {
+  std::unique_ptr<PointPlanner> planner;
+  job.with_stencil_shape(
+      [&]<int kRank, int kWidth>() { planner = std::make_unique<Planner<T, kRank, kWidth>>(job, source); });
+  return planner;
+}
+
+template class PointPlanner<float>;
+template class PointPlanner<double>;
+
+}  // namespace foveal::cpu::FOVEAL_ISA

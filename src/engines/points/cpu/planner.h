@@ -1,0 +1,28 @@
+#pragma once
+
+#include <memory>
+
+#include "engines/points/cpu/source.h"
+#include "engines/points/cpu/tap_batch.h"
+
+namespace foveal::cpu::FOVEAL_ISA {
+
+/// Turns a run's coordinates into taps. All that depends on the rank and the interpolation is behind this interface.
+template <typename T>
+class PointPlanner {
+ public:
+  static std::unique_ptr<PointPlanner> make(const PointsJob& job, const CoordinateSource<T>& source);
+  virtual ~PointPlanner() = default;
+
+  virtual void start(const Run& run) = 0;
+  /// The pixels along the outermost axis that the run's taps lie between.
+  virtual Range outer_extent() = 0;
+  /// For the run's points from `first` on. A contraction needs no weights.
+  virtual void plan(int64_t first, const PixelStrides& strides, bool weighs, TapBatch<T>& batch) = 0;
+  /// Turns the products for the batch planned last into its points' gradient.
+  virtual void find_gradient(const Vec<T>* products) = 0;
+  /// Hands the whole run's gradient to the source.
+  virtual void emit_gradient(bool adds) = 0;
+};
+
+}  // namespace foveal::cpu::FOVEAL_ISA

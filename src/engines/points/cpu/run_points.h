@@ -1,0 +1,86 @@
+// From a run's coordinates to stencils and weights, and from a contraction's products back to their gradient.
+#pragma once
+
+#include <algorithm>
+
+#include "core/cpu/memory.h"
+#include "engines/points/cpu/source.h"
+#include "engines/points/cpu/tap_batch.h"
+
+namespace foveal::cpu::FOVEAL_ISA {
+
+/// One run after another, a vector of points at a time. `first` is always the number of a point within the run.
+template <typename T, int kRank, int kWidth>
+class RunPoints {
+ public:
+  RunPoints(const PointsJob& job, const CoordinateSource<T>& source)
+      : source_(source), options_(job.options), order_(job.order), directions_(job.order) {
+    for (int axis = 0; axis < kRank; ++axis) extents_[axis] = T(job.extent(axis));
+  }
+
+  void start(const Run& run) {
+    run_ = run;
+    source_.read(run, coordinates_);
+    fill_last_vector(coordinates_);
+    for (int64_t index = 0; index < order_; ++index) {
+      source_.read_direction(run, index, directions_[index]);
+      fill_last_vector(directions_[index]);
+    }
+  }
+
+  FOVEAL_INLINE int64_t count(int64_t first = 0) const { return run_.count - first; }
+
+  FOVEAL_INLINE geometry::AxisStencil<Vec<T>, kWidth> stencil(int axis, int64_t first) const {
+    return options_.stencil<kRank, kWidth>(load<T>(coordinates_.along[axis] + first), Vec<T>(extents_[axis]));
+  }
+
+  /// Differentiated along the job's directions, and for `last_axis` unless that is -1.
+  template <typename Stencil>
+  FOVEAL_INLINE void weigh(const Stencil& stencil, int64_t first, int last_axis,
+                           typename Stencil::Weights& weights) const {
+    if (order_ == 0) return stencil.weights(0, [](int64_t, int) { return Vec<T>(0); }, last_axis, weights);
+    // By way of a copy, so that the usual case can keep its weights in registers.
+    typename Stencil::Weights moving;
+    weigh_moving(stencil, first, last_axis, moving);
+    for (int tap = 0; tap < Stencil::kTaps; ++tap) weights[tap] = moving[tap];
+  }
+
+  /// Turns a batch's products into its points' gradient.
+  template <typename Stencil>
+  FOVEAL_INLINE void find_gradient(const Stencil& stencil, int64_t first, const Vec<T>* products) {
+    FOVEAL_UNROLL
+    for (int axis = 0; axis < kRank; ++axis) {
+      typename Stencil::Weights weights;
+      weigh(stencil, first, axis, weights);
+      store(gradient_.along[axis] + first, weighted_sum(weights, products, stencil.blank()));
+    }
+  }
+
+  /// Hands the run's gradient to the source, once all its batches have been through find_gradient().
+  void emit_gradient(bool adds) const { source_.take_gradient(run_, gradient_, adds); }
+
+ private:
+  void fill_last_vector(RunValues<T>& values) const {
+    for (int axis = 0; axis < kRank; ++axis) {
+      T* along = values.along[axis];
+      std::fill(along + run_.count, along + round_up(run_.count, kLanes<T>), along[0]);
+    }
+  }
+
+  template <typename Stencil>
+  __attribute__((noinline)) void weigh_moving(const Stencil& stencil, int64_t first, int last_axis,
+                                              typename Stencil::Weights& weights) const {
+    const auto direction = [&](int64_t index, int axis) { return load<T>(directions_[index].along[axis] + first); };
+    stencil.weights(order_, direction, last_axis, weights);
+  }
+
+  RunValues<T> coordinates_, gradient_;
+  const CoordinateSource<T>& source_;
+  Interpolation options_;
+  int64_t order_;
+  Buffer<RunValues<T>> directions_;
+  Run run_{};
+  T extents_[kRank];
+};
+
+}  // namespace foveal::cpu::FOVEAL_ISA

@@ -1,0 +1,222 @@
+// Which route the sampling takes, and how its work is shared among threads.
+#include <cmath>
+#include <numeric>
+#include <vector>
+
+#include "core/routes.h"
+#include "engines/points/cpu/across_points.h"
+#include "engines/points/cpu/channel_runs.h"
+#include "engines/points/cpu/packed_maps.h"
+
+namespace foveal::cpu::FOVEAL_ISA {
+namespace {
+
+template <typename T>
+class Sampler {
+ public:
+  Sampler(const PointsJob& job, const CoordinateSource<T>& source)
+      : job_(job),
+ source_(source),
+        input_(job.input),
+        images_(input_.size[0]),
+        channels_(input_.size[1]),
+        pixels_(pixels_of(input_)),
+        runs_(job, std::clamp(kRunElements / (channels_ + 1) / 64 * 64, int64_t{64}, Run::kMostPoints)),
+        taps_(job.rank() == 2 ? job.options.width * job.options.width
+                              : job.options.width * job.options.width * job.options.width) {}
+
+  void run() const {
+    if (job_.input_gradient.data == nullptr) return read();
+    const bool contracts = job_.contracts;
+    const bool across_channels = goes_across_channels(job_.input_gradient, /*scatters=*/true);
+    const int64_t workers = workers_for(cycles(across_channels, images_, channels_) + double(map_elements()) / 4);
+    // One pass then plans each point once for both gradients, provided that it has a task for every thread.
+    const bool is_fused = contracts && !across_channels && !goes_across_channels(input_, /*scatters=*/false) &&
+                          images_ * pixels_ >= workers * job_.extent(0);
+    if (contracts && !is_fused) read();
+    write(across_channels, is_fused, workers);
+  }
+
+ private:
+  static constexpr int64_t kRunElements = 8192;
+  static constexpr int64_t kMostPackedChannels = 64;
+
+  int64_t map_elements() const { return images_ * channels_ * pixels_; }
+
+  /// Interleaving a map pays if its channels fill a good part of a vector, and a good part of its pixels are read.
+  bool goes_across_channels(const View& map, bool scatters) const {
+    const int64_t half_vector = std::max(kLanes<T> / 2, 3);
+    // Four channels fill a short vector. Other partial vectors overlap their neighbours, which stalls a scatter.
+    if (PackedMaps<T>::is_packed(map)) return takes_route("across channels", channels_ == 4 || channels_ >= (scatters ? half_vector : 4));
+    return takes_route("across channels", channels_ >= half_vector && double(runs_.points()) * taps_ * 2 >= double(pixels_));
+  }
+
+  double cycles(bool across_channels, int64_t images, int64_t channels) const {
+    const double per_tap = across_channels ? 2 + 2.0 * double(channels) / kLanes<T> : double(channels);
+    return double(images * runs_.points()) * (4 + taps_ * per_tap);
+  }
+
+  /// A gather or a contraction. Tasks own points.
+  void read() const {
+    if (!goes_across_channels(input_, /*scatters=*/false)) {
+      return for_each_run({0, images_}, cycles(false, images_, channels_), [&] {
+        return [&, kernels = AcrossPoints<T>::make(job_, runs_, source_)](const Run& run) {
+          job_.is_backward ? kernels->backward(run, /*contracts=*/true, nullptr) : kernels->gather(run);
+        };
+      });
+    }
+    // The copy is never larger than the input: a single 16-bit image is taken in halves. A contraction leaves
+    // room for the scatter that follows, because the allocator may not hand the same memory out again.
+    const int64_t budget = input_.stored_bytes() / (job_.is_backward ? 2 : 1);
+    const bool is_copied = !PackedMaps<T>::is_packed(input_);
+    const int64_t room = std::max(budget, tuning::kNegligibleBytes) / (pixels_ * int64_t{sizeof(T)});
+    const int64_t width =
+        is_copied ? std::clamp<int64_t>(room, 1, std::min(channels_, kMostPackedChannels)) : channels_;
+    const int64_t at_once = is_copied ? PackedMaps<T>::images_at_once(input_) : images_;
+    PackedMaps<T> packed(input_);
+    for (int64_t group = 0; group * at_once < images_; ++group) {
+      for (int64_t slab = 0; slab * width < channels_; ++slab) {
+        const Range images = Range::piece(images_, at_once, group), channels = Range::piece(channels_, width, slab);
+        packed.pack(images, channels);
+        for_each_run(images, cycles(true, images.size(), channels.size()), [&] {
+          return [&, kernels = ChannelRuns<T>(job_, runs_, source_)](const Run& run) mutable {
+            const PackedImage<T> map{packed.pixels(run.image), packed.strides(), channels};
+            job_.is_backward ? kernels.contract(run, map) : kernels.gather(run, map);
+          };
+        });
+      }
+    }
+  }
+
+  /// Each thread makes its own `visit(run)`.
+  template <typename MakeVisit>
+  void for_each_run(Range images, double cycles, const MakeVisit& make_visit) const {
+    const int64_t count = images.size() * runs_.count(), workers = workers_for(cycles);
+    const int64_t tasks = std::min(count, 8 * workers);
+    run_workers(tasks, workers, [&](TaskQueue& queue) {
+      auto visit = make_visit();
+      for (int64_t task = 0; queue.pop(task);) {
+        const Range part = Range::part(count, tasks, task);
+        for (int64_t index = part.begin; index < part.end; ++index) {
+          const int64_t image = images.begin + index / runs_.count();
+          visit(runs_.at(image, index % runs_.count()));
+        }
+      }
+    });
+  }
+
+  /// A scatter. Tasks own a band of rows of some channels, and pass over the runs that do not reach it.
+  void write(bool across_channels, bool contracts, int64_t workers) const {
+    const View& gradient = job_.input_gradient;
+    const bool is_in_place = gradient.element == kElementOf<T> && (!across_channels || gradient.stride[1] == 1);
+    const int64_t width = across_channels && !is_in_place ? std::min<int64_t>(channels_, kLanes<T>) : channels_;
+    const int64_t slabs = divide_up(channels_, width), sheets = images_ * slabs;
+    const int64_t sheet_bytes = pixels_ * width * int64_t{sizeof(T)};
+    const bool exceeds_cache = !is_in_place && sheet_bytes > tuning::kSecondLevelBytes;
+    int64_t bands = sheets >= 4 * workers ? 1 : workers / std::gcd(sheets, workers);
+    const std::vector<Range> reaches = bands > 1 || exceeds_cache ? find_reaches(workers) : std::vector<Range>();
+    if (exceeds_cache) bands = round_up(canvas_bands(reaches, sheet_bytes, workers), bands);
+    const int64_t columns = job_.extent(0), rows = pixels_ / columns;
+    bands = std::min(bands, rows);
+
+    run_workers(sheets * bands, workers, [&](TaskQueue& queue) {
+      const auto by_points = across_channels ? nullptr : AcrossPoints<T>::make(job_, runs_, source_);
+      const auto by_channels = across_channels ? std::make_unique<ChannelRuns<T>>(job_, runs_, source_) : nullptr;
+      Buffer<T> canvas;
+      for (int64_t task = 0; queue.pop(task);) {
+        const int64_t image = task / bands / slabs;
+        const Range channels = Range::piece(channels_, width, task / bands % slabs);
+        const Range band_rows = Range::part(rows, bands, task % bands);
+        const Range pixels{band_rows.begin * columns, band_rows.end * columns};
+        const Block target = flat_block(gradient, image, channels, pixels);
+        const Band band{is_in_place ? target : canvas_for(target, across_channels, canvas), pixels};
+        fill_with_zeros(band.sums);
+        for (int64_t index = 0; index < runs_.count(); ++index) {
+          const Range reach = reaches.empty() ? Range{0, pixels_} : reaches[image * runs_.count() + index];
+          const bool scatters = reach.size() > 0 && reach.end > pixels.begin && reach.begin < pixels.end;
+          const bool is_contracted = contracts && pixels.contains(contracting_pixel(reach, index));
+          if (!scatters && !is_contracted) continue;
+          const Run run = runs_.at(image, index);
+          across_channels ? scatter(*by_channels, run, channels, band, reach)
+                          : by_points->backward(run, is_contracted, scatters ? &band : nullptr);
+        }
+        if (!is_in_place) flush(band.sums, across_channels, target);
+      }
+    });
+  }
+
+  /// The task that owns this pixel also contracts the run. Runs that reach far are spread evenly over their tasks.
+  int64_t contracting_pixel(Range reach, int64_t run) const {
+    constexpr int64_t kTurn = 16;
+    if (reach.size() == 0) reach = {0, pixels_};
+    return reach.begin + reach.size() / kTurn * (run % kTurn);
+  }
+
+  void scatter(ChannelRuns<T>& kernels, const Run& run, Range channels, const Band& band, Range reach) const {
+    const int64_t step = band.sums.column_stride;
+    const Range owned{band.pixels.begin * step, band.pixels.end * step};
+    const bool owns_all = band.pixels.begin == 0 && reach.end <= band.pixels.end;
+    kernels.scatter(run, {static_cast<T*>(band.sums.data), dense_strides(input_, step), channels, band.sums.lanes},
+                    owns_all ? nullptr : &owned);
+  }
+
+  /// Room to sum `target` in: pixel by pixel, or plane by plane.
+  static Block canvas_for(const Block& target, bool is_interleaved, Buffer<T>& memory) {
+    const int64_t lanes = is_interleaved ? round_up(target.lanes, kLanes<T>) : target.lanes, pixels = target.columns;
+    return {memory.reserve(lanes * pixels), kElementOf<T>, lanes, 1, pixels, is_interleaved ? 1 : pixels, 0,
+            is_interleaved ? lanes : 1};
+  }
+
+  static void flush(const Block& sums, bool is_interleaved, const Block& target) {
+    if (is_interleaved) return deinterleave(&sums.at<T>(0, 0, 0), sums.column_stride, target);
+    copy_from_planes(&sums.at<T>(0, 0, 0), sums.lane_stride, target);
+  }
+
+  /// For each run of each image, the pixels that its taps lie between.
+  std::vector<Range> find_reaches(int64_t workers) const {
+    std::vector<Range> reaches(images_ * runs_.count());
+    const int64_t per_layer = pixels_ / input_.size[2];
+    run_tasks(workers, workers, [&](int64_t task) {
+      const auto planner = PointPlanner<T>::make(job_, source_);
+      const Range part = Range::part(std::ssize(reaches), workers, task);
+      for (int64_t index = part.begin; index < part.end; ++index) {
+        planner->start(runs_.at(index / runs_.count(), index % runs_.count()));
+        const Range layers = planner->outer_extent();
+        reaches[index] = {layers.begin * per_layer, layers.end * per_layer};
+      }
+    });
+    return reaches;
+  }
+
+  /// Bands that fit the cache, unless runs reach so far that many bands would each have to plan them. All canvases
+  /// together stay within a quarter of a large input; with few points, in the cache.
+  int64_t canvas_bands(const std::vector<Range>& reaches, int64_t sheet_bytes, int64_t workers) const {
+    double reached = 1;
+    for (const Range& reach : reaches) reached += double(reach.size());
+    const double affordable = double(pixels_) * double(reaches.size()) / (2 * reached);
+    const int64_t for_cache = divide_up(sheet_bytes, tuning::kSecondLevelBytes);
+    const int64_t for_memory =
+        divide_up(4 * workers * sheet_bytes, std::max(job_.input_gradient.stored_bytes(), 8 * tuning::kNegligibleBytes));
+    const bool has_few_points = runs_.points() * 64 < pixels_;
+    return std::max(has_few_points ? for_cache : int64_t(std::min(double(for_cache), affordable)), for_memory);
+  }
+
+  const PointsJob& job_;
+  const CoordinateSource<T>& source_;
+  const View& input_;
+  int64_t images_, channels_, pixels_;
+  Runs runs_;
+  int taps_;
+};
+
+}  // namespace
+
+template <typename T>
+void sample_points(const PointsJob& job, const CoordinateSource<T>& source) {
+  Sampler<T>(job, source).run();
+}
+
+template void sample_points(const PointsJob&, const CoordinateSource<float>&);
+template void sample_points(const PointsJob&, const CoordinateSource<double>&);
+
+}  // namespace foveal::cpu::FOVEAL_ISA

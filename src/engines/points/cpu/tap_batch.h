@@ -1,0 +1,102 @@
+// The taps of a vector's worth of points, worked out with vectors across the points, and shared by all channels.
+#pragma once
+
+#include <bit>
+#include <cstdint>
+
+#include "core/cpu/simd.h"
+#include "core/cpu/tasks.h"
+#include "geometry/interpolation.h"
+
+namespace foveal::cpu::FOVEAL_ISA {
+
+/// How far apart a map's pixels are along x, y and z, in elements.
+struct PixelStrides {
+  int64_t along[3];
+};
+
+/// A bit for each point of a batch.
+using PointMask = uint32_t;
+
+template <typename Visit>
+FOVEAL_INLINE void for_each_point(PointMask points, const Visit& visit) {
+  for (; points != 0; points &= points - 1) visit(std::countr_zero(points));
+}
+
+template <typename T>
+struct TapBatch {
+  static constexpr int kPoints = kLanes<T>;
+  static constexpr int kMostTaps = 64;
+
+  /// Takes the pixels of the first `count` points. Offsets count from `origin`.
+  template <int kRank, int kWidth>
+  FOVEAL_INLINE void place(const geometry::Stencil<Vec<T>, kRank, kWidth>& stencil, int64_t count,
+                           const PixelStrides& strides, int64_t origin = 0) {
+    constexpr int64_t kMissing = INT64_MIN / 4;  // stays negative in any sum
+    alignas(64) int64_t along[kRank][kWidth][kPoints];
+    Vec<T> gaps(0);
+    for (int axis = 0; axis < kRank; ++axis) {
+      const auto& index = stencil.axes[axis].index;
+      gaps = if_less(lesser(index[0], index[kWidth - 1]), Vec<T>(0), Vec<T>(1), gaps);
+      for (int k = 0; k < kWidth; ++k) {
+        alignas(64) T pixel[kPoints];
+        store(pixel, index[k]);
+        const int64_t stride = strides.along[axis];
+        FOVEAL_VECTORIZE
+        for (int i = 0; i < kPoints; ++i) {
+          const auto whole = int64_t(int32_t(pixel[i]));
+          along[axis][k][i] = whole < 0 ? kMissing : whole * stride;
+        }
+      }
+    }
+    for (int tap = 0; tap < stencil.kTaps; ++tap) {
+      const int64_t *x = along[0][stencil.step(tap, 0)], *y = along[1][stencil.step(tap, 1)];
+      const int64_t* z = along[kRank - 1][stencil.step(tap, kRank - 1)];
+      FOVEAL_VECTORIZE
+      for (int i = 0; i < kPoints; ++i) offset[tap][i] = origin + x[i] + y[i] + (kRank == 3 ? z[i] : 0);
+    }
+    taps = stencil.kTaps;
+    points = count >= kPoints ? kAll : (PointMask{1} << count) - 1;
+    regular = PointMask(gaps.zero_mask()) & points;
+    store(blank, stencil.blank());
+  }
+
+  template <int kTaps>
+  FOVEAL_INLINE void set_weights(const Vec<T> (&weights)[kTaps]) {
+    for (int tap = 0; tap < kTaps; ++tap) store(weight[tap], weights[tap]);
+  }
+
+  /// For a scatter: keeps the taps whose offsets lie in `owned`, counted from its start, and the points that have any.
+  void keep_within(Range owned) {
+    alignas(64) T counts[kPoints] = {};
+    for (int tap = 0; tap < taps; ++tap) {
+      FOVEAL_VECTORIZE
+      for (int i = 0; i < kPoints; ++i) {
+        const int64_t inside = offset[tap][i] - owned.begin;
+        const bool is_kept = uint64_t(inside) < uint64_t(owned.size());
+        offset[tap][i] = is_kept ? inside : -1;
+        counts[i] += T(int32_t(is_kept));
+      }
+    }
+    points &= ~PointMask(load<T>(counts).zero_mask());
+    regular &= PointMask((load<T>(counts) - Vec<T>(T(taps))).zero_mask());
+  }
+
+  static constexpr PointMask kAll = (PointMask{1} << kPoints) - 1;
+
+  int taps;
+  PointMask points;   // those to visit
+  PointMask regular;  // those whose taps all exist
+  alignas(64) T blank[kPoints];
+  alignas(64) T weight[kMostTaps][kPoints];
+  alignas(64) int64_t offset[kMostTaps][kPoints];  // negative where there is no pixel
+};
+
+/// The sum over taps of weights times the products that a contraction found for them.
+template <typename T, int kTaps>
+FOVEAL_INLINE Vec<T> weighted_sum(const Vec<T> (&weights)[kTaps], const Vec<T>* products, Vec<T> blank) {
+  for (int tap = 0; tap < kTaps; ++tap) blank = fmadd(weights[tap], products[tap], blank);
+  return blank;
+}
+
+}  // namespace foveal::cpu::FOVEAL_ISA

@@ -1,0 +1,50 @@
+#pragma once
+
+#include "engines/points/cpu/windows.h"
+
+namespace foveal::cpu::FOVEAL_ISA {
+
+/// What a batch adds to a few channels, on its way from vectors across points to the pixels of each window.
+template <typename T, int kRows, int kWidth>
+struct WindowTerms {
+  static constexpr int kChannels = 4;
+
+  /// Strides count bytes. `to_column` is null for dense rows.
+  __attribute__((noinline)) void add(char* planes, int64_t channels, int64_t stride, const int64_t* to_column) const {
+    // NOLINTNEXTLINE(modernize-use-using): GCC drops these attributes from an alias
+    typedef T Row __attribute__((vector_size(kWidth * sizeof(T)), aligned(sizeof(T)), may_alias));
+    if (to_column == nullptr) {
+      return for_each(planes, channels, stride, [](char* pixels, const T* terms) {
+        *reinterpret_cast<Row*>(pixels) += *reinterpret_cast<const Row*>(terms);
+      });
+    }
+    for_each(planes, channels, stride, [&](char* pixels, const T* terms) {
+      for (int k = 0; k < kWidth; ++k) *reinterpret_cast<T*>(pixels + to_column[k]) += terms[k];
+    });
+  }
+
+  alignas(64) int64_t offsets[kRows][kLanes<T>];
+  alignas(64) T values[kChannels][kRows][kLanes<T> * kWidth];  // as zip() leaves them
+
+ private:
+  /// A read that partly overlaps a recent write has to wait for it, so neighbouring points are taken far apart in time.
+  template <typename Add>
+  FOVEAL_INLINE void for_each(char* planes, int64_t channels, int64_t stride, const Add& add) const {
+    constexpr int kPasses = kWidth == 1 ? 1 : std::min(4, kLanes<T>), kAtOnce = kLanes<T> / kPasses;
+    _Pragma("GCC unroll 4") for (int pass = 0; pass < kPasses; ++pass) {
+      _Pragma("GCC unroll 4") for (int row = 0; row < kRows; ++row) {
+        int64_t at[kAtOnce];
+        FOVEAL_UNROLL
+        for (int i = 0; i < kAtOnce; ++i) at[i] = offsets[row][piece_at<T, kWidth>(i * kPasses + pass)];
+        for (int channel = 0; channel < kChannels && channel < channels; ++channel) {
+          char* plane = planes + channel * stride;
+          asm("" : "+r"(plane));  // as in load_cells()
+          FOVEAL_UNROLL
+          for (int i = 0; i < kAtOnce; ++i) add(plane + at[i], &values[channel][row][(i * kPasses + pass) * kWidth]);
+        }
+      }
+    }
+  }
+};
+
+}  // namespace foveal::cpu::FOVEAL_ISA

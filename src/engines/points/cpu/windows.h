@@ -1,0 +1,148 @@
+// Under every padding, a point's taps lie in one *window*: a square or cube of neighbouring pixels, all on the map.
+//
+// So a point has one offset, and one load fetches a whole row of its window. At a border the weights move to the cells
+// of the window, and a mask hides the cells that are no tap, so borders need no path of their own.
+#pragma once
+
+#include <array>
+#include <tuple>
+
+#include "core/cpu/pieces.h"
+#include "engines/points/cpu/tap_batch.h"
+#include "engines/points/job.h"
+
+namespace foveal::cpu::FOVEAL_ISA {
+
+/// A stencil along one axis, whose weights are those of its window's cells.
+template <typename T, int kWidth>
+struct WindowAxis {
+  /// Returns the window's first pixel, and for each cell a mask: whether it is a tap.
+  FOVEAL_INLINE Vec<T> place(const geometry::AxisStencil<Vec<T>, kWidth>& taps, T last_start, Vec<T> (&has)[kWidth]) {
+    Vec<T> start = greater(taps.index[0], Vec<T>(0));
+    for (int k = 1; k < kWidth && kWidth == 4; ++k) {  // reflected taps may run backwards
+      start = if_less(taps.index[k], Vec<T>(0), start, lesser(start, taps.index[k]));
+    }
+    // On a very long axis, float32 may round the outer taps too far away. Their weights are zero there.
+    if constexpr (kWidth == 4) start = if_less(taps.index[1] - start, Vec<T>(kWidth), start, taps.index[1]);
+    if (kWidth > 1) start = lesser(start, Vec<T>(last_start));
+    for (int cell = 0; cell < kWidth; ++cell) {
+      has[cell] = taps.index[0] - start == Vec<T>(T(cell));
+      for (int k = 1; k < kWidth; ++k) has[cell] = has[cell] | (taps.index[k] - start == Vec<T>(T(cell)));
+    }
+    fraction = taps.fraction;
+    slope = taps.slope;
+    if constexpr (kWidth == 2) {  // of two taps, one is missing if the other is in its cell
+      const Vec<T> shift = (taps.index[0] - start).abs();
+      fraction = if_less(Vec<T>(0), shift, Vec<T>(1) - fraction, fraction);
+      slope = if_less(Vec<T>(0), shift, -slope, slope);
+    }
+    for (int k = 0; k < kWidth && kWidth == 4; ++k) cell_of_tap[k] = taps.index[k] - start;
+    return start;
+  }
+
+  /// A cell that is no tap may get any weight.
+  FOVEAL_INLINE void weights(int order, Vec<T>* out) const {
+    const geometry::AxisStencil<Vec<T>, kWidth> taps{{}, fraction, slope};
+    if constexpr (kWidth < 4) {
+      taps.weights(order, out);
+    } else {
+      Vec<T> own[kWidth];
+      taps.weights(order, own);
+      for (int cell = 0; cell < kWidth; ++cell) {
+        out[cell] = own[0] & (cell_of_tap[0] == Vec<T>(T(cell)));
+        for (int k = 1; k < kWidth; ++k) out[cell] = out[cell] + (own[k] & (cell_of_tap[k] == Vec<T>(T(cell))));
+      }
+    }
+  }
+
+  Vec<T> fraction, slope;
+  std::array<Vec<T>, kWidth == 4 ? 4 : 0> cell_of_tap;
+};
+
+/// Where the windows lie in the planes of a map, in bytes. A *row* of a window runs along x.
+template <typename T, int kRank, int kWidth>
+struct WindowLayout {
+  static constexpr int kRows = kRank == 2 ? kWidth : kWidth * kWidth;
+
+  /// On an axis that is shorter than a window, the spare cells repeat the last pixel.
+  WindowLayout(const PointsJob& job, const PixelStrides& pixel_strides, Element element)
+      : has_dense_rows(kWidth == 1 || (pixel_strides.along[0] == 1 && job.extent(0) >= kWidth)) {
+    const auto to_cell = [&](int axis, int64_t cell) { return std::min(cell, job.extent(axis) - 1) * strides[axis]; };
+    int64_t span = 0;
+    for (int axis = 0; axis < kRank; ++axis) {
+      strides[axis] = pixel_strides.along[axis] * bytes_of(element);
+      real_strides[axis] = T(strides[axis]);
+      span += to_cell(axis, job.extent(axis));
+    }
+    is_small = span < (sizeof(T) == 4 ? bytes_of(element) << 24 : INT32_MAX);
+    for (int k = 0; k < kWidth; ++k) to_column[k] = to_cell(0, k);
+    for (int row = 0; row < kRows; ++row) {
+      to_row[row] = to_cell(1, row % kWidth) + (kRank == 3 ? to_cell(kRank - 1, row / kWidth) : 0);
+    }
+  }
+
+  FOVEAL_INLINE void find_corners(const Vec<T> (&starts)[kRank], int64_t* __restrict corners) const {
+    alignas(64) T whole[kLanes<T>];
+    if (is_small) {
+      Vec<T> offset = starts[0] * Vec<T>(real_strides[0]);
+      for (int axis = 1; axis < kRank; ++axis) offset = fmadd(starts[axis], Vec<T>(real_strides[axis]), offset);
+      store(whole, offset);
+      FOVEAL_VECTORIZE
+      for (int i = 0; i < kLanes<T>; ++i) corners[i] = int32_t(whole[i]);
+      return;
+    }
+    FOVEAL_UNROLL
+    for (int axis = 0; axis < kRank; ++axis) {
+      store(whole, starts[axis]);
+      FOVEAL_VECTORIZE
+      for (int i = 0; i < kLanes<T>; ++i) corners[i] = (axis == 0 ? 0 : corners[i]) + int32_t(whole[i]) * strides[axis];
+    }
+  }
+
+  /// In a warp, the next rows of points read the next rows of pixels. This is an offset among those.
+  FOVEAL_INLINE int64_t below(const int64_t* corners) const {
+    return corners[kLanes<T> / 2] + to_row[kRows - 1] + 3 * strides[1];
+  }
+
+  int64_t strides[kRank];
+  T real_strides[kRank];
+  bool has_dense_rows;
+  bool is_small;  // so that T holds every offset exactly
+  int64_t to_column[kWidth], to_row[kRows];
+};
+
+/// The windows of a vector of points.
+template <typename T, int kRank, int kWidth>
+struct WindowBatch {
+  using Stencil = geometry::Stencil<Vec<T>, kRank, kWidth, WindowAxis<T, kWidth>>;
+
+  /// A mask: whether a cell is a tap.
+  FOVEAL_INLINE Vec<T> has_cell(int row, int column) const { return has_row[row] & has_column[column]; }
+
+  Stencil stencil;
+  Vec<T> has_column[kWidth], has_row[WindowLayout<T, kRank, kWidth>::kRows];
+  alignas(64) int64_t corners[kLanes<T>];       // in the input
+  alignas(64) int64_t band_corners[kLanes<T>];  // in a band of its gradient, as if that began with the image
+};
+
+/// Some dense rows of every point's window, as a vector for each cell.
+template <typename Stored, typename T, int kRows, int kWidth>
+FOVEAL_INLINE void load_cells(const char* plane, const int64_t* to_row, const int64_t* corners,
+                              Vec<T> (&cells)[kRows][kWidth]) {
+  const char* rows[kRows];
+  for (int row = 0; row < kRows; ++row) {
+    rows[row] = plane + to_row[row];
+    // Left to itself, GCC keeps an address for each point on the stack, and moves them all from channel to channel.
+    asm("" : "+r"(rows[row]));
+  }
+  FOVEAL_UNROLL
+  for (int k = 0; k < kWidth; ++k) {
+    asm volatile("" : "+r"(corners));  // these points' offsets are loaded once for all rows, and not before
+    FOVEAL_UNROLL
+    for (int row = 0; row < kRows; ++row) cells[row][k] = load_pieces<T, kWidth, Stored>(rows[row], corners, k);
+  }
+  FOVEAL_UNROLL
+  for (int row = 0; row < kRows; ++row) unzip(cells[row]);
+}
+
+}  // namespace foveal::cpu::FOVEAL_ISA

@@ -1,0 +1,86 @@
+#pragma once
+
+#include <algorithm>
+
+#include "core/cuda/collectives.h"
+#include "core/cuda/variants.h"
+
+namespace foveal::cuda {
+
+/// A *team* is the threads of one block that share a point's channels, a pack each in turn.
+///
+/// Neighbouring threads should touch neighbouring memory. So where channels lie together, a team's members are
+/// neighbours in one warp. In planes, a warp holds the same member of 32 teams.
+template <typename Variant>
+struct Teams {
+  using Real = typename Variant::Real;
+  using Offset = typename Variant::Offset;
+  using Index = typename Variant::Index;
+
+  struct Shared {
+    Real parts[3][Kernel::kThreads];
+  };
+
+  /// Every member repeats the point's plan, so a team is as small as whole cache lines and a full GPU allow.
+  Teams(int64_t points, int64_t channels, bool has_adjacent_channels)
+      : points(Index(points)), channels(Offset(channels)), are_neighbours(Variant::kVectors || has_adjacent_channels) {
+    constexpr int64_t kThreadsToFillGpu = 1 << 18, kChannelsOfCacheLine = 32;
+    const int64_t packs = blocks_for(channels, Variant::kPack);
+    const int64_t for_lines = are_neighbours ? kChannelsOfCacheLine / Variant::kPack : 1;
+    const int64_t wanted = std::max(for_lines, blocks_for(kThreadsToFillGpu, std::max<int64_t>(points, 1)));
+    const int64_t most = std::min({packs, wanted, int64_t{are_neighbours ? kWarp : Kernel::kThreads / kWarp}});
+    while ((2 << size_log2) <= most) ++size_log2;
+  }
+
+  int64_t blocks() const { return blocks_for(int64_t(points), Kernel::kThreads >> size_log2); }
+
+  FOVEAL_PORTABLE bool is_in_one_warp() const { return Variant::kVectors || are_neighbours; }
+  FOVEAL_PORTABLE int per_block() const { return Kernel::kThreads >> size_log2; }
+
+  FOVEAL_PORTABLE int member() const {
+    return is_in_one_warp() ? thread_in_block() & ((1 << size_log2) - 1) : (thread_in_block() << size_log2) / Kernel::kThreads;
+  }
+
+  FOVEAL_PORTABLE Index number() const {
+    const int in_block = is_in_one_warp() ? thread_in_block() >> size_log2 : thread_in_block() & (per_block() - 1);
+    return Index(block_index()) * per_block() + in_block;
+  }
+
+  /// Spare teams in the last block take the last point and no channels, so that they can join in the sums.
+  FOVEAL_PORTABLE Index point() const { return geometry::lesser(number(), points - 1); }
+  FOVEAL_PORTABLE bool is_leader() const { return member() == 0 && number() < points; }
+
+  /// Calls `visit(first channel, count)`.
+  template <typename Visit>
+  FOVEAL_PORTABLE void for_each_pack(const Visit& visit) const {
+    const Offset end = number() < points ? channels : 0;
+    FOVEAL_DEVICE_LOOP
+    for (Offset channel = member() * Variant::kPack; channel < end; channel += Variant::kPack << size_log2) {
+      visit(channel, pack_size<Variant>(channel, channels));
+    }
+  }
+
+  /// Leaves the team's sums with its leader. All threads of the block must call it; only once, unless is_in_one_warp().
+  template <int kCount>
+  FOVEAL_PORTABLE void sum(Real (&values)[kCount], Shared& shared) const {
+    if (size_log2 == 0) return;
+    FOVEAL_DEVICE_UNROLL
+    for (int i = 0; i < kCount; ++i) {
+      if (is_in_one_warp()) values[i] = sum_of_lanes(values[i], 1 << size_log2);
+      if (!is_in_one_warp()) shared.parts[i][thread_in_block()] = values[i];
+    }
+    if (is_in_one_warp()) return;
+    sync_block();
+    for (int other = thread_in_block() + per_block(); member() == 0 && other < Kernel::kThreads; other += per_block()) {
+      FOVEAL_DEVICE_UNROLL
+      for (int i = 0; i < kCount; ++i) values[i] += shared.parts[i][other];
+    }
+  }
+
+  Index points;
+  Offset channels;
+  bool are_neighbours;
+  int size_log2 = 0;
+};
+
+}  // namespace foveal::cuda

@@ -1,0 +1,100 @@
+#include "engines/regions/arguments.h"
+
+#include <cmath>
+
+#include "core/dispatch/operator.h"
+#include "core/dispatch/tensors.h"
+#include "geometry/sampled_bins.h"
+
+namespace foveal {
+namespace {
+
+/// The call with what a backward operator needs to know of the tensors' shapes.
+Call with_layouts(Call call) {
+  const Layout input = call.layout("input"), grad = call.layout(kOutput);
+  call.set("channels_last", call.keeps_channels_last(input));
+  call.set("batch_size", input.sizes[0]);
+  call.set("channels", input.sizes[1]);
+  call.set("height", input.sizes[2]);
+  call.set("width", input.sizes[3]);
+  if (!call.has("spatial_scale")) {  // roi_pool_at has none of these, and its transpose does not read the scale
+    call.set("spatial_scale", 1.0);
+    call.set("pooled_height", grad.sizes[2]);
+    call.set("pooled_width", grad.sizes[3]);
+  }
+  return call;
+}
+
+}  // namespace
+
+void Regions::check(const Checks& checks, const char* features_name, const at::Tensor& features) const {
+  checks.rank("rois", rois, 2, "(K, 5)");
+  checks.shape("rois", rois, {rois.sym_size(0), 5});
+  checks.real("rois", rois);
+  checks.same_device("rois", rois, features_name, features);
+  checks.directions(directions, "rois", rois);
+  checks.that(pooled_height.sym_ge(1).sym_and(pooled_width.sym_ge(1)),
+              "output_size (pooled_height, pooled_width) must be at least 1, but is (", pooled_height, ", ",
+              pooled_width, ")");
+}
+
+at::Tensor Regions::packed_rois(const Checks& checks, const at::Tensor& features, const c10::SymInt& batch_size) const {
+  if (rois.is_meta()) return rois;
+  at::Tensor result = packed(rois, compute_type(features));
+  if (!is_checked_on_host(result)) return result;
+  const int64_t images = batch_size.expect_int();
+  const View view = view_of(result);
+  in_compute_type(view.element, [&]<typename T>(T) {
+    for (int64_t row = 0; row < view.size[0]; ++row) {
+      const auto roi = geometry::Roi<T>::at(view.as<T>(), row);
+      checks.is_safe(roi.is_in_batch(images), "the batch index in row ", row, " of rois must be in [0, ", images,
+                  "), but is ", roi.batch);
+    }
+  });
+  return result;
+}
+
+c10::SymDimVector Regions::result_sizes(const c10::SymInt& channels) const {
+  return {rois.sym_size(0), channels, pooled_height, pooled_width};
+}
+
+void check_feature_map(const Checks& checks, const char* name, const at::Tensor& map) {
+  checks.rank(name, map, 4, "(N, C, H, W)");
+  checks.floating(name, map);
+  checks.map_extents(name, map.sym_sizes().slice(2));
+}
+
+void check_map_sizes(const Checks& checks, c10::SymIntArrayRef sizes) {
+  checks.at_least("batch_size", sizes[0], 0);
+  checks.at_least("channels", sizes[1], 0);
+  checks.map_extents("the input (height, width)", sizes.slice(2));
+}
+
+void check_spatial_scale(const Checks& checks, double spatial_scale) {
+  checks.that(std::isfinite(spatial_scale), "spatial_scale must be finite, but is ", spatial_scale);
+}
+
+int32_t checked_sampling_ratio(const Checks& checks, int64_t sampling_ratio) {
+  constexpr int64_t kMaximum = geometry::AlignAxis<float>::kMaxSamplingRatio;
+  checks.that(sampling_ratio <= kMaximum, "sampling_ratio must be at most ", kMaximum, ", but is ", sampling_ratio);
+  return int32_t(std::max<int64_t>(sampling_ratio, 0));
+}
+
+void check_grad(const Checks& checks, const at::Tensor& grad, c10::SymIntArrayRef sizes) {
+  checks.shape("grad", grad, sizes);
+  checks.floating("grad", grad);
+}
+
+Form region_form(const char* gather, const char* scatter, const char* contract) {
+  const auto partials = [=](const Call& call, const Wanted& wanted) {
+    Values values;
+    if (wanted.has(kOutput)) values.set(kOutput, invoke(gather, call)[0]);
+    if (wanted.has("input")) values.set("input", invoke(scatter, with_layouts(call))[0]);
+    if (wanted.has("rois")) values.set("rois", invoke(contract, call)[0]);
+    return values;
+  };
+  return {
+      .factors = {kOutput, "input"}, .coordinates = "rois", .partials = partials, .is_stepwise = contract == nullptr};
+}
+
+}  // namespace foveal

@@ -1,0 +1,269 @@
+#include "engines/regions/cpu/direct.h"
+
+#include <c10/util/SmallVector.h>
+
+#include <cstring>
+
+#include "core/cpu/memory.h"
+#include "engines/regions/cpu/tap_plan.h"
+#include "core/cpu/simd.h"
+
+namespace foveal::cpu::FOVEAL_ISA {
+namespace {
+
+/// Channels that share one walk over a bin's taps, whose short loops cost more than their arithmetic.
+constexpr int kTogether = 4;
+
+struct Estimate {
+  double direct_cycles = 0, sorted_cycles = 0;
+};
+
+template <typename T>
+Estimate estimate(const LinearRegionJob& job) {
+  constexpr int64_t kMostBoxesSeen = 64;
+  const View& map = job.levels[0].map;
+  const auto channels = double(job.samples.size[1]), bins = double(job.samples.size[2] * job.samples.size[3]);
+  const auto count = double(job.rois.size[0]), pixels = double(map.size[2]) * double(map.size[3]);
+  double taps = 0, area = 0, seen = 0;
+  for (int64_t box = 0; box < job.rois.size[0]; box += divide_up(job.rois.size[0], kMostBoxesSeen), ++seen) {
+    const auto roi = geometry::Roi<T>::at(job.rois.as<T>(), box);
+    const auto side = [&](double length, int axis) {
+      return geometry::lesser(double(map.size[axis]), std::abs(length * job.levels[0].scale));
+    };
+    const auto taps_along = [&](double length, int axis) {
+      const double all = length / double(job.samples.size[axis]) + 1.5;
+      return job.binning.sampling_ratio > 0 ? std::min(all, 2.0 * job.binning.sampling_ratio) : all;
+    };
+    const double height = side(roi.y2 - roi.y1, 2), width = side(roi.x2 - roi.x1, 3);
+    taps += taps_along(height, 2) * taps_along(width, 3);
+    area += (height + 1) * (width + Coverage::kTile);
+  }
+  taps /= std::max(seen, 1.0);
+  const double direct = count * bins * (channels * (taps + 4) + std::ceil(channels / kTogether) * (taps + 15));
+  if (taps > tuning::kTapsOfLargeBin) return {direct, 0};
+
+  const double slabs = std::ceil(channels / kLanes<T>), all = pixels * double(map.size[0]);
+  const double covered = std::min(area / std::max(seen, 1.0) * count, all);
+  if (!job.binning.is_position_sensitive) {
+    return {direct, 10'000 + count * (1500 + 25 * slabs * bins) + 0.3 * covered * channels};
+  }
+  // Channels-last gives a slab no two channels in one cache line, and a scatter has to write all of them.
+  const bool is_spread = map.stride[3] != 1;
+  const double moved = is_spread && job.pass == Pass::kScatter ? all : covered;
+  const double per_bin = slabs * count * (taps + 100) + moved * (10 * slabs + (is_spread ? 6 : 0.5) * channels);
+  return {direct, 10'000 + 500 * count + bins * per_bin};
+}
+
+/// Some channels and rows of bins of one box, and the planes that they read.
+template <typename T, typename Stored>
+struct DirectBins {
+  explicit DirectBins(const LinearRegionJob& job)
+      : channel_step(job.groups() * job.levels[0].map.stride[1]),
+        bin_step(job.binning.is_position_sensitive ? job.levels[0].map.stride[1] : 0),
+        row_stride(job.levels[0].map.stride[2]),
+        column_stride(job.levels[0].map.stride[3]),
+        sample_strides{job.samples.stride[1], job.samples.stride[2], job.samples.stride[3]} {}
+
+  /// Calls `visit.operator()<channels>(first pixel, first sample, row, column)` for each bin of a few channels.
+  template <typename Visit>
+  FOVEAL_INLINE void for_each_bin(const Visit& visit) const {
+    const auto walk = [&]<int kChannels>(int64_t channel) {
+      for (int64_t row = rows.begin; row < rows.end; ++row) {
+        for (int64_t column = 0; column < taps.columns; ++column) {
+          visit.template operator()<kChannels>(
+              planes + channel * channel_step + (row * taps.columns + column) * bin_step,
+              samples + channel * sample_strides[0] + row * sample_strides[1] + column * sample_strides[2], row,
+              column);
+        }
+      }
+    };
+    int64_t channel = channels.begin;
+    for (; channel + kTogether <= channels.end; channel += kTogether) walk.template operator()<kTogether>(channel);
+    if (channel + 2 <= channels.end) walk.template operator()<2>(std::exchange(channel, channel + 2));
+    if (channel < channels.end) walk.template operator()<1>(channel);
+  }
+
+  /// Calls `visit(offset, weight)`. The taps of an average are a rectangle with one weight, and need not be read.
+  template <bool kAverages, typename Visit>
+  FOVEAL_INLINE void for_each_tap(int64_t row, int64_t column, const Visit& visit) const {
+    const std::span<const Tap<T>> ys = taps.y()[row], xs = taps.x()[column];
+    if constexpr (kAverages) {
+      if (ys.empty() || xs.empty()) return;
+      const T weight = ys[0].weight * xs[0].weight;
+      int64_t first = ys[0].index * row_stride + xs[0].index * column_stride;
+      for (size_t i = 0; i < ys.size(); ++i, first += row_stride) {
+        int64_t offset = first;
+        for (size_t j = 0; j < xs.size(); ++j, offset += column_stride) visit(offset, weight);
+      }
+    } else {
+      for (const Tap<T> y : ys) {
+        for (const Tap<T> x : xs) visit(y.index * row_stride + x.index * column_stride, y.weight * x.weight);
+      }
+    }
+  }
+
+  template <bool kAverages>
+  __attribute__((noinline)) FOVEAL_FLATTEN void gather(T blank) const {
+    for_each_bin([&]<int kChannels>(const Stored* plane, Stored* sample, int64_t row, int64_t column) {
+      T sums[kChannels];
+      std::fill_n(sums, kChannels, blank);
+      for_each_tap<kAverages>(row, column, [&](int64_t offset, T weight) {
+        for (int k = 0; k < kChannels; ++k) sums[k] += weight * T(plane[offset + k * channel_step]);
+      });
+      for (int k = 0; k < kChannels; ++k) sample[k * sample_strides[0]] = Stored(sums[k]);
+    });
+  }
+
+  template <bool kAverages>
+  __attribute__((noinline)) FOVEAL_FLATTEN void scatter() const {
+    for_each_bin([&]<int kChannels>(T* plane, const T* sample, int64_t row, int64_t column) {
+      T values[kChannels];
+      for (int k = 0; k < kChannels; ++k) values[k] = sample[k * sample_strides[0]];
+      for_each_tap<kAverages>(row, column, [&](int64_t offset, T weight) {
+        for (int k = 0; k < kChannels; ++k) plane[offset + k * channel_step] += weight * values[k];
+      });
+    });
+  }
+
+  int64_t channel_step, bin_step, row_stride, column_stride, sample_strides[3];
+  BoxTaps<T> taps{};
+  Range channels{}, rows{};
+  Stored *planes = nullptr, *samples = nullptr;
+};
+
+/// The part of a call that one task owns.
+struct TaskPart {
+  enum Axis : uint8_t { kBoxes, kImages, kChannels, kRows };
+
+  explicit TaskPart(const LinearRegionJob& job)
+      : along{
+            {0, job.rois.size[0]}, {0, job.levels[0].map.size[0]}, {0, job.samples.size[1]}, {0, job.samples.size[2]}} {
+  }
+
+  TaskPart part(Axis axis, int64_t parts, int64_t index) const {
+    TaskPart owned = *this;
+    owned.along[axis] = Range::part(along[axis].end, parts, index);
+    return owned;
+  }
+
+  Range along[4];
+};
+
+/// If each bin has planes of its own, all are too large for the cache, and most of their lines are touched, the boxes
+/// visit a few planes at a time, while the next ones stream in.
+bool goes_plane_by_plane(const LinearRegionJob& job) {
+  const View& map = job.levels[0].map;
+  const double pixels = double(map.size[2]) * double(map.size[3]);
+  return job.groups() > 1 && map.stride[3] == 1 && map.stride[1] == map.size[2] * map.size[3] &&
+         takes_route("plane by plane", double(map.size[1]) * pixels * double(bytes_of(map.element)) > 2 * tuning::kLastLevelBytes &&
+         double(job.rois.size[0]) * tuning::kPixelsPerBoxToStream >= double(map.size[0]) * pixels);
+}
+
+/// Calls `visit(bins, box)` until the task's part is covered. Each plane sees the boxes in their order.
+template <typename T, typename Stored, typename Visit>
+FOVEAL_INLINE void for_each_piece_of(const LinearRegionJob& job, const LinearBoxes<T>& boxes, const TaskPart& owned,
+                                    const Visit& visit) {
+  const View &map = job.levels[0].map, &samples = job.samples;
+  const auto [own_boxes, images, channels, rows] = owned.along;
+  const bool is_by_planes = goes_plane_by_plane(job);
+  const size_t table_bytes = is_by_planes ? tuning::kSecondLevelBytes / 2 : tuning::kFirstLevelBytes / 4;
+  const int64_t channel_step = is_by_planes ? kTogether : channels.size(), row_step = is_by_planes ? 1 : rows.size();
+  DirectBins<T, Stored> bins{job};
+  TapTable<T> table;
+  c10::SmallVector<std::pair<int64_t, int64_t>, 64> planned;  // a box, and its position in the table
+  for (int64_t next = own_boxes.begin; next < own_boxes.end; planned.clear(), table.truncate(0)) {
+    for (; next < own_boxes.end && table.bytes() < table_bytes; ++next) {
+      if (!images.contains(boxes.boxes.roi(next).image())) continue;
+      planned.emplace_back(next, table.end_position());
+      append_taps(job, boxes, next, table);
+    }
+    for (int64_t channel = channels.begin; channel < channels.end; channel += channel_step) {
+      for (int64_t row = rows.begin; row < rows.end; row += row_step) {
+        bins.channels = {channel, std::min(channel + channel_step, channels.end)};
+        bins.rows = {row, row + row_step};
+        if (planned.empty()) continue;
+        // The planes of the next row of bins, in the first box's image.
+        const int64_t stretch = samples.size[3] * map.stride[1];
+        const int64_t next_row = row + 1 < rows.end ? channel * bins.channel_step + (row + 1) * stretch
+                                                    : bins.channels.end * bins.channel_step + rows.begin * stretch;
+        Prefetcher ahead[kTogether];
+        for (int k = 0; k < kTogether && is_by_planes; ++k) {
+          const int64_t image = boxes.boxes.roi(planned[0].first).image();
+          if (next_row + k * bins.channel_step + stretch > map.size[1] * map.stride[1]) break;
+          ahead[k] = {map.address(image * map.stride[0] + next_row + k * bins.channel_step),
+                      stretch * int64_t{sizeof(Stored)}, std::ssize(planned)};
+        }
+        for (const auto& [box, position] : planned) {
+          bins.taps = table.at(position, samples.size[2], samples.size[3]);
+          bins.planes = map.as<Stored>() + boxes.boxes.roi(box).image() * map.stride[0];
+          bins.samples = samples.as<Stored>() + box * samples.stride[0];
+          for (int k = 0; k < kTogether && is_by_planes; ++k) ahead[k].step();
+          visit(bins, box);
+        }
+      }
+    }
+  }
+}
+
+/// Tasks own boxes. They own channels if the boxes are too few, or go plane by plane.
+template <typename T, typename Stored>
+void gather(const LinearRegionJob& job, int64_t workers) {
+  const LinearBoxes<T> boxes = job.boxes<T>();
+  const int64_t most_parts =
+      goes_plane_by_plane(job) ? divide_up(workers, divide_up(job.samples.size[1], kTogether)) : 4 * workers;
+  const int64_t parts = std::min(job.rois.size[0], most_parts), slabs = divide_up(workers, parts);
+  run_tasks(parts * slabs, workers, [&](int64_t task) {
+    const TaskPart owned = TaskPart(job).part(TaskPart::kBoxes, parts, task / slabs).part(TaskPart::kChannels, slabs, task % slabs);
+    for_each_piece_of<T, Stored>(job, boxes, owned, [&](const DirectBins<T, Stored>& bins, int64_t box) {
+      const T blank = boxes.blank(box);
+      job.binning.averages_pixels ? bins.template gather<true>(blank) : bins.template gather<false>(blank);
+    });
+  });
+}
+
+/// Tasks own planes: those of some images, some channels or, if each bin has its own, some rows of bins.
+template <typename T>
+void scatter(const LinearRegionJob& job, int64_t workers) {
+  const LinearBoxes<T> boxes = job.boxes<T>();
+  const View& map = job.levels[0].map;
+  const int64_t elements = map.stored_bytes() / int64_t{sizeof(T)}, fillers = workers_for(double(elements) / 4);
+  run_tasks(fillers, fillers, [&](int64_t task) {
+    const Range part = Range::part(elements, fillers, task);
+    std::memset(map.as<T>() + part.begin, 0, part.size() * sizeof(T));
+  });
+
+  const TaskPart all(job);
+  const bool prefers_rows =
+      job.groups() > 1 && job.samples.size[1] < kTogether * workers && job.samples.size[2] >= workers;
+  const TaskPart::Axis cut = map.size[0] >= 4 * workers ? TaskPart::kImages : prefers_rows ? TaskPart::kRows : TaskPart::kChannels;
+  const int64_t parts = std::min(all.along[cut].size(), workers);
+  run_tasks(parts, workers, [&](int64_t task) {
+    for_each_piece_of<T, T>(job, boxes, all.part(cut, parts, task), [&](const DirectBins<T, T>& bins, int64_t /*box*/) {
+      job.binning.averages_pixels ? bins.template scatter<true>() : bins.template scatter<false>();
+    });
+  });
+}
+
+}  // namespace
+
+template <typename T>
+bool try_directly(const LinearRegionJob& job) {
+  // Only the plain passes are short enough to gain, and only a canvas sums 16-bit gradients in float32.
+  const bool is_plain = job.levels.size() == 1 && job.pass != Pass::kContract && job.directions.size[0] == 0;
+  if (!is_plain || (job.pass == Pass::kScatter && job.samples.element != kElementOf<T>)) return false;
+  const Estimate cost = estimate<T>(job);
+  if (!takes_route("direct", cost.direct_cycles < cost.sorted_cycles)) return false;
+  const double planning = tuning::kCyclesToPlanBin * double(job.rois.size[0]) * double(job.samples.size[2] + job.samples.size[3]);
+  const int64_t workers = workers_for(cost.direct_cycles + planning);
+  if (job.pass == Pass::kScatter) {
+    scatter<T>(job, workers);
+  } else {
+    in_storage_type<T>(job.samples.element, [&]<typename Stored>(Stored) { gather<T, Stored>(job, workers); });
+  }
+  return true;
+}
+
+template bool try_directly<float>(const LinearRegionJob&);
+template bool try_directly<double>(const LinearRegionJob&);
+
+}  // namespace foveal::cpu::FOVEAL_ISA

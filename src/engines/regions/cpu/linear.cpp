@@ -1,0 +1,254 @@
+// The region operators that are linear in the features: taps on one axis times taps on the other.
+
+#include "engines/regions/cpu/direct.h"
+#include "engines/regions/cpu/plane_taps.h"
+#include "engines/regions/cpu/read_regions.h"
+#include "engines/regions/cpu/write_regions.h"
+#include "engines/regions/cpu/slab_taps.h"
+#include "engines/regions/cpu/tap_plan.h"
+#include "engines/regions/job.h"
+
+namespace foveal::cpu::FOVEAL_ISA {
+namespace {
+
+/// The bins of one box that some lanes feed: all of them, or in a position-sensitive operator one.
+template <typename T>
+struct BoxBins {
+  BoxTaps<T> taps;
+  Block samples;
+};
+
+/// What all threads know about the boxes.
+template <typename T>
+struct Plan {
+  explicit Plan(const LinearRegionJob& job)
+      : job(job),
+        boxes(job.boxes<T>()),
+        terms(boxes.terms()),
+        placements(job.rois.size[0]),
+        taps(
+            job.samples, job.levels[0].map.stored_bytes(),
+            [this](int64_t box, TapTable<T>& table) { append_taps(this->job, boxes, box, table); },
+            [this](int64_t box, const BoxTaps<T>& box_taps) { place(box, box_taps); }) {}
+
+  void place(int64_t box, BoxTaps<T> box_taps) {
+    Placement& placement = placements[box];
+    placement = {std::max(boxes.level_of(box), 0), boxes.boxes.roi(box).image(), box_taps.footprint()};
+    if (job.groups() > 1) box_taps = box_taps.only_bin(box_taps.rows / 2, box_taps.columns / 2);
+    const float products = float(box_taps.y().all().size()) * float(box_taps.x().all().size());
+    const int64_t column_stride = job.pass == Pass::kScatter ? 1 : job.levels[placement.level].map.stride[3];
+    placement.slab_cycles = products + 6 * float(box_taps.rows * box_taps.columns);
+    placement.plane_cycles = PlaneTaps<T>::cycles(box_taps, box_taps.footprint(), column_stride);
+  }
+
+  FOVEAL_INLINE BoxBins<T> bins_of(int64_t box, const ChannelSlice& lanes, TapTable<T>& scratch) const {
+    const BoxTaps<T> all = taps.taps(box, scratch);
+    const Block samples = Block::of(job.samples, box, lanes.channels);
+    if (job.groups() == 1) return {all, samples};
+    const int64_t row = lanes.group / all.columns, column = lanes.group - row * all.columns;
+    void* bin = samples.address(row * samples.row_stride + column * samples.column_stride);
+    // With this stride for its one row, its channels count as consecutive lines.
+    return {all.only_bin(row, column),
+            {bin, samples.element, samples.lanes, 1, 1, samples.lane_stride, samples.lane_stride, 1}};
+  }
+
+  /// A contraction keeps a sum for each box, corner and slot, so that no two tasks share one.
+  int64_t slots() const { return job.groups() * divide_up(job.samples.size[1], kLanes<T>); }
+  int64_t slot_of(const ChannelSlice& lanes) const { return lanes.channels.begin / kLanes<T> * job.groups() + lanes.group; }
+
+  const LinearRegionJob& job;
+  LinearBoxes<T> boxes;
+  int terms;
+  std::vector<Placement> placements;
+  TapPlan<T> taps;
+};
+
+/// Computes bins, and stores them or multiplies them with the samples' gradient.
+template <typename T>
+class Reader {
+ public:
+  /// `products` is null for a gather. For a contraction it is [box][slot][corner].
+  Reader(const Plan<T>& plan, double* products) : plan_(plan), products_(products) {}
+
+  void read(int64_t box, const ChannelSlice& lanes, const Slab<T>& slab) {
+    if (plan_.job.groups() > 1 && products_ == nullptr && plan_.terms == 1) return read_one_bin(box, lanes, slab);
+    const auto [taps, samples] = plan_.bins_of(box, lanes, scratch_);
+    Prefetcher results = samples.prefetcher(taps.rows);
+    for_each_piece<T>({0, taps.rows}, taps.columns, slab.width, [&](Range rows) {
+      emit(box, lanes, samples.crop(rows), slab.width, [&](int term, bool adds, T* bins) {
+        for (int64_t row = rows.begin; row < rows.end; ++row, bins += taps.columns * slab.width) {
+          results.step();
+          gather_bin_row(slab, taps.y(term)[row], taps.x(term), adds, bins);
+        }
+      });
+    });
+  }
+
+  void read(int64_t box, const ChannelSlice& lanes, const Block& planes) {
+    const auto [taps, samples] = plan_.bins_of(box, lanes, scratch_);
+    plane_taps_.start_box(taps, planes.column_stride);
+    for_each_lines<T>(samples, {0, taps.rows}, [&](const Lines& lines) {
+      emit(box, lanes, lines.samples, kLanes<T>, [&](int term, bool adds, T* bins) {
+        plane_taps_.gather(planes, lines, taps.y(term), taps.x(term), adds, bins);
+      });
+    });
+  }
+
+ private:
+  /// A position-sensitive gather has so little to do for each box that the general way would be mostly bookkeeping.
+  FOVEAL_INLINE void read_one_bin(int64_t box, const ChannelSlice& lanes, const Slab<T>& slab) {
+    const auto [taps, samples] = plan_.bins_of(box, lanes, scratch_);
+    const bool has_taps = !plan_.placements[box].footprint.empty();
+    Vec<T> sum(has_taps ? 0 : plan_.boxes.blank(box));
+    const std::span<const Tap<T>> columns = taps.x()[0];
+    for (const Tap<T>& y : has_taps ? taps.y()[0] : std::span<const Tap<T>>()) {
+      const T* row = slab.row(y.index);
+      Vec<T> line(0);
+      for (const Tap<T>& x : columns) line = fmadd(Vec<T>(x.weight), load<T>(row + x.index * kLanes<T>), line);
+      sum = fmadd(Vec<T>(y.weight), line, sum);
+    }
+    T values[kLanes<T>];
+    store(values, sum);
+    in_storage_type<T>(samples.element, [&]<typename Stored>(Stored) {
+      for (int64_t lane = 0; lane < samples.lanes; ++lane)
+        samples.template at<Stored>(lane, 0, 0) = Stored(values[lane]);
+    });
+  }
+
+  /// `compute(term, adds, bins)` gives one term of `samples`, interleaved to `width`.
+  template <typename Compute>
+  void emit(int64_t box, const ChannelSlice& lanes, const Block& samples, int64_t width, const Compute& compute) {
+    const int64_t count = samples.rows * samples.columns * width;
+    T* bins = bins_.reserve(count);
+    const bool has_taps = !plan_.placements[box].footprint.empty();
+    if (products_ == nullptr) {
+      for (int term = 0; has_taps && term < plan_.terms; ++term) compute(term, term > 0, bins);
+      if (!has_taps) std::fill_n(bins, count, plan_.boxes.blank(box));
+      return deinterleave(bins, width, samples);
+    }
+    if (!has_taps) return;
+    interleave(samples, gradient_.reserve(count), width);
+    const int64_t slot = box * plan_.slots() + plan_.slot_of(lanes);
+    for (int corner = 0; corner < plan_.terms; ++corner) {
+      compute(corner, false, bins);
+      Vec<T> sum(0);
+      for (int64_t i = 0; i < count; i += kLanes<T>) sum = fmadd(load<T>(bins + i), load<T>(&gradient_[i]), sum);
+      products_[slot * plan_.terms + corner] += sum_of_lanes(sum);
+    }
+  }
+
+  const Plan<T>& plan_;
+  double* products_;
+  TapTable<T> scratch_;
+  PlaneTaps<T> plane_taps_;
+  Buffer<T> bins_, gradient_;
+};
+
+/// Spreads the samples over a canvas. It takes one term after the other, so that bands change the order of no sum.
+template <typename T>
+class Writer {
+ public:
+  explicit Writer(const Plan<T>& plan) : plan_(plan) {}
+
+  /// The samples of one bin lie in as many cache lines as there are lanes, and no hardware guesses the next box.
+  FOVEAL_INLINE void prepare(int64_t box, const ChannelSlice& lanes) const {
+    if (plan_.job.groups() == 1) return;
+    const View& samples = plan_.job.samples;
+    for (int64_t channel = lanes.channels.begin; channel < lanes.channels.end; ++channel) {
+      const int64_t offset = box * samples.stride[0] + channel * samples.stride[1] + lanes.group * samples.stride[3];
+      prefetch(static_cast<const char*>(samples.data), offset * bytes_of(samples.element));
+    }
+  }
+
+  void write(int64_t box, const ChannelSlice& lanes, const Canvas<T>& canvas) {
+    if (plan_.job.groups() > 1 && plan_.terms == 1 && canvas.is_interleaved()) return write_one_bin(box, lanes, canvas);
+    const auto [taps, samples] = plan_.bins_of(box, lanes, scratch_);
+    const Range rows = taps.y().bins_within(canvas.band());
+    if (!canvas.is_interleaved()) plane_taps_.start_box(taps, /*column_stride=*/1);
+    for (int term = 0; term < plan_.terms; ++term) {
+      if (canvas.is_interleaved()) {
+        write_slab(samples, rows, taps.y(term), taps.x(term), canvas);
+        continue;
+      }
+      for_each_lines<T>(samples, rows, [&](const Lines& lines) {
+        interleave(lines.samples, bins_.reserve(taps.columns * kLanes<T>), kLanes<T>);
+        plane_taps_.scatter(canvas, lines, taps.y(term), taps.x(term), bins_.data());
+      });
+    }
+  }
+
+ private:
+  /// The transpose of read_one_bin().
+  FOVEAL_INLINE void write_one_bin(int64_t box, const ChannelSlice& lanes, const Canvas<T>& canvas) {
+    const auto [taps, samples] = plan_.bins_of(box, lanes, scratch_);
+    T values[kLanes<T>] = {};
+    in_storage_type<T>(samples.element, [&]<typename Stored>(Stored) {
+      for (int64_t lane = 0; lane < samples.lanes; ++lane) values[lane] = T(samples.template at<Stored>(lane, 0, 0));
+    });
+    const Slab<T> slab = canvas.layer();
+    const std::span<const Tap<T>> columns = taps.x()[0];
+    for (const Tap<T> y : taps.y().within(0, canvas.band())) {
+      T* row = slab.row(y.index);
+      const Vec<T> line = Vec<T>(y.weight) * load<T>(values);
+      for (const Tap<T> x : columns) {
+        T* pixel = row + x.index * kLanes<T>;
+        store(pixel, fmadd(Vec<T>(x.weight), line, load<T>(pixel)));
+      }
+    }
+  }
+
+  void write_slab(const Block& samples, Range rows, const AxisTaps<T>& y, const AxisTaps<T>& x,
+                  const Canvas<T>& canvas) {
+    const Slab<T> slab = canvas.layer();
+    for_each_piece<T>(rows, x.bins, slab.width, [&](Range piece) {
+      T* bins = bins_.reserve(piece.size() * x.bins * slab.width);
+      interleave(samples.crop(piece), bins, slab.width);
+      for (int64_t row = piece.begin; row < piece.end; ++row, bins += x.bins * slab.width) {
+        scatter_bin_row(slab, y.within(row, canvas.band()), x, bins);
+      }
+    });
+  }
+
+  const Plan<T>& plan_;
+  TapTable<T> scratch_;
+  PlaneTaps<T> plane_taps_;
+  Buffer<T> bins_;
+};
+
+template <typename T>
+void contract(const Plan<T>& plan) {
+  const LinearRegionJob& job = plan.job;
+  const int64_t count = job.rois.size[0], slots = plan.slots();
+  std::vector<double> products(count * slots * plan.terms);
+  if (slots > 0)
+    read_regions<T>(job.levels, job.groups(), plan.placements, [&] { return Reader<T>(plan, products.data()); });
+  for (int64_t box = 0; box < count; ++box) {
+    T* gradient = job.rois_gradient.as<T>() + box * geometry::Roi<T>::kColumns;
+    gradient[0] = 0;
+    for (int corner = 0; corner < plan.terms; ++corner) {
+      double sum = plan.boxes.blank(box);
+      for (int64_t slot = 0; slot < slots; ++slot) sum += products[(box * slots + slot) * plan.terms + corner];
+      gradient[1 + corner] = T(sum);
+    }
+  }
+}
+
+}  // namespace
+
+template <>
+void run(const LinearRegionJob& job) {
+  in_compute_type(job.samples.element, [&]<typename T>(T) {
+    if (try_directly<T>(job)) return;
+    const Plan<T> plan(job);
+    switch (job.pass) {
+      case Pass::kGather:
+        return read_regions<T>(job.levels, job.groups(), plan.placements, [&] { return Reader<T>(plan, nullptr); });
+      case Pass::kScatter:
+        return write_regions<T>(job.levels, job.groups(), plan.placements, [&] { return Writer<T>(plan); });
+      case Pass::kContract:
+        return contract(plan);
+    }
+  });
+}
+
+}  // namespace foveal::cpu::FOVEAL_ISA

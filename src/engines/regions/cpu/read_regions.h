@@ -1,0 +1,102 @@
+// The walk over boxes and channels for an operator that reads maps through boxes.
+#pragma once
+
+#include <algorithm>
+
+#include "core/routes.h"
+#include "engines/regions/cpu/slab_ring.h"
+
+namespace foveal::cpu::FOVEAL_ISA {
+
+/// How a scene is read.
+struct Reading {
+  enum class Route : uint8_t { kInPlace, kRing, kPlanes };
+
+  template <typename T>
+  static Reading of(const Scene& scene, const View& map, int64_t input_bytes) {
+    const int64_t width = slab_width<T>(map);
+    if (map.stride[1] == 1 && map.size[1] % width == 0 && bytes_of(map.element) == sizeof(T) &&
+ takes_route("slabs", /*is_preferred=*/true)) {
+      return {Route::kInPlace, width};
+    }
+    // The rings stay within a third of the input, because the allocator may not hand their memory on to the next pass.
+    // There is always room for two. A box that is too tall for that goes by planes.
+    const int64_t budget = input_bytes / 3, row_bytes = map.size[3] * width * int64_t{sizeof(T)};
+    const int64_t rows = std::min(scene.tallest, std::max(budget / 2, tuning::kNegligibleBytes) / row_bytes);
+    const bool is_expanded = map.stride[2] == 0 || map.stride[3] == 0;
+    if (rows > 0 && !is_expanded && scene.prefers_slabs(map.size[1], kLanes<T>)) {
+      const int64_t ring_bytes = rows * row_bytes;
+      return {Route::kRing, width, rows, ring_bytes <= tuning::kNegligibleBytes ? INT64_MAX : budget / ring_bytes};
+    }
+    return {Route::kPlanes, kLanes<T>};
+  }
+
+  Route route;
+  int64_t width;
+  int64_t ring_rows = 0;
+  int64_t max_workers = INT64_MAX;
+  int64_t parts = 1;  // that the boxes are cut into
+  Coverage coverage = {};
+};
+
+/// Shows every box every channel. Each thread makes its own reader, which has these members:
+///     read(box, ChannelSlice, const Slab<T>&)
+///     read(box, ChannelSlice, const Block& planes)
+template <typename T, typename MakeReader>
+void read_regions(std::span<const Level> levels, int64_t groups, std::span<const Placement> placements,
+                  const MakeReader& make_reader) {
+  using Route = Reading::Route;
+  const Schedule schedule(levels, placements, /*has_every_image=*/false);
+  const int64_t channels = levels[0].map.size[1] / groups;
+  double cycles = 0;
+  for (const Scene& scene : schedule.scenes()) cycles += scene.cycles(channels, kLanes<T>);
+  int64_t workers = workers_for(cycles * double(groups));
+
+  std::vector<Reading> readings;
+  SceneTasks tasks;
+  for (const Scene& scene : schedule.scenes()) {
+    const View map = group_of(levels[scene.level].map, groups);
+    Reading& reading = readings.emplace_back(Reading::of<T>(scene, map, levels[scene.level].map.stored_bytes()));
+    if (reading.route == Route::kRing) reading.coverage = Coverage(scene, placements, map.size[3]);
+    // A task takes one slab, or in place all of them. It takes all groups, because their samples share cache
+    // lines. Cutting a ring's boxes repeats some interleaving.
+    const int64_t slabs = reading.route == Route::kInPlace ? 1 : divide_up(channels, reading.width);
+    const double tasks_per_worker = reading.route == Route::kRing ? (groups > 1 ? 1 : 2) : 8;
+    const double share = scene.cycles(channels, kLanes<T>) / (cycles + 1) * tasks_per_worker * double(workers);
+    reading.parts = std::clamp<int64_t>(std::llround(share / double(slabs)), 1, std::ssize(scene.boxes));
+    tasks.add_scene(slabs * reading.parts);
+    workers = std::min(workers, reading.max_workers);
+  }
+
+  run_workers(tasks.count(), workers, [&](TaskQueue& queue) {
+    auto reader = make_reader();
+    SlabRing<T> ring;
+    for (int64_t number = 0; queue.pop(number);) {
+      const SceneTasks::Task task = tasks[number];
+      const Scene& scene = schedule.scenes()[task.scene];
+      const Reading& reading = readings[task.scene];
+      const Range part = Range::part(std::ssize(scene.boxes), reading.parts, task.index % reading.parts);
+      for (int64_t group = 0; group < groups; ++group) {
+        const ChannelSlice lanes{group, Range::piece(channels, reading.width, task.index / reading.parts)};
+        const View map = group_of(levels[scene.level].map, groups, group);
+        const Block planes = Block::of(map, scene.image, lanes.channels);
+        if (reading.route == Route::kRing) ring.start(planes, reading.coverage, reading.ring_rows, reading.width);
+        for (const int64_t box : scene.boxes.subspan(part.begin, part.size())) {
+          const Range rows = placements[box].footprint.rows;
+          if (reading.route == Route::kRing && rows.size() <= reading.ring_rows) {
+            reader.read(box, lanes, ring.reach(rows));
+          } else if (reading.route != Route::kInPlace) {
+            reader.read(box, lanes, planes);
+          } else {
+            for (int64_t first = 0; first < channels; first += reading.width) {
+              const Slab<T> slab{static_cast<T*>(planes.data) + first, map.stride[2], map.stride[3], reading.width};
+              reader.read(box, ChannelSlice{group, {first, first + reading.width}}, slab);
+            }
+          }
+        }
+      }
+    }
+  });
+}
+
+}  // namespace foveal::cpu::FOVEAL_ISA

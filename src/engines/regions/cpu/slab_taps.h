@@ -1,0 +1,84 @@
+// Applies the taps of one row of bins to a slab, with vectors across channels.
+#pragma once
+
+#include "engines/regions/cpu/slab.h"
+#include "engines/regions/cpu/tap_table.h"
+
+namespace foveal::cpu::FOVEAL_ISA {
+
+/// A few rows of a slab and their weights, held in registers along a whole row of bins.
+template <typename T, int kVectors, int kRows>
+struct WeightedRows {
+  FOVEAL_INLINE WeightedRows(const Slab<T>& slab, const Tap<T>* taps) : pixel_stride(slab.pixel_stride) {
+    for (int r = 0; r < kRows; ++r) {
+      rows[r] = slab.row(taps[r].index);
+      weights[r] = Vec<T>(taps[r].weight);
+    }
+  }
+
+  FOVEAL_INLINE void gather(const AxisTaps<T> x, bool adds, T* bins) const {
+    for (int64_t bin = 0; bin < x.bins; ++bin, bins += kVectors * kLanes<T>) {
+      Vec<T> sums[kVectors];
+      for (int v = 0; v < kVectors; ++v) sums[v] = adds ? load<T>(bins + v * kLanes<T>) : Vec<T>(0);
+      for (const Tap<T>& tap : x[bin]) {
+        FOVEAL_UNROLL
+        for (int v = 0; v < kVectors; ++v) {
+          const int64_t offset = tap.index * pixel_stride + v * kLanes<T>;
+          Vec<T> column = weights[0] * load<T>(rows[0] + offset);
+          for (int r = 1; r < kRows; ++r) column = fmadd(weights[r], load<T>(rows[r] + offset), column);
+          sums[v] = fmadd(Vec<T>(tap.weight), column, sums[v]);
+        }
+      }
+      for (int v = 0; v < kVectors; ++v) store(bins + v * kLanes<T>, sums[v]);
+    }
+  }
+
+  FOVEAL_INLINE void scatter(const AxisTaps<T> x, const T* bins) const {
+    for (int64_t bin = 0; bin < x.bins; ++bin, bins += kVectors * kLanes<T>) {
+      Vec<T> values[kVectors];
+      for (int v = 0; v < kVectors; ++v) values[v] = load<T>(bins + v * kLanes<T>);
+      for (const Tap<T> tap : x[bin]) {
+        FOVEAL_UNROLL
+        for (int v = 0; v < kVectors; ++v) {
+          const int64_t offset = tap.index * pixel_stride + v * kLanes<T>;
+          const Vec<T> column = Vec<T>(tap.weight) * values[v];
+          for (int r = 0; r < kRows; ++r) store(rows[r] + offset, fmadd(weights[r], column, load<T>(rows[r] + offset)));
+        }
+      }
+    }
+  }
+
+  Vec<T> weights[kRows];
+  T* rows[kRows];
+  int64_t pixel_stride;
+};
+
+/// Calls `visit(WeightedRows)` for the rows of `y`, four at a time.
+template <typename T, typename Visit>
+FOVEAL_INLINE void for_weighted_rows(const Slab<T>& slab, std::span<const Tap<T>> y, const Visit& visit) {
+  const auto at_width = [&]<int kVectors>() __attribute__((always_inline)) {
+    for (; y.size() >= 4; y = y.subspan(4)) visit(WeightedRows<T, kVectors, 4>(slab, y.data()));
+    if (y.size() == 3) visit(WeightedRows<T, kVectors, 3>(slab, y.data()));
+    if (y.size() == 2) visit(WeightedRows<T, kVectors, 2>(slab, y.data()));
+    if (y.size() == 1) visit(WeightedRows<T, kVectors, 1>(slab, y.data()));
+  };
+  slab.width == kLanes<T> ? at_width.template operator()<1>() : at_width.template operator()<kWideVectors>();
+}
+
+/// Writes one row of bins to `bins[column][slab.width]`, or adds it.
+template <typename T>
+void gather_bin_row(const Slab<T>& slab, std::span<const Tap<T>> y, const AxisTaps<T>& x, bool adds, T* bins) {
+  if (y.empty() && !adds) std::fill_n(bins, x.bins * slab.width, T(0));
+  for_weighted_rows(slab, y, [&](const auto& rows) __attribute__((always_inline)) {
+    rows.gather(x, adds, bins);
+    adds = true;
+  });
+}
+
+/// Its transpose.
+template <typename T>
+void scatter_bin_row(const Slab<T>& slab, std::span<const Tap<T>> y, const AxisTaps<T>& x, const T* bins) {
+  for_weighted_rows(slab, y, [&](const auto& rows) __attribute__((always_inline)) { rows.scatter(x, bins); });
+}
+
+}  // namespace foveal::cpu::FOVEAL_ISA

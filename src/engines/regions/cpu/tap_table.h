@@ -1,0 +1,104 @@
+#pragma once
+
+#include <algorithm>
+#include <span>
+#include <vector>
+
+#include "engines/regions/cpu/schedule.h"
+#include "geometry/portable.h"
+
+namespace foveal::cpu::FOVEAL_ISA {
+
+using geometry::Tap;
+
+/// The taps of each bin along one axis of a box.
+template <typename T>
+struct AxisTaps {
+  std::span<const Tap<T>> operator[](int64_t bin) const { return {taps + starts[bin], taps + starts[bin + 1]}; }
+  std::span<const Tap<T>> all() const { return {taps + starts[0], taps + starts[bins]}; }
+
+  /// The pixels from the lowest tap to the highest.
+  Range extent() const {
+    if (all().empty()) return {0, 0};
+    const auto [lowest, highest] = std::ranges::minmax(all(), {}, &Tap<T>::index);
+    return {lowest.index, highest.index + 1};
+  }
+
+  /// The bin's taps that lie among `pixels`.
+  std::span<const Tap<T>> within(int64_t bin, Range pixels) const {
+    std::span<const Tap<T>> inside = (*this)[bin];
+    while (!inside.empty() && inside.front().index < pixels.begin) inside = inside.subspan(1);
+    while (!inside.empty() && inside.back().index >= pixels.end) inside = inside.first(inside.size() - 1);
+    return inside;
+  }
+
+  /// The bins from the first to the last that has a tap among `pixels`.
+  Range bins_within(Range pixels) const {
+    Range found{0, bins};
+    while (found.size() > 0 && within(found.begin, pixels).empty()) ++found.begin;
+    while (found.size() > 0 && within(found.end - 1, pixels).empty()) --found.end;
+    return found;
+  }
+
+  const int64_t* starts;
+  const Tap<T>* taps;
+  int64_t bins;
+};
+
+/// The taps of one box: a pair of axes for each of its terms. All terms touch the same pixels.
+template <typename T>
+struct BoxTaps {
+  AxisTaps<T> y(int term = 0) const { return {y_starts + term * term_stride, taps, rows}; }
+  AxisTaps<T> x(int term = 0) const { return {x_starts + term * term_stride, taps, columns}; }
+
+  BoxTaps only_bin(int64_t row, int64_t column) const {
+    return {y_starts + row, x_starts + column, term_stride, taps, 1, 1};
+  }
+
+  Footprint footprint() const {
+    const Footprint footprint{y().extent(), x().extent()};
+    return footprint.empty() ? Footprint{} : footprint;
+  }
+
+  const int64_t *y_starts, *x_starts;
+  int64_t term_stride;
+  const Tap<T>* taps;
+  int64_t rows, columns;  // of bins
+};
+
+/// Holds the taps of some boxes. Appending invalidates the views of earlier ones, but not their positions.
+template <typename T>
+class TapTable {
+ public:
+  int64_t end_position() const { return std::ssize(starts_) - 1; }
+  size_t bytes() const { return starts_.size() * sizeof(int64_t) + taps_.size() * sizeof(Tap<T>); }
+
+  /// Returns how many samples that took.
+  template <typename Axis>
+  int64_t append(const Axis& axis) {
+    int64_t samples = 0;
+    for (int64_t bin = 0; bin < axis.bins(); ++bin) {
+      samples += axis.for_each_tap(bin, [&](Tap<T> tap) { taps_.push_back(tap); });
+      starts_.push_back(std::ssize(taps_));
+    }
+    return samples;
+  }
+
+  /// The axes of a box that has no taps.
+  void append_empty(int64_t bins) { starts_.insert(starts_.end(), bins, std::ssize(taps_)); }
+
+  void truncate(int64_t position) {
+    starts_.resize(position + 1);
+    taps_.resize(starts_.back());
+  }
+
+  BoxTaps<T> at(int64_t position, int64_t rows, int64_t columns) const {
+    return {&starts_[position], &starts_[position + rows], rows + columns, taps_.data(), rows, columns};
+  }
+
+ private:
+  std::vector<int64_t> starts_{0};
+  std::vector<Tap<T>> taps_;
+};
+
+}  // namespace foveal::cpu::FOVEAL_ISA

@@ -1,0 +1,248 @@
+// The region operators that are linear in the features, from tables of their taps.
+#include <algorithm>
+#include <vector>
+
+#include "core/cuda/collectives.h"
+#include "engines/regions/cuda/bins.h"
+#include "engines/regions/cuda/tap_tables.h"
+
+namespace foveal::cuda {
+
+namespace {
+
+/// What all three passes know.
+template <typename Variant>
+struct RegionKernel : Kernel {
+  using Real = typename Variant::Real;
+  using Offset = typename Variant::Offset;
+  using Index = typename Variant::Index;
+  using Values = typename Variant::Values;
+  using Bin = typename BinThreads<Variant>::Bin;
+  static constexpr int kRegisters = registers_for<Variant>(Variant::kVectors ? 64 : 80);
+
+  RegionKernel(const LinearRegionJob& job, const TapTables<Real>& tables, std::span<const Sums> level_sums)
+      : tables(tables), samples(job.samples), groups(Offset(job.groups())), samples_have_vectors(has_vectors(job.samples)) {
+    samples.data = samples.address(tables.first_box * samples.stride[0]);
+    for (size_t level = 0; level < job.levels.size(); ++level) maps[level] = job.levels[level].map;
+    std::copy(level_sums.begin(), level_sums.end(), sums);
+  }
+
+  /// The sum over two lines' taps of a pack of channels of `view`. The taps along x stay in registers for all rows.
+  FOVEAL_PORTABLE static void add_taps(const TapTable<Real>& table, Line y, Line x, const View& view, Offset origin,
+                                       Offset channel_stride, int count, bool is_vector, Values& sum) {
+    constexpr int kAtOnce = 4;
+    const auto row_stride = Offset(view.stride[2]), column_stride = Offset(view.stride[3]);
+    FOVEAL_DEVICE_LOOP
+    for (int32_t first = 0; first < x.count; first += kAtOnce) {
+      TableTap<Real> columns[kAtOnce] = {};
+      FOVEAL_DEVICE_UNROLL
+      for (int j = 0; j < kAtOnce; ++j) {
+        if (first + j < x.count) columns[j] = load(table.taps + (x.first + first + j));
+      }
+      FOVEAL_DEVICE_LOOP
+      for (int32_t i = 0; i < y.count; ++i) {
+        const TableTap<Real> row = load(table.taps + (y.first + i));
+        FOVEAL_DEVICE_UNROLL
+        for (int j = 0; j < kAtOnce; ++j) {
+          const Offset offset = origin + row.index * row_stride + columns[j].index * column_stride;
+          sum.add_times(row.weight * columns[j].weight,
+                        Variant::read(view, offset, channel_stride, first + j < x.count ? count : 0, is_vector));
+        }
+      }
+    }
+  }
+
+  FOVEAL_PORTABLE Offset origin_of(const Bin& bin, const AxisHeader& box) const {
+    const Offset group = groups > 1 ? bin.row * Offset(samples.size[3]) + bin.column : 0;
+    return offset_in<Offset>(maps[box.level], box.image, bin.channel * groups + group, 0, 0);
+  }
+
+  FOVEAL_PORTABLE void add_bin(const Bin& bin, const AxisHeader& box, int32_t slot, Values& sum) const {
+    const View& map = maps[box.level];
+    const TapTable<Real>& table = tables.by_bin;
+    add_taps(table, table.line(slot, 0, int32_t(bin.row)), table.line(slot, 1, int32_t(bin.column)), map,
+             origin_of(bin, box), groups * Offset(map.stride[1]), bin.count, /*is_vector=*/true, sum);
+  }
+
+  FOVEAL_PORTABLE Values read_samples(const Bin& bin) const {
+    return Variant::read(samples, bin.offset_in(samples), Offset(samples.stride[1]), bin.count, samples_have_vectors);
+  }
+
+  /// The terms of a gather or a scatter.
+  FOVEAL_PORTABLE int32_t terms() const { return Variant::kIsLean ? 1 : tables.terms; }
+
+  TapTables<Real> tables;
+  View samples;  // from the tables' first box on
+  Offset groups;
+  bool samples_have_vectors;
+  View maps[kMostLevels];
+  Sums sums[kMostLevels];
+};
+
+template <typename Variant, typename Base = RegionKernel<Variant>>
+struct GatherBins : Base {
+  FOVEAL_PORTABLE void operator()(Kernel::Shared& /*shared*/) const {
+    if (!threads.has_work()) return;
+    const auto bin = threads.own();
+    const int32_t slot = int32_t(bin.box) * this->terms();
+    const AxisHeader box = this->tables.header(slot);
+    auto sum = Variant::Values::filled(box.is_finite != 0 ? 0 : NAN);
+    for (int32_t term = 0; term < this->terms(); ++term) this->add_bin(bin, box, slot + term, sum);
+    const View& results = this->samples;
+    Variant::write(results, bin.offset_in(results), typename Base::Offset(results.stride[1]), bin.count, sum, this->samples_have_vectors);
+  }
+
+  BinThreads<Variant> threads;
+};
+
+/// The scatter for bins that have planes of their own, so that no two of a box share a pixel.
+template <typename Variant, typename Base = RegionKernel<Variant>>
+struct ScatterBins : Base {
+  using Offset = typename Base::Offset;
+
+  FOVEAL_PORTABLE void operator()(Kernel::Shared& /*shared*/) const {
+    if (!threads.has_work()) return;
+    const auto bin = threads.own();
+    const int32_t first_slot = int32_t(bin.box) * this->terms();
+    const AxisHeader box = this->tables.header(first_slot);
+    const View& map = this->maps[box.level];
+    const auto& table = this->tables.by_bin;
+    const auto values = this->read_samples(bin);
+    const Offset origin = this->origin_of(bin, box), channel_stride = this->groups * Offset(map.stride[1]);
+    for (int32_t slot = first_slot; slot < first_slot + this->terms(); ++slot) {
+      const Line y = table.line(slot, 0, int32_t(bin.row)), x = table.line(slot, 1, int32_t(bin.column));
+      for (int32_t i = 0; i < y.count; ++i) {
+        const auto row = load(table.taps + (y.first + i));
+        FOVEAL_DEVICE_LOOP
+        for (int32_t j = 0; j < x.count; ++j) {
+          const auto column = load(table.taps + (x.first + j));
+          Variant::add(this->sums[box.level], origin + offset_in<Offset>(map, 0, 0, row.index, column.index),
+                       channel_stride, bin.count, values.times(row.weight * column.weight));
+        }
+      }
+    }
+  }
+
+  BinThreads<Variant> threads;
+};
+
+/// The usual scatter. A thread sums what all bins of a box give one pixel, and adds that with one atomic.
+template <typename Variant, typename Base = RegionKernel<Variant>>
+struct ScatterPixels : Base {
+  using Offset = typename Base::Offset;
+  using Index = typename Base::Index;
+
+  FOVEAL_PORTABLE void operator()(Kernel::Shared& /*shared*/) const {
+    uint32_t slot_number = block_index();
+    const int32_t part = parts.take(slot_number), slot = int32_t(slot_number);
+    const AxisHeader box = this->tables.header(slot, 0);
+    const auto rows = Index(box.pixels), columns = Index(this->tables.header(slot, 1).pixels);
+    const View &map = this->maps[box.level], &gradient = this->samples;
+    const auto& table = this->tables.by_pixel;
+    const bool packs_are_innermost = Variant::kVectors || map.stride[1] == 1;
+    const Index items = rows * columns * packs.divider.divisor, step = Index(parts.divider.divisor) * Kernel::kThreads;
+    FOVEAL_DEVICE_LOOP
+    for (Index item = Index(part) * Kernel::kThreads + thread_in_block(); item < items; item += step) {
+      Index rest = item;
+      Offset pack = packs_are_innermost ? packs.take(rest) : 0;
+      const Line x = table.line(slot, 1, int32_t(rest % columns));
+      rest /= columns;
+      if (!packs_are_innermost) pack = Offset(rest / rows), rest %= rows;
+      const Line y = table.line(slot, 0, int32_t(rest));
+      const Offset channel = pack * Variant::kPack;
+      const int count = pack_size<Variant>(channel, gradient.size[1]);
+      auto sum = Variant::Values::filled(0);
+      Base::add_taps(table, y, x, gradient, offset_in<Offset>(gradient, slot / this->terms(), channel, 0, 0),
+                     Offset(gradient.stride[1]), count, this->samples_have_vectors, sum);
+      Variant::add(this->sums[box.level], offset_in<Offset>(map, box.image, channel, y.lowest, x.lowest),
+                   Offset(map.stride[1]), count, sum);
+    }
+  }
+
+  Axis<uint32_t> parts;  // the blocks of one slot
+  Axis<Index> packs;
+};
+
+/// A block finds the derivative for one corner of one box, so it is stored once, and always with the same bits.
+template <typename Variant, typename Base = RegionKernel<Variant>>
+struct ContractCorners : Base {
+  using Real = typename Base::Real;
+  using Index = typename Base::Index;
+  static constexpr int kThreads = 256;
+  static constexpr int kRegisters = sizeof(Real) == 4 ? 80 : 255;
+  static constexpr int kCorners = geometry::AlignedBoxes<Real>::kCorners;
+
+  struct Shared {
+    Real of_warp[kThreads / kWarp];
+  };
+
+  FOVEAL_PORTABLE void operator()(Shared& shared) const {
+    const auto slot = int32_t(block_index());
+    const AxisHeader box = this->tables.header(slot);
+    Real product = 0;
+    FOVEAL_DEVICE_LOOP
+    for (Index item = thread_in_block(); item < one_box.threads; item += kThreads) {
+      auto bin = one_box.at(item);
+      bin.box = slot / kCorners;
+      auto slope = Variant::Values::filled(0);
+      this->add_bin(bin, box, slot, slope);
+      product = slope.dot(this->read_samples(bin), product);
+    }
+    product = sum_of_lanes(product);
+    if (lane_in_warp() == 0) shared.of_warp[thread_in_block() / kWarp] = product;
+    sync_block();
+    if (thread_in_block() != 0) return;
+    for (int warp = 1; warp < kThreads / kWarp; ++warp) product += shared.of_warp[warp];
+    Real* row = gradient + (this->tables.first_box + slot / kCorners) * geometry::Roi<Real>::kColumns;
+    if (slot % kCorners == 0) store(row, Real(0));
+    store(row + 1 + slot % kCorners, box.is_finite != 0 ? product : Real(NAN));
+  }
+
+  BinThreads<Variant> one_box;
+  Real* gradient;
+};
+
+template <typename Variant>
+void run_pass(c10::Device device, const LinearRegionJob& job, std::span<const Sums> sums) {
+  using Real = typename Variant::Real;
+  const bool goes_by_pixel = job.pass == Pass::kScatter && job.groups() == 1;
+  const bool has_adjacent_channels = job.groups() == 1 && job.levels[0].map.stride[1] == 1;
+  with_tap_tables<Real>(device, job, goes_by_pixel, [&](const TapTables<Real>& tables) {
+    const RegionKernel<Variant> common(job, tables, sums);
+    const BinThreads<Variant> threads(job.samples, tables.boxes, has_adjacent_channels);
+    const int64_t slots = tables.boxes * tables.terms;
+    if (job.pass == Pass::kGather) {
+      launch(device, threads.blocks(), GatherBins<Variant>{common, threads});
+    } else if (job.pass == Pass::kContract) {
+      launch(device, slots, ContractCorners<Variant>{common, {job.samples, 1, has_adjacent_channels}, job.rois_gradient.as<Real>()});
+    } else if (goes_by_pixel) {
+      // The host does not know how many pixels lie under a box. It is mostly a few for each bin.
+      constexpr int64_t kBlocksToFillGpu = 1 << 14;
+      const int64_t parts = std::clamp<int64_t>(2 * threads.blocks() / tables.boxes, 1, blocks_for(kBlocksToFillGpu, slots));
+      launch(device, slots * parts, ScatterPixels<Variant>{common, Axis<uint32_t>(parts), threads.packs});
+    } else if constexpr (!Variant::kVectors) {
+      launch(device, threads.blocks(), ScatterBins<Variant>{common, threads});
+    }
+  });
+}
+
+}  // namespace
+
+template <>
+void run(const LinearRegionJob& job, c10::Device device) {
+  VariantChoice choice{job.samples.element, job.groups() == 1};
+  choice.require(job.directions.data == nullptr && is_small(job.samples));
+  std::vector<View> results;
+  for (const Level& level : job.levels) {
+    choice.has_vectors = choice.has_vectors && has_vectors(level.map);
+    choice.require(is_small(level.map) && level.map.element == job.samples.element);
+    if (job.pass == Pass::kScatter) results.push_back(level.map);
+  }
+  accumulate(device, results, [&](std::span<const Sums> sums) {
+    choice.require(sums.empty() || sums[0].phase == Phase::kAtomic);
+    constexpr int kPlanarPack = 8;  // a bin's taps cost several loads, so they serve more channels than a point's
+    choice.visit<kPlanarPack>([&]<typename Variant>(Variant) { run_pass<Variant>(device, job, sums); });
+  });
+}
+
+}  // namespace foveal::cuda

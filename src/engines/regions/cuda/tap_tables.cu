@@ -1,0 +1,187 @@
+#include <algorithm>
+
+#include "core/cuda/collectives.h"
+#include "engines/regions/cuda/bins.h"
+#include "engines/regions/cuda/tap_tables.h"
+
+namespace foveal::cuda {
+
+namespace {
+
+/// A warp plans one axis of one slot, with a lane for each bin, and then for each pixel.
+template <typename T>
+struct PlanTaps : Kernel {
+  static constexpr int kRegisters = sizeof(T) == 4 ? 96 : 255;
+
+  FOVEAL_PORTABLE void operator()(Shared& /*shared*/) const {
+    const auto warp = int32_t(thread_in_launch<int64_t>() / kWarp), slot = warp / 2;
+    if (slot >= tables.boxes * tables.terms) return;
+    const int axis = warp % 2;
+    const int64_t box = tables.first_box + slot / tables.terms;
+    const geometry::Roi<T> roi = boxes.boxes.roi(box);
+    const int64_t image = checked_image(roi, batch_size);
+    const int32_t level = boxes.level_of(box);
+    const bool has_taps = level >= 0 && has_images[level];
+
+    Line* lines = tables.by_bin.lines + tables.by_bin.first_line(slot, axis);
+    const int32_t bins = axis == 0 ? tables.by_bin.lines_of[0] : tables.by_bin.lines_of[1];
+    int32_t pixels = 0;
+    if (has_taps) {
+      boxes.with_term(box, slot % tables.terms, shapes[level], [&](const auto& axes) {
+        auto own = axes.y;
+        if (axis == 1) own = axes.x;
+        list_by_bin(own, lines, bins, room_of(tables.by_bin, slot, axis));
+      });
+      if (tables.by_pixel.lines != nullptr) pixels = list_by_pixel(lines, bins, slot, axis);
+    } else {
+      for (int32_t bin = lane_in_warp(); bin < bins; bin += kWarp) store(lines + bin, {});
+    }
+    if (lane_in_warp() == 0) {
+      store(tables.headers + warp, {int32_t(image), geometry::greater(level, 0), roi.is_finite(), pixels});
+    }
+  }
+
+  struct Room {
+    int32_t begin, end;
+  };
+
+  FOVEAL_PORTABLE static Room room_of(const TapTable<T>& table, int32_t slot, int axis) {
+    const int32_t begin = slot * (table.taps_of[0] + table.taps_of[1]), middle = begin + table.taps_of[0];
+    return axis == 0 ? Room{begin, middle} : Room{middle, middle + table.taps_of[1]};
+  }
+
+  template <typename BoxAxis>
+  FOVEAL_PORTABLE void list_by_bin(const BoxAxis& axis, Line* lines, int32_t bins, Room room) const {
+    for (int32_t bin = lane_in_warp(); bin - lane_in_warp() < bins; bin += kWarp) {
+      Line line{0, 0, 0, -1};
+      FOVEAL_DEVICE_LOOP
+      for (int writes = 0; writes < 2; ++writes) {  // the first round only counts
+        int32_t count = 0;
+        const auto take = [&](geometry::Tap<T> tap) {
+          if (count == 0) line.lowest = tap.index;
+          line.highest = tap.index;
+          if (writes != 0) store(tables.by_bin.taps + line.first + count, {tap.index, tap.weight});
+          ++count;
+        };
+        if (bin < bins) axis.for_each_tap(bin, take);
+        if (writes != 0) break;
+        line.count = count;
+        line.first = take_places(count, room.begin);
+        FOVEAL_DEVICE_ASSERT(room.begin <= room.end, "foveal: a box has more taps than its table has room for");
+      }
+      if (bin < bins) store(lines + bin, line);
+    }
+  }
+
+  /// Returns the number of pixels that have taps.
+  FOVEAL_PORTABLE int32_t list_by_pixel(const Line* by_bin, int32_t bins, int32_t slot, int axis) const {
+    sync_warp();
+    int32_t lowest = INT32_MAX, highest = -1;
+    for (int32_t bin = lane_in_warp(); bin < bins; bin += kWarp) {
+      const Line line = by_bin[bin];
+      if (line.count > 0) lowest = geometry::lesser(lowest, line.lowest), highest = geometry::greater(highest, line.highest);
+    }
+    lowest = reduce_lanes(lowest, kWarp, [](int32_t a, int32_t b) { return geometry::lesser(a, b); });
+    highest = reduce_lanes(highest, kWarp, [](int32_t a, int32_t b) { return geometry::greater(a, b); });
+
+    Line* lines = tables.by_pixel.lines + tables.by_pixel.first_line(slot, axis);
+    int32_t pixels = 0, end = room_of(tables.by_pixel, slot, axis).begin;
+    for (int32_t first = lowest; first <= highest; first += kWarp) {
+      const int32_t pixel = first + lane_in_warp();
+      int32_t count = 0, first_bin = bins, last_bin = -1;
+      for_each_bin_of(pixel, by_bin, 0, bins, [&](int32_t bin, T /*weight*/) {
+        first_bin = geometry::lesser(first_bin, bin);
+        last_bin = bin;
+        ++count;
+      });
+      int32_t place = take_places(count, end);
+      const unsigned touched = lanes_where(count > 0);
+      if (count > 0) store(lines + pixels + count_bits(touched & earlier_lanes()), {place, count, pixel, pixel});
+      pixels += count_bits(touched);
+      for_each_bin_of(pixel, by_bin, first_bin, last_bin + 1,
+                      [&](int32_t bin, T weight) { store(tables.by_pixel.taps + place++, {bin, weight}); });
+    }
+    return pixels;
+  }
+
+  template <typename Visit>
+  FOVEAL_PORTABLE void for_each_bin_of(int32_t pixel, const Line* by_bin, int32_t begin, int32_t end, const Visit& visit) const {
+    for (int32_t bin = begin; bin < end; ++bin) {
+      const Line line = by_bin[bin];
+      if (pixel < line.lowest || pixel > line.highest) continue;
+      // The indices rise, mostly by one, so the search starts from the last place that the pixel could have.
+      const TableTap<T>* tap = tables.by_bin.taps + line.first + geometry::lesser(pixel - line.lowest, line.count - 1);
+      while (tap->index > pixel) --tap;
+      if (tap->index == pixel) visit(bin, tap->weight);
+    }
+  }
+
+  LinearBoxes<T> boxes;
+  TapTables<T> tables;
+  int64_t batch_size = 0;
+  geometry::MapShape<T> shapes[kMostLevels] = {};
+  bool has_images[kMostLevels] = {};
+};
+
+/// A bin has two taps for each sample. Adaptive bins and those of a pool lie side by side, and share only a few pixels.
+int64_t most_taps(const Binning& binning, int64_t bins, int64_t extent) {
+  if (binning.sampling_ratio > 0) return bins * std::min<int64_t>(2 * binning.sampling_ratio, extent);
+  return extent + bins * (4 + (extent >> 20));  // float32 positions on a very long axis are coarser than a pixel
+}
+
+}  // namespace
+
+template <typename T>
+void with_tap_tables(c10::Device device, const LinearRegionJob& job, bool transposes,
+                     c10::function_ref<void(const TapTables<T>&)> apply) {
+  TORCH_CHECK(job.levels.size() <= kMostLevels, "multi_scale_roi_align: on a GPU, features must hold at most ",
+              kMostLevels, " levels, but holds ", job.levels.size());
+  PlanTaps<T> plan{{}, job.boxes<T>(), {}};
+  int64_t extents[2] = {};
+  for (size_t level = 0; level < job.levels.size(); ++level) {
+    const View& map = job.levels[level].map;
+    plan.shapes[level] = job.levels[level].shape<T>();
+    plan.has_images[level] = map.size[0] > 0;
+    plan.batch_size = std::max(plan.batch_size, std::min<int64_t>(map.size[0], INT32_MAX));
+    for (int axis = 0; axis < 2; ++axis) extents[axis] = std::max(extents[axis], map.size[2 + axis]);
+  }
+
+  TapTables<T>& tables = plan.tables;
+  tables.terms = plan.boxes.terms();
+  int64_t lines = 0, taps = 0;  // of one slot, in both tables
+  for (int axis = 0; axis < 2; ++axis) {
+    const int64_t bins = job.samples.size[2 + axis], own_taps = most_taps(job.binning, bins, extents[axis]);
+    const int64_t pixels = transposes ? std::min(own_taps, extents[axis]) : 0;
+    TORCH_CHECK(own_taps < (1 << 26), "foveal: on a GPU, one axis of a box must have fewer than 2^26 taps, but may have ", own_taps);
+    tables.by_bin.lines_of[axis] = int32_t(bins);
+    tables.by_bin.taps_of[axis] = int32_t(own_taps);
+    tables.by_pixel.lines_of[axis] = int32_t(pixels);
+    tables.by_pixel.taps_of[axis] = transposes ? int32_t(own_taps) : 0;
+    lines += bins + pixels;
+    taps += own_taps * (transposes ? 2 : 1);
+  }
+
+  const int64_t most_bytes = takes_route("small blocks", /*is_preferred=*/false) ? 1 << 12 : 1 << 24;
+  const int64_t slot_bytes = 2 * sizeof(AxisHeader) + lines * sizeof(Line) + taps * sizeof(TableTap<T>);
+  const int64_t count = job.rois.size[0];
+  const int64_t at_once = std::max<int64_t>(std::min(most_bytes / (slot_bytes * tables.terms), count), 1);
+  const int64_t slots = at_once * tables.terms;
+  const c10::DataPtr memory = allocate_bytes(device, slots * slot_bytes);
+  tables.headers = static_cast<AxisHeader*>(memory.get());
+  tables.by_bin.lines = reinterpret_cast<Line*>(tables.headers + 2 * slots);
+  tables.by_bin.taps = reinterpret_cast<TableTap<T>*>(tables.by_bin.lines + slots * lines);
+  if (transposes) {
+    tables.by_pixel.lines = tables.by_bin.lines + tables.by_bin.first_line(int32_t(slots), 0);
+    tables.by_pixel.taps = tables.by_bin.taps + slots * taps / 2;
+  }
+  for (tables.first_box = 0; tables.first_box < count; tables.first_box += at_once) {
+    tables.boxes = std::min(at_once, count - tables.first_box);
+    launch(device, blocks_for(tables.boxes * tables.terms * 2 * kWarp), plan);
+    apply(tables);
+  }
+}
+
+template void with_tap_tables(c10::Device, const LinearRegionJob&, bool, c10::function_ref<void(const TapTables<float>&)>);
+template void with_tap_tables(c10::Device, const LinearRegionJob&, bool, c10::function_ref<void(const TapTables<double>&)>);
+
+}  // namespace foveal::cuda

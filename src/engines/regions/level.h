@@ -1,0 +1,19 @@
+#pragma once
+
+#include "geometry/roi.h"
+#include "core/view.h"
+
+namespace foveal {
+
+/// A batch of feature maps, and the factor from box coordinates to its pixels.
+struct Level {
+  template <typename T>
+  FOVEAL_PORTABLE geometry::MapShape<T> shape() const {
+    return {int32_t(map.size[2]), int32_t(map.size[3]), T(scale)};
+  }
+
+  View map;  // (N, C, H, W). A scatter passes over a level with no images.
+  double scale;
+};
+
+}  // namespace foveal

@@ -1,0 +1,82 @@
+#include "engines/regions/linear_passes.h"
+
+#include "core/launch.h"
+#include "core/dispatch/tensors.h"
+
+namespace foveal {
+namespace {
+
+void check_options(const LinearRegions& call, size_t maps, const char* features_name, const at::Tensor& features) {
+  call.checks.that(maps == call.scales.size(), "scales must hold one number for each of the ", maps,
+                   " levels, but holds ", call.scales.size());
+  for (const double scale : call.scales) check_spatial_scale(call.checks, scale);
+  call.regions.check(call.checks, features_name, features);
+}
+
+void check_maps(const LinearRegions& call, at::TensorList maps) {
+  call.checks.that(!maps.empty(), call.maps_name, " must hold at least one level, but holds 0");
+  for (const at::Tensor& map : maps) {
+    check_feature_map(call.checks, call.maps_name, map);
+    call.checks.shape("each level", map, {maps[0].sym_size(0), maps[0].sym_size(1), map.sym_size(2), map.sym_size(3)});
+    call.checks.same_device("each level", map, "the first", maps[0]);
+    call.checks.that(compute_type(map) == compute_type(maps[0]), "all levels must be float64 or none, but they mix ",
+                     maps[0].scalar_type(), " and ", map.scalar_type());
+  }
+  check_options(call, maps.size(), call.maps_name, maps[0]);
+}
+
+c10::SymDimVector sample_sizes(const LinearRegions& call, const c10::SymInt& channels) {
+  if (!call.binning.is_position_sensitive) return call.regions.result_sizes(channels);
+  // One factor at a time, because their product may overflow.
+  const c10::SymInt &rows = call.regions.pooled_height, &columns = call.regions.pooled_width;
+  call.checks.that((channels % rows).sym_eq(0).sym_and((channels / rows % columns).sym_eq(0)),
+                   "the input's channels must be a multiple of the ", rows, " x ", columns, " bins, but are ",
+                   channels);
+  return call.regions.result_sizes(channels / rows / columns);
+}
+
+void run(const LinearRegions& call, Pass pass, const at::Tensor& rois, at::TensorList maps, const at::Tensor& samples,
+         const at::Tensor& rois_gradient = {}) {
+  const at::Tensor directions = packed(call.regions.directions, rois.scalar_type());
+  LinearRegionJob job{
+      pass, call.binning, {}, view_of(rois), view_of(directions), view_of(samples), view_of(rois_gradient)};
+  for (size_t level = 0; level < maps.size(); ++level) job.levels.push_back({view_of(maps[level]), call.scales[level]});
+  launch(rois.device(), job);
+}
+
+}  // namespace
+
+at::Tensor LinearRegions::gather(at::TensorList maps, bool contiguous) const {
+  check_maps(*this, maps);
+  const c10::SymDimVector sizes = sample_sizes(*this, maps[0].sym_size(1));
+  const at::Tensor rois = regions.packed_rois(checks, maps[0], maps[0].sym_size(0));
+  at::Tensor output = allocate(sizes, maps[0].options(), keeps_channels_last(maps[0], contiguous));
+  if (needs_values(output)) run(*this, Pass::kGather, rois, maps, output);
+  return output;
+}
+
+std::vector<at::Tensor> LinearRegions::scatter(const at::Tensor& grad, c10::ArrayRef<MapGradient> maps) const {
+  for (const MapGradient& map : maps) check_map_sizes(checks, map.sizes);
+  check_options(*this, maps.size(), "grad", grad);
+  check_grad(checks, grad, sample_sizes(*this, maps[0].sizes[1]));
+  const at::Tensor rois = regions.packed_rois(checks, grad, maps[0].sizes[0]);
+  std::vector<at::Tensor> gradients;
+  for (MapGradient map : maps) {
+    if (!map.is_wanted) map.sizes[0] = 0;
+    gradients.push_back(allocate(map.sizes, grad.options(), map.channels_last));
+  }
+  if (std::ranges::any_of(gradients, needs_values)) run(*this, Pass::kScatter, rois, gradients, grad);
+  return gradients;
+}
+
+at::Tensor LinearRegions::contract(const at::Tensor& grad, at::TensorList maps) const {
+  check_maps(*this, maps);
+  check_grad(checks, grad, sample_sizes(*this, maps[0].sym_size(1)));
+  checks.same_kind("grad", grad, maps_name, maps[0]);
+  const at::Tensor rois = regions.packed_rois(checks, grad, maps[0].sym_size(0));
+  const at::Tensor gradient = allocate(rois.sym_sizes(), grad.options().dtype(compute_type(grad)));
+  if (needs_values(gradient)) run(*this, Pass::kContract, rois, maps, grad, gradient);
+  return as_gradient_of(regions.rois, gradient);
+}
+
+}  // namespace foveal

@@ -1,0 +1,192 @@
+// Greedy suppression takes the boxes by falling score, a *round* at a time. So it needs a bit for each pair in a round,
+// and not for each pair of boxes, and nothing returns to the host until the end.
+#pragma once
+
+#include <algorithm>
+
+#include "core/cuda/collectives.h"
+#include "core/cuda/kernel.h"
+#include "engines/suppression/cuda/score_order.h"
+#include "engines/suppression/job.h"
+
+namespace foveal::cuda {
+
+/// A box with all that a comparison reads.
+template <typename Overlap, typename T>
+struct alignas(16) Candidate {
+  static constexpr int kParts = (sizeof(typename Overlap::template Box<T>) + sizeof(int64_t) + 15) / 16;
+
+  FOVEAL_PORTABLE static Candidate at(const Candidate* address) {
+    Vector<unsigned, 4> parts[kParts];
+    FOVEAL_DEVICE_UNROLL
+    for (int i = 0; i < kParts; ++i) parts[i] = load(reinterpret_cast<const Vector<unsigned, 4>*>(address) + i);
+    Candidate candidate;
+    memcpy(&candidate, parts, sizeof(candidate));
+    return candidate;
+  }
+
+  FOVEAL_PORTABLE bool is_suppressed_by(const Candidate& other, T threshold) const {
+    return label == other.label && Overlap::between(other.box, box) > threshold;
+  }
+
+  int64_t label;
+  typename Overlap::template Box<T> box;
+};
+
+template <typename Overlap, typename T>
+struct Round {
+  static constexpr int kBoxes = 1024, kGroups = kBoxes / kWarp;
+
+  /// What one round leaves for the next.
+  struct State {
+    unsigned suppressed[kGroups];  // the candidates that a box of an earlier round suppresses
+    int64_t kept_count;
+  };
+
+  Candidate<Overlap, T>*candidates, *kept_boxes;
+  const int32_t* indices;  // of the candidates
+  State* state;
+  unsigned* overlaps;  // [group][candidate]: those of the group that come before the candidate and would suppress it
+  int64_t* kept;
+  int64_t max_output;
+  int32_t count;
+  T threshold;
+};
+
+/// Puts the boxes in their order, and clears the state.
+template <typename Overlap, typename T>
+struct GatherCandidates : Kernel {
+  FOVEAL_PORTABLE void operator()(Shared& /*shared*/) const {
+    const auto rank = thread_in_launch<int64_t>();
+    if (rank == 0) *all.state = {};
+    if (rank >= all.count) return;
+    const int64_t box = load(all.indices + rank);
+    all.candidates[rank] = {classes != nullptr ? load(classes + box) : 0, Overlap::from_row(rows + box * Overlap::kColumns)};
+  }
+
+  Round<Overlap, T> all;
+  const T* rows;
+  const int64_t* classes;
+};
+
+/// A warp holds a *group* of 32 candidates. It compares them with another group, or with a slice of the kept boxes.
+template <typename Overlap, typename T>
+struct CompareCandidates : Kernel {
+  using Box = Candidate<Overlap, T>;
+  static constexpr int kGroups = Round<Overlap, T>::kGroups;
+
+  FOVEAL_PORTABLE void operator()(Shared& /*shared*/) const {
+    const int32_t warp = thread_in_launch<int32_t>() / kWarp, group = warp % groups, part = warp / groups;
+    const int64_t kept_count = load(&round.state->kept_count);
+    if (kept_count == round.max_output || part >= groups + slices || (part < groups && part > group)) return;
+    const int32_t candidate = group * kWarp + lane_in_warp();
+    const Box own = Box::at(round.candidates + geometry::lesser(candidate, round.count - 1));
+    if (part < groups) {
+      unsigned bits = 0;
+      for (int32_t i = 0; i < geometry::lesser(kWarp, round.count - part * kWarp); ++i) {
+        bits |= unsigned(own.is_suppressed_by(Box::at(round.candidates + part * kWarp + i), round.threshold)) << i;
+      }
+      return store(round.overlaps + part * round.kBoxes + candidate, part == group ? bits & earlier_lanes() : bits);
+    }
+    bool is_suppressed = false;
+    for (int64_t i = part - groups; i < kept_count; i += slices) {
+      is_suppressed |= own.is_suppressed_by(Box::at(round.kept_boxes + i), round.threshold);
+    }
+    const unsigned bits = lanes_where(is_suppressed);
+    if (bits != 0 && lane_in_warp() == 0) atomic_or(round.state->suppressed + group, bits);
+  }
+
+  Round<Overlap, T> round;
+  int32_t groups, slices;
+};
+
+/// One block, with a thread for each candidate. Its warps take turns to settle their groups.
+template <typename Overlap, typename T>
+struct ResolveRound : Kernel {
+  static constexpr int kThreads = Round<Overlap, T>::kBoxes, kGroups = Round<Overlap, T>::kGroups;
+
+  struct Shared {
+    unsigned kept[kGroups];
+  };
+
+  FOVEAL_PORTABLE void operator()(Shared& shared) const {
+    const int candidate = thread_in_block(), own_group = candidate / kWarp;
+    const int64_t kept_before = round.state->kept_count;
+    if (kept_before == round.max_output) return;
+    bool is_alive = candidate < round.count && (round.state->suppressed[own_group] >> lane_in_warp() & 1) == 0;
+    unsigned rivals[kGroups];
+    FOVEAL_DEVICE_UNROLL
+    for (int group = 0; group < kGroups; ++group) {
+      rivals[group] = is_alive && group <= own_group ? load(round.overlaps + group * kThreads + candidate) : 0;
+    }
+
+    int kept_count = 0, place = 0;
+    FOVEAL_DEVICE_UNROLL
+    for (int group = 0; group < kGroups; ++group) {
+      if (group * kWarp >= round.count) break;
+      if (group == own_group) {
+        const unsigned kept = settle(is_alive, rivals[group]);
+        if (lane_in_warp() == 0) shared.kept[group] = kept;
+        place = kept_count + count_bits(kept & earlier_lanes());
+      }
+      sync_block();
+      is_alive = is_alive && (rivals[group] & shared.kept[group]) == 0;
+      kept_count += count_bits(shared.kept[group]);
+    }
+
+    if (is_alive && kept_before + place < round.max_output) {
+      store(round.kept + kept_before + place, int64_t{load(round.indices + candidate)});
+      round.kept_boxes[kept_before + place] = Candidate<Overlap, T>::at(round.candidates + candidate);
+    }
+    if (candidate < kGroups) round.state->suppressed[candidate] = 0;
+    if (candidate == 0) round.state->kept_count = geometry::lesser(kept_before + kept_count, round.max_output);
+  }
+
+  /// Each vote makes at least one more lane final, from the first on. Mostly two or three settle them all.
+  FOVEAL_PORTABLE static unsigned settle(bool is_alive, unsigned rivals) {
+    unsigned kept = lanes_where(is_alive);
+    for (unsigned earlier = 0; kept != earlier;) {
+      earlier = kept;
+      kept = lanes_where(is_alive && (rivals & kept) == 0);
+    }
+    return kept;
+  }
+
+  Round<Overlap, T> round;
+};
+
+/// Returns how many boxes it kept. It is the only place where foveal waits for the device.
+template <typename T, typename Overlap>
+int64_t suppress_greedily(c10::Device device, const SuppressionJob<Overlap>& job) {
+  using Boxes = Round<Overlap, T>;
+  using Box = Candidate<Overlap, T>;
+  const int64_t count = job.boxes.size[0];
+  TORCH_CHECK(count < INT32_MAX, "nms: on a GPU there must be fewer than 2^31 boxes, but there are ", count);
+  const c10::DataPtr order = order_by_score(device, job.scores);
+  constexpr int64_t kWords = Boxes::kGroups * Boxes::kBoxes;
+  const c10::DataPtr memory = allocate_bytes(
+      device, (count + job.max_output) * sizeof(Box) + kWords * sizeof(unsigned) + sizeof(typename Boxes::State));
+  auto* candidates = static_cast<Box*>(memory.get());
+  auto* overlaps = reinterpret_cast<unsigned*>(candidates + count + job.max_output);
+  const Boxes all{candidates, candidates + count, static_cast<const int32_t*>(order.get()),
+                  reinterpret_cast<typename Boxes::State*>(overlaps + kWords), overlaps, job.kept, job.max_output,
+                  int32_t(count), geometry::largest_not_above<T>(job.threshold)};
+  launch(device, blocks_for(count), GatherCandidates<Overlap, T>{{}, all, job.boxes.template as<T>(), job.classes});
+
+  for (int64_t first = 0; first < count; first += Boxes::kBoxes) {
+    Boxes round = all;
+    round.candidates += first;
+    round.indices += first;
+    round.count = int32_t(std::min<int64_t>(count - first, Boxes::kBoxes));
+    constexpr int64_t kMostSlices = 256;
+    const auto groups = int32_t(blocks_for(round.count, kWarp));
+    const auto slices = int32_t(std::min(blocks_for(std::min(first, job.max_output), kWarp), kMostSlices));
+    launch(device, blocks_for(groups * (groups + slices) * kWarp), CompareCandidates<Overlap, T>{{}, round, groups, slices});
+    launch(device, 1, ResolveRound<Overlap, T>{{}, round});
+  }
+  int64_t kept_count = 0;
+  copy_to_host(device, &kept_count, &all.state->kept_count, sizeof(kept_count));
+  return kept_count;
+}
+
+}  // namespace foveal::cuda

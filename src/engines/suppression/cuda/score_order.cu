@@ -1,0 +1,65 @@
+#include "core/cuda/collectives.h"
+#include "core/cuda/kernel.h"
+#include "core/routes.h"
+#include "engines/suppression/cuda/score_order.h"
+#include "geometry/overlap.h"
+
+namespace foveal::cuda {
+
+namespace {
+
+/// A warp finds a box's rank by counting the boxes before it. For a few thousand, that one launch beats a sort's many.
+template <typename T>
+struct CountRanks : Kernel {
+  FOVEAL_PORTABLE void operator()(Shared& /*shared*/) const {
+    const auto box = thread_in_launch<int32_t>() / kWarp;
+    if (box >= count) return;
+    const auto key = geometry::rank_key(load(scores + box));
+    int32_t rank = 0;
+    for (int32_t other = lane_in_warp(); other < count; other += kWarp) {
+      const auto other_key = geometry::rank_key(load(scores + other));
+      rank += other_key < key || (other_key == key && other < box) ? 1 : 0;
+    }
+    rank = sum_of_lanes(rank);
+    if (lane_in_warp() == 0) store(order + rank, box);
+  }
+
+  const T* scores;
+  int32_t count;
+  int32_t* order;
+};
+
+/// Signed keys of the scores' own width, whose rising order is that of falling scores.
+template <typename T>
+struct MakeKeys : Kernel {
+  using Key = decltype(geometry::rank_key(T{}));
+
+  FOVEAL_PORTABLE void operator()(Shared& /*shared*/) const {
+    const auto box = thread_in_launch<int64_t>();
+    if (box < count) store(keys + box, geometry::rank_key(load(scores + box)) ^ Key{1} << (8 * sizeof(Key) - 1));
+  }
+
+  const T* scores;
+  int64_t count;
+  Key* keys;
+};
+
+}  // namespace
+
+c10::DataPtr order_by_score(c10::Device device, const View& scores) {
+  constexpr int64_t kMostToCount = 10'000;
+  const int64_t count = scores.size[0];
+  c10::DataPtr memory = allocate_bytes(device, count * int64_t{sizeof(int32_t)});
+  in_compute_type(scores.element, [&]<typename T>(T) {
+    if (count <= kMostToCount && takes_route("counted ranks", /*is_preferred=*/true)) {
+      return launch(device, blocks_for(count * kWarp), CountRanks<T>{{}, scores.as<T>(), int32_t(count), static_cast<int32_t*>(memory.get())});
+    }
+    const c10::DataPtr key_memory = allocate_bytes(device, count * int64_t{sizeof(T)});
+    const View keys{key_memory.get(), sizeof(T) == 4 ? Element::kInt32 : Element::kInt64, 1, {count}, {1}};
+    launch(device, blocks_for(count), MakeKeys<T>{{}, scores.as<T>(), count, keys.as<typename MakeKeys<T>::Key>()});
+    sort_keys(device, keys, {memory.get(), Element::kInt32, 1, {count}, {1}});
+  });
+  return memory;
+}
+
+}  // namespace foveal::cuda

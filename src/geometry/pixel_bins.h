@@ -1,0 +1,100 @@
+// The bins of the two pools: whole pixels, between corners that are rounded onto the map.
+#pragma once
+
+#include "geometry/roi.h"
+
+namespace foveal::geometry {
+
+/// The pixels in [begin, end).
+struct Span {
+  FOVEAL_PORTABLE bool empty() const { return end <= begin; }
+
+  int32_t begin, end;
+};
+
+template <typename T>
+class PoolAxis {
+ public:
+  /// roi_pool includes the pixel at the high edge.
+  FOVEAL_PORTABLE static PoolAxis for_maximum(T low_edge, T high_edge, T scale, int64_t bins, int32_t extent) {
+    return {std::round(low_edge * scale), double(std::round(high_edge * scale)) + 1, bins, extent};
+  }
+
+  /// ps_roi_pool does not, and never reads the map's last pixel.
+  FOVEAL_PORTABLE static PoolAxis for_average(T low_edge, T high_edge, T scale, int64_t bins, int32_t extent) {
+    return {std::round(low_edge * scale), std::round(high_edge * scale), bins, extent - 1};
+  }
+
+  FOVEAL_PORTABLE int64_t bins() const { return bins_; }
+
+  FOVEAL_PORTABLE Span span(int64_t bin) const {
+    return {clamped(start_ + std::floor(edge(bin))), clamped(start_ + std::ceil(edge(bin + 1)))};
+  }
+
+  /// The taps of the bin's average. Returns their number.
+  template <typename Visit>
+  FOVEAL_PORTABLE int64_t for_each_tap(int64_t bin, const Visit& visit) const {
+    const Span pixels = span(bin);
+    const T weight = 1 / T(pixels.end - pixels.begin);
+    for (int32_t index = pixels.begin; index < pixels.end; ++index) visit(Tap<T>{index, weight});
+    return greater(pixels.end - pixels.begin, 0);
+  }
+
+ private:
+  FOVEAL_PORTABLE PoolAxis(double start, double end, int64_t bins, int32_t limit)
+      : start_(start), size_(greater(1.0, end - start)), bins_(bins), limit_(limit) {}
+
+  /// Trained models know the edges as T rounds them, which exact arithmetic would not give (57 pixels in 7 bins). Only
+  /// a size that T may not even hold is cut in double.
+  FOVEAL_PORTABLE double edge(int64_t bin) const {
+    return size_ < 0x1p31 ? double(T(bin) * (T(size_) / T(bins_))) : double(bin) * (size_ / double(bins_));
+  }
+
+  FOVEAL_PORTABLE int32_t clamped(double position) const {
+    return int32_t(lesser(double(limit_), greater(0.0, position)));
+  }
+
+  double start_, size_;
+  int64_t bins_;
+  int32_t limit_;
+};
+
+template <typename T>
+FOVEAL_PORTABLE Separable<PoolAxis<T>> maximum_bins(const Roi<T>& roi, const MapShape<T>& map, int64_t rows,
+                                                    int64_t columns) {
+  return {PoolAxis<T>::for_maximum(roi.y1, roi.y2, map.scale, rows, map.height),
+          PoolAxis<T>::for_maximum(roi.x1, roi.x2, map.scale, columns, map.width)};
+}
+
+template <typename T>
+FOVEAL_PORTABLE Separable<PoolAxis<T>> average_bins(const Roi<T>& roi, const MapShape<T>& map, int64_t rows,
+                                                    int64_t columns) {
+  return {PoolAxis<T>::for_average(roi.y1, roi.y2, map.scale, rows, map.height),
+          PoolAxis<T>::for_average(roi.x1, roi.x2, map.scale, columns, map.width)};
+}
+
+/// What the search for a bin's maximum starts from, in every type. It stays if the bin holds nothing greater.
+inline constexpr float kBelowAnyMaximum = -3.40282347e+38F;
+
+template <typename T>
+struct Maximum {
+  T value;
+  int64_t pixel;  // y * width + x, or -1 if none was chosen
+};
+
+/// The first greatest of `pixel(y, x)` in row-major order, passing over NaN.
+template <typename T, typename Pixel>
+FOVEAL_PORTABLE Maximum<T> find_maximum(Span rows, Span columns, int64_t width, const Pixel& pixel) {
+  if (rows.empty() || columns.empty()) return {0, -1};
+  Maximum<T> best{kBelowAnyMaximum, -1};
+  for (int64_t y = rows.begin; y < rows.end; ++y) {
+    for (int64_t x = columns.begin; x < columns.end; ++x) {
+      const T value = pixel(y, x);
+      best.pixel = value > best.value ? y * width + x : best.pixel;
+      best.value = value > best.value ? value : best.value;
+    }
+  }
+  return best;
+}
+
+}  // namespace foveal::geometry

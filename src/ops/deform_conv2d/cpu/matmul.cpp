@@ -1,0 +1,84 @@
+#include "ops/deform_conv2d/cpu/matmul.h"
+
+#include <ATen/native/CPUBlas.h>
+
+#include "core/cpu/simd.h"
+#include "core/routes.h"
+
+namespace foveal::cpu::FOVEAL_ISA {
+namespace {
+
+/// A block of c that stays in registers. `last_lanes` is how much of its last vector exists.
+template <typename T, int kRows, int kVectors>
+FOVEAL_INLINE void multiply_block(int64_t depth, Matrix<T> a, Matrix<T> b, Matrix<T> c, bool adds, int64_t last_lanes) {
+  const auto lanes = [&](int v) { return v == kVectors - 1 ? last_lanes : kLanes<T>; };
+  Vec<T> sums[kRows * kVectors];
+  FOVEAL_UNROLL
+  for (int i = 0; i < kRows * kVectors; ++i) {
+    sums[i] =
+        adds ? load<T>(c.data + i / kVectors * c.stride + i % kVectors * kLanes<T>, lanes(i % kVectors)) : Vec<T>(0);
+  }
+  for (int64_t k = 0; k < depth; ++k) {
+    FOVEAL_UNROLL
+    for (int i = 0; i < kRows * kVectors; ++i) {
+      const Vec<T> row = load<T>(b.data + k * b.stride + i % kVectors * kLanes<T>, lanes(i % kVectors));
+      sums[i] = fmadd(Vec<T>(a.data[i / kVectors * a.stride + k]), row, sums[i]);
+    }
+  }
+  FOVEAL_UNROLL
+  for (int i = 0; i < kRows * kVectors; ++i) {
+    store(c.data + i / kVectors * c.stride + i % kVectors * kLanes<T>, sums[i], lanes(i % kVectors));
+  }
+}
+
+template <typename T, int kRows>
+FOVEAL_INLINE void multiply_rows(int64_t columns, int64_t depth, Matrix<T> a, Matrix<T> b, Matrix<T> c, bool adds) {
+  constexpr int kVectors = sizeof(Vec<T>) == 64 ? 4 : 2;  // by the number of registers
+  int64_t j = 0;
+  for (; j + kVectors * kLanes<T> <= columns; j += kVectors * kLanes<T>) {
+    multiply_block<T, kRows, kVectors>(depth, a, {b.data + j, b.stride}, {c.data + j, c.stride}, adds, kLanes<T>);
+  }
+  for (; j < columns; j += kLanes<T>) {
+    multiply_block<T, kRows, 1>(depth, a, {b.data + j, b.stride}, {c.data + j, c.stride}, adds, columns - j);
+  }
+}
+
+}  // namespace
+
+template <typename T>
+void multiply(int64_t rows, int64_t columns, int64_t depth, Matrix<T> a, Matrix<T> b, Matrix<T> c, bool adds) {
+  // PyTorch's product for tiles has no float64, and costs too much to call for a thin group.
+  constexpr int64_t kSmallestForPyTorch = 1024;
+  if constexpr (std::is_same_v<T, float>) {
+    if (takes_route("PyTorch's product", rows * depth >= kSmallestForPyTorch)) {
+      return at::native::cpublas::brgemm(rows, columns, depth, a.stride, b.stride, c.stride, adds, a.data, b.data,
+                                         c.data,
+                                         /*is_vnni=*/false);
+    }
+  }
+  constexpr int kRows = 4;
+  for (; rows >= kRows; rows -= kRows, a.data += kRows * a.stride, c.data += kRows * c.stride) {
+    multiply_rows<T, kRows>(columns, depth, a, b, c, adds);
+  }
+  for (; rows > 0; --rows, a.data += a.stride, c.data += c.stride) multiply_rows<T, 1>(columns, depth, a, b, c, adds);
+}
+
+template <typename T>
+void add_row_products(int64_t rows, int64_t columns, int64_t depth, Matrix<T> a, Matrix<T> b, Matrix<T> c) {
+  for (int64_t i = 0; i < rows; ++i) {
+    for (int64_t j = 0; j < columns; ++j) {
+      Vec<T> sum(0);
+      for (int64_t k = 0; k < depth; k += kLanes<T>) {
+        sum = fmadd(load<T>(a.data + i * a.stride + k), load<T>(b.data + j * b.stride + k), sum);
+      }
+      c.data[i * c.stride + j] += sum_of_lanes(sum);
+    }
+  }
+}
+
+template void multiply(int64_t, int64_t, int64_t, Matrix<float>, Matrix<float>, Matrix<float>, bool);
+template void multiply(int64_t, int64_t, int64_t, Matrix<double>, Matrix<double>, Matrix<double>, bool);
+template void add_row_products(int64_t, int64_t, int64_t, Matrix<float>, Matrix<float>, Matrix<float>);
+template void add_row_products(int64_t, int64_t, int64_t, Matrix<double>, Matrix<double>, Matrix<double>);
+
+}  // namespace foveal::cpu::FOVEAL_ISA

@@ -1,0 +1,70 @@
+#include "ops/deform_conv2d/rules.h"
+
+#include "core/dispatch/form.h"
+
+namespace foveal {
+namespace {
+
+Values partials(const Call& call, const Wanted& wanted) {
+  return fused_partials("foveal::deform_conv2d", "foveal::deform_conv2d_backward",
+                        {"input", "weight", "offset", "mask", "bias"},
+                        call.with("channels_last", call.keeps_channels_last(call.layout("input"))), wanted);
+}
+
+/// The convolution's form, and beside it a term that is no product with the other factors: `grad` times the bias.
+class ConvolutionRules final : public Rules {
+ public:
+  explicit ConvolutionRules(const std::vector<Name>& results)
+      : Rules(results), form_(rules_of({{kOutput, "input", "weight", "mask"}, "offset", partials}, results)) {}
+
+  bool saves(Name name, const Wanted& wanted, const Values& produced) const override {
+    return name != "bias" && !wanted.without("bias").empty() && form_->saves(name, wanted.without("bias"), produced);
+  }
+
+  Values vjp(const Call& call, const Values& gradients, const Wanted& wanted) const override {
+    Values total = form_->vjp(without_bias(call), in_form(call, gradients), in_form(call, wanted));
+    total.add(bias_term(call, gradients, wanted));
+    return total;
+  }
+
+  Values jvp(const Call& call, const Values& tangents, const Wanted& wanted) const override {
+    Values total = form_->jvp(without_bias(call), in_form(call, tangents), in_form(call, wanted));
+    total.add(bias_term(call, tangents, wanted));
+    return total;
+  }
+
+ private:
+  static Call without_bias(const Call& call) { return call.with("bias", {}); }
+
+  static Wanted in_form(const Call& call, const Wanted& wanted) {
+    return call["use_mask"].toBool() ? wanted.without("bias") : wanted.without("bias").without("mask");
+  }
+
+  static Values in_form(const Call& call, Values values) {
+    values.set("bias", {});
+    if (!call["use_mask"].toBool()) values.set("mask", {});
+    return values;
+  }
+
+  /// The term is symmetric, so this serves both modes. It does not depend on the offsets, so a direction removes it.
+  static Values bias_term(const Call& call, const Values& given, const Wanted& wanted) {
+    Values values;
+    if (!call.layouts(kDirections).empty() && call.layout(kDirections).sizes[0] != 0) return values;
+    if (given.has(kOutput) && wanted.has("bias")) values.set("bias", given[kOutput].toTensor().sum({0, 2, 3}));
+    if (given.has("bias") && wanted.has(kOutput)) {
+      const Layout& grad = call.layout(kOutput);
+      values.set(kOutput, given["bias"].toTensor().unsqueeze(1).unsqueeze(1).expand_symint(grad.sizes).contiguous());
+    }
+    return values;
+  }
+
+  std::shared_ptr<const Rules> form_;
+};
+
+}  // namespace
+
+std::shared_ptr<const Rules> deform_conv_rules(const std::vector<Name>& results) {
+  return std::make_shared<ConvolutionRules>(results);
+}
+
+}  // namespace foveal

@@ -1,0 +1,169 @@
+#include "ops/roi_pool/job.h"
+
+#include <bit>
+
+#include "engines/regions/cpu/read_regions.h"
+#include "geometry/pixel_bins.h"
+
+namespace foveal::cpu::FOVEAL_ISA {
+namespace {
+
+using geometry::Span;
+
+/// The pixels of each bin of each box.
+template <typename T>
+class Bins {
+ public:
+  explicit Bins(const RoiPoolJob& job)
+      : rows_(job.samples.size[2]), columns_(job.samples.size[3]), spans_(job.rois.size[0] * (rows_ + columns_)) {
+    placements.reserve(job.rois.size[0]);
+    for (int64_t box = 0; box < job.rois.size[0]; ++box) {
+      const auto roi = geometry::Roi<T>::at(job.rois.as<T>(), box);
+      Placement& placement = placements.emplace_back(Placement{.image = roi.image()});
+      if (!roi.is_finite()) continue;
+      const auto axes = geometry::maximum_bins(roi, job.level.shape<T>(), rows_, columns_);
+      Span* spans = &spans_[box * (rows_ + columns_)];
+      for (int64_t bin = 0; bin < rows_; ++bin) spans[bin] = axes.y.span(bin);
+      for (int64_t bin = 0; bin < columns_; ++bin) spans[rows_ + bin] = axes.x.span(bin);
+      const Footprint footprint{{y(box).front().begin, y(box).back().end}, {x(box).front().begin, x(box).back().end}};
+      if (!footprint.empty()) placement.footprint = footprint;
+      const float reads = float(footprint.rows.size() + rows_) * float(footprint.columns.size() + columns_);
+      tally("samples of boxes", footprint.rows.size() + footprint.columns.size());
+      placement.slab_cycles = reads + 10 * float(rows_ * columns_);
+      placement.plane_cycles = 2 * reads + 6 * float(rows_ * columns_);
+    }
+  }
+
+  std::span<const Span> y(int64_t box) const { return {&spans_[box * (rows_ + columns_)], size_t(rows_)}; }
+  std::span<const Span> x(int64_t box) const { return {&spans_[box * (rows_ + columns_) + rows_], size_t(columns_)}; }
+
+  std::vector<Placement> placements;
+
+ private:
+  int64_t rows_, columns_;
+  std::vector<Span> spans_;
+};
+
+template <typename T>
+class Reader {
+ public:
+  Reader(const RoiPoolJob& job, const Bins<T>& bins) : job_(job), bins_(bins), width_(job.level.map.size[3]) {}
+
+  void read(int64_t box, const ChannelSlice& lanes, const Slab<T>& slab) {
+    const bool tracks = job_.argmax.data != nullptr;
+    if (!is_finite(box) || (tracks && bytes_of(job_.argmax.element) > int64_t{sizeof(Index)})) {
+      return read_one_by_one(box, lanes.channels, [&](int64_t lane, int64_t y, int64_t x) {
+        return slab.row(y)[x * slab.pixel_stride + lane];
+      });
+    }
+    const std::span<const Span> y = bins_.y(box), x = bins_.x(box);
+    Prefetcher maxima = Block::of(job_.samples, box, lanes.channels).prefetcher(std::ssize(y));
+    Prefetcher places = Block::of(job_.argmax, box, lanes.channels).prefetcher(std::ssize(y));
+    const auto pool_row = slab.width == kLanes<T> ? (tracks ? pool<1, true> : pool<1, false>)
+                                                  : (tracks ? pool<kWideVectors, true> : pool<kWideVectors, false>);
+    for_each_piece<T>({0, std::ssize(y)}, std::ssize(x), slab.width, [&](Range rows) {
+      const int64_t row_size = std::ssize(x) * slab.width;
+      values_.reserve(rows.size() * row_size);
+      pixels_.reserve(rows.size() * row_size);
+      for (int64_t row = 0; row < rows.size(); ++row) {
+        maxima.step();
+        if (tracks) places.step();
+        pool_row(slab, y[rows.begin + row], x, width_, &values_[row * row_size], &pixels_[row * row_size]);
+      }
+      deinterleave(values_.data(), slab.width, Block::of(job_.samples, box, lanes.channels).crop(rows));
+      if (tracks) store_pixels(slab.width, Block::of(job_.argmax, box, lanes.channels).crop(rows));
+    });
+  }
+
+  void read(int64_t box, const ChannelSlice& lanes, const Block& planes) {
+    in_storage_type<T>(planes.element, [&]<typename Stored>(Stored) {
+      read_one_by_one(box, lanes.channels,
+                      [planes](int64_t lane, int64_t y, int64_t x) { return T(planes.at<const Stored>(lane, y, x)); });
+    });
+  }
+
+ private:
+  /// Pixel numbers travel as the bits of a T, so that they are blended and transposed like the values.
+  using Index = at::vec::int_same_size_t<T>;
+
+  bool is_finite(int64_t box) const { return geometry::Roi<T>::at(job_.rois.as<T>(), box).is_finite(); }
+
+  /// find_maximum() for a row of bins, with a channel in each lane.
+  template <int kVectors, bool kTracks>
+  static void pool(const Slab<T>& slab, Span rows, std::span<const Span> bins, int64_t width, T* values, T* pixels) {
+    const int64_t pixel_stride = slab.pixel_stride;
+    for (const Span columns : bins) {
+      Vec<T> best[kVectors], chosen[kVectors];
+      for (int v = 0; v < kVectors; ++v) {
+        best[v] = Vec<T>(rows.empty() || columns.empty() ? 0 : geometry::kBelowAnyMaximum);
+        chosen[v] = Vec<T>(std::bit_cast<T>(Index{-1}));
+      }
+      for (int64_t y = rows.begin; y < rows.end && !columns.empty(); ++y) {
+        const T* row = slab.row(y);
+        for (int64_t x = columns.begin; x < columns.end; ++x) {
+          FOVEAL_UNROLL
+          for (int v = 0; v < kVectors; ++v) {
+            const Vec<T> value = load<T>(row + x * pixel_stride + v * kLanes<T>);
+            if constexpr (kTracks) {
+              chosen[v] = if_less(best[v], value, Vec<T>(std::bit_cast<T>(Index(y * width + x))), chosen[v]);
+            }
+            best[v] = max_unless_nan(best[v], value);
+          }
+        }
+      }
+      for (int v = 0; v < kVectors; ++v, values += kLanes<T>, pixels += kLanes<T>) {
+        store(values, best[v]);
+        if constexpr (kTracks) store(pixels, chosen[v]);
+      }
+    }
+  }
+
+  void store_pixels(int64_t width, Block argmax) const {
+    if (bytes_of(argmax.element) == sizeof(T)) {
+      argmax.element = kElementOf<T>;
+      return deinterleave(pixels_.data(), width, argmax);
+    }
+    for (int64_t lane = 0; lane < argmax.lanes; ++lane) {
+      for (int64_t bin = 0; bin < argmax.rows * argmax.columns; ++bin) {
+        argmax.at<int32_t>(lane, 0, bin) = int32_t(std::bit_cast<Index>(pixels_[bin * width + lane]));
+      }
+    }
+  }
+
+  template <typename Pixel>
+  void read_one_by_one(int64_t box, Range channels, const Pixel& pixel) const {
+    const Block samples = Block::of(job_.samples, box, channels), argmax = Block::of(job_.argmax, box, channels);
+    const std::span<const Span> y = bins_.y(box), x = bins_.x(box);
+    const bool has_values = is_finite(box);
+    in_storage_type<T>(samples.element, [&]<typename Stored>(Stored) {
+      for (int64_t lane = 0; lane < samples.lanes; ++lane) {
+        for (int64_t i = 0; i < samples.rows; ++i) {
+          for (int64_t j = 0; j < samples.columns; ++j) {
+            const auto best = geometry::find_maximum<T>(
+                y[i], x[j], width_, [&](int64_t row, int64_t column) { return pixel(lane, row, column); });
+            samples.at<Stored>(lane, i, j) = Stored(has_values ? best.value : T(NAN));
+            if (argmax.element == Element::kInt32) argmax.at<int32_t>(lane, i, j) = int32_t(best.pixel);
+            if (argmax.element == Element::kInt64) argmax.at<int64_t>(lane, i, j) = best.pixel;
+          }
+        }
+      }
+    });
+  }
+
+  const RoiPoolJob& job_;
+  const Bins<T>& bins_;
+  int64_t width_;
+  Buffer<T> values_, pixels_;
+};
+
+}  // namespace
+
+template <>
+void run(const RoiPoolJob& job) {
+  in_compute_type(job.samples.element, [&]<typename T>(T) {
+    const Bins<T> bins(job);
+    read_regions<T>({&job.level, 1}, /*groups=*/1, bins.placements, [&] { return Reader<T>(job, bins); });
+  });
+}
+
+}  // namespace foveal::cpu::FOVEAL_ISA

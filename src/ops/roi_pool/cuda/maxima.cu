@@ -1,0 +1,130 @@
+#include "engines/regions/cuda/bins.h"
+#include "geometry/pixel_bins.h"
+#include "ops/roi_pool/job.h"
+
+namespace foveal::cuda {
+
+namespace {
+
+template <typename Variant>
+struct FindMaxima : Kernel {
+  using Real = typename Variant::Real;
+  using Offset = typename Variant::Offset;
+  static constexpr int kRegisters = registers_for<Variant>(64);
+
+  FOVEAL_PORTABLE void operator()(Shared& /*shared*/) const {
+    if (!threads.has_work()) return;
+    const auto bin = threads.own();
+    const View& map = job.level.map;
+    const auto roi = geometry::Roi<Real>::at(job.rois.as<Real>(), bin.box);
+    const Offset origin = offset_in<Offset>(map, Offset(checked_image(roi, map.size[0])), bin.channel, 0, 0);
+    const auto axes = geometry::maximum_bins(roi, job.level.shape<Real>(), job.samples.size[2], job.samples.size[3]);
+    const geometry::Span rows = roi.is_finite() ? axes.y.span(bin.row) : geometry::Span{0, 0};
+    const geometry::Span columns = axes.x.span(bin.column);
+
+    // geometry::find_maximum(), for a pack of channels at once.
+    const Real if_empty = roi.is_finite() ? 0 : NAN;
+    auto best = Variant::Values::filled(rows.empty() || columns.empty() ? if_empty : geometry::kBelowAnyMaximum);
+    auto chosen = Pack<Offset, Variant::kPack>::filled(-1);
+    for (Offset y = rows.begin; y < rows.end; ++y) {
+      FOVEAL_DEVICE_LOOP
+      for (Offset x = columns.begin; x < columns.end; ++x) {
+        const auto pack = Variant::read(map, origin + offset_in<Offset>(map, 0, 0, y, x), Offset(map.stride[1]), bin.count);
+        FOVEAL_DEVICE_UNROLL
+        for (int k = 0; k < Variant::kPack; ++k) {
+          if (pack.values[k] > best.values[k]) best.values[k] = pack.values[k], chosen.values[k] = y * Offset(map.size[3]) + x;
+        }
+      }
+    }
+    Variant::write(job.samples, bin.offset_in(job.samples), Offset(job.samples.stride[1]), bin.count, best, samples_have_vectors);
+    if (job.argmax.data == nullptr) return;
+    FOVEAL_DEVICE_UNROLL
+    for (int k = 0; k < Variant::kPack; ++k) {
+      const Offset place = bin.offset_in(job.argmax) + k * Offset(job.argmax.stride[1]);
+      if (k >= bin.count) break;
+      job.argmax.element == Element::kInt32 ? store(job.argmax.as<int32_t>() + place, int32_t(chosen.values[k]))
+                                            : store(job.argmax.as<int64_t>() + place, int64_t(chosen.values[k]));
+    }
+  }
+
+  BinThreads<Variant> threads;
+  RoiPoolJob job;
+  bool samples_have_vectors;
+};
+
+/// Reads or adds to the pixels that the maxima came from. Each channel has its own, so there are no vectors.
+template <typename Variant, bool kScatters>
+struct FollowArgmax : Kernel {
+  using Real = typename Variant::Real;
+  using Offset = typename Variant::Offset;
+  using Index = typename Variant::Index;
+  static constexpr int kRegisters = registers_for<Variant>(64);
+
+  FOVEAL_PORTABLE void operator()(Shared& /*shared*/) const {
+    if (!threads.has_work()) return;
+    const auto bin = threads.own();
+    const auto roi = geometry::Roi<Real>::at(job.rois.as<Real>(), bin.box);
+    const auto image = Offset(checked_image(roi, job.map.size[0]));
+    const auto sample_stride = Offset(job.samples.stride[1]);
+    auto samples = Variant::read(job.samples, bin.offset_in(job.samples), sample_stride, kScatters ? bin.count : 0);
+    int64_t pixels[Variant::kPack];
+    FOVEAL_DEVICE_UNROLL
+    for (int k = 0; k < Variant::kPack; ++k) {
+      pixels[k] = k < bin.count ? argmax_at(bin.offset_in(job.argmax) + k * Offset(job.argmax.stride[1])) : -1;
+    }
+    FOVEAL_DEVICE_UNROLL
+    for (int k = 0; k < Variant::kPack; ++k) {
+      FOVEAL_DEVICE_ASSERT(pixels[k] >= -1 && pixels[k] < job.map.size[2] * job.map.size[3], "roi_pool: an argmax is outside the map");
+      auto rest = Index(geometry::greater<int64_t>(pixels[k], 0));
+      const Offset x = columns.take(rest), offset = offset_in(job.map, image, bin.channel + k, Offset(rest), x);
+      if constexpr (kScatters) {
+        Variant::add(sums, offset, 0, pixels[k] >= 0 ? 1 : 0, Variant::Values::filled(samples.values[k]));
+      } else {
+        samples.values[k] = pixels[k] >= 0 ? Variant::read(job.map, offset, 0, 1).values[0] : Real(roi.is_finite() ? 0 : NAN);
+      }
+    }
+    if constexpr (!kScatters) Variant::write(job.samples, bin.offset_in(job.samples), sample_stride, bin.count, samples);
+  }
+
+  FOVEAL_PORTABLE int64_t argmax_at(Offset place) const {
+    return job.argmax.element == Element::kInt32 ? load(job.argmax.as<int32_t>() + place) : load(job.argmax.as<int64_t>() + place);
+  }
+
+  BinThreads<Variant> threads;
+  ArgmaxJob job;
+  Sums sums;
+  Axis<Index> columns;
+};
+
+}  // namespace
+
+template <>
+void run(const RoiPoolJob& job, c10::Device device) {
+  const View& map = job.level.map;
+  VariantChoice choice{map.element, has_vectors(map)};
+  choice.require_small({&map, &job.samples});
+  choice.visit<8>([&]<typename Variant>(Variant) {
+    const BinThreads<Variant> threads(job.samples, job.rois.size[0], map.stride[1] == 1);
+    launch(device, threads.blocks(), FindMaxima<Variant>{{}, threads, job, has_vectors(job.samples)});
+  });
+}
+
+template <>
+void run(const ArgmaxJob& job, c10::Device device) {
+  const View result = job.scatters ? job.map : View{};
+  accumulate(device, {&result, 1}, [&](std::span<const Sums> sums) {
+    VariantChoice choice{job.map.element, /*has_vectors=*/false};
+    choice.require_small({&job.map, &job.samples, &job.argmax});
+    choice.require(sums[0].phase == Phase::kAtomic);
+    choice.visit([&]<typename Variant>(Variant) {
+      if constexpr (!Variant::kVectors) {
+        const BinThreads<Variant> threads(job.samples, job.rois.size[0], job.samples.stride[1] == 1);
+        const Axis<typename Variant::Index> columns(job.map.size[3]);
+        job.scatters ? launch(device, threads.blocks(), FollowArgmax<Variant, true>{{}, threads, job, sums[0], columns})
+                     : launch(device, threads.blocks(), FollowArgmax<Variant, false>{{}, threads, job, sums[0], columns});
+      }
+    });
+  });
+}
+
+}  // namespace foveal::cuda

@@ -1,0 +1,147 @@
+"""What code that was written for torchvision expects of every function and module."""
+
+import collections
+import inspect
+import pickle
+
+import pytest
+import torch
+from torch._dynamo import compiled_autograd, utils
+from torch._subclasses import FakeTensorMode
+from torch.fx.experimental.symbolic_shapes import ShapeEnv, statically_known_true
+
+import foveal
+from foveal._samples import SAMPLES
+from support import assert_near, random_rois, refused
+from support.descriptions import Recorder, entries
+
+each_entry = pytest.mark.parametrize("entry", entries(), ids=lambda entry: entry.name)
+FUNCTIONS = [sample for sample in SAMPLES if inspect.isfunction(sample.function)]
+each_function = pytest.mark.parametrize("sample", FUNCTIONS, ids=lambda sample: sample.name)
+
+
+def arguments_of(sample):
+    bound = sample.call(inspect.signature(sample.function).bind, *sample.inputs(1))
+    bound.apply_defaults()
+    return bound.arguments
+
+
+def test_every_public_function_has_a_sample():
+    functions = {value for name in foveal.__all__ if inspect.isfunction(value := getattr(foveal, name))}
+    assert functions - {foveal.accelerate} == {sample.function for sample in FUNCTIONS}
+
+
+@each_entry
+def test_calls_trace_under_fx(entry):
+    inputs = entry.inputs(1)
+    assert_near([torch.fx.symbolic_trace(entry.call)(*inputs)], [entry.call(*inputs)])
+
+
+@each_function
+def test_options_may_be_traced_too(sample):
+    arguments, traced = arguments_of(sample), torch.fx.symbolic_trace(sample.function)
+    assert_near([pickle.loads(pickle.dumps(traced))(**arguments)], [sample.function(**arguments)])
+
+
+def test_modules_trace_under_fx_with_lists_and_dicts():
+    class Head(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.pyramid = foveal.MultiScaleRoIAlign(["a"], 2, 2)
+            self.pools = torch.nn.ModuleList(
+                [foveal.RoIAlign(2, 1, 2), foveal.RoIPool(2, 1), foveal.PSRoIAlign(2, 1, 2), foveal.PSRoIPool(2, 1)]
+            )
+
+        def forward(self, levels, boxes, shapes):
+            x = levels["a"]
+            crops = [pool(x, given) for pool in self.pools for given in (boxes, [boxes[0]])]
+            return *crops, self.pyramid(levels, boxes, shapes), self.pyramid({"a": x}, [boxes[0]], [(8, 8)])
+
+    inputs, head = ({"a": torch.randn(1, 4, 8, 8)}, [random_rois(3, 1, 8, 8)[:, 1:]], [(8, 8)]), Head()
+    assert_near(torch.fx.symbolic_trace(head)(*inputs), head(*inputs))
+
+
+@each_function
+def test_a_wrongly_typed_argument_is_named(sample):
+    for name, value in arguments_of(sample).items():
+        for wrong in [object(), *([2.5, (2, 2.5)] if type(value) in (int, tuple) else [])]:
+            with pytest.raises(
+                (RuntimeError, ValueError), match=f"^{sample.function.__name__}: {name} must be .*, but is"
+            ):
+                sample.function(**arguments_of(sample) | {name: wrong})
+
+
+def test_a_constructor_names_a_wrongly_typed_argument():
+    with refused("DeformConv2d", "kernel_size", 2.5):
+        foveal.DeformConv2d(2, 2, 2.5)
+
+
+@each_function
+def test_errors_use_the_callers_names(sample):
+    for name, value in arguments_of(sample).items():
+        if torch.is_tensor(value):
+            with refused(f": {name} must"):
+                sample.function(**arguments_of(sample) | {name: value[(None,) * 3]})
+
+
+@each_function
+def test_sizes_may_be_any_sequence(sample):
+    arguments = arguments_of(sample)
+    for name in {"output_size", "stride", "padding", "dilation"} & set(arguments):
+        pair = torch.tensor(arguments[name]).expand(2)
+        for size in (pair, pair.numpy(), collections.deque(pair.tolist()), collections.UserList(pair.numpy())):
+            assert torch.equal(sample.function(**arguments | {name: size}), sample.function(**arguments))
+
+
+@each_entry
+def test_every_operator_runs_inside_forward_mode(entry):
+    first, *others = entry.inputs(1)
+    with Recorder() as recorder:
+        entry.call(first.clone().requires_grad_(), *others)
+    ((operator, arguments),) = recorder.calls
+    with torch.autograd.forward_ad.dual_level():
+        duals = torch.utils._pytree.tree_map_only(
+            torch.Tensor, lambda x: torch.autograd.forward_ad.make_dual(x, x) if x.is_floating_point() else x, arguments
+        )
+        actual = torch.utils._pytree.tree_leaves(operator(*duals))
+    assert_near(actual, torch.utils._pytree.tree_leaves(operator(*arguments)))
+
+
+@each_entry
+def test_fake_kernels_check_what_the_real_ones_do(entry):
+    inputs = entry.inputs(1)
+    for index, x in enumerate(inputs):
+        for misfit in (x[None, None], x.to(torch.complex64)):
+            with pytest.raises(RuntimeError) as real:
+                entry.call(*inputs[:index], misfit, *inputs[index + 1 :])
+            with (
+                FakeTensorMode(shape_env=ShapeEnv(), static_shapes=True) as mode,
+                refused(str(real.value).splitlines()[0]),
+            ):
+                entry.call(*map(mode.from_tensor, (*inputs[:index], misfit, *inputs[index + 1 :])))
+
+
+@pytest.mark.parametrize(("max_output", "most"), [(None, 9), (4, 4), (20, 9)])
+def test_a_fake_result_is_no_longer_than_a_real_one_can_be(max_output, most):
+    with FakeTensorMode(shape_env=ShapeEnv()):
+        boxes, scores = torch.ones(9, 4), torch.ones(9)
+        for kept in (
+            foveal.nms(boxes, scores, 0.5, max_output),
+            foveal.batched_nms(boxes, scores, scores, 0.5, max_output),
+        ):
+            assert statically_known_true(kept.size(0) <= most)
+            assert not statically_known_true(kept.size(0) < most)
+
+
+@pytest.mark.parametrize("entry", [entry for entry in entries() if entry.differentiable], ids=lambda entry: entry.name)
+def test_compiled_autograd_captures_once_for_all_sizes(entry):
+    torch._dynamo.reset()
+    utils.counters.clear()
+    for scale in (1, 4, 7):
+        inputs = entry.inputs(scale)
+        wanted = [inputs[index].requires_grad_() for index in entry.wrt(inputs)]
+        expected, loss = torch.autograd.grad(entry.call(*inputs).sin().sum(), wanted), entry.call(*inputs).sin().sum()
+        with compiled_autograd._enable(lambda graph: graph, dynamic=True):
+            loss.backward()
+        assert_near([x.grad for x in wanted], expected)
+    assert utils.counters["compiled_autograd"]["captures"] == 1

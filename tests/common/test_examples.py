@@ -1,0 +1,32 @@
+import re
+import sys
+
+import PIL.Image
+
+from support import ROOT, run
+
+
+def number_after(words, text):
+    return float(re.search(rf"{words}\D*([\d.e+-]+\d)", text)[1])
+
+
+def test_find_patch(tmp_path):
+    output = run(sys.executable, ROOT / "examples/find_patch.py", "--output", tmp_path / "found.png")
+    assert number_after("after refining", output) < 0.2 < number_after("before refining", output)
+    assert PIL.Image.open(tmp_path / "found.png").width > 1000
+
+
+def test_register_images(tmp_path):
+    output = run(sys.executable, ROOT / "examples/register_images.py", "--output", tmp_path / "registered.png")
+    assert number_after("after", output) < 0.4 * number_after("before", output)
+    assert PIL.Image.open(tmp_path / "registered.png").width > 800
+
+
+def test_gradient_penalty():
+    steps = run(sys.executable, ROOT / "examples/gradient_penalty.py").splitlines()
+    assert number_after("penalty", steps[-1]) < number_after("penalty", steps[0]) / 2
+
+
+def test_penalty_through_boxes():
+    steps = run(sys.executable, ROOT / "examples/penalty_through_boxes.py").splitlines()
+    assert number_after("distance", steps[-1]) < 0.1 < 1 < number_after("distance", steps[0])

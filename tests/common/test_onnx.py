@@ -1,0 +1,215 @@
+import io
+import sys
+
+import onnx
+import onnxruntime
+import pytest
+import torch
+import torchvision.ops
+
+import foveal
+from support import MB, assert_near, random_rois, run, scratch_bytes
+from support.descriptions import Wrapper, dynamic_sizes, entries
+from support.regions import map_and_boxes
+
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::torch.jit.TracerWarning", "ignore::DeprecationWarning", "ignore::FutureWarning"
+)
+both = pytest.mark.parametrize("exporter", ["dynamo", "torchscript"])
+
+
+def floats(inputs):
+    return tuple(x.float() if x.is_floating_point() else x for x in inputs)
+
+
+def export(model, traced, other, exporter, **options):
+    """A function that runs the exported model in onnxruntime. Sizes in which the two inputs differ are dynamic."""
+    names, sizes = [f"in{i}" for i in range(len(traced))], dynamic_sizes(traced, other)
+    model = Wrapper(model).eval()
+    if exporter == "torchscript":
+        file = io.BytesIO()
+        axes = {name: [axis for axis, size in enumerate(own) if size] for name, own in zip(names, sizes, strict=True)}
+        torch.onnx.export(model, traced, file, dynamo=False, input_names=names, dynamic_axes=axes, **options)
+        proto = onnx.load_from_string(file.getvalue())
+    elif exporter == "dynamo":
+        proto = torch.onnx.export(
+            model, traced, dynamic_shapes=(sizes,), input_names=names, verbose=False, **options
+        ).model_proto
+    else:
+        program = torch.export.export(model, traced, dynamic_shapes=(sizes,))
+        proto = torch.onnx.export(program, input_names=names, verbose=False, **options).model_proto
+    onnx.checker.check_model(proto, full_check=True)
+    assert {node.domain for node in proto.graph.node} == {""}
+    session = onnxruntime.InferenceSession(proto.SerializeToString())
+
+    def call(*inputs):
+        feeds = {entry.name: inputs[names.index(entry.name)].contiguous().numpy() for entry in session.get_inputs()}
+        return [torch.from_numpy(result) for result in session.run(None, feeds)]
+
+    return call
+
+
+@pytest.mark.parametrize("exporter", ["dynamo", "torchscript", "program"])
+@pytest.mark.parametrize("entry", entries(), ids=lambda entry: entry.name)
+def test_every_operator_on_other_sizes(entry, exporter):
+    traced, other = floats(entry.inputs(1)), floats(entry.inputs(2))
+    exported = export(entry.call, traced, other, exporter)
+    calls = [other]
+    if entry.per_box:
+        calls.append(tuple(x[:0] if index in entry.per_box else x for index, x in enumerate(other)))
+    for inputs in calls:
+        assert_near(exported(*inputs), [entry.call(*inputs)])
+
+
+@both
+def test_whole_numbers_where_rounding_decides(exporter):
+    def model(x, rois):
+        return (
+            foveal.ps_roi_align(x, rois, 3, 0.5),
+            foveal.ps_roi_pool(x, rois, 3, 0.5),
+            foveal.roi_pool(x, rois, 7, 0.5),
+        )
+
+    x, rois = floats(map_and_boxes(20, channels=9))
+    inputs = x[:, :18], torch.cat([rois[:, :3], rois[:, 3:] + 1], dim=1).round()
+    assert_near(export(model, inputs, inputs, exporter)(*inputs), model(*inputs), 3e-4)
+
+
+@both
+def test_nms_at_its_edges(exporter):
+    def model(boxes, scores, classes):
+        return (
+            foveal.nms(boxes, scores, 0.3),
+            foveal.batched_nms(boxes, scores, classes, 0.3),
+            foveal.nms(boxes, scores, 0.5, 3),
+        )
+
+    boxes = torch.tensor(
+        [[0.0, 0, 10, 1], [0, 0, 3, 1], [10, 1, 0, 0], [-9, -9, -1, -1], [-9, -9, -1, -1], [4, 4, 4, 4]]
+    )
+    inputs = boxes, torch.tensor([0.9, 0.8, -0.5, -2, -2, 0.9]), torch.tensor([7, 7, 7, -1, 2**40, 7])
+    assert_near(export(model, inputs, inputs, exporter)(*inputs), model(*inputs))
+
+
+@both
+def test_modules_with_parameters_and_lists_of_boxes(exporter):
+    class Head(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.convolve = foveal.DeformConv2d(3, 4, 1, bias=False)
+            self.pyramid = foveal.MultiScaleRoIAlign(["fine", "coarse"], 2, 2, canonical_scale=16)
+            self.pool = foveal.RoIPool(2, 0.125)
+
+        def forward(self, x, offset, boxes):
+            fine = self.convolve(x, offset)
+            return self.pyramid({"fine": fine, "coarse": fine[:, :, ::2, ::2]}, [boxes], [(64, 64)]), self.pool(
+                fine, [boxes]
+            )
+
+    head, maps = Head(), (torch.randn(1, 3, 8, 8), torch.randn(1, 2, 8, 8))
+    traced, other = ((*maps, floats(map_and_boxes(scale))[1][:, 1:]) for scale in (1, 4))
+    assert_near(export(head, traced, other, exporter)(*other), head(*other))
+
+
+@both
+@pytest.mark.parametrize("mode", ["bilinear", "nearest", "bicubic"])
+def test_grid_sample_options(exporter, mode):
+    def model(x, grid):
+        return [
+            foveal.grid_sample(x, grid, mode, p, c) for p in ("zeros", "border", "reflection") for c in (False, True)
+        ]
+
+    inputs = torch.randn(1, 2, 5, 6), torch.randn(1, 9, 9, 2)
+    assert_near(export(model, inputs, inputs, exporter, opset_version=18)(*inputs), model(*inputs))
+
+
+@pytest.mark.parametrize(
+    ("exporter", "name", "opset", "needed"),
+    [
+        ("torchscript", "roi_align", 15, 16),
+        ("torchscript", "deform_conv2d", 18, 19),
+        ("dynamo", "deform_conv2d", 18, 19),
+        ("dynamo", "grid_sample_volume", 19, 20),
+    ],
+)
+def test_a_low_opset_is_refused_by_name(exporter, name, opset, needed):
+    entry = next(entry for entry in entries() if entry.name == name)
+    with pytest.raises(Exception, match=f"needs opset_version {needed} or higher, but this is {opset}"):
+        export(entry.call, floats(entry.inputs(1)), entry.inputs(1), exporter, opset_version=opset)
+
+
+@both
+def test_a_negative_threshold_is_refused(exporter):
+    inputs = torch.rand(3, 4), torch.rand(3)
+    with pytest.raises(Exception, match="iou_threshold of at least 0"):
+        export(lambda boxes, scores: foveal.nms(boxes, scores, -1.0), inputs, inputs, exporter)
+
+
+@pytest.mark.parametrize("imports", ["foveal, torch", "torch.onnx, onnxscript.function_libs.torch_lib.ops, foveal"])
+def test_any_order_of_imports(imports):
+    program = f"""
+import io, {imports}
+inputs = torch.ones(1, 1, 4, 4), torch.ones(2, 5) / 2
+for dynamo in (False, True):
+    torch.onnx.export(foveal.RoIAlign(2, 1.0, 2), inputs, io.BytesIO(), dynamo=dynamo)
+print("exported")
+"""
+    assert run(sys.executable, "-c", program).endswith("exported\n")
+
+
+@both
+def test_a_bicubic_volume_is_refused(exporter):
+    def model(x, grid):
+        return foveal.grid_sample(x, grid, "bicubic")
+
+    inputs = torch.randn(1, 2, 4, 5, 6), torch.randn(1, 2, 3, 3, 3)
+    with pytest.raises(Exception, match='a volume needs mode="bilinear"'):
+        export(model, inputs, inputs, exporter)
+
+
+@both
+def test_inverted_boxes(exporter):
+    def model(x, rois):
+        return foveal.roi_align(x, rois, 2, aligned=True), foveal.ps_roi_align(x, rois, 2)
+
+    inputs = torch.randn(1, 4, 9, 9), torch.tensor([[0.0, 8, 1, 1, 7], [0, 8, 8, 0, 0], [0, 1, 1, 6, 7]])
+    assert_near(export(model, inputs, inputs, exporter)(*inputs), model(*inputs))
+
+
+@pytest.mark.parametrize("sizes", [[25] * 1200, [9000, 600, 70] + [1] * 5000], ids=["even", "skewed"])
+def test_batched_nms_takes_memory_linear_in_the_boxes(sizes):
+    def model(boxes, scores, classes):
+        return foveal.batched_nms(boxes, scores, classes, 0.5)
+
+    classes = torch.arange(len(sizes)).repeat_interleave(torch.tensor(sizes))
+    inputs = random_rois(len(classes), 1, 300, 300)[:, 1:].float(), torch.rand(len(classes)), classes
+    exported = export(model, tuple(x[:9] for x in inputs), inputs, "torchscript")
+    assert_near(exported(*inputs), [model(*inputs)])
+    assert scratch_bytes(lambda: export(model, tuple(x[:9] for x in inputs), inputs, "torchscript")(*inputs)) < 40 * MB
+
+
+@both
+def test_torchvision_exports_under_accelerate(exporter):
+    def model(x, offset, weight, rois):
+        kept = torchvision.ops.batched_nms(rois[:, 1:], rois[:, 1], rois[:, 0].long(), 0.5)
+        convolved = torchvision.ops.deform_conv2d(x, offset, weight)
+        return convolved, torchvision.ops.roi_align(convolved, rois, 2, 1.0, 2), kept
+
+    def inputs(images, count):
+        maps = torch.randn(images, 4, 9, 9), torch.randn(images, 16, 8, 8), torch.randn(6, 2, 2, 2)
+        return *maps, random_rois(count, images, 8, 8).float() + torch.tensor([0, 2, 2, 2, 2])
+
+    other = inputs(3, 1500)
+    with foveal.accelerate():
+        assert_near(export(model, inputs(2, 9), other, exporter)(*other), model(*other))
+
+
+def test_other_exports_stay_quiet():
+    program = """
+import os, foveal, torch
+os.dup2(1, 2)
+torch.onnx.export(torch.nn.ReLU().eval(), (torch.ones(2),), verbose=False)
+"""
+    output = run(sys.executable, "-c", program)
+    assert "ERROR" not in output
+    assert "foveal" not in output

@@ -1,0 +1,150 @@
+"""Loading the library, and building C++ programs against it."""
+
+import inspect
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+import torchvision.ops
+
+import foveal
+from support import LIBTORCH, ROOT, run
+from support.gpu import operator_names
+
+FIRST_CALL = """
+import foveal, torch
+try:
+    foveal.nms(torch.ones(1, 4), torch.ones(1), 0.5)
+except RuntimeError as error:
+    print(error)
+"""
+
+
+def copy_of_package(folder):
+    return shutil.copytree(Path(foveal.__file__).parent, folder / "python" / "foveal")
+
+
+def test_import_needs_no_working_directory_and_no_peer(tmp_path):
+    program = (
+        FIRST_CALL + "import sys; print({'torchvision', 'onnx', 'onnxscript', 'torch._dynamo'} & set(sys.modules))"
+    )
+    assert run(sys.executable, "-c", program, cwd=tmp_path) == "set()\n"
+
+
+def test_unbuilt_source_tree_imports_and_explains(tmp_path):
+    shutil.rmtree(copy_of_package(tmp_path) / "lib")
+    (tmp_path / "CMakeLists.txt").touch()
+    message = run(sys.executable, "-c", FIRST_CALL, cwd=tmp_path / "python")
+    assert "not built" in message
+    assert "make build" in message
+
+
+def test_other_torch_imports_and_explains(tmp_path):
+    (copy_of_package(tmp_path) / "lib" / "foveal-torch-version.txt").write_text("2.3\n")
+    message = run(sys.executable, "-c", FIRST_CALL, cwd=tmp_path / "python")
+    assert "built for torch 2.3" in message
+    assert "pip install --force-reinstall" in message
+
+
+def failed_configuration(folder, *options, **environment):
+    command = [shutil.which("cmake"), "-S", ROOT, "-B", folder, *options]
+    done = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
+    assert done.returncode != 0
+    return " ".join(done.stderr.split())
+
+
+def test_a_build_without_a_compiler_says_what_to_do(tmp_path):
+    assert "apt install g++" in failed_configuration(tmp_path, CXX=str(tmp_path / "absent"))
+
+
+def test_a_build_without_torch_says_what_to_do(tmp_path):
+    run(sys.executable, "-m", "venv", "--without-pip", tmp_path / "bare")
+    message = failed_configuration(tmp_path / "build", f"-DPython_EXECUTABLE={tmp_path / 'bare/bin/python'}")
+    assert "pip install 'torch>=2.11'" in message
+
+
+def test_a_build_finds_the_torch_of_conda(tmp_path):
+    """Its Python package has no headers, and links to the libraries of the environment."""
+    (tmp_path / "torch/lib").mkdir(parents=True)
+    (tmp_path / "torch/lib/libc10.so").symlink_to(LIBTORCH / "lib/libc10.so")
+    options = [f"-DFOVEAL_TORCH_ROOT={tmp_path / 'torch'}", "-DFOVEAL_CUDA=OFF"]
+    assert f" in {LIBTORCH}\n" in run("cmake", "-S", ROOT, "-B", tmp_path / "build", *options)
+
+
+def test_the_library_exports_its_public_functions_alone():
+    package = Path(foveal.cmake_prefix_path)
+    headers = "".join(header.read_text() for header in (package / "include/foveal").glob("*.h"))
+    declared = re.findall(r"^FOVEAL_API [^(]*?(\w+)\(", headers, re.MULTILINE)
+    symbols = run(
+        "nm", "--dynamic", "--defined-only", "--demangle", "--format=just-symbols", package / "lib/libfoveal.so"
+    )
+    assert "roi_align" in declared
+    assert sorted(line.split("(")[0] for line in symbols.splitlines()) == sorted(f"foveal::{name}" for name in declared)
+
+
+@pytest.mark.parametrize("name", [name for name in foveal.__all__ if hasattr(torchvision.ops, name)])
+def test_signature_extends_that_of_torchvision(name):
+    def parameters(library):
+        return [(p.name, p.default, p.kind) for p in inspect.signature(getattr(library, name)).parameters.values()]
+
+    assert parameters(foveal)[: len(parameters(torchvision.ops))] == parameters(torchvision.ops)
+    assert getattr(foveal, name).__doc__
+
+
+def test_every_operator_has_all_its_kernels():
+    assert "roi_align" in operator_names()
+    for name in operator_names():
+        for key in ("CPU", "Meta", "Autograd", "AutocastCPU"):
+            assert torch._C._dispatch_has_kernel_for_dispatch_key(f"foveal::{name}", key), (name, key)
+
+
+@pytest.mark.parametrize(("capability", "expected"), [("default", "baseline"), ("avx2", "avx2"), ("avx512", "avx512")])
+def test_kernels_under_each_instruction_set(capability, expected):
+    order = ["baseline", "avx2", "avx512"]
+    best = torch.ops.foveal._cpu_instruction_set()
+    if order.index(expected) > order.index(best):
+        pytest.skip(f"this processor lacks {expected}")
+    program = "import foveal, torch; print(torch.ops.foveal._cpu_instruction_set())"
+    assert run(sys.executable, "-c", program, ATEN_CPU_CAPABILITY=capability).strip() == expected
+    if expected != best:  # which the other tests of this run use
+        run(sys.executable, "-m", "pytest", "-n0", "-m", "kernels", cwd=ROOT, ATEN_CPU_CAPABILITY=capability)
+
+
+def test_cpp_example_builds_and_links_no_python(tmp_path):
+    def configure(prefix):
+        run("cmake", "--fresh", "-S", ROOT / "examples/cpp", "-B", tmp_path / "build", f"-DCMAKE_PREFIX_PATH={prefix}")
+
+    # The source package is made by `cmake --install`. A copy of its C++ half stands for a prefix with no Python in it.
+    for part in ("include", "lib"):
+        shutil.copytree(Path(foveal.cmake_prefix_path, part), tmp_path / "prefix" / part)
+    for prefix in (foveal.cmake_prefix_path, tmp_path / "prefix"):
+        configure(prefix)
+        run("cmake", "--build", tmp_path / "build", "--target", "slide_box")
+        assert run(tmp_path / "build/slide_box") == "The top is near (20, 12)\n"
+    libraries = [line.split()[0] for line in run("ldd", tmp_path / "build/slide_box").splitlines()]
+    assert "libfoveal.so" in libraries
+    assert not [library for library in libraries if "python" in library]
+
+
+def test_each_layer_includes_only_those_below_it():
+    allowed = {
+        "geometry": "geometry/",
+        "core/cpu": r"geometry/|core/(cpu/)?\w+\.h",
+        "core/cuda": r"geometry/|core/(cuda/)?\w+\.h",
+        "core": r"geometry/|core/(dispatch/)?\w+\.h",
+    }
+    for path in (ROOT / "src").rglob("*.[hc]*"):
+        own = path.relative_to(ROOT / "src").as_posix()
+        layer = next((layer for layer in allowed if own.startswith(layer + "/")), None)
+        for included in re.findall(r'#include "(.*)"', path.read_text()):
+            if layer:
+                assert re.match(allowed[layer], included), (own, included)
+            assert not included.startswith("ops/") or included.split("/")[1] == own.split("/")[1], (own, included)
+            for backend in ("/cpu/", "/cuda/"):
+                assert backend not in included or backend in own, (own, included)
+                assert backend not in own or "/dispatch/" not in included, (own, included)

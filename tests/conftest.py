@@ -1,0 +1,80 @@
+"""Runs each test of the kernels on every route, and on the back end that --backend names."""
+
+import os
+
+import pytest
+import torch
+
+from support import watching
+from support.descriptions import descriptions
+from support.gpu import send_cpu_calls_to_gpu
+
+os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # for repeatable products
+
+
+def pytest_addoption(parser):
+    parser.addoption("--backend", choices=["cpu", "simulated", "gpu"], default="cpu", help="what serves CPU tensors")
+    parser.addoption("--deterministic", action="store_true", help="under torch.use_deterministic_algorithms")
+    parser.addoption("--only", choices=list(descriptions()), help="the tests of one operator's folder and description")
+
+
+def pytest_configure(config):
+    if config.getoption("--backend") == "gpu":
+        send_cpu_calls_to_gpu()
+
+
+def owner_of(path, parameters):
+    """The folder of the operator that a test is about, if it is about one."""
+    for folder, description in descriptions().items():
+        calls = [entry.call for entry in description.entries]
+        is_described = (
+            getattr(parameters.get("entry"), "call", None) in calls or parameters.get("name") in description.draws
+        )
+        if folder == path.parent.name or is_described:
+            return folder
+    return None
+
+
+def pytest_generate_tests(metafunc):
+    """Every kernel test gets as many route numbers as any operator has. The spare ones are dropped below."""
+    test, backend = metafunc.definition, metafunc.config.getoption("--backend")
+    if test.get_closest_marker("kernels") and not test.get_closest_marker("memory"):
+        most = max(len(description.routes_on(backend)) for description in descriptions().values())
+        metafunc.parametrize("route", range(most), indirect=True, ids=lambda number: f"route{number}")
+
+
+def pytest_collection_modifyitems(config, items):
+    backend, only = config.getoption("--backend"), config.getoption("--only")
+
+    def is_wanted(item):
+        parameters = getattr(getattr(item, "callspec", None), "params", {})
+        owner = owner_of(item.path, parameters)
+        is_about_the_cpu = item.get_closest_marker("memory") or item.get_closest_marker("cpu_only")
+        is_elsewhere = getattr(parameters.get("entry"), "device", "cpu") != "cpu"
+        item.routes = descriptions()[owner].routes_on(backend) if owner and not is_elsewhere else [{}]
+        fits_backend = backend == "cpu" or not (is_about_the_cpu or is_elsewhere)
+        return parameters.get("route", 0) < len(item.routes) and fits_backend and only in (None, owner)
+
+    items[:] = filter(is_wanted, items)
+
+
+@pytest.fixture(autouse=True)
+def route(request):
+    choices = request.node.routes[getattr(request, "param", 0)]
+    if choices:
+        with watching(choices):
+            yield
+    else:
+        yield
+
+
+@pytest.fixture(autouse=True)
+def _fresh_state(request):
+    entry = getattr(getattr(request.node, "callspec", None), "params", {}).get("entry")
+    is_on_gpu = request.config.getoption("--backend") != "cpu" or getattr(entry, "device", "cpu") != "cpu"
+    must_repeat = is_on_gpu and request.node.get_closest_marker("repeatable") is not None
+    torch._C._set_deterministic_algorithms(must_repeat or request.config.getoption("--deterministic"))
+    torch.manual_seed(0)
+    threads = torch.get_num_threads()
+    yield
+    torch.set_num_threads(threads)

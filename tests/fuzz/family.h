@@ -1,0 +1,29 @@
+// A *family* makes valid calls of an operator and of its backward operators, from a fuzz.cpp in its tests' folder. Its
+// arguments go by their names in the schemas, so one set serves them all.
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "draw.h"
+
+namespace foveal::fuzz {
+
+using Arguments = std::map<std::string, c10::IValue>;
+
+/// It serves the operators whose names start with `prefix`.
+struct Family {
+  using Make = Arguments (*)(Draw& draw);
+
+  Family(const char* prefix, Make make) { all().emplace(prefix, make); }
+
+  static std::map<std::string, Make>& all() {
+    static std::map<std::string, Make> families;
+    return families;
+  }
+};
+
+/// For the operators on boxes, which read `levels` maps.
+Arguments region_arguments(Draw& draw, bool is_position_sensitive, int64_t levels);
+
+}  // namespace foveal::fuzz

@@ -1,0 +1,49 @@
+#include "family.h"
+
+namespace foveal::fuzz {
+
+Arguments region_arguments(Draw& draw, bool is_position_sensitive, int64_t levels) {
+  const int64_t rows = draw.between(1, 3), columns = draw.one_of<int64_t>({1, 2, 3, is_position_sensitive ? 1 : 17});
+  const int64_t images = draw.between(1, 2), boxes = draw.count(), outputs = draw.count();
+  const int64_t channels = outputs * (is_position_sensitive ? rows * columns : 1);
+  const at::ScalarType type = draw.feature_type();
+
+  std::vector<at::Tensor> features;
+  std::vector<double> scales;
+  Sizes heights, widths;
+  for (int64_t level = 0; level < levels; ++level) {
+    heights.push_back(draw.extent());
+    widths.push_back(draw.extent());
+    scales.push_back(scales.empty() ? 1 : scales.back() / 2);
+    features.push_back(draw.tensor({images, channels, heights.back(), widths.back()}, type));
+  }
+  const at::Tensor indices = at::arange(boxes, at::kDouble).remainder(images).unsqueeze(1);
+  const at::Tensor corners = draw.values({boxes, 4}, -3, double(std::max(heights[0], widths[0]) + 3));
+  const at::Tensor rois = draw.laid_out(at::cat({indices, corners}, 1), draw.coordinate_type());
+  const Sizes samples{boxes, outputs, rows, columns};
+  const at::Tensor argmax = at::arange(c10::multiply_integers(samples)).remainder(heights[0] * widths[0] + 1) - 1;
+  return          {{"input", features[0]},
+           {"features", features},
+           {"rois", rois},
+           {"grad", draw.tensor(samples, type)},
+           {"argmax", draw.laid_out(argmax.view(samples), draw.one_of({at::kInt, at::kLong}))},
+           {"directions", draw.directions(rois)},
+           {"spatial_scale", 1.0},
+           {"scales", scales},
+           {"pooled_height", rows},
+           {"pooled_width", columns},
+           {"sampling_ratio", draw.one_of<int64_t>({2, -1, 1, 5})},
+           {"aligned", draw.flag()},
+           {"canonical_scale", 8},
+           {"canonical_level", 1},
+           {"batch_size", images},
+           {"channels", channels},
+           {"height", heights[0]},
+           {"width", widths[0]},
+           {"heights", heights},
+           {"widths", widths},
+           {"output_mask", draw.flags(scales.size())},
+           {"channels_last", draw.flag()}, {"contiguous", draw.flag()}};
+}
+
+}  // namespace foveal::fuzz

@@ -1,0 +1,33 @@
+import torch
+
+import foveal
+from support import random_rois
+from support.descriptions import Description, Entry, randn
+
+
+def nms(boxes, scores):
+    return foveal.nms(boxes, scores, 0.2)
+
+
+def batched_nms(boxes, scores, classes):
+    return foveal.batched_nms(boxes, scores, classes, 0.1, max_output=30)
+
+
+def detections(scale):
+    count = 12 + 50 * scale
+    return random_rois(count, 1, 20, 20)[:, 1:].contiguous(), randn(count)
+
+
+def labelled_detections(scale):
+    boxes, scores = detections(scale)
+    return boxes, scores, torch.arange(len(boxes)) % 3
+
+
+DESCRIPTION = Description(
+    [
+        Entry(nms, detections, per_box=(0, 1), differentiable=False),
+        Entry(batched_nms, labelled_detections, per_box=(0, 1, 2), differentiable=False),
+    ],
+    [{"grid": True}, {"grid": False}],
+    gpu_route={"counted ranks": False},
+)

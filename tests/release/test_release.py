@@ -1,0 +1,74 @@
+"""Programs and files that were written for a release keep working. stored.py made each folder here."""
+
+import json
+from pathlib import Path
+
+import pytest
+import torch
+
+import foveal
+from release.stored import Model, interface, modules
+from support import assert_near
+from support.torchscript import load
+
+FOLDERS = [path.parent for path in Path(__file__).parent.glob("*/interface.json")]
+pytestmark = pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
+
+
+def released(folder):
+    return json.loads((folder / "interface.json").read_text())
+
+
+def assert_same_call(model, folder):
+    call = torch.load(folder / "call.pt")
+    assert_near(model(*call["inputs"]), call["outputs"])
+
+
+def test_state_dict(folder):
+    model = Model(modules())
+    model.load_state_dict(torch.load(folder / "state_dict.pt"))
+    assert_same_call(model, folder)
+
+
+def test_pickled_modules(folder):
+    with torch.serialization.safe_globals([set, *map(type, modules().values())]):
+        parts = torch.load(folder / "modules.pt", weights_only=True)
+    assert_same_call(Model(parts), folder)
+    assert parts["pyramid"].map_levels.k_min == 1
+    assert type(parts["align"]) is foveal.RoIAlign
+
+    x, offset = torch.load(folder / "call.pt")["inputs"][:2]
+    traced = torch.load(folder / "graph_module.pt", weights_only=False)
+    assert_near([traced(x, offset, torch.ones(1, 9, 8, 8))], [parts["convolve"](x, offset)])
+
+
+def test_torchscript_file(folder):
+    assert_same_call(load(folder / "torchscript.pt"), folder)
+
+
+def test_exported_program(folder):
+    if torch.__version__ < released(folder)["torch"].split("+")[0]:
+        pytest.skip("an older torch cannot open a newer one's program")
+    assert_same_call(torch.export.load(folder / "program.pt2").module(), folder)
+
+
+def test_python_signatures_only_gain_optional_arguments(folder):
+    now = interface()["python"]
+    for name, parameters in released(folder)["python"].items():
+        assert now[name][: len(parameters)] == parameters
+        assert not [added for added in now[name][len(parameters) :] if "inspect._empty" in added]
+
+
+def test_schemas_only_gain_arguments_with_defaults(folder):
+    def described(arguments):
+        return [(x.name, str(x.real_type), x.has_default_value(), x.default_value, x.kwarg_only) for x in arguments]
+
+    now = {schema.name: schema for schema in map(torch._C.parse_schema, interface()["schemas"])}
+    for old in map(torch._C.parse_schema, released(folder)["schemas"]):
+        new, count = now[old.name], len(old.arguments)
+        assert described(new.arguments[:count] + new.returns) == described(old.arguments + old.returns)
+        assert all(added.has_default_value() for added in new.arguments[count:])
+
+
+def test_cpp_functions_stay(folder):
+    assert set(released(folder)["c++"]) <= set(interface()["c++"])

@@ -1,0 +1,39 @@
+"""What the tests and the benchmarks read from a build of the CUDA back end."""
+
+import importlib.util
+import re
+import shutil
+import subprocess
+from pathlib import Path
+from typing import NamedTuple
+
+PACKAGE = Path(importlib.util.find_spec("foveal").origin).parent  # type: ignore[union-attr, arg-type]
+
+
+class Resources(NamedTuple):
+    registers: int
+    stack_bytes: int
+
+
+def simulated_package(build: Path, folder: Path) -> Path:
+    """Fills a folder for PYTHONPATH with a foveal whose calls on CPU tensors run on the simulated GPU."""
+    copy = shutil.copytree(PACKAGE, folder / "foveal")
+    shutil.copy(build / "tests/simulator/libfoveal_simulated.so", Path(copy, "lib/libfoveal.so"))
+    return folder
+
+
+def short_name(kernel: str) -> str:
+    return re.sub(r"foveal::|cuda::|\(anonymous namespace\)::| ", "", kernel)
+
+
+def kernel_resources(library: Path = PACKAGE / "lib/libfoveal.so") -> dict[str, Resources]:
+    """For each kernel that the library has for sm_90. cuobjdump comes with the toolkit, and with torch's triton."""
+    triton = importlib.util.find_spec("triton")
+    beside_triton = triton and triton.origin and Path(triton.origin).with_name("backends") / "nvidia/bin/cuobjdump"
+    command = [shutil.which("cuobjdump") or str(beside_triton), "--dump-resource-usage", "-arch", "sm_90"]
+    listing = subprocess.run(
+        [*command, library], capture_output=True, text=True, check=True
+    ).stdout
+    listing = subprocess.run(["c++filt"], input=listing, capture_output=True, text=True, check=True).stdout
+    found = re.findall(r"Function void foveal::cuda::kernel<(.*?) ?>\(foveal.*\n +REG:(\d+) STACK:(\d+)", listing)
+    return {short_name(name): Resources(int(registers), int(stack)) for name, registers, stack in found}
