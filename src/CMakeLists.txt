@@ -44,7 +44,7 @@ endfunction()
 # Nearly all of the time to compile these goes into torch's headers and templates, so they share a precompiled header.
 function(foveal_add_host_objects name)
   foveal_add_objects(${name} ${ARGN})
-  target_compile_options(${name} PRIVATE $<$<CONFIG:Release>:-O1>)
+  target_compile_options(${name} PRIVATE $<$<CONFIG:Release>:-O2>)
   if(foveal_has_cuda)
     target_compile_definitions(${name} PRIVATE FOVEAL_WITH_CUDA)
   elseif(FOVEAL_TESTS)
@@ -73,7 +73,7 @@ foveal_add_objects(foveal_cpu_support ${cpu_support_sources})
 
 foveal_add_kernels(baseline DEFAULT $<$<CONFIG:Release>:-O2>)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  set(avx2 -mavx2 -mfma -mf16c -mtune=skylake)
+  set(avx2 -mavx2 -mfma -mf16c -mbmi -mbmi2 -mtune=skylake)
   foveal_add_kernels(avx2 AVX2 ${avx2})
   foveal_add_kernels(avx512 AVX512 ${avx2} -mavx512f -mavx512bw -mavx512vl -mavx512dq
     # GCC 12 warns about the values that its own intrinsics leave undefined.

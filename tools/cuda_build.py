@@ -31,9 +31,7 @@ def kernel_resources(library: Path = PACKAGE / "lib/libfoveal.so") -> dict[str, 
     triton = importlib.util.find_spec("triton")
     beside_triton = triton and triton.origin and Path(triton.origin).with_name("backends") / "nvidia/bin/cuobjdump"
     command = [shutil.which("cuobjdump") or str(beside_triton), "--dump-resource-usage", "-arch", "sm_90"]
-    listing = subprocess.run(
-        [*command, library], capture_output=True, text=True, check=True
-    ).stdout
+    listing = subprocess.run([*command, library], capture_output=True, text=True, check=True).stdout
     listing = subprocess.run(["c++filt"], input=listing, capture_output=True, text=True, check=True).stdout
     found = re.findall(r"Function void foveal::cuda::kernel<(.*?) ?>\(foveal.*\n +REG:(\d+) STACK:(\d+)", listing)
     return {short_name(name): Resources(int(registers), int(stack)) for name, registers, stack in found}

@@ -15,7 +15,7 @@ from typing import Any, ParamSpec, TypeVar
 
 import torch
 from torch import Tensor
-from torch.fx._symbolic_trace import is_fx_symbolic_tracing
+from torch.fx import _symbolic_trace
 from torch.utils._pytree import tree_leaves
 
 from foveal._library import require
@@ -91,7 +91,7 @@ def public(name: str = "", **names_in_python: str) -> Callable[[Callable[_P, _R]
     def decorate(function: Callable[_P, _R]) -> Callable[_P, _R]:
         @functools.wraps(function)
         def call(*arguments: _P.args, **keywords: _P.kwargs) -> _R:
-            if not torch.compiler.is_dynamo_compiling() and is_fx_symbolic_tracing():
+            if _symbolic_trace.CURRENT_PATCHER is not None:  # the cheapest sign that torch.fx is tracing
                 for value in tree_leaves((arguments, keywords)):
                     if isinstance(value, torch.fx.Proxy):
                         return value.tracer.create_proxy("call_function", call, arguments, keywords)  # type: ignore[return-value]

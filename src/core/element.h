@@ -22,7 +22,7 @@ inline constexpr Element kElementOf = sizeof(T) == 8 ? Element::kDouble : Elemen
 /// Calls `body` with a value of the type that `element` names. There is no default case, so that the compiler reports a
 /// new element type that is missing here.
 template <typename Body>
-FOVEAL_PORTABLE void with_element_type(Element element, const Body& body) {
+FOVEAL_PORTABLE constexpr void with_element_type(Element element, const Body& body) {
   switch (element) {
     case Element::kFloat:
       return body(float{});
@@ -39,10 +39,15 @@ FOVEAL_PORTABLE void with_element_type(Element element, const Body& body) {
   }
 }
 
+/// Hot loops form addresses with this, so it is a shift and not a branch.
 FOVEAL_PORTABLE int64_t bytes_of(Element element) {
-  int64_t bytes = 0;
-  with_element_type(element, [&](auto value) { bytes = sizeof(value); });
-  return bytes;
+  constexpr uint64_t kSizes = [] {  // four bits for each
+    uint64_t sizes = 0;
+    for (int i = 0; i < 16; ++i)
+      with_element_type(Element(i), [&](auto value) { sizes |= uint64_t{sizeof(value)} << 4 * i; });
+    return sizes;
+  }();
+  return int64_t(kSizes >> 4 * int(element) & 15);
 }
 
 [[noreturn]] inline __attribute__((noinline, cold)) void fail_on_element(Element element) {

@@ -9,15 +9,23 @@ namespace foveal::geometry {
 
 template <typename F, int kWidth>
 struct AxisStencil {
-  /// Around a location on an axis of `extent` pixels. `pad(index)` says which pixel stands for an index.
-  template <typename Pad>
-  FOVEAL_PORTABLE static AxisStencil around(Location<F> at, F extent, const Pad& pad) {
+  /// Around a location on an axis without ends.
+  FOVEAL_PORTABLE static AxisStencil unbounded(Location<F> at) {
     AxisStencil axis;
     const F whole = kWidth == 1 ? round_to_even(at.position) : round_down(at.position);
     axis.fraction = at.position - whole;
     axis.slope = at.slope;
+    constexpr int kBefore = kWidth == 4 ? 1 : 0;
+    for (int k = 0; k < kWidth; ++k) axis.index[k] = k == kBefore ? whole : whole + F(k - kBefore);
+    return axis;
+  }
+
+  /// Around a location on an axis of `extent` pixels. `pad(index)` says which pixel stands for an index.
+  template <typename Pad>
+  FOVEAL_PORTABLE static AxisStencil around(Location<F> at, F extent, const Pad& pad) {
+    AxisStencil axis = unbounded(at);
     for (int k = 0; k < kWidth; ++k) {
-      const F index = pad(whole + F(k - (kWidth == 4 ? 1 : 0)));
+      const F index = pad(axis.index[k]);
       axis.index[k] = if_less(F(-1), index, if_less(index, extent, index, F(-1)), F(-1));
     }
     return axis;
@@ -30,13 +38,20 @@ struct AxisStencil {
 
   /// Cubic interpolation pads each tap; the others pad the position.
   template <bool kFuses>
+  FOVEAL_PORTABLE static Location<F> locate(F coordinate, const NormalisedAxis<F>& map) {
+    const Location<F> at = map.template locate<kFuses>(coordinate);
+    return kWidth < 4 ? map.pad(at) : at;
+  }
+
+  template <bool kFuses>
   FOVEAL_PORTABLE static AxisStencil at_coordinate(F coordinate, const NormalisedAxis<F>& map) {
-    Location<F> at = map.template locate<kFuses>(coordinate);
-    if (kWidth < 4) return around(map.pad(at), map.extent);
+    Location<F> at = locate<kFuses>(coordinate, map);
+    if (kWidth < 4) return around(at, map.extent);
     if (map.padding != Padding::kReflection) at = near_map(at, map.extent);
     return around(at, map.extent, [&](F index) {
- // On a very long axis, float32 may reflect an index to between two pixels.
- return round_down(map.pad({index, F(0)}).position); });
+      // On a very long axis, float32 may reflect an index to between two pixels.
+      return round_down(map.pad({index, F(0)}).position);
+    });
   }
 
   /// Beyond this, no tap changes any more.

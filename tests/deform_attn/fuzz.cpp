@@ -15,14 +15,14 @@ Arguments attention_call(Draw& draw) {
   const at::ScalarType type = draw.feature_type();
   const at::Tensor locations =
       draw.tensor({images, queries, heads, levels, points, 2}, draw.coordinate_type(), -0.2, 1.2);
-  return           {{"value", draw.tensor({images, pixels, heads, depth}, type)},
-           {"spatial_shapes", at::tensor(shapes).view({levels, 2})},
-           {"level_start_index", at::tensor(starts)},
-           {"sampling_locations", locations},
-           {"attention_weights", draw.tensor({images, queries, heads, levels, points}, draw.coordinate_type())},
-           {"grad", draw.tensor({images, queries, heads * depth}, type)},
-           {"directions", draw.directions(locations)},
-           {"output_mask", draw.flags(3)}};
+  return {{"value", draw.tensor({images, pixels, heads, depth}, type)},
+          {"spatial_shapes", at::tensor(shapes).view({levels, 2})},
+          {"level_start_index", at::tensor(starts)},
+          {"sampling_locations", locations},
+          {"attention_weights", draw.tensor({images, queries, heads, levels, points}, draw.coordinate_type())},
+          {"grad", draw.tensor({images, queries, heads * depth}, type)},
+          {"directions", draw.directions(locations)},
+          {"output_mask", draw.flags(3)}};
 }
 
 const Family deform_attn("deform_attn", attention_call);

@@ -21,17 +21,18 @@ Arguments convolution_call(Draw& draw) {
   const at::ScalarType type = draw.feature_type();
   const at::Tensor offset = draw.tensor(planes(2 * steps), draw.coordinate_type(), -3, 3);
   call.insert({{"input", draw.tensor(input, type)},
-                         {"weight", draw.tensor(weight, type)},
-                         {"offset", offset},
-                         {"mask", draw.tensor(planes(steps), draw.coordinate_type())},
-                         {"bias", draw.flag() ? c10::IValue(draw.tensor({filters}, type)) : c10::IValue()},
-                         {"grad", draw.tensor(planes(filters), type)},
-                         {"directions", draw.directions(offset)},
-                         {"groups", groups},
-                         {"offset_groups", offsets},
-                         {"use_mask", draw.flag()},
-                         {"output_mask", draw.flags(5)},
-                         {"channels_last", draw.flag()}, {"contiguous", draw.flag()}});
+               {"weight", draw.tensor(weight, type)},
+               {"offset", offset},
+               {"mask", draw.tensor(planes(steps), draw.coordinate_type())},
+               {"bias", draw.flag() ? c10::IValue(draw.tensor({filters}, type)) : c10::IValue()},
+               {"grad", draw.tensor(planes(filters), type)},
+               {"directions", draw.directions(offset)},
+               {"groups", groups},
+               {"offset_groups", offsets},
+               {"use_mask", draw.flag()},
+               {"output_mask", draw.flags(5)},
+               {"channels_last", draw.flag()},
+               {"contiguous", draw.flag()}});
   return call;
 }
 

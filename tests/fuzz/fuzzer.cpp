@@ -77,7 +77,8 @@ const std::vector<std::pair<std::string, Family::Make>>& operators() {
     for (const c10::OperatorName& registered : c10::Dispatcher::singleton().getAllOpNames()) {
       if (!registered.name.starts_with("foveal::") || registered.name.starts_with("foveal::_")) continue;
       const std::string name = registered.name.substr(registered.name.rfind(':') + 1);
-      const auto family = std::ranges::find_if(Family::all(), [&](const auto& own) { return name.starts_with(own.first); });
+      const auto family =
+          std::ranges::find_if(Family::all(), [&](const auto& own) { return name.starts_with(own.first); });
       TORCH_CHECK(family != Family::all().end(), name, " has no fuzz.cpp");
       found.emplace_back(name, family->second);
     }

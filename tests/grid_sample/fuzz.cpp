@@ -14,15 +14,16 @@ Arguments grid_call(Draw& draw) {
   const at::ScalarType type = draw.feature_type();
   const double reach = draw.one_of({0.8, 1.3, 6.0});
   const at::Tensor grid = draw.tensor(grid_sizes, draw.coordinate_type(), -reach, reach);
-  return           {{"input", draw.tensor(map, type)},
-           {"grid", grid},
-           {"grad", draw.tensor(samples, type)},
-           {"directions", draw.directions(grid)},
-           {"interpolation_mode", draw.between(0, 2)},
-           {"padding_mode", draw.between(0, 2)},
-           {"align_corners", draw.flag()},
-           {"output_mask", draw.flags(2)},
-           {"channels_last", draw.flag()}, {"contiguous", draw.flag()}};
+  return {{"input", draw.tensor(map, type)},
+          {"grid", grid},
+          {"grad", draw.tensor(samples, type)},
+          {"directions", draw.directions(grid)},
+          {"interpolation_mode", draw.between(0, 2)},
+          {"padding_mode", draw.between(0, 2)},
+          {"align_corners", draw.flag()},
+          {"output_mask", draw.flags(2)},
+          {"channels_last", draw.flag()},
+          {"contiguous", draw.flag()}};
 }
 
 const Family grid_sample("grid_sample", grid_call);

@@ -1,7 +1,7 @@
 // A GPU on the host. It runs the real launches of the real kernels, with a fiber for each thread of a block.
 //
-// Blocks, warps and lanes all take their turns in a shuffled order, and a warp runs as far ahead as its barriers let it.
-// Shared memory and fresh buffers start as NaN. So a missing barrier gives wrong values.
+// Blocks, warps and lanes all take their turns in a shuffled order, and a warp runs as far ahead as its barriers let
+// it. Shared memory and fresh buffers start as NaN. So a missing barrier gives wrong values.
 #include <c10/core/CPUAllocator.h>
 #include <c10/util/Exception.h>
 #include <c10/util/Type.h>

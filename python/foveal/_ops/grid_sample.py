@@ -38,8 +38,10 @@ def grid_sample(
     Returns:
         (N, C, H', W') or (N, C, D', H', W'), in the type and memory format of ``input``.
     """
-    interpolation = _number_of("mode", mode, ["bilinear", "nearest", "bicubic"])
-    padding = _number_of("padding_mode", padding_mode, ["zeros", "border", "reflection"])
+    interpolation = 0 if mode == "bilinear" else _number_of("mode", mode, ["bilinear", "nearest", "bicubic"])
+    padding = (
+        0 if padding_mode == "zeros" else _number_of("padding_mode", padding_mode, ["zeros", "border", "reflection"])
+    )
     return torch.ops.foveal.grid_sample(
         input, grid, interpolation, padding, align_corners is not None and align_corners
     )

@@ -33,8 +33,8 @@ FOVEAL_INLINE auto broadcast_piece(const char* from) {
 }
 
 /// `kCount` pieces, repeated.
-template <int kBytes, int kCount>
-FOVEAL_INLINE auto blend_pieces(const char* base, const int64_t* offsets, int second_half = kCount / 2) {
+template <int kBytes, int kCount, typename Offset>
+FOVEAL_INLINE auto blend_pieces(const char* base, const Offset* offsets, int second_half = kCount / 2) {
   using Bits = decltype(broadcast_piece<kBytes>(base));
   if constexpr (kCount == 1) {
     return broadcast_piece<kBytes>(base + offsets[0]);
@@ -70,8 +70,8 @@ constexpr int piece_at(int place) {
 }
 
 /// Vector `index` of the `kLength` that hold, for each of a vector's worth of offsets in bytes, so many elements.
-template <typename T, int kLength, typename Stored>
-FOVEAL_INLINE Vec<T> load_pieces(const char* base, const int64_t* offsets, int index) {
+template <typename T, int kLength, typename Stored, typename Offset>
+FOVEAL_INLINE Vec<T> load_pieces(const char* base, const Offset* offsets, int index) {
   if constexpr (kLength > kLanes<T>) {
     return load<T>(reinterpret_cast<const Stored*>(base + offsets[index * kLanes<T> / kLength]) +
                    index * kLanes<T> % kLength);
@@ -87,7 +87,8 @@ FOVEAL_INLINE Vec<T> load_pieces(const char* base, const int64_t* offsets, int i
       return load<T>(elements);
     }
 #endif
-    for (int i = 0; i < kCount; ++i) std::memcpy(elements + i * kLength, base + offsets[piece_at<T, kLength>(i)], kBytes);
+    for (int i = 0; i < kCount; ++i)
+      std::memcpy(elements + i * kLength, base + offsets[piece_at<T, kLength>(i)], kBytes);
     return load<T>(elements);
   }
 }
@@ -115,7 +116,9 @@ FOVEAL_INLINE std::pair<Vec<T>, Vec<T>> in_turns(Vec<T> even, Vec<T> odd) {
 /// From the vectors of load_pieces() to one vector for each element of a piece.
 template <typename T, int kLength>
 FOVEAL_INLINE void unzip(Vec<T> (&v)[kLength]) {
-  const auto step = [&](int a, int b) { std::tie(v[a], v[b]) = even_and_odd<T, kKeepsToHalves<T, kLength>>(v[a], v[b]); };
+  const auto step = [&](int a, int b) {
+    std::tie(v[a], v[b]) = even_and_odd<T, kKeepsToHalves<T, kLength>>(v[a], v[b]);
+  };
   if constexpr (kLength >= 2) step(0, 1);
   if constexpr (kLength == 4) step(2, 3), step(0, 2), step(1, 3);
 }

@@ -6,8 +6,8 @@
 
 #include <type_traits>
 
-#include "geometry/portable.h"
 #include "core/view.h"
+#include "geometry/portable.h"
 
 #define FOVEAL_INLINE inline __attribute__((always_inline))
 // For a short loop that GCC would otherwise unroll before it thinks of vectors.
@@ -158,10 +158,32 @@ FOVEAL_INLINE void store(Stored* to, Vec<T> value, int64_t count = kLanes<T>) {
   }
 }
 
+/// The lanes must be whole numbers that fit 32 bits.
+template <typename T, typename Integer>
+FOVEAL_INLINE void store_integers(Integer* __restrict to, Vec<T> value) {
+  alignas(64) T whole[kLanes<T>];
+  store(whole, value);
+  FOVEAL_VECTORIZE
+  for (int i = 0; i < kLanes<T>; ++i) to[i] = int32_t(whole[i]);
+}
+
+/// For the outcome of comparisons.
+template <typename T>
+FOVEAL_INLINE bool holds_in_all_lanes(Vec<T> mask) {
+#ifdef CPU_CAPABILITY_AVX2
+  return _mm256_movemask_ps(at::vec::cast<float>(mask)) == 0xFF;
+#else
+  return (mask & Vec<T>(1)).zero_mask() == 0;
+#endif
+}
+
 template <typename T>
 FOVEAL_INLINE bool any_greater(Vec<T> a, Vec<T> b) {
 #ifdef CPU_CAPABILITY_AVX512
   if constexpr (std::is_same_v<T, float>) return _mm512_cmp_ps_mask(a, b, _CMP_GT_OQ) != 0;
+#endif
+#ifdef CPU_CAPABILITY_AVX2
+  return _mm256_movemask_ps(at::vec::cast<float>(a > b)) != 0;
 #endif
   return (a > b).zero_mask() != (1 << kLanes<T>)-1;
 }

@@ -33,7 +33,9 @@ struct Range {
   }
 
   int64_t size() const { return end - begin; }
-  Range within(Range other) const { return {begin < other.begin ? other.begin : begin, end < other.end ? end : other.end}; }
+  Range within(Range other) const {
+    return {begin < other.begin ? other.begin : begin, end < other.end ? end : other.end};
+  }
   bool contains(int64_t index) const { return begin <= index && index < end; }
 
   int64_t begin, end;

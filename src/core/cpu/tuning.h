@@ -40,6 +40,12 @@ inline constexpr double kTapsOfLargeBin = 100;
 /// With at most so many pixels for each box, most cache lines of a plane are touched, and streaming it in pays.
 inline constexpr double kPixelsPerBoxToStream = 64;
 
+// From how many channels the point engine gains by interleaving planes, from timing both routes on a turned grid with
+// AVX2.
+
+inline constexpr int64_t kChannelsToGatherAcross = 16;
+inline constexpr int64_t kChannelsToScatterAcross = 8;
+
 // Sizes of tasks, large enough that taking one from the queue costs under a hundredth of doing it.
 
 inline constexpr int64_t kPixelsPerTask = 512;

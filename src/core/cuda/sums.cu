@@ -14,8 +14,9 @@ struct RoundSums : Kernel {
     const auto index = thread_in_launch<int64_t>();
     if (index >= count) return;
     const bool is_exact = sums.phase != Phase::kAtomic;
-    write_any<T>(result, index,
-                 is_exact ? T(static_cast<ExactSum*>(sums.data)[index].value()) : load(static_cast<T*>(sums.data) + index));
+    write_any<T>(
+        result, index,
+        is_exact ? T(static_cast<ExactSum*>(sums.data)[index].value()) : load(static_cast<T*>(sums.data) + index));
   }
 
   Sums sums;
@@ -25,7 +26,8 @@ struct RoundSums : Kernel {
 
 }  // namespace
 
-void accumulate(c10::Device device, std::span<const View> results, c10::function_ref<void(std::span<const Sums>)> add_terms) {
+void accumulate(c10::Device device, std::span<const View> results,
+                c10::function_ref<void(std::span<const Sums>)> add_terms) {
   const auto is_wanted = [](const View& result) { return result.data != nullptr; };
   const bool is_exact = wants_determinism() && std::any_of(results.begin(), results.end(), is_wanted);
   std::vector<Sums> sums(results.size());

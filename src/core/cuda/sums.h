@@ -68,7 +68,8 @@ struct Sums {
 
 /// Fills some dense results with sums. Calls `add_terms` once for each phase, with the Sums of each result. A result
 /// without data is not wanted.
-void accumulate(c10::Device device, std::span<const View> results, c10::function_ref<void(std::span<const Sums>)> add_terms);
+void accumulate(c10::Device device, std::span<const View> results,
+                c10::function_ref<void(std::span<const Sums>)> add_terms);
 
 /// Whether torch.use_deterministic_algorithms() is on.
 bool wants_determinism();

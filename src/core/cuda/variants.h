@@ -116,7 +116,8 @@ struct Lean {
     Real* data = static_cast<Real*>(sums.data);
     if constexpr (kVectors) {
       const auto& terms = pack.values;
-      if (count > 0) atomic_add(reinterpret_cast<Vector<Real, 4>*>(data + offset), {terms[0], terms[1], terms[2], terms[3]});
+      if (count > 0)
+        atomic_add(reinterpret_cast<Vector<Real, 4>*>(data + offset), {terms[0], terms[1], terms[2], terms[3]});
     } else {
       FOVEAL_DEVICE_UNROLL
       for (int k = 0; k < kPack; ++k) {
@@ -140,7 +141,8 @@ struct General {
     return {count > 0 ? read_any<T>(view, offset) : T(0)};
   }
 
-  FOVEAL_PORTABLE static void write(const View& view, Offset offset, Offset /*stride*/, int count, Values pack, bool = true) {
+  FOVEAL_PORTABLE static void write(const View& view, Offset offset, Offset /*stride*/, int count, Values pack,
+                                    bool = true) {
     if (count > 0) write_any(view, offset, pack.values[0]);
   }
 
@@ -164,7 +166,8 @@ FOVEAL_PORTABLE int pack_size(typename Variant::Offset channel, int64_t channels
 
 template <typename Offset>
 FOVEAL_PORTABLE Offset offset_in(const View& view, Offset i, Offset j, Offset k, Offset l) {
-  return i * Offset(view.stride[0]) + j * Offset(view.stride[1]) + k * Offset(view.stride[2]) + l * Offset(view.stride[3]);
+  return i * Offset(view.stride[0]) + j * Offset(view.stride[1]) + k * Offset(view.stride[2]) +
+         l * Offset(view.stride[3]);
 }
 
 /// Whether every four channels along `axis` are one aligned vector. A view without data allows anything.

@@ -23,7 +23,7 @@ bool is_differentiable(const at::Tensor& tensor) {
 bool any_tensor(c10::ArrayRef<c10::IValue> values, bool (*holds)(const at::Tensor&)) {
   const auto test = [&](const at::Tensor& tensor) { return tensor.defined() && holds(tensor); };
   return std::ranges::any_of(values, [&](const c10::IValue& value) {
-    return value.isTensor() ? test(value.toTensor()) : std::ranges::any_of(tensors_in(value), test);
+    return value.isTensor() ? test(value.toTensor()) : value.isList() && std::ranges::any_of(tensors_in(value), test);
   });
 }
 
@@ -53,9 +53,10 @@ struct Port {
 
 struct PortList {
   void append(Name name, const c10::IValue& value, variable_list& flat) {
-    const std::vector<at::Tensor> tensors = tensors_in(value);
+    variable_list spare;
+    const c10::ArrayRef<at::Tensor> tensors = tensors_in(value, spare);
     if (tensors.empty()) return;
-    ports.push_back({name, value.isTensorList(), tensors.size()});
+    ports.push_back({name, !value.isTensor(), tensors.size()});
     flat.insert(flat.end(), tensors.begin(), tensors.end());
   }
 
@@ -64,22 +65,27 @@ struct PortList {
     Values values;
     auto next = flat.begin();
     for (const Port& port : ports) {
+      if (!port.is_list) {
+        values.set(port.name, *next++);
+        continue;
+      }
       variable_list tensors(next, next + std::ptrdiff_t(port.count));
       next += std::ptrdiff_t(port.count);
       if (std::ranges::none_of(tensors, [](const at::Tensor& tensor) { return tensor.defined(); })) continue;
       for (size_t i = 0; i < port.count; ++i) {
         if (!tensors[i].defined()) tensors[i] = call.layouts(port.name).at(i).stand_in();
       }
-      values.set(port.name, port.is_list ? c10::IValue(tensors) : c10::IValue(tensors[0]));
+      values.set(port.name, tensors);
     }
     return values;
   }
 
   /// The wanted tensors of `values`, with undefined ones in all other places.
   variable_list flatten(const Values& values, const Wanted& wanted) const {
-    variable_list flat;
+    variable_list flat, spare;
+    flat.reserve(ports.size());
     for (const Port& port : ports) {
-      const std::vector<at::Tensor> tensors = tensors_in(values[port.name]);
+      const c10::ArrayRef<at::Tensor> tensors = tensors_in(values[port.name], spare);
       for (size_t i = 0; i < port.count; ++i) {
         flat.push_back(i < tensors.size() && wanted.has(port.name, i) ? tensors[i] : at::Tensor());
       }
@@ -99,7 +105,7 @@ struct PortList {
     return wanted;
   }
 
-  std::vector<Port> ports;
+  c10::SmallVector<Port, 4> ports;
 };
 
 /// A call without its tensors.
@@ -124,16 +130,18 @@ struct Record {
 
 class Backward final : public torch::autograd::Node {
  public:
-  Backward(Record record, const variable_list& inputs)
+  Backward(Record&& record, const variable_list& inputs)
       : Node(torch::autograd::collect_next_edges(inputs)), record_(std::move(record)) {}
 
   /// Saves those of `candidates` that the rules will read. None is a differentiable result, so none makes a cycle.
   void save(const Values& candidates, const Values& produced) {
     const Wanted wanted = record_.inputs.select([&](size_t place) { return should_compute_output(place); });
     variable_list tensors;
+    tensors.reserve(record_.inputs.ports.size());
     for (const auto& [name, value] : candidates) {
       if (record_.rules->saves(name, wanted, produced)) record_.saved.append(name, value, tensors);
     }
+    saved_.reserve(tensors.size());
     for (const at::Tensor& tensor : tensors) saved_.emplace_back(tensor, /*is_output=*/false);
   }
 
@@ -219,10 +227,11 @@ class AutogradKernel final : public c10::OperatorKernel {
     if (!reverse && !forward) return run_below_autograd(op, keys, stack);
 
     Record record{rules_, op.schema().name(), {}, {}, {}, {}};
-    variable_list inputs, outputs;
+    variable_list inputs, outputs, spare;
+    inputs.reserve(formals.size());
     for (size_t i = 0; i < formals.size(); ++i) {
       const Name name = name_in_rules(formals[i].name());
-      const std::vector<at::Tensor> tensors = tensors_in(arguments[i]);
+      const c10::ArrayRef<at::Tensor> tensors = tensors_in(arguments[i], spare);
       record.inputs.append(name, arguments[i], inputs);
       record.call.remember_layouts(name, tensors);
       if (tensors.empty()) record.call.set(name, arguments[i]);
@@ -237,7 +246,7 @@ class AutogradKernel final : public c10::OperatorKernel {
       if (any_tensor(results[i], is_differentiable)) {
         produced.set(name, results[i]);
         record.outputs.append(name, results[i], outputs);
-        record.call.remember_layouts(name, tensors_in(results[i]));
+        record.call.remember_layouts(name, tensors_in(results[i], spare));
       } else {
         indices.set(name, results[i]);
       }
@@ -246,11 +255,12 @@ class AutogradKernel final : public c10::OperatorKernel {
     if (reverse) {
       Values candidates = record.inputs.by_name(inputs, record.call);
       candidates.add(indices);
-      const auto node = make_node<Backward>(record, inputs);
+      const auto node = make_node<Backward>(forward ? Record(record) : std::move(record), inputs);
       node->save(candidates, produced);
       torch::autograd::set_history(outputs, node);
       announce_node(node);
     }
+    // NOLINTNEXTLINE(bugprone-use-after-move): it is moved only without a tangent
     if (forward) push_tangents(record, inputs, indices, outputs);
   }
 

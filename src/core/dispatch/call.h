@@ -4,6 +4,7 @@
 #include <ATen/core/Tensor.h>
 #include <ATen/core/ivalue.h>
 #include <c10/util/FunctionRef.h>
+#include <c10/util/SmallVector.h>
 
 #include <string_view>
 #include <utility>
@@ -25,6 +26,9 @@ inline Name name_in_rules(Name name_in_schema) {
 /// The tensors in a value: none, one, or those of a list. Undefined ones are included.
 std::vector<at::Tensor> tensors_in(const c10::IValue& value);
 
+/// The same without a copy for one tensor, or none. `spare` holds those of a list.
+c10::ArrayRef<at::Tensor> tensors_in(const c10::IValue& value, std::vector<at::Tensor>& spare);
+
 /// `value` with its tensors replaced, in the order of tensors_in().
 c10::IValue with_tensors(const c10::IValue& value, const std::vector<at::Tensor>& tensors);
 
@@ -45,7 +49,7 @@ class Values {
   auto end() const { return entries_.end(); }
 
  private:
-  std::vector<Entry> entries_;
+  c10::SmallVector<Entry, 10> entries_;
 };
 
 /// All that is remembered of a tensor whose elements a derivative does not need.
@@ -78,7 +82,9 @@ class Call {
 
  private:
   Values values_;
-  std::vector<std::pair<Name, std::vector<Layout>>> layouts_;
+  // The members of a list follow one another.
+  c10::SmallVector<Name, 4> owners_;
+  c10::SmallVector<Layout, 4> layouts_;
 };
 
 }  // namespace foveal

@@ -108,6 +108,7 @@ Values fused_partials(const char* forward, const char* backward, std::initialize
   if (wanted.has(kOutput)) values.set(kOutput, invoke(forward, call)[0]);
   if (wanted.without(kOutput).empty()) return values;
   c10::List<bool> mask;
+  mask.reserve(arguments.size());
   for (const Name name : arguments) {
     mask.push_back(wanted.has(name));
     if (wanted.has(name) && !call.has(name)) call.set(name, call.layout(name).stand_in());

@@ -32,7 +32,12 @@ class AutocastKernel final : public c10::OperatorKernel {
 }  // namespace
 
 c10::OperatorHandle find_operator(const char* name) {
-  return c10::Dispatcher::singleton().findSchemaOrThrow(name, "");
+  // The dispatcher's own look-up builds and hashes a string.
+  thread_local std::vector<c10::OperatorHandle> found;
+  for (const c10::OperatorHandle& op : found) {
+    if (op.operator_name().name == Name(name)) return op;
+  }
+  return found.emplace_back(c10::Dispatcher::singleton().findSchemaOrThrow(name, ""));
 }
 
 void define(torch::Library& library, const Definition& definition, torch::CppFunction (*make_kernel)()) {

@@ -40,6 +40,7 @@ void define(torch::Library& library, const Definition& definition) {
   define(library, definition, [] { return torch::CppFunction(TORCH_FN(kernel)); });
 }
 
+/// The operator must stay registered for good.
 c10::OperatorHandle find_operator(const char* name);
 
 /// Appends the defaults of the arguments that are left out.

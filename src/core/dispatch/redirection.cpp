@@ -101,7 +101,8 @@ bool is_served(const Redirection& redirection, const c10::IValue& argument) {
 bool try_with_derivatives(const Redirection& redirection, DispatchKeySet keys, Mode now, Stack& stack) {
   const Arguments arguments = arguments_of(redirection, stack);
   const auto serves = [&](const c10::IValue& argument) { return is_served(redirection, argument); };
-  if (keys.has(DispatchKey::Python) && !(std::ranges::all_of(arguments, serves) && passes_checks(redirection, arguments))) {
+  if (keys.has(DispatchKey::Python) &&
+      !(std::ranges::all_of(arguments, serves) && passes_checks(redirection, arguments))) {
     return false;
   }
   Stack call = translated(redirection, arguments);
@@ -150,17 +151,23 @@ bool redirect(std::string original_name, std::string replacement_name) {
   }
 
   const bool has_autograd = original.hasKernelForDispatchKey(DispatchKey::Autograd);
-  auto* entry = new Redirection{original, replacement, std::nullopt, ours.argumentIndexWithName("rois"),
-                                ours.argumentIndexWithName("contiguous"), redirections.load()};
+  auto* entry = new Redirection{original,
+                                replacement,
+                                std::nullopt,
+                                ours.argumentIndexWithName("rois"),
+                                ours.argumentIndexWithName("contiguous"),
+                                redirections.load()};
   if (has_autograd) entry->displaced_autograd = original.getComputedKernelForDispatchKey(DispatchKey::AutogradCPU);
   redirections.store(entry, std::memory_order_release);
 
   // Neither key has a kernel of its own, so nothing is overridden and torch does not warn.
   auto* library = new torch::Library(torch::Library::IMPL, original_name.substr(0, original_name.find(':')),
                                      std::nullopt, __FILE__, __LINE__);
-  library->impl(original_name.c_str(), DispatchKey::BackendSelect, torch::CppFunction::makeFromBoxedFunction<above_backend>());
+  library->impl(original_name.c_str(), DispatchKey::BackendSelect,
+                torch::CppFunction::makeFromBoxedFunction<above_backend>());
   if (has_autograd) {
-    library->impl(original_name.c_str(), DispatchKey::AutogradCPU, torch::CppFunction::makeFromBoxedFunction<above_autograd>());
+    library->impl(original_name.c_str(), DispatchKey::AutogradCPU,
+                  torch::CppFunction::makeFromBoxedFunction<above_autograd>());
   }
   return true;  // NOLINT(clang-analyzer-cplusplus.NewDeleteLeaks): the library lives as long as the process
 }

@@ -24,14 +24,16 @@ class Wanted {
   bool has(Name name, size_t member) const { return std::ranges::count(members_, Member(name, member)) > 0; }
 
   [[nodiscard]] Wanted without(Name name) const {
-    Wanted rest = *this;
-    std::erase_if(rest.members_, [&](const Member& member) { return member.first == name; });
+    Wanted rest;
+    for (const Member& member : members_) {
+      if (member.first != name) rest.members_.push_back(member);
+    }
     return rest;
   }
 
  private:
   using Member = std::pair<Name, size_t>;
-  std::vector<Member> members_;
+  c10::SmallVector<Member, 6> members_;
 };
 
 /// Rules are written with dispatcher operators, so that they can be differentiated in turn.

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "geometry/interpolation.h"
 #include "core/backend.h"
 #include "core/view.h"
+#include "geometry/interpolation.h"
 
 namespace foveal {
 
@@ -12,6 +12,13 @@ struct Interpolation {
   FOVEAL_PORTABLE geometry::AxisStencil<F, kWidth> stencil(F coordinate, F extent) const {
     return geometry::AxisStencil<F, kWidth>::template at_coordinate<kRank == 2>(coordinate,
                                                                                 {extent, padding, align_corners});
+  }
+
+  /// The same, but right only if all its taps turn out to lie on the map.
+  template <int kRank, int kWidth, typename F>
+  FOVEAL_PORTABLE geometry::AxisStencil<F, kWidth> inner_stencil(F coordinate, F extent) const {
+    using Axis = geometry::AxisStencil<F, kWidth>;
+    return Axis::unbounded(Axis::template locate<kRank == 2>(coordinate, {extent, padding, align_corners}));
   }
 
   int width;  // the taps along one axis
@@ -42,11 +49,11 @@ struct PointsJob {
 
   bool is_backward;
   Interpolation options;
-  View input;       // (N, C, [D,] H, W)
-  View samples;     // (N, C, points...): the result, or its gradient
+  View input;                // (N, C, [D,] H, W)
+  View samples;              // (N, C, points...): the result, or its gradient
   View input_gradient = {};  // contiguous or channels-last, or without data if it is not wanted
-  bool contracts = false;  // whether the coordinates' gradient is wanted
-  int64_t order = 0;  // the number of directions
+  bool contracts = false;    // whether the coordinates' gradient is wanted
+  int64_t order = 0;         // the number of directions
 };
 
 }  // namespace foveal

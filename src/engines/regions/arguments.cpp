@@ -48,7 +48,7 @@ at::Tensor Regions::packed_rois(const Checks& checks, const at::Tensor& features
     for (int64_t row = 0; row < view.size[0]; ++row) {
       const auto roi = geometry::Roi<T>::at(view.as<T>(), row);
       checks.is_safe(roi.is_in_batch(images), "the batch index in row ", row, " of rois must be in [0, ", images,
-                  "), but is ", roi.batch);
+                     "), but is ", roi.batch);
     }
   });
   return result;

@@ -3,11 +3,11 @@
 #include <cstdint>
 #include <vector>
 
-#include "geometry/pyramid.h"
-#include "geometry/sampled_bins.h"
-#include "geometry/pixel_bins.h"
 #include "core/backend.h"
 #include "engines/regions/level.h"
+#include "geometry/pixel_bins.h"
+#include "geometry/pyramid.h"
+#include "geometry/sampled_bins.h"
 
 namespace foveal {
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "geometry/roi.h"
 #include "core/view.h"
+#include "geometry/roi.h"
 
 namespace foveal {
 

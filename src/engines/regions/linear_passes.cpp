@@ -1,7 +1,7 @@
 #include "engines/regions/linear_passes.h"
 
-#include "core/launch.h"
 #include "core/dispatch/tensors.h"
+#include "core/launch.h"
 
 namespace foveal {
 namespace {

@@ -3,8 +3,8 @@
 
 #include <vector>
 
-#include "engines/regions/job.h"
 #include "engines/regions/arguments.h"
+#include "engines/regions/job.h"
 
 namespace foveal {
 

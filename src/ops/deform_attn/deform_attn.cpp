@@ -2,10 +2,10 @@
 
 #include "core/dispatch/checks.h"
 #include "core/dispatch/form.h"
-#include "core/launch.h"
-#include "core/routes.h"
 #include "core/dispatch/operator.h"
 #include "core/dispatch/tensors.h"
+#include "core/launch.h"
+#include "core/routes.h"
 #include "ops/deform_attn/job.h"
 
 namespace foveal {
@@ -58,7 +58,8 @@ class Attention {
     const Tensor directions = packed(directions_, type);
     const Tensor shapes = is_on_host_ ? shapes_ : shapes_.to(value_.device(), at::kLong, /*non_blocking=*/true);
     const Tensor starts = is_on_host_ ? starts_ : starts_.to(value_.device(), at::kLong, /*non_blocking=*/true);
-    DeformAttnJob job{!gradients.empty(), is_on_host_,
+    DeformAttnJob job{!gradients.empty(),
+                      is_on_host_,
                       locations_.size(3),
                       locations_.size(4),
                       shapes.const_data_ptr<int64_t>(),

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "geometry/interpolation.h"
 #include "core/backend.h"
 #include "core/view.h"
+#include "geometry/interpolation.h"
 
 namespace foveal {
 

@@ -4,9 +4,9 @@
 #include <limits>
 
 #include "core/dispatch/checks.h"
-#include "core/launch.h"
 #include "core/dispatch/operator.h"
 #include "core/dispatch/tensors.h"
+#include "core/launch.h"
 #include "ops/deform_conv2d/job.h"
 #include "ops/deform_conv2d/rules.h"
 
@@ -128,7 +128,8 @@ struct Convolution {
 
 Tensor forward(const Tensor& input, const Tensor& weight, const Tensor& offset, const MaybeTensor& mask,
                const MaybeTensor& bias, SymInt stride_h, SymInt stride_w, SymInt pad_h, SymInt pad_w, SymInt dilation_h,
-               SymInt dilation_w, SymInt groups, SymInt offset_groups, bool use_mask, const MaybeTensor& directions, bool contiguous) {
+               SymInt dilation_w, SymInt groups, SymInt offset_groups, bool use_mask, const MaybeTensor& directions,
+               bool contiguous) {
   const Convolution call{Checks("deform_conv2d"),
                          input,
                          weight,

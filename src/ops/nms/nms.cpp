@@ -1,9 +1,9 @@
 #include <foveal/nms.h>
 
 #include "core/dispatch/checks.h"
-#include "core/launch.h"
 #include "core/dispatch/operator.h"
 #include "core/dispatch/tensors.h"
+#include "core/launch.h"
 #include "engines/suppression/job.h"
 #include "geometry/overlap.h"
 
@@ -41,13 +41,14 @@ at::Tensor suppress(const Checks& checks, const at::Tensor& dets, const at::Tens
   const at::Tensor ranking = packed(scores, scores.is_floating_point() ? compute_type(scores) : at::kDouble);
   const at::Tensor classes = class_numbers(idxs.value_or(at::Tensor()));
   int64_t kept_count = 0;
-  launch(dets.device(), SuppressionJob<geometry::UprightIou>{.boxes = view_of(boxes),
-                               .scores = view_of(ranking),
-                               .classes = idxs ? classes.const_data_ptr<int64_t>() : nullptr,
-                               .threshold = iou_threshold,
-                               .max_output = kept.size(0),
-                               .kept = kept.data_ptr<int64_t>(),
-                               .kept_count = &kept_count});
+  launch(dets.device(),
+         SuppressionJob<geometry::UprightIou>{.boxes = view_of(boxes),
+                                              .scores = view_of(ranking),
+                                              .classes = idxs ? classes.const_data_ptr<int64_t>() : nullptr,
+                                              .threshold = iou_threshold,
+                                              .max_output = kept.size(0),
+                                              .kept = kept.data_ptr<int64_t>(),
+                                              .kept_count = &kept_count});
   // Nobody else has seen this tensor, so it can shrink in place, without the cost of an operator call.
   kept.unsafeGetTensorImpl()->set_sizes_contiguous({kept_count});
   return kept;
@@ -68,10 +69,12 @@ at::Tensor within_classes(const at::Tensor& dets, const at::Tensor& scores, cons
 TORCH_LIBRARY_FRAGMENT(foveal, library) {
   define<among_all>(
       library, {.schema = "nms(Tensor dets, Tensor scores, float iou_threshold, SymInt? max_output=None) -> Tensor",
-                .has_integer_results = true, .has_data_dependent_shape = true});
+                .has_integer_results = true,
+                .has_data_dependent_shape = true});
   define<within_classes>(library, {.schema = "batched_nms(Tensor dets, Tensor scores, Tensor idxs, "
                                              "float iou_threshold, SymInt? max_output=None) -> Tensor",
-                                   .has_integer_results = true, .has_data_dependent_shape = true});
+                                   .has_integer_results = true,
+                                   .has_data_dependent_shape = true});
 }
 
 at::Tensor nms(const at::Tensor& dets, const at::Tensor& scores, double iou_threshold,

@@ -32,10 +32,11 @@ std::tuple<Tensor, Tensor> with_channel_mapping(const Tensor& output, const Tens
 }
 
 std::tuple<Tensor, Tensor> align_gather(const Tensor& input, const Tensor& rois, double spatial_scale, SymInt rows,
-                                        SymInt columns, int64_t sampling_ratio,
-                                        const std::optional<Tensor>& directions, bool contiguous) {
-  return with_channel_mapping(
-      aligning("ps_roi_align", {rois, rows, columns, directions}, spatial_scale, sampling_ratio).gather(input, contiguous), input);
+                                        SymInt columns, int64_t sampling_ratio, const std::optional<Tensor>& directions,
+                                        bool contiguous) {
+  return with_channel_mapping(aligning("ps_roi_align", {rois, rows, columns, directions}, spatial_scale, sampling_ratio)
+                                  .gather(input, contiguous),
+                              input);
 }
 
 Tensor align_scatter(const Tensor& grad, const Tensor& rois, double spatial_scale, SymInt rows, SymInt columns,
@@ -53,7 +54,8 @@ Tensor align_contract(const Tensor& grad, const Tensor& input, const Tensor& roi
 
 std::tuple<Tensor, Tensor> pool_gather(const Tensor& input, const Tensor& rois, double spatial_scale, SymInt rows,
                                        SymInt columns, bool contiguous) {
-  return with_channel_mapping(pooling("ps_roi_pool", {rois, rows, columns}, spatial_scale).gather(input, contiguous), input);
+  return with_channel_mapping(pooling("ps_roi_pool", {rois, rows, columns}, spatial_scale).gather(input, contiguous),
+                              input);
 }
 
 Tensor pool_scatter(const Tensor& grad, const Tensor& rois, double spatial_scale, SymInt rows, SymInt columns,
@@ -70,7 +72,7 @@ TORCH_LIBRARY_FRAGMENT(foveal, library) {
   define<align_gather>(library,
                        {"ps_roi_align(Tensor input, Tensor rois, float spatial_scale, SymInt pooled_height, "
                         "SymInt pooled_width, int sampling_ratio, Tensor? directions=None, bool contiguous=False) "
-"-> (Tensor, Tensor)",
+                        "-> (Tensor, Tensor)",
                         rules_of(align, {kOutput, kUnusedResult})});
   define<align_scatter>(library, {"ps_roi_align_backward(Tensor grad, Tensor rois, float spatial_scale, "
                                   "SymInt pooled_height, SymInt pooled_width, int sampling_ratio, SymInt batch_size, "

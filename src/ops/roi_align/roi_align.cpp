@@ -17,7 +17,8 @@ LinearRegions aligning(const char* name, Regions regions, double spatial_scale, 
 
 Tensor gather(const Tensor& input, const Tensor& rois, double spatial_scale, SymInt rows, SymInt columns,
               int64_t sampling_ratio, bool aligned, const std::optional<Tensor>& directions, bool contiguous) {
-  return aligning("roi_align", {rois, rows, columns, directions}, spatial_scale, sampling_ratio, aligned).gather(input, contiguous);
+  return aligning("roi_align", {rois, rows, columns, directions}, spatial_scale, sampling_ratio, aligned)
+      .gather(input, contiguous);
 }
 
 Tensor scatter(const Tensor& grad, const Tensor& rois, double spatial_scale, SymInt rows, SymInt columns,
@@ -39,7 +40,7 @@ TORCH_LIBRARY_FRAGMENT(foveal, library) {
   const Form form = region_form("foveal::roi_align", "foveal::roi_align_backward", "foveal::roi_align_backward_rois");
   define<gather>(library, {"roi_align(Tensor input, Tensor rois, float spatial_scale, SymInt pooled_height, "
                            "SymInt pooled_width, int sampling_ratio, bool aligned, Tensor? directions=None, "
-"bool contiguous=False) -> Tensor",
+                           "bool contiguous=False) -> Tensor",
                            rules_of(form, {kOutput})});
   define<scatter>(library, {"roi_align_backward(Tensor grad, Tensor rois, float spatial_scale, SymInt pooled_height, "
                             "SymInt pooled_width, SymInt batch_size, SymInt channels, SymInt height, SymInt width, "

@@ -5,11 +5,11 @@
 #include <limits>
 
 #include "core/dispatch/form.h"
-#include "core/launch.h"
 #include "core/dispatch/operator.h"
 #include "core/dispatch/tensors.h"
-#include "ops/roi_pool/job.h"
+#include "core/launch.h"
 #include "engines/regions/arguments.h"
+#include "ops/roi_pool/job.h"
 
 namespace foveal {
 namespace {
@@ -17,7 +17,8 @@ namespace {
 using at::Tensor;
 using c10::SymInt;
 
-std::tuple<Tensor, Tensor> pool(const Tensor& input, const Regions& regions, double spatial_scale, bool contiguous, bool has_argmax) {
+std::tuple<Tensor, Tensor> pool(const Tensor& input, const Regions& regions, double spatial_scale, bool contiguous,
+                                bool has_argmax) {
   const Checks checks("roi_pool");
   check_feature_map(checks, "input", input);
   check_spatial_scale(checks, spatial_scale);
@@ -28,7 +29,8 @@ std::tuple<Tensor, Tensor> pool(const Tensor& input, const Regions& regions, dou
   Tensor argmax;
   if (has_argmax) {
     const bool fits = input.sym_size(2) * input.sym_size(3) <= std::numeric_limits<int32_t>::max();
-    argmax = allocate(sizes, input.options().dtype(fits ? at::kInt : at::kLong), keeps_channels_last(input, contiguous));
+    argmax =
+        allocate(sizes, input.options().dtype(fits ? at::kInt : at::kLong), keeps_channels_last(input, contiguous));
   }
   if (needs_values(output)) {
     launch(input.device(),
@@ -42,7 +44,8 @@ std::tuple<Tensor, Tensor> with_argmax(const Tensor& input, const Tensor& rois, 
   return pool(input, {rois, rows, columns}, spatial_scale, contiguous, /*has_argmax=*/true);
 }
 
-Tensor without_argmax(const Tensor& input, const Tensor& rois, double spatial_scale, SymInt rows, SymInt columns, bool contiguous) {
+Tensor without_argmax(const Tensor& input, const Tensor& rois, double spatial_scale, SymInt rows, SymInt columns,
+                      bool contiguous) {
   return std::get<0>(pool(input, {rois, rows, columns}, spatial_scale, contiguous, /*has_argmax=*/false));
 }
 
@@ -98,9 +101,10 @@ TORCH_LIBRARY_FRAGMENT(foveal, library) {
   define<with_argmax>(library, {"roi_pool(Tensor input, Tensor rois, float spatial_scale, SymInt pooled_height, "
                                 "SymInt pooled_width, bool contiguous=False) -> (Tensor, Tensor)",
                                 rules_of(form, {kOutput, "argmax"})});
-  define<without_argmax>(library, {.schema = "roi_pool_values(Tensor input, Tensor rois, float spatial_scale, "
-                                             "SymInt pooled_height, SymInt pooled_width, bool contiguous=False) -> Tensor",
-                                   .differentiable_twin = "foveal::roi_pool"});
+  define<without_argmax>(library,
+                         {.schema = "roi_pool_values(Tensor input, Tensor rois, float spatial_scale, "
+                                    "SymInt pooled_height, SymInt pooled_width, bool contiguous=False) -> Tensor",
+                          .differentiable_twin = "foveal::roi_pool"});
   define<gather>(library,
                  {"roi_pool_at(Tensor input, Tensor rois, Tensor argmax) -> Tensor", rules_of(form, {kOutput})});
   define<scatter>(library, {"roi_pool_backward(Tensor grad, Tensor rois, Tensor argmax, float spatial_scale, "

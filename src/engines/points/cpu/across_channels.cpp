@@ -13,12 +13,20 @@ FOVEAL_INLINE void for_each_vector(int64_t channels, const Visit& visit) {
   if (channel < channels) visit(channel, channels - channel);
 }
 
-/// Calls `visit(point, channels)` for each point. With few channels a loop over them would cost as much as their
-/// arithmetic, so the usual small counts are constants.
+/// Calls `visit(point, channels, known_taps)` for each point. With few channels a loop over them would cost as much
+/// as their arithmetic, so the usual small counts are constants. So are the taps in a whole bilinear or nearest batch;
+/// otherwise `known_taps` is 0.
 template <typename T, typename Visit>
 FOVEAL_INLINE void for_each_point_of(const TapBatch<T>& batch, int64_t channels, const Visit& visit) {
   const auto walk = [&](auto count) __attribute__((always_inline)) {
-    for_each_point(batch.points, [&](int point) __attribute__((always_inline)) { visit(point, count); });
+    const auto walk_all = [&](auto taps) __attribute__((always_inline)) {
+      _Pragma("GCC unroll 1") for (int point = 0; point < batch.kPoints; ++point) visit(point, count, taps);
+    };
+    if (kHasWideVectors && batch.regular == batch.kAll) {
+      if (batch.taps == 4) return walk_all(std::integral_constant<int, 4>());
+      if (batch.taps == 1) return walk_all(std::integral_constant<int, 1>());
+    }
+    for_each_point(batch.points, [&](int point) __attribute__((always_inline)) { visit(point, count, 0); });
   };
   if constexpr (std::is_same_v<T, float>) {
     if (channels == 4) return walk(std::integral_constant<int64_t, 4>());
@@ -48,7 +56,9 @@ struct PointTaps {
 
 /// Visits the taps that a point has, in their order: four at a time if none is missing.
 template <typename T, typename Visit>
-FOVEAL_INLINE void for_each_taps(const TapBatch<T>& batch, T* map, int point, const Visit& visit) {
+FOVEAL_INLINE void for_each_taps(const TapBatch<T>& batch, T* map, int point, int known_taps, const Visit& visit) {
+  if (known_taps == 4) return visit(PointTaps<T, 4>(batch, map, 0, point));
+  if (known_taps == 1) return visit(PointTaps<T, 1>(batch, map, 0, point));
   const int taps = batch.taps;
   const bool is_regular = (batch.regular >> point & 1) != 0;
   if (is_regular && taps == 4) return visit(PointTaps<T, 4>(batch, map, 0, point));
@@ -67,11 +77,11 @@ template <typename T>
 __attribute__((flatten)) void AcrossChannels<T>::gather(const TapBatch<T>& batch, T* samples, bool adds) const {
   T* const map = pixels;
   const int64_t stride = sample_stride;
-  for_each_point_of(batch, channels, [&](int point, auto count) {
+  for_each_point_of(batch, channels, [&](int point, auto count, auto known_taps) {
     T* sample = samples + point * stride;
     const Vec<T> blank(batch.blank[point]);
     bool has_sums = adds, has_taps = false;
-    for_each_taps(batch, map, point, [&](const auto& taps) {
+    for_each_taps(batch, map, point, known_taps, [&](const auto& taps) {
       for_each_vector<T>(count, [&](int64_t channel, int64_t lanes) {
         Vec<T> sum = has_sums ? load<T>(sample + channel, lanes) : blank;
         for (int k = 0; k < taps.kSize; ++k)
@@ -91,8 +101,8 @@ template <typename T>
 __attribute__((flatten)) void AcrossChannels<T>::scatter(const TapBatch<T>& batch, const T* samples) const {
   T* const map = pixels;
   const int64_t stride = sample_stride;
-  for_each_point_of(batch, channels, [&](int point, auto count) {
-    for_each_taps(batch, map, point, [&](const auto& taps) {
+  for_each_point_of(batch, channels, [&](int point, auto count, auto known_taps) {
+    for_each_taps(batch, map, point, known_taps, [&](const auto& taps) {
       for_each_vector<T>(count, [&](int64_t channel, int64_t lanes) {
         const Vec<T> sample = load<T>(samples + point * stride + channel, lanes);
         for (int k = 0; k < taps.kSize; ++k) {
@@ -114,8 +124,8 @@ __attribute__((flatten)) void AcrossChannels<T>::contract(const TapBatch<T>& bat
   for_each_point(batch.kAll & ~batch.regular, [&](int point) {
     for (int tap = 0; tap < batch.taps; ++tap) store(sums[tap][point], Vec<T>(0));
   });
-  for_each_point_of(batch, channels, [&](int point, auto count) {
-    for_each_taps(batch, map, point, [&]<int kCount>(const PointTaps<T, kCount>& taps) {
+  for_each_point_of(batch, channels, [&](int point, auto count, auto known_taps) {
+    for_each_taps(batch, map, point, known_taps, [&]<int kCount>(const PointTaps<T, kCount>& taps) {
       Vec<T> dots[kCount];
       for (int k = 0; k < kCount; ++k) dots[k] = Vec<T>(0);
       for_each_vector<T>(count, [&](int64_t channel, int64_t lanes) {

@@ -55,35 +55,29 @@ class Kernels final : public AcrossPoints<T> {
         layout_(job, strides_of(job.input), job.input.element),
         band_layout_(job, dense_strides(job.input, Band::step<T>(job.input_gradient)), kElementOf<T>),
         is_thin_(channels_ <= kThinChannels && PackedMaps<T>::is_packed(job.input) &&
-                 strides_of(job.input).along[0] == channels_ && job.extent(0) >= kWidth) {
+                 strides_of(job.input).along[0] == channels_ && job.extent(0) >= kWidth),
+        has_inner_batches_(job.input.element == kElementOf<T> && layout_.has_dense_rows && layout_.is_small &&
+                           (job.input_gradient.data == nullptr || band_layout_.has_dense_rows)) {
     for (int axis = 0; axis < kRank; ++axis) {
+      has_inner_batches_ = has_inner_batches_ && job.extent(axis) >= kWidth;
       last_start_[axis] = geometry::largest_not_above<T>(double(std::max<int64_t>(job.extent(axis) - kWidth, 0)));
     }
   }
 
   FOVEAL_FLATTEN void gather(const Run& run) override {
     const Samples samples = samples_of(run);
-    for_each_batch(run, /*scatters=*/false, [&](int64_t first, const Batch& batch) {
-      Weights weights;
-      points_.weigh(batch.stencil, first, -1, weights);
-      const Vec<T> blank = batch.stencil.blank();
-      for_each_channel(run.image, batch, [&](int64_t channel, const auto& for_each_tap) {
-        Vec<T> sums[kWidth];
-        for (int k = 0; k < kWidth; ++k) sums[k] = k == 0 ? blank : Vec<T>(0);
-        for_each_tap(
-            [&](int tap, Vec<T> pixel) { sums[tap % kWidth] = fmadd(weights[tap], pixel, sums[tap % kWidth]); });
-        for (int k = 1; k < kWidth; ++k) sums[0] = sums[0] + sums[k];
-        store(samples.at(channel, first), sums[0], samples.count - first);
-      });
-    });
+    const Planes planes = planes_of(run);
+    for_each_batch(run, /*band=*/nullptr,
+                   [&](int64_t first, const auto& batch) { gather(planes, batch, samples, first); });
     if (samples.data == buffer_.data()) move_samples(run, /*to_buffer=*/false);
   }
 
-  void backward(const Run& run, bool contracts, const Band* band) override {
+  FOVEAL_FLATTEN void backward(const Run& run, bool contracts, const Band* band) override {
     const Samples samples = samples_of(run);
+    const Planes planes = planes_of(run);
     if (samples.data == buffer_.data()) move_samples(run, /*to_buffer=*/true);
-    for_each_batch(run, band != nullptr, [&](int64_t first, const Batch& batch) {
-      if (contracts) contract(run.image, batch, samples, first);
+    for_each_batch(run, band, [&](int64_t first, const auto& batch) {
+      if (contracts) contract(planes, batch, samples, first);
       if (band != nullptr) scatter(*band, batch, samples, first);
     });
     if (contracts) points_.emit_gradient(/*adds=*/false);
@@ -91,11 +85,23 @@ class Kernels final : public AcrossPoints<T> {
 
  private:
   using Batch = WindowBatch<T, kRank, kWidth>;
+  using Inner = InnerBatch<T, kRank, kWidth>;
   using Weights = typename Batch::Stencil::Weights;
   using Layout = WindowLayout<T, kRank, kWidth>;
   static constexpr int kRows = Layout::kRows;
-  /// Planning is one long chain of dependent steps. The processor overlaps these batches', and never waits for one.
-  static constexpr int kPlannedTogether = 4;
+  static constexpr int kMostBatches = Run::kMostPoints / kLanes<T>;
+
+  /// The channels of a run's image. The stride counts bytes.
+  struct Planes {
+    const char* data;
+    int64_t stride, channels;
+  };
+
+  FOVEAL_INLINE Planes planes_of(const Run& run) const {
+    const View& map = job_.input;
+    return {static_cast<const char*>(map.address(run.image * map.stride[0])), map.stride[1] * bytes_of(map.element),
+            channels_};
+  }
 
   struct Samples {
     /// The next run's samples arrive while this one is computed.
@@ -127,84 +133,141 @@ class Kernels final : public AcrossPoints<T> {
               : copy_from_planes(buffer_.data(), runs_.length(), block);
   }
 
+  /// Calls `visit(first point, batch)`, with an Inner batch where that will do.
   template <typename Visit>
-  FOVEAL_INLINE void for_each_batch(const Run& run, bool scatters, const Visit& visit) {
+  FOVEAL_INLINE void for_each_batch(const Run& run, const Band* band, const Visit& visit) {
     points_.start(run);
-    for (int64_t batch = 0, count = divide_up(run.count, kLanes<T>); batch < count; ++batch) {
-      if (batch % kPlannedTogether == 0) plan(batch, std::min<int64_t>(count - batch, kPlannedTogether), scatters);
-      visit(batch * kLanes<T>, batches_[batch % kPlannedTogether]);
+    const int64_t count = divide_up(run.count, kLanes<T>);
+    const bool can_scatter = band == nullptr || (band->holds_run && band_layout_.is_small);
+    uint64_t inner = 0;
+    if constexpr (kHasWideVectors)
+      inner = has_inner_batches_ && can_scatter ? plan_inner(run.count / kLanes<T>, band != nullptr) : 0;
+    for (int64_t batch = 0; batch < count; ++batch) {
+      if ((inner >> batch & 1) != 0) {
+        visit(batch * kLanes<T>, inner_[batch]);
+        continue;
+      }
+      plan(batch * kLanes<T>, band != nullptr);
+      visit(batch * kLanes<T>, batch_);
     }
   }
 
-  __attribute__((noinline)) FOVEAL_FLATTEN void plan(int64_t first_batch, int64_t count, bool scatters) {
-    for (int64_t index = 0; index < count; ++index) {
-      const int64_t first = (first_batch + index) * kLanes<T>;
-      Batch& batch = batches_[index];
-      Vec<T> starts[kRank], has[kRank][kWidth];
-      FOVEAL_UNROLL
-      for (int axis = 0; axis < kRank; ++axis) {
-        starts[axis] = batch.stencil.axes[axis].place(points_.stencil(axis, first), last_start_[axis], has[axis]);
+  /// Plans the whole batches of a run as if they were inner ones, and returns a bit for each that is.
+  __attribute__((noinline)) FOVEAL_FLATTEN uint64_t plan_inner(int64_t count, bool scatters) {
+    const Layout layout = layout_, band_layout = band_layout_;
+    Vec<T> extents[kRank], last_starts[kRank];
+    for (int axis = 0; axis < kRank; ++axis)
+      extents[axis] = T(job_.extent(axis)), last_starts[axis] = last_start_[axis];
+    const auto plan_with = [&](const Interpolation options) __attribute__((always_inline)) {
+      uint64_t inner = 0;
+      for (int64_t index = 0; index < count; ++index) {
+        Inner& batch = inner_[index];
+        Vec<T> starts[kRank], is_inside;
+        FOVEAL_UNROLL
+        for (int axis = 0; axis < kRank; ++axis) {
+          const Vec<T> coordinate = load<T>(points_.coordinates(axis) + index * kLanes<T>);
+          const auto taps = options.template inner_stencil<kRank, kWidth>(coordinate, extents[axis]);
+          if (kWidth > 1) batch.stencil.axes[axis] = {taps.fraction, taps.slope};
+          starts[axis] = taps.index[0];
+          const Vec<T> fits = (starts[axis] >= Vec<T>(0)) & (starts[axis] <= last_starts[axis]);
+          is_inside = axis == 0 ? fits : is_inside & fits;
+        }
+        if (!holds_in_all_lanes(is_inside)) continue;
+        inner |= uint64_t{1} << index;
+        layout.find_near_corners(starts, batch.corners);
+        if (scatters) band_layout.find_near_corners(starts, batch.band_corners);
       }
-      FOVEAL_UNROLL
-      for (int k = 0; k < kWidth; ++k) batch.has_column[k] = has[0][k];
-      FOVEAL_UNROLL
-      for (int row = 0; row < kRows; ++row) {
-        batch.has_row[row] = kRank == 2 ? has[1][row % kWidth] : has[1][row % kWidth] & has[kRank - 1][row / kWidth];
-      }
-      layout_.find_corners(starts, batch.corners);
-      if (scatters) band_layout_.find_corners(starts, batch.band_corners);
+      return inner;
+    };
+    // The usual padding is a constant, which takes its branches out of the loop.
+    const Interpolation options = job_.options;
+    if (options.padding != geometry::Padding::kZeros) return plan_with(options);
+    return plan_with({kWidth, geometry::Padding::kZeros, options.align_corners});
+  }
+
+  __attribute__((noinline)) FOVEAL_FLATTEN void plan(int64_t first, bool scatters) {
+    Vec<T> starts[kRank], has[kRank][kWidth];
+    FOVEAL_UNROLL
+    for (int axis = 0; axis < kRank; ++axis) {
+      starts[axis] = batch_.stencil.axes[axis].place(points_.stencil(axis, first), last_start_[axis], has[axis]);
     }
+    FOVEAL_UNROLL
+    for (int k = 0; k < kWidth; ++k) batch_.has_column[k] = has[0][k];
+    FOVEAL_UNROLL
+    for (int row = 0; row < kRows; ++row) {
+      batch_.has_row[row] = kRank == 2 ? has[1][row % kWidth] : has[1][row % kWidth] & has[kRank - 1][row / kWidth];
+    }
+    layout_.find_corners(starts, batch_.corners);
+    if (scatters) band_layout_.find_corners(starts, batch_.band_corners);
   }
 
   /// Calls `visit(channel, for_each_tap)`. That in turn calls its argument with each tap and its pixels, or zeros.
-  template <typename Visit>
-  FOVEAL_INLINE void for_each_channel(int64_t image, const Batch& batch, const Visit& visit) {
-    const View& map = job_.input;
+  template <typename AnyBatch, typename Visit>
+  FOVEAL_INLINE void for_each_channel(const Planes& planes, const AnyBatch& batch, const Visit& visit) {
     constexpr int kRowsAtOnce = std::min(kRows, 4);
     using Cells = Vec<T>[kRowsAtOnce][kWidth];
-    const auto* planes = static_cast<const char*>(map.address(image * map.stride[0]));
     const auto walk = [&](const auto& load) {
-      const int64_t channels = channels_, stride = map.stride[1] * bytes_of(map.element);
-      for (int64_t channel = 0; channel < channels; ++channel) {
-        prefetch(planes, channel * stride + layout_.below(batch.corners));
+      const int64_t below = layout_.below(batch.corners);
+      for (int64_t channel = 0; channel < planes.channels; ++channel) {
+        const char* plane = planes.data + channel * planes.stride;
+        prefetch(plane, below);
         visit(channel, [&](const auto& visit_tap) {
           _Pragma("GCC unroll 1") for (int first = 0; first < kRows; first += kRowsAtOnce) {
             Cells cells;
-            load(planes + channel * stride, channel, first, cells);
+            load(plane, channel, first, cells);
             FOVEAL_UNROLL
             for (int tap = 0; tap < kRowsAtOnce * kWidth; ++tap) {
               const int row = tap / kWidth, k = tap % kWidth;
-              visit_tap(first * kWidth + tap, cells[row][k] & batch.has_cell(first + row, k));
+              visit_tap(first * kWidth + tap, batch.masked(cells[row][k], first + row, k));
             }
           }
         });
       }
     };
-    if (kHasWideVectors && map.element == kElementOf<T> && layout_.has_dense_rows) {
-      return walk([&](const char* plane, int64_t /*channel*/, int first_row, Cells& cells) {
-        load_cells<T>(plane, layout_.to_row + first_row, batch.corners, cells);
+    const auto load_dense = [&](const char* plane, int64_t /*channel*/, int first_row, Cells& cells) {
+      load_cells<T>(plane, layout_.to_row + first_row, batch.corners, cells);
+    };
+    if constexpr (std::is_same_v<AnyBatch, Inner>) {
+      walk(load_dense);
+    } else {
+      const Element element = job_.input.element;
+      if (kHasWideVectors && element == kElementOf<T> && layout_.has_dense_rows) return walk(load_dense);
+      if (is_thin_) load_thin_rows<T, kRows, kWidth>(planes.data, channels_, layout_.to_row, batch.corners, thin_rows_);
+      walk([&](const char* plane, int64_t channel, int first_row, Cells& cells) {
+        if (is_thin_) {
+          FOVEAL_UNROLL
+          for (int i = 0; i < kRowsAtOnce * kWidth; ++i) {
+            cells[i / kWidth][i % kWidth] = thin_rows_[first_row + i / kWidth][i % kWidth * channels_ + channel];
+          }
+          return;
+        }
+        const int64_t* to_column = layout_.has_dense_rows ? nullptr : layout_.to_column;
+        load_any_cells<T>(plane, element, layout_.to_row + first_row, to_column, batch.corners, cells);
       });
     }
-    if (is_thin_) load_thin_rows<T, kRows, kWidth>(planes, channels_, layout_.to_row, batch.corners, thin_rows_);
-    walk([&](const char* plane, int64_t channel, int first_row, Cells& cells) {
-      if (is_thin_) {
-        FOVEAL_UNROLL
-        for (int i = 0; i < kRowsAtOnce * kWidth; ++i) {
-          cells[i / kWidth][i % kWidth] = thin_rows_[first_row + i / kWidth][i % kWidth * channels_ + channel];
-        }
-        return;
-      }
-      const int64_t* to_column = layout_.has_dense_rows ? nullptr : layout_.to_column;
-      load_any_cells<T>(plane, map.element, layout_.to_row + first_row, to_column, batch.corners, cells);
+  }
+
+  template <typename AnyBatch>
+  FOVEAL_INLINE void gather(const Planes& planes, const AnyBatch& batch, const Samples& samples, int64_t first) {
+    constexpr bool kIsInner = std::is_same_v<AnyBatch, Inner>;
+    Weights weights;
+    points_.weigh(batch.stencil, first, -1, weights);
+    const Vec<T> blank = batch.stencil.blank();
+    for_each_channel(planes, batch, [&](int64_t channel, const auto& for_each_tap) {
+      Vec<T> sums[kWidth];
+      for (int k = 0; k < kWidth; ++k) sums[k] = k == 0 ? blank : Vec<T>(0);
+      for_each_tap([&](int tap, Vec<T> pixel) { sums[tap % kWidth] = fmadd(weights[tap], pixel, sums[tap % kWidth]); });
+      for (int k = 1; k < kWidth; ++k) sums[0] = sums[0] + sums[k];
+      store(samples.at(channel, first), sums[0], kIsInner ? kLanes<T> : samples.count - first);
     });
   }
 
-  __attribute__((noinline)) FOVEAL_FLATTEN void contract(int64_t image, const Batch& batch, const Samples& samples,
-                                                         int64_t first) {
+  template <typename AnyBatch>
+  FOVEAL_INLINE void contract(const Planes& planes, const AnyBatch& batch, const Samples& samples, int64_t first) {
     Weights products;
     for (Vec<T>& product : products) product = Vec<T>(0);
     if constexpr (kWidth > 1) {  // the nearest pixel has no slope
-      for_each_channel(image, batch, [&](int64_t channel, const auto& for_each_tap) {
+      for_each_channel(planes, batch, [&](int64_t channel, const auto& for_each_tap) {
         const Vec<T> sample = samples.read(channel, first);
         for_each_tap([&](int tap, Vec<T> pixel) { products[tap] = fmadd(sample, pixel, products[tap]); });
       });
@@ -212,9 +275,45 @@ class Kernels final : public AcrossPoints<T> {
     points_.find_gradient(batch.stencil, first, products);
   }
 
+  /// Fills `terms_` for a few channels at a time, and calls `add(their planes, their number, the stride)`.
+  template <typename AnyBatch, typename Mask, typename Add>
+  FOVEAL_INLINE void for_each_terms(const Band& band, const AnyBatch& batch, const Samples& samples, int64_t first,
+                                    const Mask& mask, const Add& add) {
+    Weights weights;
+    points_.weigh(batch.stencil, first, -1, weights);
+    const int64_t stride = band.sums.lane_stride * int64_t{sizeof(T)};
+    const int64_t below = band_layout_.below(batch.band_corners) - origin_of(band);
+    for (int64_t begin = 0; begin < channels_; begin += terms_.kChannels) {
+      char* planes = static_cast<char*>(band.sums.data) + begin * stride;
+      const int64_t channels = std::min<int64_t>(channels_ - begin, terms_.kChannels);
+      for (int64_t channel = 0; channel < channels; ++channel) {
+        const Vec<T> sample = samples.read(begin + channel, first);
+        prefetch(planes, channel * stride + below);
+        _Pragma("GCC unroll 4") for (int row = 0; row < kRows; ++row) {
+          Vec<T> columns[kWidth];
+          FOVEAL_UNROLL
+          for (int k = 0; k < kWidth; ++k) columns[k] = mask(weights[row * kWidth + k] * sample, row, k);
+          zip(columns);
+          FOVEAL_UNROLL
+          for (int k = 0; k < kWidth; ++k) store(terms_.values[channel][row] + k * kLanes<T>, columns[k]);
+        }
+      }
+      add(planes, channels, stride);
+    }
+  }
+
+  FOVEAL_INLINE int64_t origin_of(const Band& band) const { return band.pixels.begin * band_layout_.strides[0]; }
+
+  FOVEAL_INLINE void scatter(const Band& band, const Inner& batch, const Samples& samples, int64_t first) {
+    const auto keep = [](Vec<T> term, int /*row*/, int /*column*/) { return term; };
+    for_each_terms(band, batch, samples, first, keep, [&](char* planes, int64_t channels, int64_t stride) {
+      terms_.add_to_windows(planes, channels, stride, batch.band_corners, band_layout_.to_row, origin_of(band));
+    });
+  }
+
   __attribute__((noinline)) FOVEAL_FLATTEN void scatter(const Band& band, const Batch& batch, const Samples& samples,
                                                         int64_t first) {
-    const int64_t origin = band.pixels.begin * band_layout_.strides[0];
+    const int64_t origin = origin_of(band);
     const int64_t size = band.pixels.size() * band_layout_.strides[0];
     const Vec<T> exists = Vec<T>::arange(T(0), T(1)) < Vec<T>(T(samples.count - first));
     Vec<T> has_row[kRows], has_any(0);
@@ -234,31 +333,16 @@ class Kernels final : public AcrossPoints<T> {
     }
     if (!any_greater(has_any & Vec<T>(1), Vec<T>(0))) return;
 
-    Weights weights;
-    points_.weigh(batch.stencil, first, -1, weights);
-    const int64_t stride = band.sums.lane_stride * int64_t{sizeof(T)};
-    for (int64_t begin = 0; begin < channels_; begin += terms_.kChannels) {
-      char* planes = static_cast<char*>(band.sums.data) + begin * stride;
-      const int64_t channels = std::min<int64_t>(channels_ - begin, terms_.kChannels);
-      for (int64_t channel = 0; channel < channels; ++channel) {
-        const Vec<T> sample = samples.read(begin + channel, first);
-        prefetch(planes, channel * stride + band_layout_.below(batch.band_corners) - origin);
-        _Pragma("GCC unroll 4") for (int row = 0; row < kRows; ++row) {
-          Vec<T> columns[kWidth];
-          FOVEAL_UNROLL
-          for (int k = 0; k < kWidth; ++k) {
-            columns[k] = (weights[row * kWidth + k] * sample) & (has_row[row] & batch.has_column[k]);
-          }
-          zip(columns);
-          FOVEAL_UNROLL
-          for (int k = 0; k < kWidth; ++k) store(terms_.values[channel][row] + k * kLanes<T>, columns[k]);
-        }
-      }
+    const auto mask = [&](Vec<T> term, int row, int column) {
+      return term & (has_row[row] & batch.has_column[column]);
+    };
+    for_each_terms(band, batch, samples, first, mask, [&](char* planes, int64_t channels, int64_t stride) {
       terms_.add(planes, channels, stride, band_layout_.has_dense_rows ? nullptr : band_layout_.to_column);
-    }
+    });
   }
 
-  Batch batches_[kPlannedTogether];
+  Inner inner_[kMostBatches];
+  Batch batch_;
   Vec<T> thin_rows_[kRows][kWidth * kThinChannels];
   WindowTerms<T, kRows, kWidth> terms_;
   RunPoints<T, kRank, kWidth> points_;
@@ -266,7 +350,7 @@ class Kernels final : public AcrossPoints<T> {
   const Runs& runs_;
   int64_t channels_;
   Layout layout_, band_layout_;
-  bool is_thin_;
+  bool is_thin_, has_inner_batches_;
   Buffer<T> buffer_;  // [channel][point]
   T last_start_[kRank];
 };
@@ -274,11 +358,12 @@ class Kernels final : public AcrossPoints<T> {
 }  // namespace
 
 template <typename T>
-std::unique_ptr<AcrossPoints<T>> AcrossPoints<T>::make(const PointsJob& job, const Runs& runs, const CoordinateSource<T>& source) {
-  std::unique_ptr<AcrossPoints> kernels;
-  job.with_stencil_shape(
-      [&]<int kRank, int kWidth>() { kernels = std::make_unique<Kernels<T, kRank, kWidth>>(job, runs, source); });
-  return kernels;
+void AcrossPoints<T>::lend(const PointsJob& job, const Runs& runs, const CoordinateSource<T>& source,
+                           c10::function_ref<void(AcrossPoints&)> use) {
+  job.with_stencil_shape([&]<int kRank, int kWidth>() __attribute__((noinline)) {
+    Kernels<T, kRank, kWidth> kernels(job, runs, source);
+    use(kernels);
+  });
 }
 
 template class AcrossPoints<float>;

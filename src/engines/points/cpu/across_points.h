@@ -1,8 +1,6 @@
 // grid_sample with vectors across points, straight from planes of any type and any strides.
 #pragma once
 
-#include <memory>
-
 #include "engines/points/cpu/source.h"
 #include "engines/points/cpu/tap_batch.h"
 
@@ -16,15 +14,18 @@ struct Band {
     return gradient.element == kElementOf<T> && gradient.stride[1] == 1 ? gradient.size[1] : 1;
   }
 
-  Block sums;    // a single row, in the compute type
-  Range pixels;  // of the image
+  Block sums;              // a single row, in the compute type
+  Range pixels;            // of the image
+  bool holds_run = false;  // whether all taps of the run at hand lie in it
 };
 
 /// One thread's kernels for a job. All that depends on the rank and the interpolation is behind this interface.
 template <typename T>
 class AcrossPoints {
  public:
-  static std::unique_ptr<AcrossPoints> make(const PointsJob& job, const Runs& runs, const CoordinateSource<T>& source);
+  /// Lends them from the stack, because an allocation of their size would take as long as a small call.
+  static void lend(const PointsJob& job, const Runs& runs, const CoordinateSource<T>& source,
+                   c10::function_ref<void(AcrossPoints&)> use);
   virtual ~AcrossPoints() = default;
 
   virtual void gather(const Run& run) = 0;

@@ -19,21 +19,23 @@ struct PackedImage {
 template <typename T>
 class ChannelRuns {
  public:
-  ChannelRuns(const PointsJob& job, const Runs& runs, const CoordinateSource<T>& source) : runs_(runs), planner_(PointPlanner<T>::make(job, source)) {}
+  ChannelRuns(const PointsJob& job, const Runs& runs, const CoordinateSource<T>& source)
+      : runs_(runs), planner_(PointPlanner<T>::make(job, source)) {}
 
   void gather(const Run& run, const PackedImage<T>& image) {
     const AcrossChannels<T> map = start(run, image);
-    for_each_batch(run, image, /*weighs=*/true, [&](T* samples) { map.gather(batch_, samples); });
+    for_each_batch(run, image, /*weighs=*/true, [&](int batch, T* samples) { map.gather(batches_[batch], samples); });
     if (samples_ == buffer_.data()) deinterleave(samples_, map.sample_stride, runs_.samples(run, image.channels));
   }
 
   /// Channels after the first add to the gradient that those left.
   void contract(const Run& run, const PackedImage<T>& image) {
     const AcrossChannels<T> map = start_reading(run, image);
-    for_each_batch(run, image, /*weighs=*/false, [&](const T* samples) {
-      std::fill_n(products_, batch_.taps, Vec<T>(0));
-      map.contract(batch_, samples, products_);
-      planner_->find_gradient(products_);
+    for_each_batch(run, image, /*weighs=*/false, [&](int batch, const T* samples) {
+      std::fill_n(products_, batches_[batch].taps, Vec<T>(0));
+      if (batches_[batch].taps > 1)
+        map.contract(batches_[batch], samples, products_);  // the nearest pixel has no slope
+      planner_->find_gradient(batch, products_);
     });
     planner_->emit_gradient(/*adds=*/image.channels.begin > 0);
   }
@@ -41,9 +43,9 @@ class ChannelRuns {
   /// `sums` holds only the offsets in `owned`, if that is given.
   void scatter(const Run& run, const PackedImage<T>& sums, const Range* owned) {
     const AcrossChannels<T> map = start_reading(run, sums);
-    for_each_batch(run, sums, /*weighs=*/true, [&](const T* samples) {
-      if (owned != nullptr) batch_.keep_within(*owned);
-      map.scatter(batch_, samples);
+    for_each_batch(run, sums, /*weighs=*/true, [&](int batch, const T* samples) {
+      if (owned != nullptr) batches_[batch].keep_within(*owned);
+      map.scatter(batches_[batch], samples);
     });
   }
 
@@ -76,12 +78,13 @@ class ChannelRuns {
       for (int64_t lane = 0; lane < samples.lanes && samples.column_stride == 1; ++lane) {
         prefetch(static_cast<char*>(samples.data), (lane * samples.lane_stride + run.count + first) * bytes);
       }
-      planner_->plan(first, image.strides, weighs, batch_);
-      visit(samples_ + first * stride_);
+      const int batch = int(first / kLanes<T>) % PointPlanner<T>::kTogether;
+      if (batch == 0) planner_->plan(first, image.strides, weighs, batches_);
+      visit(batch, samples_ + first * stride_);
     }
   }
 
-  TapBatch<T> batch_;
+  TapBatch<T> batches_[PointPlanner<T>::kTogether];
   Vec<T> products_[TapBatch<T>::kMostTaps];
   const Runs& runs_;
   std::unique_ptr<PointPlanner<T>> planner_;

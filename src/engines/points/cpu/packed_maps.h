@@ -16,13 +16,15 @@ inline int64_t pixels_of(const View& map) {
 
 /// The strides of an (N, C, [D,] H, W) view.
 inline PixelStrides strides_of(const View& map) {
-  return {{map.stride[map.rank - 1], map.stride[map.rank - 2], map.stride[2]}};
+  int64_t span = 1;
+  for (int axis = 2; axis < map.rank; ++axis) span += (map.size[axis] - 1) * map.stride[axis];
+  return {{map.stride[map.rank - 1], map.stride[map.rank - 2], map.stride[2]}, span};
 }
 
 /// Those of a map of its sizes whose pixels follow one another, `step` elements apart.
 inline PixelStrides dense_strides(const View& map, int64_t step) {
   const int64_t row = map.size[map.rank - 1] * step;
-  return {{step, row, row * map.size[map.rank - 2]}};
+  return {{step, row, row * map.size[map.rank - 2]}, pixels_of(map) * step};
 }
 
 /// Some channels of one image of a contiguous or channels-last map, as a single row.
@@ -42,7 +44,8 @@ class PackedMaps {
 
   /// How many images to take at a time, so that the copy stays in the cache.
   static int64_t images_at_once(const View& map) {
-    return std::clamp<int64_t>(tuning::kLastLevelBytes / (pixels_of(map) * map.size[1] * int64_t{sizeof(T)} + 1), 1, map.size[0]);
+    return std::clamp<int64_t>(tuning::kLastLevelBytes / (pixels_of(map) * map.size[1] * int64_t{sizeof(T)} + 1), 1,
+                               map.size[0]);
   }
 
   /// Replaces what is held, using all threads.

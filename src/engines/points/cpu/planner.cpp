@@ -10,9 +10,7 @@ class Planner final : public PointPlanner<T> {
  public:
   Planner(const PointsJob& job, const CoordinateSource<T>& source) : points_(job, source), job_(job) {}
 
-  void start(const Run& run) override {
-    points_.start(run);
-  }
+  void start(const Run& run) override { points_.start(run); }
 
   FOVEAL_FLATTEN Range outer_extent() override {
     const Vec<T> beyond(T(job_.extent(kRank - 1)));
@@ -28,24 +26,32 @@ class Planner final : public PointPlanner<T> {
     return {int64_t(low), std::max(int64_t(high) + 1, int64_t(low))};
   }
 
-  FOVEAL_FLATTEN void plan(int64_t first, const PixelStrides& strides, bool weighs, TapBatch<T>& batch) override {
+  FOVEAL_FLATTEN void plan(int64_t first, const PixelStrides& strides, bool weighs, TapBatch<T>* batches) override {
     first_ = first;
-    FOVEAL_UNROLL
-    for (int axis = 0; axis < kRank; ++axis) stencil_.axes[axis] = points_.stencil(axis, first);
-    batch.place(stencil_, points_.count(first), strides);
-    if (!weighs) return;
-    typename Stencil::Weights weights;
-    points_.weigh(stencil_, first, -1, weights);
-    batch.set_weights(weights);
+    for (int index = 0; index < this->kTogether && points_.count(first) > 0; ++index, first += kLanes<T>) {
+      Stencil stencil;
+      FOVEAL_UNROLL
+      for (int axis = 0; axis < kRank; ++axis) stencil.axes[axis] = points_.stencil(axis, first);
+      batches[index].place(stencil, points_.count(first), strides);
+      if (weighs) {
+        typename Stencil::Weights weights;
+        points_.weigh(stencil, first, -1, weights);
+        batches[index].set_weights(weights);
+      } else {
+        stencils_[index] = stencil;
+      }
+    }
   }
 
-  FOVEAL_FLATTEN void find_gradient(const Vec<T>* products) override { points_.find_gradient(stencil_, first_, products); }
+  FOVEAL_FLATTEN void find_gradient(int batch, const Vec<T>* products) override {
+    points_.find_gradient(stencils_[batch], first_ + batch * kLanes<T>, products);
+  }
   void emit_gradient(bool adds) override { points_.emit_gradient(adds); }
 
  private:
   using Stencil = geometry::Stencil<Vec<T>, kRank, kWidth>;
 
-  Stencil stencil_;
+  Stencil stencils_[PointPlanner<T>::kTogether];
   RunPoints<T, kRank, kWidth> points_;
   const PointsJob& job_;
   int64_t first_ = 0;

@@ -11,16 +11,19 @@ namespace foveal::cpu::FOVEAL_ISA {
 template <typename T>
 class PointPlanner {
  public:
+  /// Planning is one long chain of dependent steps. The processor overlaps those of several batches.
+  static constexpr int kTogether = 4;
+
   static std::unique_ptr<PointPlanner> make(const PointsJob& job, const CoordinateSource<T>& source);
   virtual ~PointPlanner() = default;
 
   virtual void start(const Run& run) = 0;
   /// The pixels along the outermost axis that the run's taps lie between.
   virtual Range outer_extent() = 0;
-  /// For the run's points from `first` on. A contraction needs no weights.
-  virtual void plan(int64_t first, const PixelStrides& strides, bool weighs, TapBatch<T>& batch) = 0;
-  /// Turns the products for the batch planned last into its points' gradient.
-  virtual void find_gradient(const Vec<T>* products) = 0;
+  /// Up to kTogether batches, for the run's points from `first` on. A contraction needs no weights.
+  virtual void plan(int64_t first, const PixelStrides& strides, bool weighs, TapBatch<T>* batches) = 0;
+  /// Turns the products for one of the batches planned last into its points' gradient.
+  virtual void find_gradient(int batch, const Vec<T>* products) = 0;
   /// Hands the whole run's gradient to the source.
   virtual void emit_gradient(bool adds) = 0;
 };

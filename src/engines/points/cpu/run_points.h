@@ -34,6 +34,8 @@ class RunPoints {
     return options_.stencil<kRank, kWidth>(load<T>(coordinates_.along[axis] + first), Vec<T>(extents_[axis]));
   }
 
+  FOVEAL_INLINE const T* coordinates(int axis) const { return coordinates_.along[axis]; }
+
   /// Differentiated along the job's directions, and for `last_axis` unless that is -1.
   template <typename Stencil>
   FOVEAL_INLINE void weigh(const Stencil& stencil, int64_t first, int last_axis,
@@ -41,7 +43,7 @@ class RunPoints {
     if (order_ == 0) return stencil.weights(0, [](int64_t, int) { return Vec<T>(0); }, last_axis, weights);
     // By way of a copy, so that the usual case can keep its weights in registers.
     typename Stencil::Weights moving;
-    weigh_moving(stencil, first, last_axis, moving);
+    weigh_moving(Stencil(stencil), first, last_axis, moving);
     for (int tap = 0; tap < Stencil::kTaps; ++tap) weights[tap] = moving[tap];
   }
 

@@ -16,7 +16,7 @@ class Sampler {
  public:
   Sampler(const PointsJob& job, const CoordinateSource<T>& source)
       : job_(job),
- source_(source),
+        source_(source),
         input_(job.input),
         images_(input_.size[0]),
         channels_(input_.size[1]),
@@ -45,10 +45,15 @@ class Sampler {
 
   /// Interleaving a map pays if its channels fill a good part of a vector, and a good part of its pixels are read.
   bool goes_across_channels(const View& map, bool scatters) const {
-    const int64_t half_vector = std::max(kLanes<T> / 2, 3);
     // Four channels fill a short vector. Other partial vectors overlap their neighbours, which stalls a scatter.
-    if (PackedMaps<T>::is_packed(map)) return takes_route("across channels", channels_ == 4 || channels_ >= (scatters ? half_vector : 4));
-    return takes_route("across channels", channels_ >= half_vector && double(runs_.points()) * taps_ * 2 >= double(pixels_));
+    const int64_t half_vector = std::max(kLanes<T> / 2, 3);
+    if (PackedMaps<T>::is_packed(map)) {
+      const bool is_wide = channels_ == 4 || channels_ >= (scatters ? half_vector : 4);
+      return takes_route("across channels", scatters && taps_ == 1 ? channels_ >= 16 : is_wide);
+    }
+    const int64_t fewest = scatters ? tuning::kChannelsToScatterAcross : tuning::kChannelsToGatherAcross;
+    const bool reads_most = double(runs_.points()) * taps_ * 2 >= double(pixels_);
+    return takes_route("across channels", taps_ > 1 && channels_ >= fewest && reads_most);
   }
 
   double cycles(bool across_channels, int64_t images, int64_t channels) const {
@@ -59,10 +64,12 @@ class Sampler {
   /// A gather or a contraction. Tasks own points.
   void read() const {
     if (!goes_across_channels(input_, /*scatters=*/false)) {
-      return for_each_run({0, images_}, cycles(false, images_, channels_), [&] {
-        return [&, kernels = AcrossPoints<T>::make(job_, runs_, source_)](const Run& run) {
-          job_.is_backward ? kernels->backward(run, /*contracts=*/true, nullptr) : kernels->gather(run);
-        };
+      return for_each_run({0, images_}, cycles(false, images_, channels_), [&](const auto& take_runs) {
+        AcrossPoints<T>::lend(job_, runs_, source_, [&](AcrossPoints<T>& kernels) {
+          take_runs([&](const Run& run) {
+            job_.is_backward ? kernels.backward(run, /*contracts=*/true, nullptr) : kernels.gather(run);
+          });
+        });
       });
     }
     // The copy is never larger than the input: a single 16-bit image is taken in halves. A contraction leaves
@@ -78,30 +85,32 @@ class Sampler {
       for (int64_t slab = 0; slab * width < channels_; ++slab) {
         const Range images = Range::piece(images_, at_once, group), channels = Range::piece(channels_, width, slab);
         packed.pack(images, channels);
-        for_each_run(images, cycles(true, images.size(), channels.size()), [&] {
-          return [&, kernels = ChannelRuns<T>(job_, runs_, source_)](const Run& run) mutable {
+        for_each_run(images, cycles(true, images.size(), channels.size()), [&](const auto& take_runs) {
+          ChannelRuns<T> kernels(job_, runs_, source_);
+          take_runs([&](const Run& run) {
             const PackedImage<T> map{packed.pixels(run.image), packed.strides(), channels};
             job_.is_backward ? kernels.contract(run, map) : kernels.gather(run, map);
-          };
+          });
         });
       }
     }
   }
 
-  /// Each thread makes its own `visit(run)`.
-  template <typename MakeVisit>
-  void for_each_run(Range images, double cycles, const MakeVisit& make_visit) const {
+  /// Each thread calls `work(take_runs)`, which sets up its kernels and then calls `take_runs(visit)` once.
+  template <typename Work>
+  void for_each_run(Range images, double cycles, const Work& work) const {
     const int64_t count = images.size() * runs_.count(), workers = workers_for(cycles);
     const int64_t tasks = std::min(count, 8 * workers);
     run_workers(tasks, workers, [&](TaskQueue& queue) {
-      auto visit = make_visit();
-      for (int64_t task = 0; queue.pop(task);) {
-        const Range part = Range::part(count, tasks, task);
-        for (int64_t index = part.begin; index < part.end; ++index) {
-          const int64_t image = images.begin + index / runs_.count();
-          visit(runs_.at(image, index % runs_.count()));
+      work([&](const auto& visit) {
+        for (int64_t task = 0; queue.pop(task);) {
+          const Range part = Range::part(count, tasks, task);
+          for (int64_t index = part.begin; index < part.end; ++index) {
+            const int64_t image = images.begin + index / runs_.count();
+            visit(runs_.at(image, index % runs_.count()));
+          }
         }
-      }
+      });
     });
   }
 
@@ -109,7 +118,8 @@ class Sampler {
   void write(bool across_channels, bool contracts, int64_t workers) const {
     const View& gradient = job_.input_gradient;
     const bool is_in_place = gradient.element == kElementOf<T> && (!across_channels || gradient.stride[1] == 1);
-    const int64_t width = across_channels && !is_in_place ? std::min<int64_t>(channels_, kLanes<T>) : channels_;
+    const int64_t width =
+        across_channels && !is_in_place ? std::min<int64_t>(channels_, tuning::kCacheLine / sizeof(T)) : channels_;
     const int64_t slabs = divide_up(channels_, width), sheets = images_ * slabs;
     const int64_t sheet_bytes = pixels_ * width * int64_t{sizeof(T)};
     const bool exceeds_cache = !is_in_place && sheet_bytes > tuning::kSecondLevelBytes;
@@ -119,9 +129,8 @@ class Sampler {
     const int64_t columns = job_.extent(0), rows = pixels_ / columns;
     bands = std::min(bands, rows);
 
-    run_workers(sheets * bands, workers, [&](TaskQueue& queue) {
-      const auto by_points = across_channels ? nullptr : AcrossPoints<T>::make(job_, runs_, source_);
-      const auto by_channels = across_channels ? std::make_unique<ChannelRuns<T>>(job_, runs_, source_) : nullptr;
+    // `add(run, channels, band, reach, is_contracted, scatters)` is the route's kernel.
+    const auto take_tasks = [&](TaskQueue& queue, const auto& add) {
       Buffer<T> canvas;
       for (int64_t task = 0; queue.pop(task);) {
         const int64_t image = task / bands / slabs;
@@ -129,7 +138,7 @@ class Sampler {
         const Range band_rows = Range::part(rows, bands, task % bands);
         const Range pixels{band_rows.begin * columns, band_rows.end * columns};
         const Block target = flat_block(gradient, image, channels, pixels);
-        const Band band{is_in_place ? target : canvas_for(target, across_channels, canvas), pixels};
+        Band band{is_in_place ? target : canvas_for(target, across_channels, canvas), pixels};
         fill_with_zeros(band.sums);
         for (int64_t index = 0; index < runs_.count(); ++index) {
           const Range reach = reaches.empty() ? Range{0, pixels_} : reaches[image * runs_.count() + index];
@@ -137,11 +146,24 @@ class Sampler {
           const bool is_contracted = contracts && pixels.contains(contracting_pixel(reach, index));
           if (!scatters && !is_contracted) continue;
           const Run run = runs_.at(image, index);
-          across_channels ? scatter(*by_channels, run, channels, band, reach)
-                          : by_points->backward(run, is_contracted, scatters ? &band : nullptr);
+          band.holds_run = reach.begin >= pixels.begin && reach.end <= pixels.end;
+          add(run, channels, band, reach, is_contracted, scatters);
         }
         if (!is_in_place) flush(band.sums, across_channels, target);
       }
+    };
+    run_workers(sheets * bands, workers, [&](TaskQueue& queue) {
+      if (across_channels) {
+        ChannelRuns<T> kernels(job_, runs_, source_);
+        return take_tasks(queue, [&](const Run& run, Range channels, const Band& band, Range reach, bool, bool) {
+          scatter(kernels, run, channels, band, reach);
+        });
+      }
+      AcrossPoints<T>::lend(job_, runs_, source_, [&](AcrossPoints<T>& kernels) {
+        take_tasks(queue, [&](const Run& run, Range, const Band& band, Range, bool is_contracted, bool scatters) {
+          kernels.backward(run, is_contracted, scatters ? &band : nullptr);
+        });
+      });
     });
   }
 
@@ -195,8 +217,8 @@ class Sampler {
     for (const Range& reach : reaches) reached += double(reach.size());
     const double affordable = double(pixels_) * double(reaches.size()) / (2 * reached);
     const int64_t for_cache = divide_up(sheet_bytes, tuning::kSecondLevelBytes);
-    const int64_t for_memory =
-        divide_up(4 * workers * sheet_bytes, std::max(job_.input_gradient.stored_bytes(), 8 * tuning::kNegligibleBytes));
+    const int64_t for_memory = divide_up(4 * workers * sheet_bytes,
+                                         std::max(job_.input_gradient.stored_bytes(), 8 * tuning::kNegligibleBytes));
     const bool has_few_points = runs_.points() * 64 < pixels_;
     return std::max(has_few_points ? for_cache : int64_t(std::min(double(for_cache), affordable)), for_memory);
   }

@@ -13,6 +13,7 @@ namespace foveal::cpu::FOVEAL_ISA {
 /// How far apart a map's pixels are along x, y and z, in elements.
 struct PixelStrides {
   int64_t along[3];
+  int64_t span;  // which no offset in the map reaches
 };
 
 /// A bit for each point of a batch.
@@ -32,12 +33,44 @@ struct TapBatch {
   template <int kRank, int kWidth>
   FOVEAL_INLINE void place(const geometry::Stencil<Vec<T>, kRank, kWidth>& stencil, int64_t count,
                            const PixelStrides& strides, int64_t origin = 0) {
-    constexpr int64_t kMissing = INT64_MIN / 4;  // stays negative in any sum
+    // A real number is quicker to multiply than a 64-bit integer, and holds the offsets of most maps exactly.
+    strides.span <= (sizeof(T) == 4 ? 1 << 24 : 1 << 28) ? place_near(stencil, strides, origin)
+                                                         : place_far(stencil, strides, origin);
+    Vec<T> lowest(0);
+    for (const auto& axis : stencil.axes) lowest = lesser(lowest, lesser(axis.index[0], axis.index[kWidth - 1]));
+    taps = stencil.kTaps;
+    points = count >= kPoints ? kAll : (PointMask{1} << count) - 1;
+    regular = PointMask(lowest.zero_mask()) & points;
+    store(blank, stencil.blank());
+  }
+
+  template <int kRank, int kWidth>
+  FOVEAL_INLINE void place_near(const geometry::Stencil<Vec<T>, kRank, kWidth>& stencil, const PixelStrides& strides,
+                                int64_t origin) {
+    const Vec<T> missing(-(1 << 29));  // stays negative in any sum
+    Vec<T> along[kRank][kWidth];
+    FOVEAL_UNROLL
+    for (int i = 0; i < kRank * kWidth; ++i) {
+      const int axis = i / kWidth;
+      const Vec<T> index = stencil.axes[axis].index[i % kWidth];
+      const Vec<T> step = fmadd(index, Vec<T>(T(strides.along[axis])), Vec<T>(T(axis == 0 ? origin : 0)));
+      along[axis][i % kWidth] = if_less(index, Vec<T>(0), missing, step);
+    }
+    FOVEAL_UNROLL
+    for (int tap = 0; tap < stencil.kTaps; ++tap) {
+      Vec<T> sum = along[0][stencil.step(tap, 0)];
+      for (int axis = 1; axis < kRank; ++axis) sum = sum + along[axis][stencil.step(tap, axis)];
+      store_integers(offset[tap], sum);
+    }
+  }
+
+  template <int kRank, int kWidth>
+  __attribute__((noinline)) void place_far(const geometry::Stencil<Vec<T>, kRank, kWidth> stencil,
+                                           const PixelStrides& strides, int64_t origin) {
+    constexpr int64_t kMissing = INT64_MIN / 4;
     alignas(64) int64_t along[kRank][kWidth][kPoints];
-    Vec<T> gaps(0);
     for (int axis = 0; axis < kRank; ++axis) {
       const auto& index = stencil.axes[axis].index;
-      gaps = if_less(lesser(index[0], index[kWidth - 1]), Vec<T>(0), Vec<T>(1), gaps);
       for (int k = 0; k < kWidth; ++k) {
         alignas(64) T pixel[kPoints];
         store(pixel, index[k]);
@@ -55,10 +88,6 @@ struct TapBatch {
       FOVEAL_VECTORIZE
       for (int i = 0; i < kPoints; ++i) offset[tap][i] = origin + x[i] + y[i] + (kRank == 3 ? z[i] : 0);
     }
-    taps = stencil.kTaps;
-    points = count >= kPoints ? kAll : (PointMask{1} << count) - 1;
-    regular = PointMask(gaps.zero_mask()) & points;
-    store(blank, stencil.blank());
   }
 
   template <int kTaps>

@@ -81,16 +81,17 @@ struct WindowLayout {
     }
   }
 
+  /// Only if the layout is_small.
+  template <typename Offset>
+  FOVEAL_INLINE void find_near_corners(const Vec<T> (&starts)[kRank], Offset* corners) const {
+    Vec<T> offset = starts[0] * Vec<T>(real_strides[0]);
+    for (int axis = 1; axis < kRank; ++axis) offset = fmadd(starts[axis], Vec<T>(real_strides[axis]), offset);
+    store_integers(corners, offset);
+  }
+
   FOVEAL_INLINE void find_corners(const Vec<T> (&starts)[kRank], int64_t* __restrict corners) const {
+    if (is_small) return find_near_corners(starts, corners);
     alignas(64) T whole[kLanes<T>];
-    if (is_small) {
-      Vec<T> offset = starts[0] * Vec<T>(real_strides[0]);
-      for (int axis = 1; axis < kRank; ++axis) offset = fmadd(starts[axis], Vec<T>(real_strides[axis]), offset);
-      store(whole, offset);
-      FOVEAL_VECTORIZE
-      for (int i = 0; i < kLanes<T>; ++i) corners[i] = int32_t(whole[i]);
-      return;
-    }
     FOVEAL_UNROLL
     for (int axis = 0; axis < kRank; ++axis) {
       store(whole, starts[axis]);
@@ -100,7 +101,8 @@ struct WindowLayout {
   }
 
   /// In a warp, the next rows of points read the next rows of pixels. This is an offset among those.
-  FOVEAL_INLINE int64_t below(const int64_t* corners) const {
+  template <typename Offset>
+  FOVEAL_INLINE int64_t below(const Offset* corners) const {
     return corners[kLanes<T> / 2] + to_row[kRows - 1] + 3 * strides[1];
   }
 
@@ -111,13 +113,36 @@ struct WindowLayout {
   int64_t to_column[kWidth], to_row[kRows];
 };
 
-/// The windows of a vector of points.
+/// A vector of points whose taps all lie on the map, as most do. Their windows are their taps, and need no masks.
+template <typename T, int kRank, int kWidth>
+struct InnerBatch {
+  struct Axis {
+    FOVEAL_INLINE void weights(int order, Vec<T>* out) const {
+      geometry::AxisStencil<Vec<T>, kWidth>{{}, fraction, slope}.weights(order, out);
+    }
+
+    Vec<T> fraction, slope;
+  };
+
+  struct Stencil : geometry::Stencil<Vec<T>, kRank, kWidth, Axis> {
+    FOVEAL_INLINE Vec<T> blank() const { return Vec<T>(0); }
+  };
+
+  FOVEAL_INLINE Vec<T> masked(Vec<T> value, int /*row*/, int /*column*/) const { return value; }
+
+  Stencil stencil;
+  int32_t corners[kLanes<T>], band_corners[kLanes<T>];
+};
+
+/// The windows of any vector of points.
 template <typename T, int kRank, int kWidth>
 struct WindowBatch {
   using Stencil = geometry::Stencil<Vec<T>, kRank, kWidth, WindowAxis<T, kWidth>>;
 
-  /// A mask: whether a cell is a tap.
-  FOVEAL_INLINE Vec<T> has_cell(int row, int column) const { return has_row[row] & has_column[column]; }
+  /// Zero where the cell is no tap.
+  FOVEAL_INLINE Vec<T> masked(Vec<T> value, int row, int column) const {
+    return value & (has_row[row] & has_column[column]);
+  }
 
   Stencil stencil;
   Vec<T> has_column[kWidth], has_row[WindowLayout<T, kRank, kWidth>::kRows];
@@ -126,8 +151,8 @@ struct WindowBatch {
 };
 
 /// Some dense rows of every point's window, as a vector for each cell.
-template <typename Stored, typename T, int kRows, int kWidth>
-FOVEAL_INLINE void load_cells(const char* plane, const int64_t* to_row, const int64_t* corners,
+template <typename Stored, typename T, int kRows, int kWidth, typename Offset>
+FOVEAL_INLINE void load_cells(const char* plane, const int64_t* to_row, const Offset* corners,
                               Vec<T> (&cells)[kRows][kWidth]) {
   const char* rows[kRows];
   for (int row = 0; row < kRows; ++row) {

@@ -11,8 +11,8 @@ struct ModulatedGradients {
   Real x, y, factor;
 };
 
-/// Scatters if `sums` is wanted. If it `contracts`, the team's leader gets the gradients. `read_samples(channel, count)`
-/// gives a pack of the samples' gradient.
+/// Scatters if `sums` is wanted. If it `contracts`, the team's leader gets the gradients. `read_samples(channel,
+/// count)` gives a pack of the samples' gradient.
 template <typename Variant, typename Where, typename ReadSamples>
 FOVEAL_PORTABLE ModulatedGradients<typename Variant::Real> modulated_backward(
     const Teams<Variant>& teams, typename Teams<Variant>::Shared& shared, const PointTaps<Variant, 2, 2>& taps,

@@ -14,7 +14,8 @@ struct Place {
 /// For a view of shape (N, C, [D,] H, W).
 template <int kRank, typename Offset>
 FOVEAL_PORTABLE Place<Offset, kRank> place_in(const View& map, Offset image, Offset first_channel = 0) {
-  Place<Offset, kRank> place{image * Offset(map.stride[0]) + first_channel * Offset(map.stride[1]), Offset(map.stride[1]), {}};
+  Place<Offset, kRank> place{
+      image * Offset(map.stride[0]) + first_channel * Offset(map.stride[1]), Offset(map.stride[1]), {}};
   FOVEAL_DEVICE_UNROLL
   for (int axis = 0; axis < kRank; ++axis) place.strides[axis] = Offset(map.stride[kRank + 1 - axis]);
   return place;
@@ -33,7 +34,9 @@ class PointTaps {
 
   /// The components of the directions for this point. `along_x` is the first one's, and null if there is none.
   struct Directions {
-    FOVEAL_PORTABLE Real operator()(int64_t index, int axis) const { return along_x[index * stride + axis * axis_stride]; }
+    FOVEAL_PORTABLE Real operator()(int64_t index, int axis) const {
+      return along_x[index * stride + axis * axis_stride];
+    }
 
     const Real* along_x;
     int64_t order, stride, axis_stride;
@@ -62,7 +65,8 @@ class PointTaps {
     for_each_tap([&](int tap) { sums.add_times(weights_[tap], read(map, place, tap, channel, count)); });
   }
 
-  FOVEAL_PORTABLE void scatter(const Sums& sums, const Where& place, Offset channel, int count, const Values& samples) const {
+  FOVEAL_PORTABLE void scatter(const Sums& sums, const Where& place, Offset channel, int count,
+                               const Values& samples) const {
     for_each_tap([&](int tap) {
       if (!exists(tap)) return;
       Variant::add(sums, offset_of(place, tap, channel), place.channel_stride, count, samples.times(weights_[tap]));

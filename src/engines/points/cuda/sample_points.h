@@ -46,12 +46,14 @@ struct SamplePoints : Kernel {
       teams.for_each_pack([&](Offset channel, int count) {
         auto values = Variant::Values::filled(taps.blank());
         taps.gather(job.input, in_input, channel, count, values);
-        Variant::write(job.samples, sample + channel * sample_stride, sample_stride, count, values, samples_have_vectors);
+        Variant::write(job.samples, sample + channel * sample_stride, sample_stride, count, values,
+                       samples_have_vectors);
       });
     } else {
       typename Taps::Weights products = {};
       teams.for_each_pack([&](Offset channel, int count) {
-        const auto values = Variant::read(job.samples, sample + channel * sample_stride, sample_stride, count, samples_have_vectors);
+        const auto values =
+            Variant::read(job.samples, sample + channel * sample_stride, sample_stride, count, samples_have_vectors);
         // The nearest pixel has no slope.
         if (kWidth > 1 && job.contracts) taps.contract(job.input, in_input, channel, count, values, products);
         if (sums.is_wanted()) taps.scatter(sums, place_in<kRank>(job.input_gradient, image), channel, count, values);
@@ -91,12 +93,14 @@ void launch_points(c10::Device device, const PointsJob& job, const Source& sourc
   launch(device, work.teams.blocks(), work);
 }
 
-/// The engine's entry point, for one pass in one rank. Each takes a while to compile, so they may stand in several files.
+/// The engine's entry point, for one pass in one rank. Each takes a while to compile, so they may stand in several
+/// files.
 template <int kRank, bool kIsBackward, typename Source>
 void sample_points(c10::Device device, const PointsJob& job, const Source& source) {
   accumulate(device, {&job.input_gradient, 1}, [&](std::span<const Sums> sums) {
     const bool reads_input = !kIsBackward || job.contracts;
-    VariantChoice choice{job.samples.element, (!reads_input || has_vectors(job.input)) && has_vectors(job.input_gradient)};
+    VariantChoice choice{job.samples.element,
+                         (!reads_input || has_vectors(job.input)) && has_vectors(job.input_gradient)};
     choice.require_small({&job.input, &job.samples, &job.input_gradient});
     choice.require(source.is_small() && job.order == 0 && sums[0].phase == Phase::kAtomic);
     job.with_width([&]<int kWidth>() {

@@ -38,7 +38,8 @@ struct Teams {
   FOVEAL_PORTABLE int per_block() const { return Kernel::kThreads >> size_log2; }
 
   FOVEAL_PORTABLE int member() const {
-    return is_in_one_warp() ? thread_in_block() & ((1 << size_log2) - 1) : (thread_in_block() << size_log2) / Kernel::kThreads;
+    return is_in_one_warp() ? thread_in_block() & ((1 << size_log2) - 1)
+                            : (thread_in_block() << size_log2) / Kernel::kThreads;
   }
 
   FOVEAL_PORTABLE Index number() const {

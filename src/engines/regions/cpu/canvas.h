@@ -8,8 +8,8 @@
 
 namespace foveal::cpu::FOVEAL_ISA {
 
-/// A *canvas* is a buffer in which a band of rows of some channels of a gradient is summed. flush() then rounds each sum
-/// and writes it once.
+/// A *canvas* is a buffer in which a band of rows of some channels of a gradient is summed. flush() then rounds each
+/// sum and writes it once.
 template <typename T>
 class Canvas {
  public:

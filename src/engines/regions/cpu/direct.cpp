@@ -5,8 +5,8 @@
 #include <cstring>
 
 #include "core/cpu/memory.h"
-#include "engines/regions/cpu/tap_plan.h"
 #include "core/cpu/simd.h"
+#include "engines/regions/cpu/tap_plan.h"
 
 namespace foveal::cpu::FOVEAL_ISA {
 namespace {
@@ -155,14 +155,15 @@ bool goes_plane_by_plane(const LinearRegionJob& job) {
   const View& map = job.levels[0].map;
   const double pixels = double(map.size[2]) * double(map.size[3]);
   return job.groups() > 1 && map.stride[3] == 1 && map.stride[1] == map.size[2] * map.size[3] &&
-         takes_route("plane by plane", double(map.size[1]) * pixels * double(bytes_of(map.element)) > 2 * tuning::kLastLevelBytes &&
-         double(job.rois.size[0]) * tuning::kPixelsPerBoxToStream >= double(map.size[0]) * pixels);
+         takes_route("plane by plane",
+                     double(map.size[1]) * pixels * double(bytes_of(map.element)) > 2 * tuning::kLastLevelBytes &&
+                         double(job.rois.size[0]) * tuning::kPixelsPerBoxToStream >= double(map.size[0]) * pixels);
 }
 
 /// Calls `visit(bins, box)` until the task's part is covered. Each plane sees the boxes in their order.
 template <typename T, typename Stored, typename Visit>
 FOVEAL_INLINE void for_each_piece_of(const LinearRegionJob& job, const LinearBoxes<T>& boxes, const TaskPart& owned,
-                                    const Visit& visit) {
+                                     const Visit& visit) {
   const View &map = job.levels[0].map, &samples = job.samples;
   const auto [own_boxes, images, channels, rows] = owned.along;
   const bool is_by_planes = goes_plane_by_plane(job);
@@ -213,7 +214,8 @@ void gather(const LinearRegionJob& job, int64_t workers) {
       goes_plane_by_plane(job) ? divide_up(workers, divide_up(job.samples.size[1], kTogether)) : 4 * workers;
   const int64_t parts = std::min(job.rois.size[0], most_parts), slabs = divide_up(workers, parts);
   run_tasks(parts * slabs, workers, [&](int64_t task) {
-    const TaskPart owned = TaskPart(job).part(TaskPart::kBoxes, parts, task / slabs).part(TaskPart::kChannels, slabs, task % slabs);
+    const TaskPart owned =
+        TaskPart(job).part(TaskPart::kBoxes, parts, task / slabs).part(TaskPart::kChannels, slabs, task % slabs);
     for_each_piece_of<T, Stored>(job, boxes, owned, [&](const DirectBins<T, Stored>& bins, int64_t box) {
       const T blank = boxes.blank(box);
       job.binning.averages_pixels ? bins.template gather<true>(blank) : bins.template gather<false>(blank);
@@ -235,7 +237,9 @@ void scatter(const LinearRegionJob& job, int64_t workers) {
   const TaskPart all(job);
   const bool prefers_rows =
       job.groups() > 1 && job.samples.size[1] < kTogether * workers && job.samples.size[2] >= workers;
-  const TaskPart::Axis cut = map.size[0] >= 4 * workers ? TaskPart::kImages : prefers_rows ? TaskPart::kRows : TaskPart::kChannels;
+  const TaskPart::Axis cut = map.size[0] >= 4 * workers ? TaskPart::kImages
+                             : prefers_rows             ? TaskPart::kRows
+                                                        : TaskPart::kChannels;
   const int64_t parts = std::min(all.along[cut].size(), workers);
   run_tasks(parts, workers, [&](int64_t task) {
     for_each_piece_of<T, T>(job, boxes, all.part(cut, parts, task), [&](const DirectBins<T, T>& bins, int64_t /*box*/) {
@@ -253,7 +257,8 @@ bool try_directly(const LinearRegionJob& job) {
   if (!is_plain || (job.pass == Pass::kScatter && job.samples.element != kElementOf<T>)) return false;
   const Estimate cost = estimate<T>(job);
   if (!takes_route("direct", cost.direct_cycles < cost.sorted_cycles)) return false;
-  const double planning = tuning::kCyclesToPlanBin * double(job.rois.size[0]) * double(job.samples.size[2] + job.samples.size[3]);
+  const double planning =
+      tuning::kCyclesToPlanBin * double(job.rois.size[0]) * double(job.samples.size[2] + job.samples.size[3]);
   const int64_t workers = workers_for(cost.direct_cycles + planning);
   if (job.pass == Pass::kScatter) {
     scatter<T>(job, workers);

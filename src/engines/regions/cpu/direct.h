@@ -1,7 +1,7 @@
 // Tap after tap, straight on the maps, with no sorting and no copy.
 //
-// The other routes sort boxes and interleave channels, which pays only if each box has enough outputs that share taps. A
-// position-sensitive operator with few classes has too few, and so has a call with a handful of bins.
+// The other routes sort boxes and interleave channels, which pays only if each box has enough outputs that share taps.
+// A position-sensitive operator with few classes has too few, and so has a call with a handful of bins.
 #pragma once
 
 #include "engines/regions/job.h"

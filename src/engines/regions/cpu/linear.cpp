@@ -3,9 +3,9 @@
 #include "engines/regions/cpu/direct.h"
 #include "engines/regions/cpu/plane_taps.h"
 #include "engines/regions/cpu/read_regions.h"
-#include "engines/regions/cpu/write_regions.h"
 #include "engines/regions/cpu/slab_taps.h"
 #include "engines/regions/cpu/tap_plan.h"
+#include "engines/regions/cpu/write_regions.h"
 #include "engines/regions/job.h"
 
 namespace foveal::cpu::FOVEAL_ISA {
@@ -54,7 +54,9 @@ struct Plan {
 
   /// A contraction keeps a sum for each box, corner and slot, so that no two tasks share one.
   int64_t slots() const { return job.groups() * divide_up(job.samples.size[1], kLanes<T>); }
-  int64_t slot_of(const ChannelSlice& lanes) const { return lanes.channels.begin / kLanes<T> * job.groups() + lanes.group; }
+  int64_t slot_of(const ChannelSlice& lanes) const {
+    return lanes.channels.begin / kLanes<T> * job.groups() + lanes.group;
+  }
 
   const LinearRegionJob& job;
   LinearBoxes<T> boxes;
@@ -150,10 +152,10 @@ class Writer {
  public:
   explicit Writer(const Plan<T>& plan) : plan_(plan) {}
 
-  /// The samples of one bin lie in as many cache lines as there are lanes, and no hardware guesses the next box.
+  /// No hardware guesses the next box. The samples of one bin lie in as many cache lines as there are lanes.
   FOVEAL_INLINE void prepare(int64_t box, const ChannelSlice& lanes) const {
-    if (plan_.job.groups() == 1) return;
     const View& samples = plan_.job.samples;
+    if (plan_.job.groups() == 1) return Block::of(samples, box, lanes.channels).prefetcher(/*steps=*/1).step();
     for (int64_t channel = lanes.channels.begin; channel < lanes.channels.end; ++channel) {
       const int64_t offset = box * samples.stride[0] + channel * samples.stride[1] + lanes.group * samples.stride[3];
       prefetch(static_cast<const char*>(samples.data), offset * bytes_of(samples.element));

@@ -13,12 +13,15 @@ struct Reading {
   enum class Route : uint8_t { kInPlace, kRing, kPlanes };
 
   template <typename T>
-  static Reading of(const Scene& scene, const View& map, int64_t input_bytes) {
-    const int64_t width = slab_width<T>(map);
+  static Reading of(const Scene& scene, const View& map, int64_t groups, int64_t input_bytes) {
+    int64_t width = slab_width<T>(map, groups);
     if (map.stride[1] == 1 && map.size[1] % width == 0 && bytes_of(map.element) == sizeof(T) &&
- takes_route("slabs", /*is_preferred=*/true)) {
+        takes_route("slabs", /*is_preferred=*/true)) {
       return {Route::kInPlace, width};
     }
+    // A wide ring pays only while it leaves room in the cache for the results.
+    const double wide_bytes = double(scene.tallest) * double(map.size[3] * width * sizeof(T));
+    if (map.stride[1] != 1 && 2 * wide_bytes > tuning::kSecondLevelBytes) width = kLanes<T>;
     // The rings stay within a third of the input, because the allocator may not hand their memory on to the next pass.
     // There is always room for two. A box that is too tall for that goes by planes.
     const int64_t budget = input_bytes / 3, row_bytes = map.size[3] * width * int64_t{sizeof(T)};
@@ -46,6 +49,7 @@ template <typename T, typename MakeReader>
 void read_regions(std::span<const Level> levels, int64_t groups, std::span<const Placement> placements,
                   const MakeReader& make_reader) {
   using Route = Reading::Route;
+  constexpr int64_t kMostChannelsInPlace = 256;
   const Schedule schedule(levels, placements, /*has_every_image=*/false);
   const int64_t channels = levels[0].map.size[1] / groups;
   double cycles = 0;
@@ -56,7 +60,8 @@ void read_regions(std::span<const Level> levels, int64_t groups, std::span<const
   SceneTasks tasks;
   for (const Scene& scene : schedule.scenes()) {
     const View map = group_of(levels[scene.level].map, groups);
-    Reading& reading = readings.emplace_back(Reading::of<T>(scene, map, levels[scene.level].map.stored_bytes()));
+    Reading& reading =
+        readings.emplace_back(Reading::of<T>(scene, map, groups, levels[scene.level].map.stored_bytes()));
     if (reading.route == Route::kRing) reading.coverage = Coverage(scene, placements, map.size[3]);
     // A task takes one slab, or in place all of them. It takes all groups, because their samples share cache
     // lines. Cutting a ring's boxes repeats some interleaving.
@@ -86,11 +91,18 @@ void read_regions(std::span<const Level> levels, int64_t groups, std::span<const
           if (reading.route == Route::kRing && rows.size() <= reading.ring_rows) {
             reader.read(box, lanes, ring.reach(rows));
           } else if (reading.route != Route::kInPlace) {
-            reader.read(box, lanes, planes);
+            for (int64_t piece = 0; piece * kLanes<T> < planes.lanes; ++piece) {
+              const Range own = Range::piece(planes.lanes, kLanes<T>, piece);
+              const Range of_map{lanes.channels.begin + own.begin, lanes.channels.begin + own.end};
+              reader.read(box, ChannelSlice{group, of_map}, planes.select(own));
+            }
           } else {
-            for (int64_t first = 0; first < channels; first += reading.width) {
-              const Slab<T> slab{static_cast<T*>(planes.data) + first, map.stride[2], map.stride[3], reading.width};
-              reader.read(box, ChannelSlice{group, {first, first + reading.width}}, slab);
+            // Many channels of a pixel at once, so that memory is read in long stretches.
+            const int64_t step = reading.width > kLanes<T> ? kMostChannelsInPlace : reading.width;
+            for (int64_t piece = 0; piece * step < channels; ++piece) {
+              const Range own = Range::piece(channels, step, piece);
+              const Slab<T> slab{static_cast<T*>(planes.data) + own.begin, map.stride[2], map.stride[3], own.size()};
+              reader.read(box, ChannelSlice{group, own}, slab);
             }
           }
         }

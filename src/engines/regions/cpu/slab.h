@@ -8,8 +8,8 @@
 
 namespace foveal::cpu::FOVEAL_ISA {
 
-/// Slabs are one vector wide, or this many for maps whose channels already lie together.
-inline constexpr int kWideVectors = 4;
+/// Kernels take a slab one vector at a time, or this many if it is that wide.
+inline constexpr int kWideVectors = sizeof(Vec<float>) < tuning::kCacheLine ? 2 : 4;
 
 /// A window of rows onto interleaved channels. Rows above `origin` wrap round to the end of the window.
 template <typename T>
@@ -22,10 +22,13 @@ struct Slab {
   int64_t origin = 0, capacity = 0;
 };
 
+/// A wide slab shares the walk over the taps among more channels. That pays if the channels already lie together, and
+/// otherwise as long as a pixel stays within a cache line.
 template <typename T>
-int64_t slab_width(const View& map) {
+int64_t slab_width(const View& map, int64_t groups) {
   constexpr int64_t kWide = int64_t{kWideVectors} * kLanes<T>;
-  return map.stride[1] == 1 && map.size[1] % kWide == 0 ? kWide : kLanes<T>;
+  const bool pays = map.stride[1] == 1 || kWide * sizeof(T) <= tuning::kCacheLine;
+  return groups == 1 && pays && map.size[1] % kWide == 0 ? kWide : kLanes<T>;
 }
 
 /// Calls `visit(rows)` for pieces of the rows of bins that fit the first-level cache, interleaved to `width`.

@@ -9,7 +9,8 @@ namespace foveal::cpu::FOVEAL_ISA {
 /// A few rows of a slab and their weights, held in registers along a whole row of bins.
 template <typename T, int kVectors, int kRows>
 struct WeightedRows {
-  FOVEAL_INLINE WeightedRows(const Slab<T>& slab, const Tap<T>* taps) : pixel_stride(slab.pixel_stride) {
+  FOVEAL_INLINE WeightedRows(const Slab<T>& slab, const Tap<T>* taps)
+      : pixel_stride(slab.pixel_stride), width(slab.width) {
     for (int r = 0; r < kRows; ++r) {
       rows[r] = slab.row(taps[r].index);
       weights[r] = Vec<T>(taps[r].weight);
@@ -17,19 +18,23 @@ struct WeightedRows {
   }
 
   FOVEAL_INLINE void gather(const AxisTaps<T> x, bool adds, T* bins) const {
-    for (int64_t bin = 0; bin < x.bins; ++bin, bins += kVectors * kLanes<T>) {
-      Vec<T> sums[kVectors];
-      for (int v = 0; v < kVectors; ++v) sums[v] = adds ? load<T>(bins + v * kLanes<T>) : Vec<T>(0);
-      for (const Tap<T>& tap : x[bin]) {
-        FOVEAL_UNROLL
-        for (int v = 0; v < kVectors; ++v) {
-          const int64_t offset = tap.index * pixel_stride + v * kLanes<T>;
-          Vec<T> column = weights[0] * load<T>(rows[0] + offset);
-          for (int r = 1; r < kRows; ++r) column = fmadd(weights[r], load<T>(rows[r] + offset), column);
-          sums[v] = fmadd(Vec<T>(tap.weight), column, sums[v]);
+    for (int64_t bin = 0; bin < x.bins; ++bin) {
+      const std::span<const Tap<T>> taps = x[bin];
+      for (int64_t lane = 0; lane < (kVectors == 1 ? 1 : width);
+           lane += kVectors * kLanes<T>, bins += kVectors * kLanes<T>) {
+        Vec<T> sums[kVectors];
+        for (int v = 0; v < kVectors; ++v) sums[v] = adds ? load<T>(bins + v * kLanes<T>) : Vec<T>(0);
+        for (const Tap<T>& tap : taps) {
+          FOVEAL_UNROLL
+          for (int v = 0; v < kVectors; ++v) {
+            const int64_t offset = tap.index * pixel_stride + lane + v * kLanes<T>;
+            Vec<T> column = weights[0] * load<T>(rows[0] + offset);
+            for (int r = 1; r < kRows; ++r) column = fmadd(weights[r], load<T>(rows[r] + offset), column);
+            sums[v] = fmadd(Vec<T>(tap.weight), column, sums[v]);
+          }
         }
+        for (int v = 0; v < kVectors; ++v) store(bins + v * kLanes<T>, sums[v]);
       }
-      for (int v = 0; v < kVectors; ++v) store(bins + v * kLanes<T>, sums[v]);
     }
   }
 
@@ -50,7 +55,7 @@ struct WeightedRows {
 
   Vec<T> weights[kRows];
   T* rows[kRows];
-  int64_t pixel_stride;
+  int64_t pixel_stride, width;
 };
 
 /// Calls `visit(WeightedRows)` for the rows of `y`, four at a time.

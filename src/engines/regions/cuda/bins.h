@@ -18,7 +18,9 @@ struct BinThreads {
   using Index = typename Variant::Index;
 
   struct Bin {
-    FOVEAL_PORTABLE Offset offset_in(const View& samples) const { return cuda::offset_in(samples, box, channel, row, column); }
+    FOVEAL_PORTABLE Offset offset_in(const View& samples) const {
+      return cuda::offset_in(samples, box, channel, row, column);
+    }
 
     Offset box, channel, row, column;
     int count;  // of channels

@@ -21,7 +21,10 @@ struct RegionKernel : Kernel {
   static constexpr int kRegisters = registers_for<Variant>(Variant::kVectors ? 64 : 80);
 
   RegionKernel(const LinearRegionJob& job, const TapTables<Real>& tables, std::span<const Sums> level_sums)
-      : tables(tables), samples(job.samples), groups(Offset(job.groups())), samples_have_vectors(has_vectors(job.samples)) {
+      : tables(tables),
+        samples(job.samples),
+        groups(Offset(job.groups())),
+        samples_have_vectors(has_vectors(job.samples)) {
     samples.data = samples.address(tables.first_box * samples.stride[0]);
     for (size_t level = 0; level < job.levels.size(); ++level) maps[level] = job.levels[level].map;
     std::copy(level_sums.begin(), level_sums.end(), sums);
@@ -89,7 +92,8 @@ struct GatherBins : Base {
     auto sum = Variant::Values::filled(box.is_finite != 0 ? 0 : NAN);
     for (int32_t term = 0; term < this->terms(); ++term) this->add_bin(bin, box, slot + term, sum);
     const View& results = this->samples;
-    Variant::write(results, bin.offset_in(results), typename Base::Offset(results.stride[1]), bin.count, sum, this->samples_have_vectors);
+    Variant::write(results, bin.offset_in(results), typename Base::Offset(results.stride[1]), bin.count, sum,
+                   this->samples_have_vectors);
   }
 
   BinThreads<Variant> threads;
@@ -214,11 +218,13 @@ void run_pass(c10::Device device, const LinearRegionJob& job, std::span<const Su
     if (job.pass == Pass::kGather) {
       launch(device, threads.blocks(), GatherBins<Variant>{common, threads});
     } else if (job.pass == Pass::kContract) {
-      launch(device, slots, ContractCorners<Variant>{common, {job.samples, 1, has_adjacent_channels}, job.rois_gradient.as<Real>()});
+      launch(device, slots,
+             ContractCorners<Variant>{common, {job.samples, 1, has_adjacent_channels}, job.rois_gradient.as<Real>()});
     } else if (goes_by_pixel) {
       // The host does not know how many pixels lie under a box. It is mostly a few for each bin.
       constexpr int64_t kBlocksToFillGpu = 1 << 14;
-      const int64_t parts = std::clamp<int64_t>(2 * threads.blocks() / tables.boxes, 1, blocks_for(kBlocksToFillGpu, slots));
+      const int64_t parts =
+          std::clamp<int64_t>(2 * threads.blocks() / tables.boxes, 1, blocks_for(kBlocksToFillGpu, slots));
       launch(device, slots * parts, ScatterPixels<Variant>{common, Axis<uint32_t>(parts), threads.packs});
     } else if constexpr (!Variant::kVectors) {
       launch(device, threads.blocks(), ScatterBins<Variant>{common, threads});

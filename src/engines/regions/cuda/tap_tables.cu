@@ -79,7 +79,8 @@ struct PlanTaps : Kernel {
     int32_t lowest = INT32_MAX, highest = -1;
     for (int32_t bin = lane_in_warp(); bin < bins; bin += kWarp) {
       const Line line = by_bin[bin];
-      if (line.count > 0) lowest = geometry::lesser(lowest, line.lowest), highest = geometry::greater(highest, line.highest);
+      if (line.count > 0)
+        lowest = geometry::lesser(lowest, line.lowest), highest = geometry::greater(highest, line.highest);
     }
     lowest = reduce_lanes(lowest, kWarp, [](int32_t a, int32_t b) { return geometry::lesser(a, b); });
     highest = reduce_lanes(highest, kWarp, [](int32_t a, int32_t b) { return geometry::greater(a, b); });
@@ -105,7 +106,8 @@ struct PlanTaps : Kernel {
   }
 
   template <typename Visit>
-  FOVEAL_PORTABLE void for_each_bin_of(int32_t pixel, const Line* by_bin, int32_t begin, int32_t end, const Visit& visit) const {
+  FOVEAL_PORTABLE void for_each_bin_of(int32_t pixel, const Line* by_bin, int32_t begin, int32_t end,
+                                       const Visit& visit) const {
     for (int32_t bin = begin; bin < end; ++bin) {
       const Line line = by_bin[bin];
       if (pixel < line.lowest || pixel > line.highest) continue;
@@ -152,7 +154,8 @@ void with_tap_tables(c10::Device device, const LinearRegionJob& job, bool transp
   for (int axis = 0; axis < 2; ++axis) {
     const int64_t bins = job.samples.size[2 + axis], own_taps = most_taps(job.binning, bins, extents[axis]);
     const int64_t pixels = transposes ? std::min(own_taps, extents[axis]) : 0;
-    TORCH_CHECK(own_taps < (1 << 26), "foveal: on a GPU, one axis of a box must have fewer than 2^26 taps, but may have ", own_taps);
+    TORCH_CHECK(own_taps < (1 << 26),
+                "foveal: on a GPU, one axis of a box must have fewer than 2^26 taps, but may have ", own_taps);
     tables.by_bin.lines_of[axis] = int32_t(bins);
     tables.by_bin.taps_of[axis] = int32_t(own_taps);
     tables.by_pixel.lines_of[axis] = int32_t(pixels);
@@ -181,7 +184,9 @@ void with_tap_tables(c10::Device device, const LinearRegionJob& job, bool transp
   }
 }
 
-template void with_tap_tables(c10::Device, const LinearRegionJob&, bool, c10::function_ref<void(const TapTables<float>&)>);
-template void with_tap_tables(c10::Device, const LinearRegionJob&, bool, c10::function_ref<void(const TapTables<double>&)>);
+template void with_tap_tables(c10::Device, const LinearRegionJob&, bool,
+                              c10::function_ref<void(const TapTables<float>&)>);
+template void with_tap_tables(c10::Device, const LinearRegionJob&, bool,
+                              c10::function_ref<void(const TapTables<double>&)>);
 
 }  // namespace foveal::cuda

@@ -29,8 +29,12 @@ struct alignas(16) AxisHeader {
 /// A *slot* is one term of one box, and has room for its two axes: y is 0, and x is 1.
 template <typename T>
 struct TapTable {
-  FOVEAL_PORTABLE int32_t first_line(int32_t slot, int axis) const { return slot * (lines_of[0] + lines_of[1]) + axis * lines_of[0]; }
-  FOVEAL_PORTABLE Line line(int32_t slot, int axis, int32_t index) const { return load(lines + first_line(slot, axis) + index); }
+  FOVEAL_PORTABLE int32_t first_line(int32_t slot, int axis) const {
+    return slot * (lines_of[0] + lines_of[1]) + axis * lines_of[0];
+  }
+  FOVEAL_PORTABLE Line line(int32_t slot, int axis, int32_t index) const {
+    return load(lines + first_line(slot, axis) + index);
+  }
 
   Line* lines;
   TableTap<T>* taps;

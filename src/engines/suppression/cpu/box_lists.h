@@ -12,7 +12,8 @@
 
 namespace foveal::cpu::FOVEAL_ISA {
 
-/// Any number of lists of boxes in one pool. A list is a chain of chunks, each of which holds a vector's worth of boxes.
+/// Any number of lists of boxes in one pool. A list is a chain of chunks, each of which holds a vector's worth of
+/// boxes.
 template <typename Overlap, typename T>
 class BoxLists {
  public:

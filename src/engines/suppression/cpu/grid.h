@@ -65,7 +65,9 @@ class Grid {
   }
 
   /// Whether a box of this size can share enough with one whose size lies between `least` and `most`.
-  FOVEAL_INLINE bool can_match(T size, T least, T most) const { return shared_ * size <= most && shared_ * least <= size; }
+  FOVEAL_INLINE bool can_match(T size, T least, T most) const {
+    return shared_ * size <= most && shared_ * least <= size;
+  }
 
   FOVEAL_INLINE Cells cells_of(const Bounds<T>& box, Tier tier) const {
     const T dx = (box.x2 - box.x1) * shared_ / 2, dy = (box.y2 - box.y1) * shared_ / 2;

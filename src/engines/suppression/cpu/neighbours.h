@@ -52,19 +52,23 @@ class Neighbours {
     const Class& members = classes_[class_index];
     const auto in_list = [&](const List& list) __attribute__((always_inline)) { return lists_.any_chunk(list, visit); };
     if (in_list(members.unplaced)) return true;
+    if (members.shelves.empty()) return false;
     const Bounds<T> bounds = Overlap::bounds(box);
     const T width = bounds.x2 - bounds.x1, height = bounds.y2 - bounds.y1;
+    // The box's own tier comes first, because that is where a search mostly ends.
+    const Tier own = grid_.tier_of(width, height);
+    const Cells own_cells = grid_.cells_of(bounds, own);
+    if (!Grid<T>::can_place(bounds) || own_cells.count() > kMostCells)
+      return std::ranges::any_of(members.shelves, in_list, &Shelf::all);
+    if (any_bucket(members, own, own_cells, in_list)) return true;
     for (const Shelf& shelf : members.shelves) {
-      if (Grid<T>::can_place(bounds)) {
-        if (!grid_.can_match(width, shelf.least[0], shelf.most[0])) continue;
-        if (!grid_.can_match(height, shelf.least[1], shelf.most[1])) continue;
-        const Cells cells = grid_.cells_of(bounds, shelf.tier);
-        if (2 * cells.count() * kLanes<T> < shelf.all.size) {
-          if (any_bucket(members, shelf.tier, cells, in_list)) return true;
-          continue;
-        }
+      if (shelf.tier == own || !grid_.can_match(width, shelf.least[0], shelf.most[0]) ||
+          !grid_.can_match(height, shelf.least[1], shelf.most[1])) {
+        continue;
       }
-      if (in_list(shelf.all)) return true;
+      const Cells cells = grid_.cells_of(bounds, shelf.tier);
+      const bool has_few_cells = 2 * cells.count() * kLanes<T> < shelf.all.size;
+      if (has_few_cells ? any_bucket(members, shelf.tier, cells, in_list) : in_list(shelf.all)) return true;
     }
     return false;
   }
@@ -99,7 +103,8 @@ class Neighbours {
     /// Cells are hashed to buckets, so an empty or far-flung part of the scene costs nothing.
     FOVEAL_INLINE int64_t bucket_of(Tier tier, int32_t x, int32_t y) const {
       // The first two factors spread a rectangle of cells evenly.
-      const uint32_t hash = uint32_t(x) * 0xC13FA9A9U + uint32_t(y) * 0x91E10DA5U + uint32_t(16 * tier.y + tier.x) * 0x9E3779B9U;
+      const uint32_t hash =
+          uint32_t(x) * 0xC13FA9A9U + uint32_t(y) * 0x91E10DA5U + uint32_t(16 * tier.y + tier.x) * 0x9E3779B9U;
       return first_bucket + int64_t(uint64_t{hash} * uint64_t(buckets) >> 32);
     }
 
@@ -109,7 +114,8 @@ class Neighbours {
     int64_t first_bucket, buckets;
   };
 
-  static std::vector<Class> lay_out_buckets(const SuppressionJob<Overlap>& job, const std::vector<int64_t>& class_sizes) {
+  static std::vector<Class> lay_out_buckets(const SuppressionJob<Overlap>& job,
+                                            const std::vector<int64_t>& class_sizes) {
     std::vector<Class> classes;
     int64_t first_bucket = 0;
     for (const int64_t size : class_sizes) {
@@ -130,7 +136,8 @@ class Neighbours {
     if (!Grid<T>::can_place(bounds) || cells.count() > kMostCells) return lists_.add(members.unplaced, box);
 
     auto shelf = std::ranges::find(members.shelves, tier, &Shelf::tier);
-    if (shelf == members.shelves.end()) shelf = members.shelves.insert(shelf, {tier, {size[0], size[1]}, {size[0], size[1]}});
+    if (shelf == members.shelves.end())
+      shelf = members.shelves.insert(shelf, {tier, {size[0], size[1]}, {size[0], size[1]}});
     for (int axis = 0; axis < 2; ++axis) {
       shelf->least[axis] = std::min(shelf->least[axis], size[axis]);
       shelf->most[axis] = std::max(shelf->most[axis], size[axis]);

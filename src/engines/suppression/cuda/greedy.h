@@ -61,7 +61,8 @@ struct GatherCandidates : Kernel {
     if (rank == 0) *all.state = {};
     if (rank >= all.count) return;
     const int64_t box = load(all.indices + rank);
-    all.candidates[rank] = {classes != nullptr ? load(classes + box) : 0, Overlap::from_row(rows + box * Overlap::kColumns)};
+    all.candidates[rank] = {classes != nullptr ? load(classes + box) : 0,
+                            Overlap::from_row(rows + box * Overlap::kColumns)};
   }
 
   Round<Overlap, T> all;
@@ -168,9 +169,15 @@ int64_t suppress_greedily(c10::Device device, const SuppressionJob<Overlap>& job
       device, (count + job.max_output) * sizeof(Box) + kWords * sizeof(unsigned) + sizeof(typename Boxes::State));
   auto* candidates = static_cast<Box*>(memory.get());
   auto* overlaps = reinterpret_cast<unsigned*>(candidates + count + job.max_output);
-  const Boxes all{candidates, candidates + count, static_cast<const int32_t*>(order.get()),
-                  reinterpret_cast<typename Boxes::State*>(overlaps + kWords), overlaps, job.kept, job.max_output,
-                  int32_t(count), geometry::largest_not_above<T>(job.threshold)};
+  const Boxes all{candidates,
+                  candidates + count,
+                  static_cast<const int32_t*>(order.get()),
+                  reinterpret_cast<typename Boxes::State*>(overlaps + kWords),
+                  overlaps,
+                  job.kept,
+                  job.max_output,
+                  int32_t(count),
+                  geometry::largest_not_above<T>(job.threshold)};
   launch(device, blocks_for(count), GatherCandidates<Overlap, T>{{}, all, job.boxes.template as<T>(), job.classes});
 
   for (int64_t first = 0; first < count; first += Boxes::kBoxes) {
@@ -181,7 +188,8 @@ int64_t suppress_greedily(c10::Device device, const SuppressionJob<Overlap>& job
     constexpr int64_t kMostSlices = 256;
     const auto groups = int32_t(blocks_for(round.count, kWarp));
     const auto slices = int32_t(std::min(blocks_for(std::min(first, job.max_output), kWarp), kMostSlices));
-    launch(device, blocks_for(groups * (groups + slices) * kWarp), CompareCandidates<Overlap, T>{{}, round, groups, slices});
+    launch(device, blocks_for(groups * (groups + slices) * kWarp),
+           CompareCandidates<Overlap, T>{{}, round, groups, slices});
     launch(device, 1, ResolveRound<Overlap, T>{{}, round});
   }
   int64_t kept_count = 0;

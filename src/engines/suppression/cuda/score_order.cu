@@ -52,7 +52,8 @@ c10::DataPtr order_by_score(c10::Device device, const View& scores) {
   c10::DataPtr memory = allocate_bytes(device, count * int64_t{sizeof(int32_t)});
   in_compute_type(scores.element, [&]<typename T>(T) {
     if (count <= kMostToCount && takes_route("counted ranks", /*is_preferred=*/true)) {
-      return launch(device, blocks_for(count * kWarp), CountRanks<T>{{}, scores.as<T>(), int32_t(count), static_cast<int32_t*>(memory.get())});
+      return launch(device, blocks_for(count * kWarp),
+                    CountRanks<T>{{}, scores.as<T>(), int32_t(count), static_cast<int32_t*>(memory.get())});
     }
     const c10::DataPtr key_memory = allocate_bytes(device, count * int64_t{sizeof(T)});
     const View keys{key_memory.get(), sizeof(T) == 4 ? Element::kInt32 : Element::kInt64, 1, {count}, {1}};

@@ -2,10 +2,10 @@
 // queries at a time. Samples are summed as they are taken.
 #include <algorithm>
 
-#include "engines/points/cpu/modulated_taps.h"
 #include "core/cpu/interleave.h"
 #include "core/cpu/memory.h"
 #include "core/routes.h"
+#include "engines/points/cpu/modulated_taps.h"
 #include "ops/deform_attn/job.h"
 
 namespace foveal::cpu::FOVEAL_ISA {
@@ -119,7 +119,8 @@ class Head {
         const T* location = &locations_[2 * sample * kLanes<T>];
         const T* along_x = moves.data == nullptr ? nullptr : moves.as<T>() + first_move + 2 * sample;
         visit(sample, level,
-              ModulatedTaps<T>{job_.stencil(load<T>(location), load<T>(location + kLanes<T>), job_.shapes[2 * level + 1], job_.shapes[2 * level]),
+              ModulatedTaps<T>{job_.stencil(load<T>(location), load<T>(location + kLanes<T>),
+                                            job_.shapes[2 * level + 1], job_.shapes[2 * level]),
                                load<T>(&weights_[sample * kLanes<T>]),
                                {moves.size[0], along_x, moves.stride[0], 1, per_query, queries.size()}});
       }
@@ -127,7 +128,8 @@ class Head {
   }
 
   FOVEAL_INLINE void plan(const ModulatedTaps<T>& taps, int64_t level, int64_t stride) {
-    taps.plan(batch_, {{stride, job_.shapes[2 * level + 1] * stride, 0}}, job_.starts[level] * stride);
+    taps.plan(batch_, {{stride, job_.shapes[2 * level + 1] * stride, 0}, job_.value.size[1] * stride},
+              job_.starts[level] * stride);
   }
 
   TapBatch<T> batch_;

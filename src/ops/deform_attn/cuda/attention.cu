@@ -20,11 +20,15 @@ struct Attend : Kernel {
   };
 
   struct Head {
-    FOVEAL_PORTABLE Offset at(const View& view, Offset index) const { return offset_in(view, image, query, head, index); }
+    FOVEAL_PORTABLE Offset at(const View& view, Offset index) const {
+      return offset_in(view, image, query, head, index);
+    }
 
     FOVEAL_PORTABLE Place<Offset, 2> place_in(const View& map, const Level& level) const {
       const auto pixel_stride = Offset(map.stride[1]);
-      return {offset_in(map, image, level.start, head, Offset(0)), Offset(map.stride[3]), {pixel_stride, level.width * pixel_stride}};
+      return {offset_in(map, image, level.start, head, Offset(0)),
+              Offset(map.stride[3]),
+              {pixel_stride, level.width * pixel_stride}};
     }
 
     Offset image, query, head;
@@ -49,11 +53,12 @@ struct Attend : Kernel {
     } else {
       const bool contracts = job.locations_gradient.data != nullptr || job.weights_gradient.data != nullptr;
       for_each_sample(own, [&](const Level& level, Offset number, const Taps& taps, Real factor) {
-        const auto gradients = modulated_backward(
-            teams, shared, taps, factor, job.value, own.place_in(job.value, level), sums,
-            own.place_in(job.value_gradient, level), contracts, [&](Offset channel, int count) {
-              return Variant::read(job.samples, own.at(job.samples, channel), sample_stride, count, samples_have_vectors);
-            });
+        const auto gradients =
+            modulated_backward(teams, shared, taps, factor, job.value, own.place_in(job.value, level), sums,
+                               own.place_in(job.value_gradient, level), contracts, [&](Offset channel, int count) {
+                                 return Variant::read(job.samples, own.at(job.samples, channel), sample_stride, count,
+                                                      samples_have_vectors);
+                               });
         if (!teams.is_leader()) return;
         if (job.weights_gradient.data != nullptr) write_any(job.weights_gradient, number, gradients.factor);
         if (job.locations_gradient.data == nullptr) return;
@@ -106,9 +111,11 @@ void attend(c10::Device device, const DeformAttnJob& job, const Sums& sums) {
   const auto& sizes = job.samples.size;
   // A team sums once for each sample, so it must lie in one warp whatever the strides are.
   const Teams<Variant> teams(sizes[0] * sizes[1] * sizes[2], sizes[3], /*has_adjacent_channels=*/true);
-  Attend<Variant, kIsBackward> work{{}, teams, job, sums, has_vectors(job.samples, 3), Sizes(sizes[2]), Sizes(sizes[1])};
+  Attend<Variant, kIsBackward> work{
+      {}, teams, job, sums, has_vectors(job.samples, 3), Sizes(sizes[2]), Sizes(sizes[1])};
   for (int64_t level = 0; job.has_levels_on_host && level < job.levels; ++level) {
-    work.levels_from_host[level] = {Offset(job.shapes[2 * level]), Offset(job.shapes[2 * level + 1]), Offset(job.starts[level])};
+    work.levels_from_host[level] = {Offset(job.shapes[2 * level]), Offset(job.shapes[2 * level + 1]),
+                                    Offset(job.starts[level])};
   }
   launch(device, teams.blocks(), work);
 }

@@ -20,7 +20,8 @@ class Convolution {
     constexpr int64_t kRowBytes = ConvTile<T>::kPositions * sizeof(T);
     blocks_ = column_blocks<T>(job, tuning::kSecondLevelBytes / kRowBytes * 9 / 32);
     const int64_t tile_bytes = 2 * (blocks_[0].rows() + job.samples.size[1]) * kRowBytes;
-    const int64_t per_worker = job.is_backward ? std::clamp<int64_t>(tuning::kLastLevelBytes / 2 / tile_bytes, 1, 4) : 1;
+    const int64_t per_worker =
+        job.is_backward ? std::clamp<int64_t>(tuning::kLastLevelBytes / 2 / tile_bytes, 1, 4) : 1;
     tiles_.reserve(workers_ * per_worker);
     for (int64_t i = 0; i < workers_ * per_worker; ++i) tiles_.emplace_back(job);
   }
@@ -60,7 +61,8 @@ class Convolution {
     T* sums = start_input_gradient(images);
     // One range of steps after the other, so that no pixel's order of additions depends on how many tiles are held.
     for (auto begin = blocks_.begin(), end = begin; begin != blocks_.end(); begin = end) {
-      end = std::find_if(begin, blocks_.end(), [&](const ColumnBlock& block) { return block.steps.begin != begin->steps.begin; });
+      end = std::find_if(begin, blocks_.end(),
+                         [&](const ColumnBlock& block) { return block.steps.begin != begin->steps.begin; });
       for (int64_t first = tiles.begin; first < tiles.end; first += std::ssize(tiles_)) {
         const std::span<ConvTile<T>> held(tiles_.data(), std::min(std::ssize(tiles_), tiles.end - first));
         for (auto block = begin; block != end; ++block) {

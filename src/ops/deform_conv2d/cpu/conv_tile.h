@@ -91,7 +91,8 @@ class ConvTile {
       const AcrossChannels<T> map{sums + band.begin * pixel_stride + shared.begin, shared.size(), width_};
       for_each_batch([&](int64_t first, int64_t step) {
         taps_of(group, step, first).plan(batch, strides);
-        if (band.size() < pixels_of(job_.input)) batch.keep_within({band.begin * pixel_stride, band.end * pixel_stride});
+        if (band.size() < pixels_of(job_.input))
+          batch.keep_within({band.begin * pixel_stride, band.end * pixel_stride});
         map.scatter(batch, column_gradient(step, first) + shared.begin - block_.channels.begin);
       });
     }
@@ -142,7 +143,8 @@ class ConvTile {
     if (view.data == nullptr) return;
     buffer.reserve(per_step * planes() * kPositions);
     for (int64_t group = block_.offset_groups.begin; group < block_.offset_groups.end; ++group) {
-      const Range own{per_step * (group * window_ + block_.steps.begin), per_step * (group * window_ + block_.steps.end)};
+      const Range own{per_step * (group * window_ + block_.steps.begin),
+                      per_step * (group * window_ + block_.steps.end)};
       visit(block_of(view, own), &buffer[per_step * plane_of(group, 0) * kPositions]);
     }
   }

@@ -1,6 +1,6 @@
 // A team takes one step of the window, for one output position and the channels of one offset group.
-#include "ops/deform_conv2d/cuda/columns.h"
 #include "engines/points/cuda/modulated_sample.h"
+#include "ops/deform_conv2d/cuda/columns.h"
 
 namespace foveal::cuda {
 
@@ -27,7 +27,8 @@ struct SampleColumns : Kernel {
 
     const Real dy = read_any<Real>(job.offset, offset_in(job.offset, image, 2 * plane, y, x));
     const Real dx = read_any<Real>(job.offset, offset_in(job.offset, image, 2 * plane + 1, y, x));
-    const Real factor = job.mask.data != nullptr ? read_any<Real>(job.mask, offset_in(job.mask, image, plane, y, x)) : Real(1);
+    const Real factor =
+        job.mask.data != nullptr ? read_any<Real>(job.mask, offset_in(job.mask, image, plane, y, x)) : Real(1);
     // Among contiguous planes, as the gradients and the directions are.
     const Offset area = Offset(job.samples.size[2]) * Offset(job.samples.size[3]);
     const Offset plane_start = (image * Offset(job.offset.size[1] / 2) + plane) * area;
@@ -36,7 +37,8 @@ struct SampleColumns : Kernel {
                     Taps::directions_at(job.directions, along_y + area, -area), factor);
 
     const Offset first_channel = group * teams.channels, entry_stride = Offset(columns.entries.stride[0]);
-    const Offset entry = offset_in(columns.entries, first_channel, step_y * Offset(job.x.size) + step_x, column, Offset(0));
+    const Offset entry =
+        offset_in(columns.entries, first_channel, step_y * Offset(job.x.size) + step_x, column, Offset(0));
     const auto in_input = place_in<2>(job.input, image, first_channel);
     if constexpr (!kIsBackward) {
       teams.for_each_pack([&](Offset channel, int count) {
@@ -77,8 +79,16 @@ void sample_columns(c10::Device device, const DeformConvJob& job, const Columns&
     using Sizes = Axis<typename Variant::Index>;
     const Teams<Variant> teams(job.offset_groups * job.window() * count, channels, columns.entries.stride[0] == 1);
     launch(device, teams.blocks(),
-           SampleColumns<Variant, kIsBackward>{{}, teams, job, columns, sums, Sizes(count), Sizes(job.x.size),
-                                               Sizes(job.y.size), Sizes(columns.positions), Sizes(job.samples.size[3])});
+           SampleColumns<Variant, kIsBackward>{{},
+                                               teams,
+                                               job,
+                                               columns,
+                                               sums,
+                                               Sizes(count),
+                                               Sizes(job.x.size),
+                                               Sizes(job.y.size),
+                                               Sizes(columns.positions),
+                                               Sizes(job.samples.size[3])});
   });
 }
 

@@ -120,7 +120,8 @@ class Convolution {
     const int64_t area = samples_.size(2), images = std::max<int64_t>(room / area, 1);
     for (int64_t image = 0; image < samples_.size(0); image += images) {
       for (int64_t position = 0; position < area; position += room) {
-        const at::Tensor samples = samples_.slice(0, image, image + images).slice(2, position, position + room).transpose(0, 1);
+        const at::Tensor samples =
+            samples_.slice(0, image, image + images).slice(2, position, position + room).transpose(0, 1);
         Columns chunk{{}, image, position, samples.size(2)};
         chunk.entries.size[2] = samples.size(1) * samples.size(2);
         visit(chunk, samples);

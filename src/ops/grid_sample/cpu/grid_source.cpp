@@ -1,6 +1,6 @@
 // grid_sample's points are those of a tensor.
-#include "engines/points/cpu/source.h"
 #include "core/cpu/simd.h"
+#include "engines/points/cpu/source.h"
 #include "ops/grid_sample/job.h"
 
 namespace foveal::cpu::FOVEAL_ISA {
@@ -10,8 +10,7 @@ namespace {
 template <typename T, int kRank>
 class GridSource final : public CoordinateSource<T> {
  public:
-  explicit GridSource(const GridSampleJob& job)
-      : job_(job), lines_(job.grid.size + 1, job.grid.stride + 1, kRank) {}
+  explicit GridSource(const GridSampleJob& job) : job_(job), lines_(job.grid.size + 1, job.grid.stride + 1, kRank) {}
 
   void read(const Run& run, RunValues<T>& coordinates) const override {
     const View& grid = job_.grid;
@@ -24,7 +23,8 @@ class GridSource final : public CoordinateSource<T> {
   }
 
   void read_direction(const Run& run, int64_t index, RunValues<T>& speeds) const override {
-    split(job_.directions.as<T>() + index * job_.directions.stride[0] + run.first * kRank, run.count, kRank, 1, speeds, 0);
+    split(job_.directions.as<T>() + index * job_.directions.stride[0] + run.first * kRank, run.count, kRank, 1, speeds,
+          0);
   }
 
   void take_gradient(const Run& run, const RunValues<T>& gradient, bool adds) const override {

@@ -9,7 +9,8 @@ void run(const GridSampleJob& job, c10::Device device) {
   if (job.points.is_backward) {
     is_image ? sample_points<2, true>(device, job.points, source) : sample_points<3, true>(device, job.points, source);
   } else {
-    is_image ? sample_points<2, false>(device, job.points, source) : sample_points<3, false>(device, job.points, source);
+    is_image ? sample_points<2, false>(device, job.points, source)
+             : sample_points<3, false>(device, job.points, source);
   }
 }
 

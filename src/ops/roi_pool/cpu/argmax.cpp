@@ -3,8 +3,8 @@
 
 #include "core/cpu/interleave.h"
 #include "core/cpu/memory.h"
-#include "engines/regions/cpu/schedule.h"
 #include "core/cpu/simd.h"
+#include "engines/regions/cpu/schedule.h"
 #include "ops/roi_pool/job.h"
 
 namespace foveal::cpu::FOVEAL_ISA {
@@ -44,7 +44,8 @@ __attribute__((noinline)) void add_at_argmax(Block samples, Block argmax, const 
     for (int64_t begin = 0; begin < samples.columns; begin += kMostBins) {
       const Range bins{begin, std::min(begin + kMostBins, samples.columns)};
       for (int64_t lane = 0; lane < samples.lanes; lane += kTogether) {
-        for (int k = 0; k < kTogether; ++k) is_dense ? locate(lane + k, row, bins, true) : locate(lane + k, row, bins, false);
+        for (int k = 0; k < kTogether; ++k)
+          is_dense ? locate(lane + k, row, bins, true) : locate(lane + k, row, bins, false);
         for (int64_t i = 0; i < bins.size(); ++i) {
           for (Prefetcher& block : next) block.step();
           T results[kTogether];
@@ -118,7 +119,8 @@ void scatter(const ArgmaxJob& job) {
             return Block::of(view, next, channels).prefetcher(view.size[2] * view.size[3]);
           };
           in_index_type(job.argmax.element, [&]<typename Index>(Index) {
-            const auto add = channels.size() % kLanesTogether == 0 ? add_at_argmax<T, Stored, Index, kLanesTogether> : add_at_argmax<T, Stored, Index, 1>;
+            const auto add = channels.size() % kLanesTogether == 0 ? add_at_argmax<T, Stored, Index, kLanesTogether>
+                                                                   : add_at_argmax<T, Stored, Index, 1>;
             add(Block::of(job.samples, box, channels), Block::of(job.argmax, box, channels), sums, first,
                 {ahead(job.samples), ahead(job.argmax)});
           });

@@ -30,7 +30,8 @@ class Bins {
       const float reads = float(footprint.rows.size() + rows_) * float(footprint.columns.size() + columns_);
       tally("samples of boxes", footprint.rows.size() + footprint.columns.size());
       placement.slab_cycles = reads + 10 * float(rows_ * columns_);
-      placement.plane_cycles = 2 * reads + 6 * float(rows_ * columns_);
+      const bool is_wide = job.level.map.stride[3] == 1 && footprint.columns.size() >= columns_ * kLanes<T>;
+      placement.plane_cycles = (is_wide ? reads / 2 : 3 * reads) + 6 * float(rows_ * columns_);
     }
   }
 
@@ -52,8 +53,9 @@ class Reader {
   void read(int64_t box, const ChannelSlice& lanes, const Slab<T>& slab) {
     const bool tracks = job_.argmax.data != nullptr;
     if (!is_finite(box) || (tracks && bytes_of(job_.argmax.element) > int64_t{sizeof(Index)})) {
-      return read_one_by_one(box, lanes.channels, [&](int64_t lane, int64_t y, int64_t x) {
-        return slab.row(y)[x * slab.pixel_stride + lane];
+      return read_one_by_one(box, lanes.channels, [&](int64_t lane, Span rows, Span columns) {
+        return geometry::find_maximum<T>(
+            rows, columns, width_, [&](int64_t y, int64_t x) { return slab.row(y)[x * slab.pixel_stride + lane]; });
       });
     }
     const std::span<const Span> y = bins_.y(box), x = bins_.x(box);
@@ -77,8 +79,13 @@ class Reader {
 
   void read(int64_t box, const ChannelSlice& lanes, const Block& planes) {
     in_storage_type<T>(planes.element, [&]<typename Stored>(Stored) {
-      read_one_by_one(box, lanes.channels,
-                      [planes](int64_t lane, int64_t y, int64_t x) { return T(planes.at<const Stored>(lane, y, x)); });
+      read_one_by_one(box, lanes.channels, [&, planes](int64_t lane, Span rows, Span columns) {
+        if (planes.column_stride == 1 && columns.end - columns.begin >= kLanes<T> && !rows.empty()) {
+          return maximum_of_wide_bin(&planes.at<const Stored>(lane, 0, 0), planes.row_stride, rows, columns);
+        }
+        return geometry::find_maximum<T>(rows, columns, width_,
+                                         [&](int64_t y, int64_t x) { return T(planes.at<const Stored>(lane, y, x)); });
+      });
     });
   }
 
@@ -92,14 +99,15 @@ class Reader {
   template <int kVectors, bool kTracks>
   static void pool(const Slab<T>& slab, Span rows, std::span<const Span> bins, int64_t width, T* values, T* pixels) {
     const int64_t pixel_stride = slab.pixel_stride;
-    for (const Span columns : bins) {
+    for (size_t bin = 0, lane = 0; bin < bins.size();) {
+      const Span columns = bins[bin];
       Vec<T> best[kVectors], chosen[kVectors];
       for (int v = 0; v < kVectors; ++v) {
         best[v] = Vec<T>(rows.empty() || columns.empty() ? 0 : geometry::kBelowAnyMaximum);
         chosen[v] = Vec<T>(std::bit_cast<T>(Index{-1}));
       }
       for (int64_t y = rows.begin; y < rows.end && !columns.empty(); ++y) {
-        const T* row = slab.row(y);
+        const T* row = slab.row(y) + lane;
         for (int64_t x = columns.begin; x < columns.end; ++x) {
           FOVEAL_UNROLL
           for (int v = 0; v < kVectors; ++v) {
@@ -115,7 +123,26 @@ class Reader {
         store(values, best[v]);
         if constexpr (kTracks) store(pixels, chosen[v]);
       }
+      if ((lane += kVectors * kLanes<T>) == size_t(slab.width)) lane = 0, ++bin;
     }
+  }
+
+  /// find_maximum() with vectors along the rows. It finds the first row that holds the maximum, and searches only that.
+  template <typename Stored>
+  geometry::Maximum<T> maximum_of_wide_bin(const Stored* plane, int64_t row_stride, Span rows, Span columns) const {
+    T best = geometry::kBelowAnyMaximum;
+    int32_t best_row = rows.begin;
+    for (int32_t y = rows.begin; y < rows.end; ++y) {
+      const Stored* row = plane + y * row_stride;
+      Vec<T> highest = max_unless_nan(Vec<T>(best), load<T>(row + columns.end - kLanes<T>));
+      for (int32_t x = columns.begin; x + kLanes<T> < columns.end; x += kLanes<T>)
+        highest = max_unless_nan(highest, load<T>(row + x));
+      if (!any_greater(highest, Vec<T>(best))) continue;
+      best = at::vec::vec_reduce_all<T>([](Vec<T> a, Vec<T> b) { return greater(a, b); }, highest);
+      best_row = y;
+    }
+    return geometry::find_maximum<T>({best_row, best_row + 1}, columns, width_,
+                                     [&](int64_t y, int64_t x) { return T(plane[y * row_stride + x]); });
   }
 
   void store_pixels(int64_t width, Block argmax) const {
@@ -130,8 +157,8 @@ class Reader {
     }
   }
 
-  template <typename Pixel>
-  void read_one_by_one(int64_t box, Range channels, const Pixel& pixel) const {
+  template <typename FindMaximum>
+  void read_one_by_one(int64_t box, Range channels, const FindMaximum& find_maximum) const {
     const Block samples = Block::of(job_.samples, box, channels), argmax = Block::of(job_.argmax, box, channels);
     const std::span<const Span> y = bins_.y(box), x = bins_.x(box);
     const bool has_values = is_finite(box);
@@ -139,8 +166,7 @@ class Reader {
       for (int64_t lane = 0; lane < samples.lanes; ++lane) {
         for (int64_t i = 0; i < samples.rows; ++i) {
           for (int64_t j = 0; j < samples.columns; ++j) {
-            const auto best = geometry::find_maximum<T>(
-                y[i], x[j], width_, [&](int64_t row, int64_t column) { return pixel(lane, row, column); });
+            const auto best = find_maximum(lane, y[i], x[j]);
             samples.at<Stored>(lane, i, j) = Stored(has_values ? best.value : T(NAN));
             if (argmax.element == Element::kInt32) argmax.at<int32_t>(lane, i, j) = int32_t(best.pixel);
             if (argmax.element == Element::kInt64) argmax.at<int64_t>(lane, i, j) = best.pixel;

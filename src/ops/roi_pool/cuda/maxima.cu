@@ -29,14 +29,17 @@ struct FindMaxima : Kernel {
     for (Offset y = rows.begin; y < rows.end; ++y) {
       FOVEAL_DEVICE_LOOP
       for (Offset x = columns.begin; x < columns.end; ++x) {
-        const auto pack = Variant::read(map, origin + offset_in<Offset>(map, 0, 0, y, x), Offset(map.stride[1]), bin.count);
+        const auto pack =
+            Variant::read(map, origin + offset_in<Offset>(map, 0, 0, y, x), Offset(map.stride[1]), bin.count);
         FOVEAL_DEVICE_UNROLL
         for (int k = 0; k < Variant::kPack; ++k) {
-          if (pack.values[k] > best.values[k]) best.values[k] = pack.values[k], chosen.values[k] = y * Offset(map.size[3]) + x;
+          if (pack.values[k] > best.values[k])
+            best.values[k] = pack.values[k], chosen.values[k] = y * Offset(map.size[3]) + x;
         }
       }
     }
-    Variant::write(job.samples, bin.offset_in(job.samples), Offset(job.samples.stride[1]), bin.count, best, samples_have_vectors);
+    Variant::write(job.samples, bin.offset_in(job.samples), Offset(job.samples.stride[1]), bin.count, best,
+                   samples_have_vectors);
     if (job.argmax.data == nullptr) return;
     FOVEAL_DEVICE_UNROLL
     for (int k = 0; k < Variant::kPack; ++k) {
@@ -74,20 +77,24 @@ struct FollowArgmax : Kernel {
     }
     FOVEAL_DEVICE_UNROLL
     for (int k = 0; k < Variant::kPack; ++k) {
-      FOVEAL_DEVICE_ASSERT(pixels[k] >= -1 && pixels[k] < job.map.size[2] * job.map.size[3], "roi_pool: an argmax is outside the map");
+      FOVEAL_DEVICE_ASSERT(pixels[k] >= -1 && pixels[k] < job.map.size[2] * job.map.size[3],
+                           "roi_pool: an argmax is outside the map");
       auto rest = Index(geometry::greater<int64_t>(pixels[k], 0));
       const Offset x = columns.take(rest), offset = offset_in(job.map, image, bin.channel + k, Offset(rest), x);
       if constexpr (kScatters) {
         Variant::add(sums, offset, 0, pixels[k] >= 0 ? 1 : 0, Variant::Values::filled(samples.values[k]));
       } else {
-        samples.values[k] = pixels[k] >= 0 ? Variant::read(job.map, offset, 0, 1).values[0] : Real(roi.is_finite() ? 0 : NAN);
+        samples.values[k] =
+            pixels[k] >= 0 ? Variant::read(job.map, offset, 0, 1).values[0] : Real(roi.is_finite() ? 0 : NAN);
       }
     }
-    if constexpr (!kScatters) Variant::write(job.samples, bin.offset_in(job.samples), sample_stride, bin.count, samples);
+    if constexpr (!kScatters)
+      Variant::write(job.samples, bin.offset_in(job.samples), sample_stride, bin.count, samples);
   }
 
   FOVEAL_PORTABLE int64_t argmax_at(Offset place) const {
-    return job.argmax.element == Element::kInt32 ? load(job.argmax.as<int32_t>() + place) : load(job.argmax.as<int64_t>() + place);
+    return job.argmax.element == Element::kInt32 ? load(job.argmax.as<int32_t>() + place)
+                                                 : load(job.argmax.as<int64_t>() + place);
   }
 
   BinThreads<Variant> threads;
@@ -120,8 +127,9 @@ void run(const ArgmaxJob& job, c10::Device device) {
       if constexpr (!Variant::kVectors) {
         const BinThreads<Variant> threads(job.samples, job.rois.size[0], job.samples.stride[1] == 1);
         const Axis<typename Variant::Index> columns(job.map.size[3]);
-        job.scatters ? launch(device, threads.blocks(), FollowArgmax<Variant, true>{{}, threads, job, sums[0], columns})
-                     : launch(device, threads.blocks(), FollowArgmax<Variant, false>{{}, threads, job, sums[0], columns});
+        job.scatters
+            ? launch(device, threads.blocks(), FollowArgmax<Variant, true>{{}, threads, job, sums[0], columns})
+            : launch(device, threads.blocks(), FollowArgmax<Variant, false>{{}, threads, job, sums[0], columns});
       }
     });
   });
