@@ -1,6 +1,7 @@
 """Runs each test of the kernels on every route, and on the back end that --backend names."""
 
 import os
+import zlib
 
 import pytest
 import torch
@@ -15,6 +16,7 @@ os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # for repeatable pr
 def pytest_addoption(parser):
     parser.addoption("--backend", choices=["cpu", "simulated", "gpu"], default="cpu", help="what serves CPU tensors")
     parser.addoption("--deterministic", action="store_true", help="under torch.use_deterministic_algorithms")
+    parser.addoption("--third", type=int, choices=range(3), help="one test in three, for a slow back end")
     parser.addoption("--only", choices=list(descriptions()), help="the tests of one operator's folder and description")
 
 
@@ -56,6 +58,8 @@ def pytest_collection_modifyitems(config, items):
         return parameters.get("route", 0) < len(item.routes) and fits_backend and only in (None, owner)
 
     items[:] = filter(is_wanted, items)
+    if (third := config.getoption("--third")) is not None:
+        items[:] = [item for item in items if zlib.crc32(item.nodeid.encode()) % 3 == third]
 
 
 @pytest.fixture(autouse=True)

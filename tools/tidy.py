@@ -1,4 +1,4 @@
-"""Runs clang-tidy on every C++ source once, although kernels are compiled several times: tidy.py BUILD-FOLDER"""
+"""Runs clang-tidy on every C++ source once, although kernels are compiled several times: tidy.py BUILD [FILE ...]"""
 
 import json
 import os
@@ -10,17 +10,24 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 
-def main(build: Path) -> int:
-    # The last command for a kernel is that of the widest instruction set.
+def main(build: Path, chosen: list[str]) -> int:
+    # The last command for a kernel is that of the widest instruction set, or of the simulated GPU.
     commands = {entry["file"]: entry for entry in json.loads((build / "compile_commands.json").read_text())}
     for entry in commands.values():  # clang cannot read the header that GCC precompiled
-        entry["command"] = re.sub(r"-include \S*cmake_pch\S*", "", entry["command"])
-    sources = [source for source in commands if source.endswith(".cpp") and build not in Path(source).parents]
+        entry["command"] = re.sub(r"-include \S*cmake_pch\S*|-fpch-preprocess", "", entry["command"])
+    sources = [
+        source
+        for source, entry in commands.items()
+        if (build not in Path(source).parents or "/Unity/" in source)
+        and " -x cu " not in entry["command"]
+        and source.endswith(tuple(chosen or [""]))
+    ]
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(os.cpu_count()) as pool:
         Path(folder, "compile_commands.json").write_text(json.dumps([commands[source] for source in sources]))
 
         def passes(source: str) -> bool:
-            command = ["clang-tidy", "-p", folder, "--quiet", "--extra-arg=-Wno-unknown-warning-option", source]
+            command = ["clang-tidy", "-p", folder, "--config-file=.clang-tidy", "--quiet", source]
+            command.append("--extra-arg=-Wno-unknown-warning-option")
             run = subprocess.run(command, capture_output=True, text=True)
             if run.returncode != 0:
                 print(run.stdout, run.stderr, flush=True)
@@ -32,4 +39,4 @@ def main(build: Path) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main(Path(sys.argv[1]).resolve()))
+    sys.exit(main(Path(sys.argv[1]).resolve(), sys.argv[2:]))

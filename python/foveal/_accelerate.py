@@ -50,7 +50,7 @@ def _own_compiler_cache() -> Iterator[None]:
     config = torch.compiler.config
 
     def tag(_: object) -> str:
-        return f"{config.__getattr__('cache_key_tag')}+foveal-{foveal.__version__}-{_box_gradients}"  # type: ignore[attr-defined]
+        return f"{config.__getattr__('cache_key_tag')}+foveal-{foveal.__version__}-{_box_gradients}"
 
     type(config).cache_key_tag = property(tag)  # type: ignore[attr-defined]
     try:

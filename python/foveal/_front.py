@@ -105,7 +105,7 @@ def public(name: str = "", **names_in_python: str) -> Callable[[Callable[_P, _R]
                 raise
 
         # torch.compile limits the graphs for each code object, so the functions must not share one.
-        call.__code__ = call.__code__.replace(co_name=function.__name__)
+        call.__code__ = call.__code__.replace(co_name=function.__name__)  # type: ignore[attr-defined]
         call.__prepare_scriptable__ = lambda: function  # type: ignore[attr-defined]
         return call
 

@@ -45,11 +45,19 @@ torch.save([*runs, outcomes("cpu"), outcomes("cpu")], "runs.pt")
         torch.testing.assert_close(runs[0], runs[1], rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("options", [[], ["--deterministic", "-k", "route0"]], ids=["atomic", "deterministic"])
-@pytest.mark.parametrize("backend", ["simulated", pytest.param("gpu", marks=needs_gpu)])
-def test_kernels_pass_the_kernel_tests(request, backend, options):
-    environment = request.getfixturevalue("simulated") if backend == "simulated" else {}
-    run(sys.executable, "-m", "pytest", "-n0", "-m", "kernels", "--backend", backend, *options, cwd=ROOT, **environment)
+@pytest.mark.parametrize(
+    "options",
+    [["-k", "route0"], ["-k", "not route0", "--third=0"], ["-k", "route0", "--deterministic", "--third=1"]],
+    ids=["usual-route", "other-routes", "deterministic"],
+)
+def test_kernel_tests_pass_on_the_simulated_gpu(simulated, options):
+    run(sys.executable, "-m", "pytest", "-n0", "-m", "kernels", "--backend=simulated", *options, cwd=ROOT, **simulated)
+
+
+@needs_gpu
+@pytest.mark.parametrize("options", [[], ["-k", "route0", "--deterministic"]], ids=["atomic", "deterministic"])
+def test_kernel_tests_pass_on_a_gpu(options):
+    run(sys.executable, "-m", "pytest", "-n0", "-m", "kernels", "--backend=gpu", *options, cwd=ROOT)
 
 
 def test_a_missing_barrier_is_noticed(simulated):

@@ -123,7 +123,8 @@ class Reader {
         store(values, best[v]);
         if constexpr (kTracks) store(pixels, chosen[v]);
       }
-      if ((lane += kVectors * kLanes<T>) == size_t(slab.width)) lane = 0, ++bin;
+      lane += kVectors * kLanes<T>;
+      if (lane == size_t(slab.width)) lane = 0, ++bin;
     }
   }
 
