@@ -24,7 +24,7 @@ demo: build
 	python examples/find_patch.py $(PHOTO)
 
 # The tests share the cores, so no idle thread may spin.
-test: build
+test: build $(VENV)/openvino.stamp
 ifdef ONLY
 	OMP_WAIT_POLICY=PASSIVE pytest -m kernels --only $(ONLY)
 else

@@ -75,6 +75,19 @@ def test_whole_numbers_where_rounding_decides(exporter):
     assert_near(export(model, inputs, inputs, exporter)(*inputs), model(*inputs), 3e-4)
 
 
+@pytest.mark.parametrize("pool", [foveal.ps_roi_pool, foveal.ps_roi_align])
+def test_bins_of_whole_sizes_in_openvino(pool):
+    openvino = pytest.importorskip("openvino")
+    x, sides = torch.rand(1, 49, 60, 60) + 100, torch.arange(1.0, 57)
+    rois = torch.stack([0 * sides, 0 * sides + 2, 0 * sides + 1, sides + 2, sides.flip(0) + 1], dim=1)
+    model, file = Wrapper(lambda x, rois: pool(x, rois, 7)).eval(), io.BytesIO()
+    torch.onnx.export(model, (x, rois), file, dynamo=False, input_names=["x", "rois"])
+    core = openvino.Core()
+    compiled = core.compile_model(core.read_model(file.getvalue()), "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+    result = torch.tensor(compiled({"x": x.numpy(), "rois": rois.numpy()})[0])
+    torch.testing.assert_close(result, pool(x, rois, 7), rtol=0, atol=1e-3)
+
+
 @both
 def test_nms_at_its_edges(exporter):
     def model(boxes, scores, classes):

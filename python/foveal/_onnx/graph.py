@@ -84,5 +84,20 @@ class Graph(abc.ABC):
     def columns(self, value: Value, indices: Sequence[int]) -> Value:
         return self.Gather(value, list(indices), axis=1)
 
+    def divide_exactly(self, value: Value, counts: Sequence[int], dtype: torch.dtype) -> Value:
+        """By small whole numbers, correctly rounded. OpenVINO multiplies by a reciprocal, which makes 42 / 7 exceed 6.
+
+        So the quotient is cut into parts whose products are exact, and corrected by the remainder that they leave.
+        """
+        divisor, steps = self.constant(list(counts), dtype), 4096
+        quotient = self.Div(value, divisor)
+        whole = self.Floor(quotient)
+        coarse = self.Floor(self.Mul(quotient, self.constant(steps, dtype)))
+        coarse = self.Mul(coarse, self.constant(1 / steps, dtype))
+        remainder = value
+        for part in (whole, self.Sub(coarse, whole), self.Sub(quotient, coarse)):
+            remainder = self.Sub(remainder, self.Mul(part, divisor))
+        return self.Add(quotient, self.Div(remainder, divisor))
+
     def zeros(self, shape: Value, dtype: torch.dtype) -> Value:
         return self.Expand(self.constant(0, dtype), shape)

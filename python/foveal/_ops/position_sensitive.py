@@ -102,7 +102,7 @@ def _align_to_onnx(
         g.Sub(g.Mul(g.Unsqueeze(g.columns(rois, pair), [1]), g.constant(scale, dtype)), half)
         for pair in ([1, 2], [3, 4])
     )
-    size = g.Div(g.Sub(high, low), g.constant([columns, rows], dtype))
+    size = g.divide_exactly(g.Sub(high, low), [columns, rows], dtype)
     start = g.Add(g.Add(low, g.Mul(_places_of_bins(g, rows, columns, dtype), size)), half)
     if ratio <= 0:
         # The node counts its samples from the corners, whose rounding must not carry a size across a whole number.
@@ -125,7 +125,7 @@ def _pool_to_onnx(g: Graph, input: Value, rois: Value, scale: float, rows: int, 
     whole = g.Floor(g.Abs(scaled))
     rounded = g.Mul(g.Sign(scaled), g.Where(g.Less(g.Sub(g.Abs(scaled), whole), half), whole, g.Add(whole, one)))
     start, end = (g.Unsqueeze(g.columns(rounded, pair), [1]) for pair in ([1, 2], [3, 4]))
-    step = g.Div(g.Max(g.Sub(end, start), one), g.constant([columns, rows], dtype))
+    step = g.divide_exactly(g.Max(g.Sub(end, start), one), [columns, rows], dtype)
     places, last = _places_of_bins(g, rows, columns, dtype), g.cast(g.Sub(g.Gather(g.Shape(input), [3, 2]), 1), dtype)
     low, high = (
         g.Min(g.Max(g.Add(start, offset), zero), last)
