@@ -63,8 +63,16 @@ def finished(run: Callable[[], Any]) -> Callable[[], Any]:
     return lambda: (run(), torch.cuda.synchronize())  # type: ignore[func-returns-value]
 
 
+def kernel_microseconds(run: Callable[[], Any], calls: int = 3) -> float:
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        for _ in range(calls):
+            run()
+        torch.cuda.synchronize()
+    return float(sum(event.device_time_total for event in profile.key_averages())) / calls
+
+
 def print_gpu_table(rows: list[Workload]) -> None:
-    print("| Row | foveal, µs | PyTorch, µs | Ratio |\n|---|--:|--:|--:|")
+    print("| Row | Call, µs | PyTorch's | Ratio | Kernels, µs | PyTorch's |\n|---|" + "--:|" * 5)
     for row in rows:
         try:
             jobs = checked_jobs(row, tuple(x.cuda() for x in seeded_inputs(row)))
@@ -74,7 +82,8 @@ def print_gpu_table(rows: list[Workload]) -> None:
             continue
         times = milliseconds({name: finished(run) for name, run in jobs.items()}, seconds=0.03, settle_seconds=0)
         ours, theirs = 1e3 * times["foveal"], 1e3 * times["pytorch"]
-        print(f"| {row.name} | {ours:.0f} | {theirs:.0f} | {theirs / ours:.1f}x |", flush=True)
+        kernels = " | ".join(f"{kernel_microseconds(jobs[name]):.0f}" for name in ("foveal", "pytorch"))
+        print(f"| {row.name} | {ours:.0f} | {theirs:.0f} | {theirs / ours:.1f}x | {kernels} |", flush=True)
 
 
 def measure(workload: Workload) -> dict[str, float]:
