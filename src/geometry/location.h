@@ -21,7 +21,8 @@ struct NormalisedAxis {
   template <bool kFuses>
   FOVEAL_PORTABLE Location<F> locate(F coordinate) const {
     // Reflection has a period of 4. Taking it off is exact, and keeps a huge coordinate from overflowing.
-    if (padding == Padding::kReflection) coordinate = coordinate - F(4) * round_to_zero(coordinate * F(0.25));
+    if (padding == Padding::kReflection && !is_within)
+      coordinate = coordinate - F(4) * round_to_zero(coordinate * F(0.25));
     const F half = (align_corners ? extent - F(1) : extent) * F(0.5);
     const F from_start = greater(lesser(coordinate, F(0x1p60)), F(-0x1p60)) + F(1);
     if (align_corners) return {from_start * half, half};
@@ -45,8 +46,9 @@ struct NormalisedAxis {
 
   FOVEAL_PORTABLE Location<F> reflect(Location<F> at) const {
     const F mirror(align_corners ? 0 : -0.5);
-    const F period = greater(F(2) * (align_corners ? extent - F(1) : extent), F(1));
     const F offset = at.position - mirror;
+    if (is_within) return {offset + mirror, at.slope};  // which rounds as the general case does
+    const F period = greater(F(2) * (align_corners ? extent - F(1) : extent), F(1));
     const F distance = greater(offset, -offset);
     const F outward = distance - round_to_zero(distance / period) * period;
     const F back = period - outward;
@@ -57,6 +59,7 @@ struct NormalisedAxis {
   F extent;
   Padding padding;
   bool align_corners;
+  bool is_within = false;  // whether the coordinate is known to lie between -1 and 1, so that nothing is mirrored
 };
 
 }  // namespace foveal::geometry

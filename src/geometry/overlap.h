@@ -1,6 +1,7 @@
-// How much two boxes overlap, and in which order boxes compete.
+// How much two upright boxes overlap, and in which order boxes compete.
 //
-// An *overlap* is a struct like UprightIou, which tells the suppression engine all that it knows of one kind of box.
+// An *overlap* is a struct like UprightOverlap, which tells the kernels all that they know of one kind of box. `F` is a
+// number, or a vector that holds one box in each lane.
 #pragma once
 
 #include <cstring>
@@ -10,52 +11,134 @@
 
 namespace foveal::geometry {
 
-/// An upright rectangle.
-template <typename T>
+/// An upright rectangle or cuboid. Axis 0 is x.
+template <typename T, int kRank>
 struct Bounds {
-  T x1, y1, x2, y2;
+  FOVEAL_PORTABLE T side(int axis) const { return high[axis] - low[axis]; }
+
+  T low[kRank], high[kRank];
 };
 
-/// Intersection over union of upright boxes. `T` is a number, or a vector that holds one box in each lane.
-struct UprightIou {
-  /// A box has kFields members, all of type T. If they are all NaN, it overlaps nothing.
-  template <typename T>
-  struct Box {
-    T x1, y1, x2, y2, area;
-  };
-  static constexpr int kFields = 5;
-  static constexpr int kColumns = 4;
+/// An intersection is divided by the union of two boxes, or else by the area of the first.
+struct AreaRatio {
+  template <typename F>
+  FOVEAL_PORTABLE F whole(F intersection, F first, F second) const {
+    return is_over_first ? first : first + second - intersection;
+  }
 
-  template <typename T>
-  FOVEAL_PORTABLE static Box<T> from_row(const T* row) {
-    return {row[0], row[1], row[2], row[3], (row[2] - row[0]) * (row[3] - row[1])};
+  /// The ratio's derivatives for the three areas.
+  template <typename F>
+  struct Slopes {
+    F intersection, first, second;
+  };
+
+  template <typename F>
+  FOVEAL_PORTABLE Slopes<F> slopes(F intersection, F first, F second) const {
+    const F inverse = F(1) / whole(intersection, first, second), of_area = -intersection * inverse * inverse;
+    if (is_over_first) return {inverse, of_area, F(0)};
+    return {inverse - of_area, of_area, of_area};
+  }
+
+  bool is_over_first = false;
+};
+
+/// 1 above zero, 0 below it, and a half on it. Two edges that coincide thus share a slope equally, as in PyTorch.
+template <typename F>
+FOVEAL_PORTABLE F half_step(F value) {
+  return if_less(F(0), value, F(1), if_less(value, F(0), F(0), F(0.5)));
+}
+
+template <int kAxes>
+struct UprightOverlap {
+  static constexpr int kRank = kAxes;  // of its bounds
+  static constexpr int kColumns = 2 * kRank, kFields = kColumns + 1;
+  /// A costly overlap also has gap(a, b), which is negative unless the boxes are sure not to overlap.
+  static constexpr bool kIsCostly = false;
+
+  /// A box has kFields members, all of type F. If they are all NaN, so is its overlap with any box.
+  template <typename F>
+  struct Box {
+    F low[kRank], high[kRank], area;
+  };
+
+  template <typename F>
+  FOVEAL_PORTABLE Box<F> from_row(const F* row) const {
+    Box<F> box;
+    for (int axis = 0; axis < kRank; ++axis) {
+      box.low[axis] = row[axis];
+      box.high[axis] = row[kRank + axis];
+      box.area = axis == 0 ? box.high[0] - box.low[0] : box.area * (box.high[axis] - box.low[axis]);
+    }
+    return box;
   }
 
   /// Every operation rounds on its own: fusing two would move some overlaps across a threshold. A NaN corner gives NaN
   /// through the area, so it does not matter what lesser() and greater() make of it.
-  template <typename T>
-  FOVEAL_PORTABLE static T between(const Box<T>& a, const Box<T>& b) {
-    const T width = greater(T(0), lesser(a.x2, b.x2) - greater(a.x1, b.x1));
-    const T height = greater(T(0), lesser(a.y2, b.y2) - greater(a.y1, b.y1));
-    const T intersection = width * height;
-    return intersection / (a.area + b.area - intersection);
+  template <typename F>
+  FOVEAL_PORTABLE F between(const Box<F>& a, const Box<F>& b) const {
+    F intersection = greater(F(0), shared(a, b, 0));
+    for (int axis = 1; axis < kRank; ++axis) intersection = intersection * greater(F(0), shared(a, b, axis));
+    const F overlap = intersection / ratio.whole(intersection, a.area, b.area);
+    if (kRank == 2 && !ratio.is_over_first) return overlap;  // which is NaN for an empty union, as in torchvision
+    const F blank = (a.area + b.area) * F(0);
+    return kRank == 2 ? overlap + blank : if_less(F(0), intersection, overlap + blank, blank);
+  }
+
+  /// The derivatives of between() for the columns of both boxes, which must be finite.
+  template <typename F>
+  FOVEAL_PORTABLE void differentiate(const Box<F>& a, const Box<F>& b, F* for_a, F* for_b) const {
+    F sides[kRank];
+    for (int axis = 0; axis < kRank; ++axis) sides[axis] = shared(a, b, axis);
+    F intersection = sides[0], least = sides[0];
+    for (int axis = 1; axis < kRank; ++axis)
+      intersection = intersection * sides[axis], least = lesser(least, sides[axis]);
+    const auto slopes = ratio.slopes(intersection, a.area, b.area);
+    // Boxes that only touch have slopes, unless there is nothing to divide by.
+    const F is_flat = if_less(F(0), ratio.whole(intersection, a.area, b.area), least, F(-1));
+    for (int axis = 0; axis < kRank; ++axis) {
+      F common = slopes.intersection, own[2] = {slopes.first, slopes.second};
+      for (int other = 0; other < kRank; ++other) {
+        if (other == axis) continue;
+        common = common * sides[other];
+        own[0] = own[0] * (a.high[other] - a.low[other]);
+        own[1] = own[1] * (b.high[other] - b.low[other]);
+      }
+      const F low = common * half_step(a.low[axis] - b.low[axis]),
+              high = common * half_step(b.high[axis] - a.high[axis]);
+      for_a[axis] = if_less(is_flat, F(0), F(0), -low - own[0]);
+      for_b[axis] = if_less(is_flat, F(0), F(0), low - common - own[1]);
+      for_a[kRank + axis] = if_less(is_flat, F(0), F(0), high + own[0]);
+      for_b[kRank + axis] = if_less(is_flat, F(0), F(0), common - high + own[1]);
+    }
   }
 
   /// False for a box that can neither suppress another nor be suppressed.
   template <typename T>
   FOVEAL_PORTABLE static bool competes(const Box<T>& box, double threshold) {
-    return !std::isnan(box.area) && (threshold < 0 || (box.x2 > box.x1 && box.y2 > box.y1));
+    bool is_proper = true;
+    for (int axis = 0; axis < kRank; ++axis) is_proper &= box.high[axis] > box.low[axis];
+    return !std::isnan(box.area) && (threshold < 0 || is_proper);
   }
 
   /// Boxes whose bounds do not meet have no overlap.
-  template <typename T>
-  FOVEAL_PORTABLE static Bounds<T> bounds(const Box<T>& box) {
-    return {box.x1, box.y1, box.x2, box.y2};
+  template <typename F>
+  FOVEAL_PORTABLE static Bounds<F, kRank> bounds(const Box<F>& box) {
+    Bounds<F, kRank> bounds;
+    for (int axis = 0; axis < kRank; ++axis) bounds.low[axis] = box.low[axis], bounds.high[axis] = box.high[axis];
+    return bounds;
   }
 
-  /// If two boxes overlap by more than `threshold`, their bounds share at least this part of either's width and height.
-  /// It is 0 for an overlap that allows no such conclusion.
-  static double least_shared(double threshold) { return threshold; }
+  /// If two boxes overlap by more than `threshold`, their bounds share at least this part of either's sides. It is 0
+  /// for an overlap that allows no such conclusion.
+  double least_shared(double threshold) const { return ratio.is_over_first ? 0 : threshold; }
+
+  AreaRatio ratio = {};
+
+ private:
+  template <typename F>
+  FOVEAL_PORTABLE static F shared(const Box<F>& a, const Box<F>& b, int axis) {
+    return lesser(a.high[axis], b.high[axis]) - greater(a.low[axis], b.low[axis]);
+  }
 };
 
 /// An unsigned number that rises as the score falls. All NaNs come first and tie, as do the two zeros.

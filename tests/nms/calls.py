@@ -28,6 +28,6 @@ DESCRIPTION = Description(
         Entry(nms, detections, per_box=(0, 1), differentiable=False),
         Entry(batched_nms, labelled_detections, per_box=(0, 1, 2), differentiable=False),
     ],
-    [{"grid": True}, {"grid": False}],
+    [{"grid": True, "strips": False}, {"grid": False}, {"strips": True}],
     gpu_route={"counted ranks": False},
 )

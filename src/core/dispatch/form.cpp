@@ -7,18 +7,21 @@
 namespace foveal {
 namespace {
 
-std::vector<at::Tensor> directions_of(const Call& call) {
-  return call.has(kDirections) ? call[kDirections].toTensor().unbind(0) : std::vector<at::Tensor>();
+std::vector<at::Tensor> unstacked(const c10::IValue& stack) {
+  return stack.isNone() ? std::vector<at::Tensor>() : stack.toTensor().unbind(0);
 }
 
-Call with_directions(const Call& call, const std::vector<at::Tensor>& directions) {
-  if (directions.empty()) return call.with(kDirections, {});
-  return call.with(kDirections, directions.size() == 1 ? directions[0].unsqueeze(0) : at::stack(directions));
+c10::IValue stacked(const std::vector<at::Tensor>& tensors) {
+  if (tensors.empty()) return {};
+  return tensors.size() == 1 ? tensors[0].unsqueeze(0) : at::stack(tensors);
 }
 
 class FormRules final : public Rules {
  public:
-  FormRules(Form form, std::vector<Name> results) : Rules(std::move(results)), form_(std::move(form)) {}
+  FormRules(Form form, std::vector<Name> results) : Rules(std::move(results)), form_(std::move(form)) {
+    moving_.push_back({form_.coordinates, kDirections});
+    if (!form_.other_coordinates.empty()) moving_.push_back({form_.other_coordinates, kOtherDirections});
+  }
 
   bool saves(Name name, const Wanted& wanted, const Values& produced) const override {
     if (name == kUnusedResult) return false;
@@ -32,10 +35,13 @@ class FormRules final : public Rules {
 
   Values vjp(const Call& call, const Values& gradients, const Wanted& wanted) const override {
     Values total;
+    const Wanted arguments = wanted.without(kDirections).without(kOtherDirections);
     for (const auto& [result, gradient] : gradients) {
-      const Call paired = substitute(call, result, gradient);
-      total.add(partials(paired, dependencies(result, wanted).without(kDirections)));
-      if (wanted.has(kDirections)) total.add(partials_for_directions(paired, directions_of(call).size()));
+      Call paired = substitute(call, result, gradient);
+      if (wanted.has(kDirections) || wanted.has(kOtherDirections)) {
+        total.add(partials_for_directions(paired, unstacked(call[kDirections]).size(), wanted));
+      }
+      total.add(partials(std::move(paired), dependencies(result, arguments)));
     }
     return total;
   }
@@ -43,14 +49,13 @@ class FormRules final : public Rules {
   Values jvp(const Call& call, const Values& tangents, const Wanted& wanted) const override {
     Values total;
     for (const auto& [argument, tangent] : tangents) {
-      if (argument == kDirections) {
-        const std::vector<at::Tensor> moves = tangent.toTensor().unbind(0);
+      const auto* moved = std::ranges::find(moving_, argument, &Moving::directions);
+      if (moved != moving_.end()) {
+        const std::vector<at::Tensor> moves = unstacked(tangent);
         for (size_t i = 0; i < moves.size(); ++i) {
-          std::vector<at::Tensor> directions = directions_of(call);
-          directions[i] = moves[i];
-          total.add(partials(with_directions(call, directions), wanted));
+          total.add(partials(substitute(without_direction(call, i), moved->coordinates, moves[i]), wanted));
         }
-      } else if (is_factor(argument) || (argument == form_.coordinates && !form_.is_stepwise)) {
+      } else if (is_factor(argument) || (is_coordinates(argument) && !form_.is_stepwise)) {
         total.add(partials(substitute(call, argument, tangent), dependencies(argument, wanted)));
       }
     }
@@ -58,42 +63,69 @@ class FormRules final : public Rules {
   }
 
  private:
+  /// A tensor of coordinates, and the stack of its directions.
+  struct Moving {
+    Name coordinates, directions;
+  };
+
   bool is_factor(Name name) const { return std::ranges::count(form_.factors, name) > 0; }
+  bool is_coordinates(Name name) const { return std::ranges::count(moving_, name, &Moving::coordinates) > 0; }
 
   /// Those of `names` for which the mixed derivative with `name` is not zero: F is linear in each factor.
   Wanted dependencies(Name name, const Wanted& names) const { return is_factor(name) ? names.without(name) : names; }
 
   /// F's derivative for `name` along `value`, as a form of its own.
-  Call substitute(const Call& call, Name name, const c10::IValue& value) const {
-    if (is_factor(name)) return call.with(name, value);
-    std::vector<at::Tensor> directions = directions_of(call);
-    directions.push_back(value.toTensor());
-    return with_directions(call, directions);
+  Call substitute(Call call, Name name, const c10::IValue& value) const {
+    if (is_factor(name)) {
+      call.set(name, value);
+      return call;
+    }
+    for (const Moving& moving : moving_) {
+      std::vector<at::Tensor> directions = unstacked(call[moving.directions]);
+      const bool moves = moving.coordinates == name;
+      directions.push_back(moves ? value.toTensor() : Layout(call[moving.coordinates].toTensor()).stand_in());
+      call.set(moving.directions, stacked(directions));
+    }
+    return call;
   }
 
-  Values partials(const Call& call, const Wanted& wanted) const {
+  Call without_direction(Call call, size_t index) const {
+    for (const Moving& moving : moving_) {
+      std::vector<at::Tensor> directions = unstacked(call[moving.directions]);
+      directions.erase(directions.begin() + std::ptrdiff_t(index));
+      call.set(moving.directions, stacked(directions));
+    }
+    return call;
+  }
+
+  Values partials(Call&& call, const Wanted& wanted) const {
     if (wanted.empty()) return {};
-    if (!form_.is_stepwise || !wanted.has(form_.coordinates)) return form_.partials(call, wanted);
-    Values values = partials(call, wanted.without(form_.coordinates));
-    const at::Tensor& coordinates = call[form_.coordinates].toTensor();
+    if (!form_.is_stepwise || !wanted.has(form_.coordinates)) return form_.partials(std::move(call), wanted);
+    const at::Tensor coordinates = call[form_.coordinates].toTensor();
+    Values values = partials(std::move(call), wanted.without(form_.coordinates));
     values.set(form_.coordinates, coordinates.sub(coordinates));  // zero, but NaN where a coordinate is not finite
     return values;
   }
 
   /// For the first `count` directions. Each multiplies the coordinates' gradient of the form that lacks it.
-  Values partials_for_directions(const Call& call, size_t count) const {
-    std::vector<at::Tensor> gradients;
-    for (size_t i = 0; i < count; ++i) {
-      std::vector<at::Tensor> others = directions_of(call);
-      others.erase(others.begin() + std::ptrdiff_t(i));
-      gradients.push_back(partials(with_directions(call, others), {form_.coordinates})[form_.coordinates].toTensor());
+  Values partials_for_directions(const Call& call, size_t count, const Wanted& wanted) const {
+    Wanted coordinates;
+    for (const Moving& moving : moving_) {
+      if (wanted.has(moving.directions)) coordinates.add(moving.coordinates);
     }
+    std::vector<Values> slopes;
+    for (size_t i = 0; i < count; ++i) slopes.push_back(partials(without_direction(call, i), coordinates));
     Values values;
-    if (count > 0) values.set(kDirections, at::stack(gradients));
+    for (const Moving& moving : moving_) {
+      if (!wanted.has(moving.directions)) continue;
+      values.set(moving.directions,
+                 stacked(c10::fmap(slopes, [&](const Values& own) { return own[moving.coordinates].toTensor(); })));
+    }
     return values;
   }
 
   Form form_;
+  c10::SmallVector<Moving, 2> moving_;
 };
 
 }  // namespace
@@ -102,7 +134,7 @@ std::shared_ptr<const Rules> rules_of(Form form, std::vector<Name> results) {
   return std::make_shared<FormRules>(std::move(form), std::move(results));
 }
 
-Values fused_partials(const char* forward, const char* backward, std::initializer_list<Name> arguments, Call call,
+Values fused_partials(const char* forward, const char* backward, std::initializer_list<Name> arguments, Call&& call,
                       const Wanted& wanted) {
   Values values;
   if (wanted.has(kOutput)) values.set(kOutput, invoke(forward, call)[0]);

@@ -20,6 +20,7 @@
 namespace foveal {
 
 inline constexpr Name kDirections = "directions";
+inline constexpr Name kOtherDirections = "other_directions";
 /// The name for an integer result that no derivative reads.
 inline constexpr Name kUnusedResult = "unused";
 
@@ -29,9 +30,11 @@ struct Form {
   Name coordinates;
   /// Calls the family's operators for the wanted partial derivatives. A factor may be absent from the call if the only
   /// one wanted is its own; its layout is always there.
-  std::function<Values(const Call& call, const Wanted& wanted)> partials;
+  std::function<Values(Call&& call, const Wanted& wanted)> partials;
   /// Whether F is piecewise constant in the coordinates. Then `partials` is never asked for their derivative.
   bool is_stepwise = false;
+  /// A second tensor of coordinates, if there is one. Every direction then has a part for it, in kOtherDirections.
+  Name other_coordinates = {};
 };
 
 /// The rules of an operator that returns the partial derivatives named by `results`, and perhaps integer tensors.
@@ -39,7 +42,7 @@ std::shared_ptr<const Rules> rules_of(Form form, std::vector<Name> results);
 
 /// `partials` for a family of two operators: the forward one, and a backward one that returns the derivatives for
 /// `arguments` under an "output_mask".
-Values fused_partials(const char* forward, const char* backward, std::initializer_list<Name> arguments, Call call,
+Values fused_partials(const char* forward, const char* backward, std::initializer_list<Name> arguments, Call&& call,
                       const Wanted& wanted);
 
 }  // namespace foveal

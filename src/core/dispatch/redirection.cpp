@@ -64,13 +64,19 @@ Stack translated(const Redirection& redirection, Arguments arguments) {
   return call;
 }
 
-/// Puts the replacement's results in the place of the original's arguments, unless it refuses the call.
-bool try_replacement(const Redirection& redirection, Stack call, Stack& stack) {
+/// Calls the replacement, and returns false if it refuses.
+bool is_accepted(const Redirection& redirection, Stack& call) {
   try {
     redirection.replacement.callBoxed(call);
   } catch (const Refusal&) {
     return false;
   }
+  return true;
+}
+
+/// Puts the replacement's results in the place of the original's arguments, unless it refuses the call.
+bool try_replacement(const Redirection& redirection, Stack call, Stack& stack) {
+  if (!is_accepted(redirection, call)) return false;
   torch::jit::drop(stack, redirection.original.schema().arguments().size());
   for (const c10::IValue& result : call) stack.emplace_back(result.toTensor().contiguous());
   return true;
@@ -79,14 +85,14 @@ bool try_replacement(const Redirection& redirection, Stack call, Stack& stack) {
 /// A Refusal does not survive a passage through Python, so a call that will make one is rehearsed on Meta tensors.
 bool passes_checks(const Redirection& redirection, Arguments arguments) {
   const c10::impl::ForceDispatchKeyGuard without_python(c10::default_included_set, c10::default_excluded_set);
-  Stack call = translated(redirection, arguments), stack = arguments.vec();
+  Stack call = translated(redirection, arguments);
   for (c10::IValue& argument : call) {
     if (!argument.isTensor() || !argument.toTensor().defined()) continue;
     const at::Tensor& tensor = argument.toTensor();
     argument = at::Tensor(at::detail::empty_symint_meta(tensor.sym_sizes(), tensor.scalar_type(), c10::kStrided,
                                                         c10::kMeta, std::nullopt, std::nullopt));
   }
-  return try_replacement(redirection, std::move(call), stack);
+  return is_accepted(redirection, call);
 }
 
 /// A subclass with its own dispatch knows the original alone. The compiler's stand-ins for plain tensors are such

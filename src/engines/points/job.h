@@ -16,9 +16,9 @@ struct Interpolation {
 
   /// The same, but right only if all its taps turn out to lie on the map.
   template <int kRank, int kWidth, typename F>
-  FOVEAL_PORTABLE geometry::AxisStencil<F, kWidth> inner_stencil(F coordinate, F extent) const {
+  FOVEAL_PORTABLE geometry::AxisStencil<F, kWidth> inner_stencil(F coordinate, F extent, bool is_within) const {
     using Axis = geometry::AxisStencil<F, kWidth>;
-    return Axis::unbounded(Axis::template locate<kRank == 2>(coordinate, {extent, padding, align_corners}));
+    return Axis::unbounded(Axis::template locate<kRank == 2>(coordinate, {extent, padding, align_corners, is_within}));
   }
 
   int width;  // the taps along one axis

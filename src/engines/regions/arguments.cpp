@@ -10,8 +10,8 @@ namespace foveal {
 namespace {
 
 /// The call with what a backward operator needs to know of the tensors' shapes.
-Call with_layouts(Call call) {
-  const Layout input = call.layout("input"), grad = call.layout(kOutput);
+Call& with_layouts(Call& call) {
+  const Layout &input = call.layout("input"), &grad = call.layout(kOutput);
   call.set("channels_last", call.keeps_channels_last(input));
   call.set("batch_size", input.sizes[0]);
   call.set("channels", input.sizes[1]);
@@ -86,7 +86,7 @@ void check_grad(const Checks& checks, const at::Tensor& grad, c10::SymIntArrayRe
 }
 
 Form region_form(const char* gather, const char* scatter, const char* contract) {
-  const auto partials = [=](const Call& call, const Wanted& wanted) {
+  const auto partials = [=](Call&& call, const Wanted& wanted) {
     Values values;
     if (wanted.has(kOutput)) values.set(kOutput, invoke(gather, call)[0]);
     if (wanted.has("input")) values.set("input", invoke(scatter, with_layouts(call))[0]);

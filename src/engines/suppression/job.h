@@ -8,16 +8,22 @@
 
 namespace foveal {
 
+struct SuppressionRule {
+  double threshold;
+  int64_t max_output;     // at least 1
+  bool is_greedy = true;  // otherwise a box that is suppressed still suppresses others
+};
+
 /// Greedy suppression, for any of the overlaps in geometry/overlap.h.
 template <typename Overlap>
 struct SuppressionJob {
+  Overlap overlap;
   View boxes;              // (K, Overlap::kColumns), contiguous, float32 or float64
   View scores;             // (K), likewise
   const int64_t* classes;  // (K), or null if all boxes compete
-  double threshold;
-  int64_t max_output;   // in [1, K]
-  int64_t* kept;        // result: room for max_output indices
-  int64_t* kept_count;  // result, in host memory
+  SuppressionRule rule;    // whose max_output is at most K
+  int64_t* kept;           // result: room for max_output indices
+  int64_t* kept_count;     // result, in host memory
 };
 
 }  // namespace foveal

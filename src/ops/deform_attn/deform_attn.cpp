@@ -129,9 +129,9 @@ std::tuple<Tensor, Tensor, Tensor> backward(const Tensor& grad, const Tensor& va
   return {gradients[0], as_gradient_of(locations, gradients[1]), as_gradient_of(weights, gradients[2])};
 }
 
-Values partials(const Call& call, const Wanted& wanted) {
+Values partials(Call&& call, const Wanted& wanted) {
   return fused_partials("foveal::deform_attn", "foveal::deform_attn_backward",
-                        {"value", "sampling_locations", "attention_weights"}, call, wanted);
+                        {"value", "sampling_locations", "attention_weights"}, std::move(call), wanted);
 }
 
 }  // namespace

@@ -5,10 +5,10 @@
 namespace foveal {
 namespace {
 
-Values partials(const Call& call, const Wanted& wanted) {
+Values partials(Call&& call, const Wanted& wanted) {
+  call.set("channels_last", call.keeps_channels_last(call.layout("input")));
   return fused_partials("foveal::deform_conv2d", "foveal::deform_conv2d_backward",
-                        {"input", "weight", "offset", "mask", "bias"},
-                        call.with("channels_last", call.keeps_channels_last(call.layout("input"))), wanted);
+                        {"input", "weight", "offset", "mask", "bias"}, std::move(call), wanted);
 }
 
 /// The convolution's form, and beside it a term that is no product with the other factors: `grad` times the bias.

@@ -88,9 +88,10 @@ std::tuple<Tensor, Tensor> backward(const Tensor& grad, const Tensor& input, con
   return {gradients[0], as_gradient_of(grid, gradients[1])};
 }
 
-Values partials(const Call& call, const Wanted& wanted) {
-  return fused_partials("foveal::grid_sample", "foveal::grid_sample_backward", {"input", "grid"},
-                        call.with("channels_last", call.keeps_channels_last(call.layout("input"))), wanted);
+Values partials(Call&& call, const Wanted& wanted) {
+  call.set("channels_last", call.keeps_channels_last(call.layout("input")));
+  return fused_partials("foveal::grid_sample", "foveal::grid_sample_backward", {"input", "grid"}, std::move(call),
+                        wanted);
 }
 
 /// The result has the type that PyTorch's has under autocast: float32 on a CPU, and the wider argument's on a GPU.

@@ -42,13 +42,13 @@ at::Tensor suppress(const Checks& checks, const at::Tensor& dets, const at::Tens
   const at::Tensor classes = class_numbers(idxs.value_or(at::Tensor()));
   int64_t kept_count = 0;
   launch(dets.device(),
-         SuppressionJob<geometry::UprightIou>{.boxes = view_of(boxes),
-                                              .scores = view_of(ranking),
-                                              .classes = idxs ? classes.const_data_ptr<int64_t>() : nullptr,
-                                              .threshold = iou_threshold,
-                                              .max_output = kept.size(0),
-                                              .kept = kept.data_ptr<int64_t>(),
-                                              .kept_count = &kept_count});
+         SuppressionJob<geometry::UprightOverlap<2>>{.overlap = {},
+                                                     .boxes = view_of(boxes),
+                                                     .scores = view_of(ranking),
+                                                     .classes = idxs ? classes.const_data_ptr<int64_t>() : nullptr,
+                                                     .rule = {iou_threshold, kept.size(0)},
+                                                     .kept = kept.data_ptr<int64_t>(),
+                                                     .kept_count = &kept_count});
   // Nobody else has seen this tensor, so it can shrink in place, without the cost of an operator call.
   kept.unsafeGetTensorImpl()->set_sizes_contiguous({kept_count});
   return kept;

@@ -166,7 +166,9 @@ class Kernels final : public AcrossPoints<T> {
         FOVEAL_UNROLL
         for (int axis = 0; axis < kRank; ++axis) {
           const Vec<T> coordinate = load<T>(points_.coordinates(axis) + index * kLanes<T>);
-          const auto taps = options.template inner_stencil<kRank, kWidth>(coordinate, extents[axis]);
+          const bool is_within =
+              options.padding == geometry::Padding::kReflection && holds_in_all_lanes(coordinate.abs() < Vec<T>(1));
+          const auto taps = options.template inner_stencil<kRank, kWidth>(coordinate, extents[axis], is_within);
           if (kWidth > 1) batch.stencil.axes[axis] = {taps.fraction, taps.slope};
           starts[axis] = taps.index[0];
           const Vec<T> fits = (starts[axis] >= Vec<T>(0)) & (starts[axis] <= last_starts[axis]);

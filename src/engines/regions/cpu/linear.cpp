@@ -28,12 +28,16 @@ struct Plan {
         placements(job.rois.size[0]),
         taps(
             job.samples, job.levels[0].map.stored_bytes(),
-            [this](int64_t box, TapTable<T>& table) { append_taps(this->job, boxes, box, table); },
+            [this](int64_t box, TapTable<T>& table) { append_taps(this->job, boxes, box, table, evens_out()); },
             [this](int64_t box, const BoxTaps<T>& box_taps) { place(box, box_taps); }) {}
+
+  /// A scatter would stall on a pixel that it adds to twice, and a single bin has no loop to gain from.
+  bool evens_out() const { return job.pass != Pass::kScatter && job.groups() == 1; }
 
   void place(int64_t box, BoxTaps<T> box_taps) {
     Placement& placement = placements[box];
     placement = {std::max(boxes.level_of(box), 0), boxes.boxes.roi(box).image(), box_taps.footprint()};
+    if (evens_out()) placement.even_count = box_taps.find_even_count();
     if (job.groups() > 1) box_taps = box_taps.only_bin(box_taps.rows / 2, box_taps.columns / 2);
     const float products = float(box_taps.y().all().size()) * float(box_taps.x().all().size());
     const int64_t column_stride = job.pass == Pass::kScatter ? 1 : job.levels[placement.level].map.stride[3];
@@ -42,7 +46,8 @@ struct Plan {
   }
 
   FOVEAL_INLINE BoxBins<T> bins_of(int64_t box, const ChannelSlice& lanes, TapTable<T>& scratch) const {
-    const BoxTaps<T> all = taps.taps(box, scratch);
+    BoxTaps<T> all = taps.taps(box, scratch);
+    all.even_count = placements[box].even_count;
     const Block samples = Block::of(job.samples, box, lanes.channels);
     if (job.groups() == 1) return {all, samples};
     const int64_t row = lanes.group / all.columns, column = lanes.group - row * all.columns;

@@ -78,11 +78,20 @@ class PlaneTaps {
       });
     });
     interleave(lines_block(lines), across_.data(), kLanes<T>);
-    for (int64_t bin = 0; bin < x.bins; ++bin, bins += kLanes<T>) {
-      Vec<T> sum = adds ? load<T>(bins) : Vec<T>(0);
-      for (const Tap<T>& tap : x[bin]) sum = fmadd(Vec<T>(tap.weight), load<T>(column_of(tap, x)), sum);
-      store(bins, sum);
-    }
+    const T* across = across_.data();
+    const auto sum_bins = [=](const auto taps_of, const auto column_of) __attribute__((always_inline)) {
+      for (int64_t bin = 0, count = x.bins; bin < count; ++bin) {
+        Vec<T> sum = adds ? load<T>(bins + bin * kLanes<T>) : Vec<T>(0);
+        for (const Tap<T>& tap : taps_of(bin)) {
+          sum = fmadd(Vec<T>(tap.weight), load<T>(across + column_of(tap) * kLanes<T>), sum);
+        }
+        store(bins + bin * kLanes<T>, sum);
+      }
+    };
+    x.with_taps_of_bins([&](const auto taps_of) __attribute__((always_inline)) {
+      if (takes_all_) return sum_bins(taps_of, [left = left_](const Tap<T>& tap) { return tap.index - left; });
+      sum_bins(taps_of, [first = x.all().data()](const Tap<T>& tap) { return &tap - first; });
+    });
   }
 
   /// The transpose, onto a canvas that is not interleaved.
@@ -131,6 +140,11 @@ class PlaneTaps {
       return;
     }
     plane += left_;
+    if constexpr (std::is_same_v<Stored, T>) {
+      if (columns >= kLanes<T> && y.size() == 2) return blend_few_rows<2>(plane, row_stride, y.data(), line);
+      if (columns >= kLanes<T> && y.size() == 3) return blend_few_rows<3>(plane, row_stride, y.data(), line);
+      if (columns >= kLanes<T> && y.size() == 4) return blend_few_rows<4>(plane, row_stride, y.data(), line);
+    }
     for (int64_t i = 0; i < columns; i += kLanes<T>) {
       Vec<T> sum(0);
       for (const Tap<T>& tap : y) {
@@ -138,6 +152,24 @@ class PlaneTaps {
       }
       store(line + i, sum);
     }
+  }
+
+  /// With the rows in registers. The last vector overlaps the one before it, and so needs no mask.
+  template <int kRows>
+  FOVEAL_INLINE void blend_few_rows(const T* plane, int64_t row_stride, const Tap<T>* y, T* line) const {
+    const T* rows[kRows];
+    Vec<T> weights[kRows];
+    for (int r = 0; r < kRows; ++r) rows[r] = plane + y[r].index * row_stride, weights[r] = y[r].weight;
+    const int64_t ahead = (y[kRows - 1].index - y[0].index + 4) * row_stride;
+    const auto blend = [&](int64_t i) __attribute__((always_inline)) {
+      prefetch(rows[kRows - 1], ahead + i);
+      Vec<T> sum = weights[0] * load<T>(rows[0] + i);
+      for (int r = 1; r < kRows; ++r) sum = fmadd(weights[r], load<T>(rows[r] + i), sum);
+      store(line + i, sum);
+    };
+    const int64_t last = columns_ - kLanes<T>;
+    for (int64_t i = 0; i < last; i += kLanes<T>) blend(i);
+    blend(last);
   }
 
   FOVEAL_INLINE void add_line(const T* line, T weight, T* row) const {

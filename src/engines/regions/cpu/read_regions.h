@@ -21,7 +21,7 @@ struct Reading {
     }
     // A wide ring pays only while it leaves room in the cache for the results.
     const double wide_bytes = double(scene.tallest) * double(map.size[3] * width * sizeof(T));
-    if (map.stride[1] != 1 && 2 * wide_bytes > tuning::kSecondLevelBytes) width = kLanes<T>;
+    if (map.stride[1] != 1 && 4 * wide_bytes > tuning::kLastLevelBytes) width = kLanes<T>;
     // The rings stay within a third of the input, because the allocator may not hand their memory on to the next pass.
     // There is always room for two. A box that is too tall for that goes by planes.
     const int64_t budget = input_bytes / 3, row_bytes = map.size[3] * width * int64_t{sizeof(T)};

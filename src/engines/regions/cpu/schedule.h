@@ -22,6 +22,7 @@ struct Placement {
   int32_t level = 0;
   int64_t image = 0;
   Footprint footprint = {};
+  int even_count = 0;      // the taps that each bin has along x, if all have the same number
   float slab_cycles = 0;   // for one vector of channels, once they are interleaved
   float plane_cycles = 0;  // for one channel, read where it is
 };

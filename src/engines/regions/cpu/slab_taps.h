@@ -17,25 +17,37 @@ struct WeightedRows {
     }
   }
 
-  FOVEAL_INLINE void gather(const AxisTaps<T> x, bool adds, T* bins) const {
-    for (int64_t bin = 0; bin < x.bins; ++bin) {
-      const std::span<const Tap<T>> taps = x[bin];
-      for (int64_t lane = 0; lane < (kVectors == 1 ? 1 : width);
-           lane += kVectors * kLanes<T>, bins += kVectors * kLanes<T>) {
-        Vec<T> sums[kVectors];
-        for (int v = 0; v < kVectors; ++v) sums[v] = adds ? load<T>(bins + v * kLanes<T>) : Vec<T>(0);
-        for (const Tap<T>& tap : taps) {
-          FOVEAL_UNROLL
-          for (int v = 0; v < kVectors; ++v) {
-            const int64_t offset = tap.index * pixel_stride + lane + v * kLanes<T>;
-            Vec<T> column = weights[0] * load<T>(rows[0] + offset);
-            for (int r = 1; r < kRows; ++r) column = fmadd(weights[r], load<T>(rows[r] + offset), column);
-            sums[v] = fmadd(Vec<T>(tap.weight), column, sums[v]);
-          }
+  FOVEAL_INLINE void gather(const AxisTaps<T> x, bool adds, T* first_bin) const {
+    constexpr int kStep = kVectors * kLanes<T>;
+    const auto gather_bins = [=, this](const auto taps_of) __attribute__((always_inline)) {
+      // In a wide slab, the lanes of a bin are the inner loop, so that memory is read in long stretches.
+      const auto walk = [&](auto lanes) __attribute__((always_inline)) {
+        T* bins = first_bin;
+        for (int64_t bin = 0; bin < x.bins; ++bin) {
+          const auto taps = taps_of(bin);
+          for (int64_t lane = 0; lane < lanes; lane += kStep, bins += kStep) sum_taps(taps, lane, adds, bins);
         }
-        for (int v = 0; v < kVectors; ++v) store(bins + v * kLanes<T>, sums[v]);
+      };
+      kVectors == 1 || width == kStep ? walk(std::integral_constant<int64_t, kStep>()) : walk(width);
+    };
+    if constexpr (kHasWideVectors && sizeof(T) == 4) return x.with_taps_of_bins(gather_bins);
+    gather_bins([&](int64_t bin) { return x[bin]; });
+  }
+
+  template <typename Taps>
+  FOVEAL_INLINE void sum_taps(Taps taps, int64_t lane, bool adds, T* bin) const {
+    Vec<T> sums[kVectors];
+    for (int v = 0; v < kVectors; ++v) sums[v] = adds ? load<T>(bin + v * kLanes<T>) : Vec<T>(0);
+    for (const Tap<T>& tap : taps) {
+      FOVEAL_UNROLL
+      for (int v = 0; v < kVectors; ++v) {
+        const int64_t offset = tap.index * pixel_stride + lane + v * kLanes<T>;
+        Vec<T> column = weights[0] * load<T>(rows[0] + offset);
+        for (int r = 1; r < kRows; ++r) column = fmadd(weights[r], load<T>(rows[r] + offset), column);
+        sums[v] = fmadd(Vec<T>(tap.weight), column, sums[v]);
       }
     }
+    for (int v = 0; v < kVectors; ++v) store(bin + v * kLanes<T>, sums[v]);
   }
 
   FOVEAL_INLINE void scatter(const AxisTaps<T> x, const T* bins) const {

@@ -12,13 +12,15 @@
 namespace foveal::cpu::FOVEAL_ISA {
 
 template <typename T>
-void append_taps(const LinearRegionJob& job, const LinearBoxes<T>& boxes, int64_t box, TapTable<T>& table) {
+void append_taps(const LinearRegionJob& job, const LinearBoxes<T>& boxes, int64_t box, TapTable<T>& table,
+                 bool evens_out = false) {
   const int32_t level = boxes.level_of(box);
   if (level < 0) return table.append_empty(boxes.terms() * (job.samples.size[2] + job.samples.size[3]));
   for (int index = 0; index < boxes.terms(); ++index) {
     boxes.with_term(box, index, job.levels[level].template shape<T>(), [&](const auto& term) {
       const int64_t samples = table.append(term.y);
       tally("samples of boxes", samples + table.append(term.x));
+      if (evens_out) table.even_out(term.x.bins());
     });
   }
 }

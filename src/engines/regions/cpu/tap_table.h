@@ -40,16 +40,41 @@ struct AxisTaps {
     return found;
   }
 
+  /// Calls `visit(taps_of)`, whose `taps_of(bin)` is a bin's taps. If all bins have equally few, their number is a
+  /// constant, and the loop over them goes away.
+  template <typename Visit>
+  __attribute__((always_inline)) void with_taps_of_bins(const Visit& visit) const {
+    const auto with_count = [&]<size_t kCount>() __attribute__((always_inline)) {
+      visit([first = taps + starts[0]](int64_t bin) {
+        return std::span<const Tap<T>, kCount>(first + bin * kCount, kCount);
+      });
+    };
+    if (even_count == 2) return with_count.template operator()<2>();
+    if (even_count == 3) return with_count.template operator()<3>();
+    if (even_count == 4) return with_count.template operator()<4>();
+    visit([all = *this](int64_t bin) { return all[bin]; });
+  }
+
   const int64_t* starts;
   const Tap<T>* taps;
   int64_t bins;
+  int even_count = 0;  // the taps of every bin, if they are known to have the same number
 };
 
 /// The taps of one box: a pair of axes for each of its terms. All terms touch the same pixels.
 template <typename T>
 struct BoxTaps {
   AxisTaps<T> y(int term = 0) const { return {y_starts + term * term_stride, taps, rows}; }
-  AxisTaps<T> x(int term = 0) const { return {x_starts + term * term_stride, taps, columns}; }
+  AxisTaps<T> x(int term = 0) const { return {x_starts + term * term_stride, taps, columns, even_count}; }
+
+  /// The number of taps that every bin has along x, or 0.
+  int find_even_count() const {
+    const size_t count = x()[0].size();
+    for (int64_t bin = 1; bin < columns; ++bin) {
+      if (x()[bin].size() != count) return 0;
+    }
+    return int(count);
+  }
 
   BoxTaps only_bin(int64_t row, int64_t column) const {
     return {y_starts + row, x_starts + column, term_stride, taps, 1, 1};
@@ -64,6 +89,7 @@ struct BoxTaps {
   int64_t term_stride;
   const Tap<T>* taps;
   int64_t rows, columns;  // of bins
+  int even_count = 0;     // along x
 };
 
 /// Holds the taps of some boxes. Appending invalidates the views of earlier ones, but not their positions.
@@ -82,6 +108,27 @@ class TapTable {
       starts_.push_back(std::ssize(taps_));
     }
     return samples;
+  }
+
+  /// Gives the last `bins` bins equally many taps, if all have a few. A tap is split into two of half its weight, which
+  /// reads no further pixel.
+  void even_out(int64_t bins) {
+    constexpr int64_t kMostTaps = 4;
+    int64_t* starts = &starts_[end_position() - bins];
+    int64_t fewest = INT64_MAX, most = 0;
+    for (int64_t bin = 0; bin < bins; ++bin) {
+      fewest = std::min(fewest, starts[bin + 1] - starts[bin]);
+      most = std::max(most, starts[bin + 1] - starts[bin]);
+    }
+    if (fewest == 0 || fewest == most || most > kMostTaps) return;
+    taps_.resize(starts[0] + bins * most);
+    for (int64_t bin = bins - 1; bin >= 0; --bin) {
+      const int64_t count = starts[bin + 1] - starts[bin];
+      Tap<T>* own = &taps_[starts[0] + bin * most];
+      for (int64_t i = count - 1; i >= 0; --i) own[i] = taps_[starts[bin] + i];
+      for (int64_t i = count; i < most; ++i) own[i - 1].weight /= 2, own[i] = own[i - 1];
+      starts[bin + 1] = starts[0] + (bin + 1) * most;
+    }
   }
 
   /// The axes of a box that has no taps.

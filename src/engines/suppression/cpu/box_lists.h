@@ -5,7 +5,6 @@
 #include <bit>
 #include <limits>
 #include <utility>
-#include <vector>
 
 #include "core/cpu/memory.h"
 #include "core/cpu/simd.h"
@@ -13,69 +12,91 @@
 namespace foveal::cpu::FOVEAL_ISA {
 
 /// Any number of lists of boxes in one pool. A list is a chain of chunks, each of which holds a vector's worth of
-/// boxes.
+/// boxes. It is known by the number of its first chunk, so one read from memory reaches all of a short list.
 template <typename Overlap, typename T>
 class BoxLists {
  public:
   using Box = typename Overlap::template Box<T>;
   using Boxes = typename Overlap::template Box<Vec<T>>;
+  using List = int64_t;
 
-  struct List {
-    int64_t head = -1;  // the newest chunk, and the only one with spare lanes
-    int64_t size = 0;
-  };
+  explicit BoxLists(int64_t expected_chunks) : capacity_(expected_chunks), chunks_(expected_chunks) {}
 
-  explicit BoxLists(int64_t expected_chunks) : capacity_(expected_chunks), chunks_(expected_chunks) {
-    next_.reserve(expected_chunks);
-  }
-
-  int64_t bytes() const { return std::ssize(next_) * int64_t{sizeof(Chunk)}; }
+  int64_t bytes() const { return count_ * int64_t{sizeof(Chunk)}; }
 
   FOVEAL_INLINE static Boxes broadcast(const Box& box) {
     const auto fields = std::bit_cast<Fields>(box);
     return boxes_of([&](int field) { return Vec<T>(fields[field]); });
   }
 
-  FOVEAL_INLINE void add(List& list, const Box& box) {
-    const int64_t lane = list.size++ % kLanes<T>;
-    if (lane == 0) list.head = new_chunk(list.head);
-    const auto fields = std::bit_cast<Fields>(box);
-    for (int field = 0; field < kFields; ++field) chunks_[list.head].lanes[field][lane] = fields[field];
+  /// Returns the first of so many empty lists, whose numbers follow one another.
+  __attribute__((noinline)) List make_lists(int64_t count) {
+    if (count_ + count > capacity_) {
+      capacity_ = 2 * (count_ + count);
+      Buffer<Chunk> larger(capacity_);
+      std::copy_n(chunks_.data(), count_, larger.data());
+      chunks_ = std::move(larger);
+    }
+    for (List list = count_; list < count_ + count; ++list) clear(list);
+    return std::exchange(count_, count_ + count);
   }
 
-  /// Calls `visit(Boxes)` for each chunk until it returns true, and returns whether it did. Spare lanes hold NaN.
-  template <typename Visit>
-  FOVEAL_INLINE bool any_chunk(const List& list, const Visit& visit) const {
-    for (int64_t index = list.head; index >= 0; index = next_[index]) {
-      if (visit(boxes_of([&](int field) { return load<T>(chunks_[index].lanes[field]); }))) return true;
+  FOVEAL_INLINE void clear(List list) {
+    Chunk& first = chunks_[list];
+    for (T* lanes : first.lanes) store(lanes, Vec<T>(std::numeric_limits<T>::quiet_NaN()));
+    first.next = -1;
+    first.last = list;
+    first.size = 0;
+  }
+
+  FOVEAL_INLINE int64_t size(List list) const { return chunks_[list].size; }
+
+  FOVEAL_INLINE void add(List list, const Box& box) {
+    const auto lane = uint64_t(chunks_[list].size++) % kLanes<T>;
+    if (lane == 0 && size(list) > 1) {
+      const int64_t added = make_lists(1);
+      chunks_[std::exchange(chunks_[list].last, added)].next = added;
     }
+    const auto fields = std::bit_cast<Fields>(box);
+    Chunk& last = chunks_[chunks_[list].last];
+    for (int field = 0; field < kFields; ++field) last.lanes[field][lane] = fields[field];
+  }
+
+  /// Calls `visit(Boxes)` for each chunk from the oldest on, until it returns true, and returns whether it did. Spare
+  /// lanes hold NaN.
+  template <typename Visit>
+  FOVEAL_INLINE bool any_chunk(List list, const Visit& visit) const {
+    do {
+      if (visit(boxes_of([&](int field) { return load<T>(chunks_[list].lanes[field]); }))) return true;
+      list = chunks_[list].next;
+    } while (list >= 0);
     return false;
   }
 
-  std::vector<Box> contents(const List& list) const {
-    std::vector<Box> boxes;
-    for (int64_t index = list.head, left = list.size; left > 0; --left) {
-      const int64_t lane = (left - 1) % kLanes<T>;
+  /// `visit(Box)` may add to other lists.
+  template <typename Visit>
+  void for_each_box(List list, const Visit& visit) const {
+    for (int64_t index = 0, count = size(list); index < count; ++index) {
+      if (index > 0 && index % kLanes<T> == 0) list = chunks_[list].next;
       Fields fields;
-      for (int field = 0; field < kFields; ++field) fields[field] = chunks_[index].lanes[field][lane];
-      boxes.push_back(std::bit_cast<Box>(fields));
-      if (lane == 0) index = next_[index];
+      for (int field = 0; field < kFields; ++field) fields[field] = chunks_[list].lanes[field][index % kLanes<T>];
+      visit(std::bit_cast<Box>(fields));
     }
-    return boxes;
   }
 
-  FOVEAL_INLINE void prefetch_head(const List& list) const {
-    const auto* lanes = reinterpret_cast<const T*>(chunks_.data());
-    for (int field = 0; field < kFields; ++field) prefetch(lanes, (list.head * kFields + field) * kLanes<T>);
-    prefetch(next_.data(), list.head);
+  FOVEAL_INLINE void prefetch_first(List list) const {
+    const auto* bytes = reinterpret_cast<const char*>(&chunks_[list]);
+    for (int64_t offset = 0; offset < int64_t{sizeof(Chunk)}; offset += tuning::kCacheLine) prefetch(bytes, offset);
   }
 
  private:
   static constexpr int kFields = Overlap::kFields;
   using Fields = std::array<T, kFields>;
 
-  struct Chunk {
+  struct alignas(tuning::kCacheLine) Chunk {
     T lanes[kFields][kLanes<T>];
+    int64_t next;
+    int64_t last, size;  // of the list, in its first chunk
   };
 
   template <typename Field>
@@ -85,22 +106,8 @@ class BoxLists {
     }(std::make_integer_sequence<int, kFields>());
   }
 
-  int64_t new_chunk(int64_t next) {
-    const int64_t index = std::ssize(next_);
-    if (index == capacity_) {
-      capacity_ *= 2;
-      Buffer<Chunk> larger(capacity_);
-      std::copy_n(chunks_.data(), index, larger.data());
-      chunks_ = std::move(larger);
-    }
-    next_.push_back(next);
-    for (T* lanes : chunks_[index].lanes) store(lanes, Vec<T>(std::numeric_limits<T>::quiet_NaN()));
-    return index;
-  }
-
-  int64_t capacity_;
+  int64_t capacity_, count_ = 0;
   Buffer<Chunk> chunks_;
-  std::vector<int64_t> next_;
 };
 
 }  // namespace foveal::cpu::FOVEAL_ISA

@@ -10,38 +10,55 @@
 
 namespace foveal::cpu::FOVEAL_ISA {
 
-using geometry::Bounds;
-
 /// A family of unbounded grids, one for each *tier* of sizes, so that tiny, large and thin boxes each have cells that
-/// fit them. From one tier to the next, cells become eight times as wide or as tall.
+/// fit them. From one tier to the next, cells become eight times as long on one axis.
 ///
-/// Suppose that two boxes must share a part s of their widths and heights to matter to each other. If both are shrunk
-/// about their centres to 1 - s of their size, these *cores* still meet, and so have a cell in common in every grid.
-template <typename T>
+/// Suppose that two boxes must share a part s of their sides to matter to each other. If both are shrunk about their
+/// centres to 1 - s of their size, these *cores* still meet, and so have a cell in common in every grid.
+template <typename T, int kRank>
 class Grid {
  public:
-  struct Tier {
-    bool operator==(const Tier&) const = default;
+  using Bounds = geometry::Bounds<T, kRank>;
+  /// Four bits for each axis.
+  using Tier = uint32_t;
 
-    int32_t x, y;
-  };
-
+  /// A block of cells, with both ends included.
   struct Cells {
-    int64_t count() const { return int64_t{right - left + 1} * (bottom - top + 1); }
+    FOVEAL_INLINE double count() const {
+      double count = 1;
+      for (int axis = 0; axis < kRank; ++axis) count *= last[axis] - first[axis] + 1;
+      return count;
+    }
 
-    int32_t left, top, right, bottom;  // inclusive
+    /// Calls `visit(hash)` for each cell until it returns true, and returns whether it did. Hashes spread a block of
+    /// cells evenly over their 32 bits.
+    template <typename Visit>
+    FOVEAL_INLINE bool any(const Visit& visit) const {
+      for (int32_t z = kRank == 3 ? first[kRank - 1] : 0; z <= (kRank == 3 ? last[kRank - 1] : 0); ++z) {
+        for (int32_t y = first[1]; y <= last[1]; ++y) {
+          const uint32_t row = tier * 0x9E3779B9U + uint32_t(z) * 0x6A09E667U + uint32_t(y) * 0x91E10DA5U;
+          for (int32_t x = first[0]; x <= last[0]; ++x) {
+            if (visit(row + uint32_t(x) * 0xC13FA9A9U)) return true;
+          }
+        }
+      }
+      return false;
+    }
+
+    Tier tier;
+    int32_t first[kRank], last[kRank];
   };
 
   Grid() = default;
 
   /// `sample` holds some of the boxes. The usual ones among them get the middle of a tier.
-  Grid(const std::vector<Bounds<T>>& sample, double least_shared) {
+  Grid(const std::vector<Bounds>& sample, double least_shared) {
     constexpr double kRoundingMargin = 1e-3;
     constexpr T kLargeCoresPerCell = 2;
     shared_ = T(std::clamp(least_shared - kRoundingMargin, 0.0, 0.9));
     std::vector<T> sides;
-    for (const Bounds<T>& box : sample) {
-      if (can_place(box)) sides.push_back(std::max(box.x2 - box.x1, box.y2 - box.y1));
+    for (const Bounds& box : sample) {
+      if (can_place(box)) sides.push_back(longest_side(box));
     }
     if (sides.empty()) return;
     const auto large = sides.begin() + std::ssize(sides) * 3 / 4;
@@ -52,41 +69,62 @@ class Grid {
   }
 
   /// With a smaller area, underflow makes the computed overlap so coarse that the cores need not meet.
-  static bool can_place(const Bounds<T>& box) {
+  FOVEAL_INLINE static bool can_place(const Bounds& box) {
     constexpr T kSmallestArea = std::numeric_limits<T>::min() / std::numeric_limits<T>::epsilon();
-    const T area = (box.x2 - box.x1) * (box.y2 - box.y1);
-    return area >= kSmallestArea && area <= std::numeric_limits<T>::max() && box.x2 > box.x1;
+    T area = box.side(0);
+    for (int axis = 1; axis < kRank; ++axis) area = area >= 0 ? area * box.side(axis) : 0;
+    return area >= kSmallestArea && area <= std::numeric_limits<T>::max();
   }
 
   /// The first tier whose cells are as large as the box's core. Only a thin box gets cells that are not square.
-  FOVEAL_INLINE Tier tier_of(T width, T height) const {
-    const int32_t longer = tier_along(std::max(width, height));
-    return {4 * width < height ? tier_along(width) : longer, 4 * height < width ? tier_along(height) : longer};
+  FOVEAL_INLINE Tier tier_of(const Bounds& box) const {
+    const T longest = longest_side(box);
+    const Tier along_longest = tier_along(longest);
+    Tier tier = 0;
+    for (int axis = 0; axis < kRank; ++axis) {
+      tier |= (4 * box.side(axis) < longest ? tier_along(box.side(axis)) : along_longest) << 4 * axis;
+    }
+    return tier;
   }
 
-  /// Whether a box of this size can share enough with one whose size lies between `least` and `most`.
-  FOVEAL_INLINE bool can_match(T size, T least, T most) const {
-    return shared_ * size <= most && shared_ * least <= size;
+  /// Whether a box can share enough with one whose sides lie between those of `sides`' two corners.
+  FOVEAL_INLINE bool can_match(const Bounds& box, const Bounds& sides) const {
+    bool can = true;
+    for (int axis = 0; axis < kRank; ++axis) {
+      can &= shared_ * box.side(axis) <= sides.high[axis] && shared_ * sides.low[axis] <= box.side(axis);
+    }
+    return can;
   }
 
-  FOVEAL_INLINE Cells cells_of(const Bounds<T>& box, Tier tier) const {
-    const T dx = (box.x2 - box.x1) * shared_ / 2, dy = (box.y2 - box.y1) * shared_ / 2;
-    return {cell_of(box.x1 + dx, tier.x), cell_of(box.y1 + dy, tier.y), cell_of(box.x2 - dx, tier.x),
-            cell_of(box.y2 - dy, tier.y)};
+  FOVEAL_INLINE Cells cells_of(const Bounds& box, Tier tier) const {
+    Cells cells;
+    cells.tier = tier;
+    for (int axis = 0; axis < kRank; ++axis) {
+      const T margin = box.side(axis) * shared_ / 2, density = cells_per_unit_[tier >> 4 * axis & 15];
+      cells.first[axis] = cell_of((box.low[axis] + margin) * density);
+      cells.last[axis] = cell_of((box.high[axis] - margin) * density);
+    }
+    return cells;
   }
 
  private:
   static constexpr int kTiers = 13, kUsualTier = 6;
 
-  FOVEAL_INLINE int32_t tier_along(T side) const {
+  FOVEAL_INLINE static T longest_side(const Bounds& box) {
+    T longest = box.side(0);
+    for (int axis = 1; axis < kRank; ++axis) longest = std::max(longest, box.side(axis));
+    return longest;
+  }
+
+  FOVEAL_INLINE Tier tier_along(T side) const {
     const auto exponent = int32_t(std::bit_cast<uint32_t>(float(side * per_longest_side_)) >> 23 & 0xFF) - 127;
-    return std::clamp(exponent + 3 * kUsualTier + 3, 0, 3 * kTiers - 1) / 3;
+    return Tier(std::clamp(exponent + 3 * kUsualTier + 3, 0, 3 * kTiers - 1)) / 3;
   }
 
   /// Any function that never falls would be correct here.
-  FOVEAL_INLINE int32_t cell_of(T position, int32_t tier) const {
+  FOVEAL_INLINE static int32_t cell_of(T position) {
     constexpr T kFarthest = 1 << 29;
-    return int32_t(geometry::lesser(kFarthest, geometry::greater(-kFarthest, position * cells_per_unit_[tier])));
+    return int32_t(geometry::lesser(kFarthest, geometry::greater(-kFarthest, position)));
   }
 
   T shared_ = 0, per_longest_side_ = 0, cells_per_unit_[kTiers] = {};

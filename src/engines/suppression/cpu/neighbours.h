@@ -1,13 +1,13 @@
 #pragma once
 
 #include <algorithm>
+#include <span>
 #include <vector>
 
 #include "core/cpu/tasks.h"
 #include "core/routes.h"
 #include "engines/suppression/cpu/box_lists.h"
 #include "engines/suppression/cpu/grid.h"
-#include "engines/suppression/job.h"
 
 namespace foveal::cpu::FOVEAL_ISA {
 
@@ -17,149 +17,150 @@ class Neighbours {
  public:
   using Lists = BoxLists<Overlap, T>;
   using Box = typename Lists::Box;
+  using Cells = typename Grid<T, Overlap::kRank>::Cells;
 
-  Neighbours(const SuppressionJob<Overlap>& job, const std::vector<int64_t>& class_sizes)
-      : classes_(lay_out_buckets(job, class_sizes)),
-        buckets_(classes_.back().first_bucket + classes_.back().buckets),
-        lists_(std::ssize(classes_) + 2 * std::ssize(buckets_) + job.max_output / kLanes<T> + 1) {
-    if (buckets_.empty()) return;
-    constexpr int64_t kSampleSize = 64;
-    std::vector<Bounds<T>> sample;
-    for (int64_t i = 0, count = job.boxes.size[0]; i < count; i += divide_up(count, kSampleSize) | 1) {
-      sample.push_back(Overlap::bounds(Overlap::from_row(job.boxes.template as<T>() + i * Overlap::kColumns)));
+  /// A box, and the cells of its own tier. One that fits no cells is compared with all.
+  struct Place {
+    Box box;
+    Cells cells;
+    bool has_cells;
+  };
+
+  /// `rows` are the boxes of the scene. The tables are made for classes of these sizes, with `most` boxes in all.
+  Neighbours(const Overlap& overlap, double threshold, std::span<const T> rows, std::span<const int64_t> class_sizes,
+             int64_t most)
+      : overlap_(overlap), rows_(rows), threshold_(threshold), lists_(std::ssize(class_sizes) + most / 2 + 16) {
+    classes_.reserve(class_sizes.size());
+    const List first = lists_.make_lists(std::ssize(class_sizes));
+    for (const int64_t size : class_sizes) {
+      // A negative threshold is exceeded even by boxes that do not meet.
+      const bool has_grid = threshold >= 0 && takes_route("grid", std::min(size, most) > 2 * kFewBoxes);
+      const int64_t buckets = std::min<int64_t>(divide_up(std::min(size, most), kBoxesPerBucket), UINT32_MAX);
+      classes_.push_back({.unplaced = first + std::ssize(classes_), .buckets = has_grid ? buckets : 0});
     }
-    grid_ = Grid<T>(sample, Overlap::least_shared(job.threshold));
   }
 
-  bool exceeds_cache() const { return lists_.bytes() > 2 * tuning::kSecondLevelBytes; }
+  bool has_grid() const { return has_grid_; }
+  bool exceeds_cache() const { return lists_.bytes() > tuning::kSecondLevelBytes; }
+
+  /// Has no branches that depend on the box, so the processor overlaps the calls for many.
+  FOVEAL_INLINE void locate(Place& place) const {
+    const Bounds bounds = Overlap::bounds(place.box);
+    place.cells = grid_.cells_of(bounds, grid_.tier_of(bounds));
+    place.has_cells = grid_.can_place(bounds) && place.cells.count() <= kMostCells;
+  }
 
   /// Asks for what any_near() will read first. Its own branches keep the processor from looking that far ahead.
-  FOVEAL_INLINE void prepare(const Box& box, int64_t class_index) const {
+  FOVEAL_INLINE void prefetch(const Place& place, int64_t class_index) const {
     const Class& members = classes_[class_index];
-    if (members.shelves.empty()) return lists_.prefetch_head(members.unplaced);
-    const Bounds<T> bounds = Overlap::bounds(box);
-    const Tier tier = grid_.tier_of(bounds.x2 - bounds.x1, bounds.y2 - bounds.y1);
-    const Cells cells = grid_.cells_of(bounds, tier);
-    for (const int32_t y : {cells.top, cells.bottom}) {
-      for (const int32_t x : {cells.left, cells.right}) lists_.prefetch_head(buckets_[members.bucket_of(tier, x, y)]);
-    }
+    if (!members.is_on_grid() || !place.has_cells) return lists_.prefetch_first(members.unplaced);
+    place.cells.any([&](uint32_t hash) { return lists_.prefetch_first(members.bucket_of(hash)), false; });
   }
 
   /// Calls `visit(Lists::Boxes)` until it returns true, and returns whether it did. It sees every neighbour of the box,
-  /// some more than once, and other boxes of the class too.
+  /// some more than once, and other boxes of the class too. If there is a grid, the box must have been located.
   template <typename Visit>
-  FOVEAL_INLINE bool any_near(const Box& box, int64_t class_index, const Visit& visit) {
+  FOVEAL_INLINE bool any_near(const Place& place, int64_t class_index, const Visit& visit) const {
     const Class& members = classes_[class_index];
-    const auto in_list = [&](const List& list) __attribute__((always_inline)) { return lists_.any_chunk(list, visit); };
-    if (in_list(members.unplaced)) return true;
-    if (members.shelves.empty()) return false;
-    const Bounds<T> bounds = Overlap::bounds(box);
-    const T width = bounds.x2 - bounds.x1, height = bounds.y2 - bounds.y1;
+    const auto in_list = [&](List list) __attribute__((always_inline)) { return lists_.any_chunk(list, visit); };
+    const auto in_bucket = [&](uint32_t hash)
+                               __attribute__((always_inline)) { return in_list(members.bucket_of(hash)); };
+    if (!members.is_on_grid()) return in_list(members.unplaced);
     // The box's own tier comes first, because that is where a search mostly ends.
-    const Tier own = grid_.tier_of(width, height);
-    const Cells own_cells = grid_.cells_of(bounds, own);
-    if (!Grid<T>::can_place(bounds) || own_cells.count() > kMostCells)
-      return std::ranges::any_of(members.shelves, in_list, &Shelf::all);
-    if (any_bucket(members, own, own_cells, in_list)) return true;
+    if (place.has_cells && place.cells.any(in_bucket)) return true;
     for (const Shelf& shelf : members.shelves) {
-      if (shelf.tier == own || !grid_.can_match(width, shelf.least[0], shelf.most[0]) ||
-          !grid_.can_match(height, shelf.least[1], shelf.most[1])) {
-        continue;
+      if (place.has_cells) {
+        const Bounds bounds = Overlap::bounds(place.box);
+        if (shelf.tier == place.cells.tier || !grid_.can_match(bounds, shelf.sides)) continue;
+        if (const Cells cells = grid_.cells_of(bounds, shelf.tier);
+            2 * cells.count() * kLanes<T> < lists_.size(shelf.all)) {
+          if (cells.any(in_bucket)) return true;
+          continue;
+        }
       }
-      const Cells cells = grid_.cells_of(bounds, shelf.tier);
-      const bool has_few_cells = 2 * cells.count() * kLanes<T> < shelf.all.size;
-      if (has_few_cells ? any_bucket(members, shelf.tier, cells, in_list) : in_list(shelf.all)) return true;
+      if (in_list(shelf.all)) return true;
     }
-    return false;
+    return lists_.size(members.unplaced) > 0 && in_list(members.unplaced);
   }
 
-  FOVEAL_INLINE void add(const Box& box, int64_t class_index) {
+  FOVEAL_INLINE void add(const Place& place, int64_t class_index) {
     Class& members = classes_[class_index];
-    if (members.is_on_grid) return place(box, members);
-    lists_.add(members.unplaced, box);
-    if (members.buckets == 0 || members.unplaced.size <= kFewBoxes) return;
-    members.is_on_grid = true;
-    for (const Box& earlier : lists_.contents(std::exchange(members.unplaced, {}))) place(earlier, members);
+    if (members.is_on_grid()) return put_on_grid(place, members);
+    lists_.add(members.unplaced, place.box);
+    if (members.buckets > 0 && lists_.size(members.unplaced) > kFewBoxes) move_to_grid(members);
   }
 
  private:
   using List = typename Lists::List;
-  using Tier = typename Grid<T>::Tier;
-  using Cells = typename Grid<T>::Cells;
+  using Bounds = geometry::Bounds<T, Overlap::kRank>;
 
   /// Up to this many boxes, going through all is as fast as looking up the near ones.
   static constexpr int64_t kFewBoxes = int64_t{8} * kLanes<T>;
+  /// A box lies in about two cells, so that most buckets then fit one chunk.
+  static constexpr int64_t kBoxesPerBucket = std::max(kLanes<T> / 2, 4);
   /// A box is listed in no more cells than this, which keeps the memory linear.
-  static constexpr int64_t kMostCells = 9;
+  static constexpr int kMostCells = Overlap::kRank == 2 ? 9 : 27;
 
   /// The boxes of one class and one tier.
   struct Shelf {
-    Tier tier;
-    T least[2], most[2];  // of their widths and their heights
-    List all = {};
+    uint32_t tier;
+    Bounds sides;  // the least and the most
+    List all;
   };
 
   struct Class {
+    bool is_on_grid() const { return first_bucket >= 0; }
+
     /// Cells are hashed to buckets, so an empty or far-flung part of the scene costs nothing.
-    FOVEAL_INLINE int64_t bucket_of(Tier tier, int32_t x, int32_t y) const {
-      // The first two factors spread a rectangle of cells evenly.
-      const uint32_t hash =
-          uint32_t(x) * 0xC13FA9A9U + uint32_t(y) * 0x91E10DA5U + uint32_t(16 * tier.y + tier.x) * 0x9E3779B9U;
+    FOVEAL_INLINE List bucket_of(uint32_t hash) const {
       return first_bucket + int64_t(uint64_t{hash} * uint64_t(buckets) >> 32);
     }
 
-    List unplaced = {};  // those that are on no shelf: all of them while they are few
+    List unplaced;  // those that are on no shelf: all of them while they are few
+    int64_t buckets;
+    List first_bucket = -1;
     std::vector<Shelf> shelves = {};
-    bool is_on_grid = false;
-    int64_t first_bucket, buckets;
   };
 
-  static std::vector<Class> lay_out_buckets(const SuppressionJob<Overlap>& job,
-                                            const std::vector<int64_t>& class_sizes) {
-    std::vector<Class> classes;
-    int64_t first_bucket = 0;
-    for (const int64_t size : class_sizes) {
-      const int64_t most = std::min(size, job.max_output);
-      // A negative threshold is exceeded even by boxes that do not meet.
-      const bool has_grid = job.threshold >= 0 && takes_route("grid", most > 2 * kFewBoxes);
-      const int64_t buckets = has_grid ? std::min<int64_t>(divide_up(most, 8), UINT32_MAX) : 0;
-      classes.push_back({.first_bucket = std::exchange(first_bucket, first_bucket + buckets), .buckets = buckets});
-    }
-    return classes;
-  }
-
-  void place(const Box& box, Class& members) {
-    const Bounds<T> bounds = Overlap::bounds(box);
-    const T size[2] = {bounds.x2 - bounds.x1, bounds.y2 - bounds.y1};
-    const Tier tier = grid_.tier_of(size[0], size[1]);
-    const Cells cells = grid_.cells_of(bounds, tier);
-    if (!Grid<T>::can_place(bounds) || cells.count() > kMostCells) return lists_.add(members.unplaced, box);
-
-    auto shelf = std::ranges::find(members.shelves, tier, &Shelf::tier);
-    if (shelf == members.shelves.end())
-      shelf = members.shelves.insert(shelf, {tier, {size[0], size[1]}, {size[0], size[1]}});
-    for (int axis = 0; axis < 2; ++axis) {
-      shelf->least[axis] = std::min(shelf->least[axis], size[axis]);
-      shelf->most[axis] = std::max(shelf->most[axis], size[axis]);
-    }
-    lists_.add(shelf->all, box);
-    any_bucket(members, tier, cells, [&](List& bucket) { return lists_.add(bucket, box), false; });
-  }
-
-  template <typename Visit>
-  FOVEAL_INLINE bool any_bucket(const Class& members, Tier tier, const Cells& cells, const Visit& visit) {
-    for (int32_t y = cells.top; y <= cells.bottom; ++y) {
-      for (int32_t x = cells.left; x <= cells.right; ++x) {
-        if (visit(buckets_[members.bucket_of(tier, x, y)])) return true;
+  __attribute__((noinline)) void move_to_grid(Class& members) {
+    if (!std::exchange(has_grid_, true)) {
+      constexpr int64_t kSampleSize = 64;
+      std::vector<Bounds> sample;
+      for (int64_t i = 0, count = std::ssize(rows_) / Overlap::kColumns; i < count;
+           i += divide_up(count, kSampleSize) | 1) {
+        sample.push_back(Overlap::bounds(overlap_.from_row(&rows_[i * Overlap::kColumns])));
       }
+      grid_ = {sample, overlap_.least_shared(threshold_)};
     }
-    return false;
+    members.first_bucket = lists_.make_lists(members.buckets);
+    lists_.for_each_box(std::exchange(members.unplaced, lists_.make_lists(1)), [&](const Box& box) {
+      Place place{box, {}, false};
+      locate(place);
+      put_on_grid(place, members);
+    });
   }
 
+  __attribute__((noinline)) void put_on_grid(const Place& place, Class& members) {
+    if (!place.has_cells) return lists_.add(members.unplaced, place.box);
+    auto shelf = std::ranges::find(members.shelves, place.cells.tier, &Shelf::tier);
+    const bool is_new = shelf == members.shelves.end();
+    if (is_new) shelf = members.shelves.insert(shelf, {place.cells.tier, {}, lists_.make_lists(1)});
+    for (int axis = 0; axis < Overlap::kRank; ++axis) {
+      const T side = Overlap::bounds(place.box).side(axis);
+      shelf->sides.low[axis] = is_new ? side : std::min(shelf->sides.low[axis], side);
+      shelf->sides.high[axis] = std::max(shelf->sides.high[axis], side);
+    }
+    lists_.add(shelf->all, place.box);
+    place.cells.any([&](uint32_t hash) { return lists_.add(members.bucket_of(hash), place.box), false; });
+  }
+
+  Overlap overlap_;
+  std::span<const T> rows_;
+  double threshold_;
   std::vector<Class> classes_;
-  std::vector<List> buckets_;
   Lists lists_;
-  Grid<T> grid_;
+  bool has_grid_ = false;
+  Grid<T, Overlap::kRank> grid_;
 };
 
 }  // namespace foveal::cpu::FOVEAL_ISA

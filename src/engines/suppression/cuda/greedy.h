@@ -4,34 +4,11 @@
 
 #include <algorithm>
 
-#include "core/cuda/collectives.h"
-#include "core/cuda/kernel.h"
+#include "engines/suppression/cuda/candidate.h"
 #include "engines/suppression/cuda/score_order.h"
 #include "engines/suppression/job.h"
 
 namespace foveal::cuda {
-
-/// A box with all that a comparison reads.
-template <typename Overlap, typename T>
-struct alignas(16) Candidate {
-  static constexpr int kParts = (sizeof(typename Overlap::template Box<T>) + sizeof(int64_t) + 15) / 16;
-
-  FOVEAL_PORTABLE static Candidate at(const Candidate* address) {
-    Vector<unsigned, 4> parts[kParts];
-    FOVEAL_DEVICE_UNROLL
-    for (int i = 0; i < kParts; ++i) parts[i] = load(reinterpret_cast<const Vector<unsigned, 4>*>(address) + i);
-    Candidate candidate;
-    memcpy(&candidate, parts, sizeof(candidate));
-    return candidate;
-  }
-
-  FOVEAL_PORTABLE bool is_suppressed_by(const Candidate& other, T threshold) const {
-    return label == other.label && Overlap::between(other.box, box) > threshold;
-  }
-
-  int64_t label;
-  typename Overlap::template Box<T> box;
-};
 
 template <typename Overlap, typename T>
 struct Round {
@@ -49,8 +26,10 @@ struct Round {
   unsigned* overlaps;  // [group][candidate]: those of the group that come before the candidate and would suppress it
   int64_t* kept;
   int64_t max_output;
-  int32_t count;
+  int32_t first, count;  // of its ranks
   T threshold;
+  bool is_greedy;
+  Overlap overlap;
 };
 
 /// Puts the boxes in their order, and clears the state.
@@ -61,8 +40,8 @@ struct GatherCandidates : Kernel {
     if (rank == 0) *all.state = {};
     if (rank >= all.count) return;
     const int64_t box = load(all.indices + rank);
-    all.candidates[rank] = {classes != nullptr ? load(classes + box) : 0,
-                            Overlap::from_row(rows + box * Overlap::kColumns)};
+    all.candidates[rank] = Candidate<Overlap, T>::of(all.overlap.from_row(rows + box * Overlap::kColumns),
+                                                     classes != nullptr ? load(classes + box) : 0);
   }
 
   Round<Overlap, T> all;
@@ -70,11 +49,13 @@ struct GatherCandidates : Kernel {
   const int64_t* classes;
 };
 
-/// A warp holds a *group* of 32 candidates. It compares them with another group, or with a slice of the kept boxes.
+/// A warp holds a *group* of 32 candidates. It compares them with another group, or with a slice of the boxes
+/// that earlier rounds left to suppress others.
 template <typename Overlap, typename T>
 struct CompareCandidates : Kernel {
   using Box = Candidate<Overlap, T>;
   static constexpr int kGroups = Round<Overlap, T>::kGroups;
+  static constexpr int kRegisters = kRegistersToCompare<Overlap, T>;
 
   FOVEAL_PORTABLE void operator()(Shared& /*shared*/) const {
     const int32_t warp = thread_in_launch<int32_t>() / kWarp, group = warp % groups, part = warp / groups;
@@ -85,13 +66,16 @@ struct CompareCandidates : Kernel {
     if (part < groups) {
       unsigned bits = 0;
       for (int32_t i = 0; i < geometry::lesser(kWarp, round.count - part * kWarp); ++i) {
-        bits |= unsigned(own.is_suppressed_by(Box::at(round.candidates + part * kWarp + i), round.threshold)) << i;
+        bits |=
+            unsigned(own.is_suppressed_by(Box::at(round.candidates + part * kWarp + i), round.overlap, round.threshold))
+            << i;
       }
       return store(round.overlaps + part * round.kBoxes + candidate, part == group ? bits & earlier_lanes() : bits);
     }
     bool is_suppressed = false;
-    for (int64_t i = part - groups; i < kept_count; i += slices) {
-      is_suppressed |= own.is_suppressed_by(Box::at(round.kept_boxes + i), round.threshold);
+    const Box* earlier = round.is_greedy ? round.kept_boxes : round.candidates - round.first;
+    for (int64_t i = part - groups; i < (round.is_greedy ? kept_count : round.first); i += slices) {
+      is_suppressed |= own.is_suppressed_by(Box::at(earlier + i), round.overlap, round.threshold);
     }
     const unsigned bits = lanes_where(is_suppressed);
     if (bits != 0 && lane_in_warp() == 0) atomic_or(round.state->suppressed + group, bits);
@@ -119,6 +103,7 @@ struct ResolveRound : Kernel {
     FOVEAL_DEVICE_UNROLL
     for (int group = 0; group < kGroups; ++group) {
       rivals[group] = is_alive && group <= own_group ? load(round.overlaps + group * kThreads + candidate) : 0;
+      is_alive = is_alive && (round.is_greedy || rivals[group] == 0);
     }
 
     int kept_count = 0, place = 0;
@@ -143,16 +128,6 @@ struct ResolveRound : Kernel {
     if (candidate == 0) round.state->kept_count = geometry::lesser(kept_before + kept_count, round.max_output);
   }
 
-  /// Each vote makes at least one more lane final, from the first on. Mostly two or three settle them all.
-  FOVEAL_PORTABLE static unsigned settle(bool is_alive, unsigned rivals) {
-    unsigned kept = lanes_where(is_alive);
-    for (unsigned earlier = 0; kept != earlier;) {
-      earlier = kept;
-      kept = lanes_where(is_alive && (rivals & kept) == 0);
-    }
-    return kept;
-  }
-
   Round<Overlap, T> round;
 };
 
@@ -166,28 +141,33 @@ int64_t suppress_greedily(c10::Device device, const SuppressionJob<Overlap>& job
   const c10::DataPtr order = order_by_score(device, job.scores);
   constexpr int64_t kWords = Boxes::kGroups * Boxes::kBoxes;
   const c10::DataPtr memory = allocate_bytes(
-      device, (count + job.max_output) * sizeof(Box) + kWords * sizeof(unsigned) + sizeof(typename Boxes::State));
+      device, (count + job.rule.max_output) * sizeof(Box) + kWords * sizeof(unsigned) + sizeof(typename Boxes::State));
   auto* candidates = static_cast<Box*>(memory.get());
-  auto* overlaps = reinterpret_cast<unsigned*>(candidates + count + job.max_output);
+  auto* overlaps = reinterpret_cast<unsigned*>(candidates + count + job.rule.max_output);
   const Boxes all{candidates,
                   candidates + count,
                   static_cast<const int32_t*>(order.get()),
                   reinterpret_cast<typename Boxes::State*>(overlaps + kWords),
                   overlaps,
                   job.kept,
-                  job.max_output,
+                  job.rule.max_output,
+                  0,
                   int32_t(count),
-                  geometry::largest_not_above<T>(job.threshold)};
+                  geometry::largest_not_above<T>(job.rule.threshold),
+                  job.rule.is_greedy,
+                  job.overlap};
   launch(device, blocks_for(count), GatherCandidates<Overlap, T>{{}, all, job.boxes.template as<T>(), job.classes});
 
   for (int64_t first = 0; first < count; first += Boxes::kBoxes) {
     Boxes round = all;
     round.candidates += first;
     round.indices += first;
+    round.first = int32_t(first);
     round.count = int32_t(std::min<int64_t>(count - first, Boxes::kBoxes));
     constexpr int64_t kMostSlices = 256;
     const auto groups = int32_t(blocks_for(round.count, kWarp));
-    const auto slices = int32_t(std::min(blocks_for(std::min(first, job.max_output), kWarp), kMostSlices));
+    const auto slices = int32_t(
+        std::min(blocks_for(job.rule.is_greedy ? std::min(first, job.rule.max_output) : first, kWarp), kMostSlices));
     launch(device, blocks_for(groups * (groups + slices) * kWarp),
            CompareCandidates<Overlap, T>{{}, round, groups, slices});
     launch(device, 1, ResolveRound<Overlap, T>{{}, round});

@@ -3,8 +3,10 @@
 namespace foveal::cpu::FOVEAL_ISA {
 
 template <>
-void run(const SuppressionJob<geometry::UprightIou>& job) {
-  in_compute_type(job.boxes.element, [&]<typename T>(T) { *job.kept_count = suppress_greedily<T>(job); });
+void run(const SuppressionJob<geometry::UprightOverlap<2>>& job) {
+  in_compute_type(job.boxes.element, [&]<typename T>(T) {
+    *job.kept_count = GreedySuppression<geometry::UprightOverlap<2>, T>(job).run();
+  });
 }
 
 }  // namespace foveal::cpu::FOVEAL_ISA

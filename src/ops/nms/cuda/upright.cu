@@ -3,7 +3,7 @@
 namespace foveal::cuda {
 
 template <>
-void run(const SuppressionJob<geometry::UprightIou>& job, c10::Device device) {
+void run(const SuppressionJob<geometry::UprightOverlap<2>>& job, c10::Device device) {
   in_compute_type(job.boxes.element, [&]<typename T>(T) { *job.kept_count = suppress_greedily<T>(device, job); });
 }
 

@@ -1,0 +1,64 @@
+#pragma once
+
+#include "core/cuda/collectives.h"
+#include "core/cuda/kernel.h"
+
+namespace foveal::cuda {
+
+/// The registers for a kernel that works out overlaps.
+template <typename Overlap, typename T>
+inline constexpr int kRegistersToCompare = sizeof(T) == 8 ? 255 : (Overlap::kIsCostly ? 96 : 64);
+
+/// A box with all that a comparison reads. It has no padding, so that it can be copied in whole vectors.
+template <typename Overlap, typename T>
+struct alignas(16) Candidate {
+  using Box = typename Overlap::template Box<T>;
+  static constexpr int kParts = (sizeof(Box) + sizeof(int64_t) + 15) / 16;
+
+  FOVEAL_PORTABLE static Candidate of(const Box& box, int64_t label) {
+    Candidate candidate{};
+    memcpy(candidate.parts, &label, sizeof(label));
+    memcpy(reinterpret_cast<char*>(candidate.parts) + sizeof(label), &box, sizeof(box));
+    return candidate;
+  }
+
+  FOVEAL_PORTABLE static Candidate at(const Candidate* address) {
+    Candidate candidate;
+    FOVEAL_DEVICE_UNROLL
+    for (int i = 0; i < kParts; ++i) candidate.parts[i] = load(address->parts + i);
+    return candidate;
+  }
+
+  FOVEAL_PORTABLE Box box() const {
+    Box box;
+    memcpy(&box, reinterpret_cast<const char*>(parts) + sizeof(int64_t), sizeof(box));
+    return box;
+  }
+
+  FOVEAL_PORTABLE bool has_class_of(const Candidate& other) const {
+    return parts[0].elements[0] == other.parts[0].elements[0] && parts[0].elements[1] == other.parts[0].elements[1];
+  }
+
+  FOVEAL_PORTABLE bool is_suppressed_by(const Candidate& other, const Overlap& overlap, T threshold) const {
+    if (!has_class_of(other)) return false;
+    if constexpr (Overlap::kIsCostly) {
+      if (threshold >= 0 && !(Overlap::gap(other.box(), box()) < 0)) return false;
+    }
+    return overlap.between(other.box(), box()) > threshold;
+  }
+
+  Vector<unsigned, 4> parts[kParts];  // the class, and then the box
+};
+
+/// Which lanes of a warp are kept, given the earlier lanes that would suppress each. Each vote makes at least one more
+/// lane final, from the first on. Mostly two or three settle them all.
+FOVEAL_PORTABLE unsigned settle(bool is_alive, unsigned rivals) {
+  unsigned kept = lanes_where(is_alive);
+  for (unsigned earlier = 0; kept != earlier;) {
+    earlier = kept;
+    kept = lanes_where(is_alive && (rivals & kept) == 0);
+  }
+  return kept;
+}
+
+}  // namespace foveal::cuda
