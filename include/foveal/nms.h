@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <string_view>
 
 namespace foveal {
 
@@ -15,8 +16,18 @@ namespace foveal {
 FOVEAL_API at::Tensor nms(const at::Tensor& dets, const at::Tensor& scores, double iou_threshold,
                           std::optional<int64_t> max_output = std::nullopt);
 
+/// The same with box_iou() of the better box and the worse, in that `fmt` and `mode`. Unless `greedy`, a box that has
+/// been suppressed still suppresses others, as in Fast NMS.
+FOVEAL_API at::Tensor nms(const at::Tensor& dets, const at::Tensor& scores, double iou_threshold,
+                          std::optional<int64_t> max_output, std::string_view fmt, std::string_view mode = "iou",
+                          bool greedy = true);
+
 /// As nms(), but a box only suppresses those of its own class. `idxs` is (K). `max_output` counts all classes together.
 FOVEAL_API at::Tensor batched_nms(const at::Tensor& dets, const at::Tensor& scores, const at::Tensor& idxs,
                                   double iou_threshold, std::optional<int64_t> max_output = std::nullopt);
+
+FOVEAL_API at::Tensor batched_nms(const at::Tensor& dets, const at::Tensor& scores, const at::Tensor& idxs,
+                                  double iou_threshold, std::optional<int64_t> max_output, std::string_view fmt,
+                                  std::string_view mode = "iou", bool greedy = true);
 
 }  // namespace foveal

@@ -27,4 +27,33 @@ FOVEAL_API at::Tensor roi_align_backward_rois(const at::Tensor& grad, const at::
                                               double spatial_scale, int64_t pooled_height, int64_t pooled_width,
                                               int64_t sampling_ratio, bool aligned);
 
+/// The same three for rotated boxes. `rois` is (K, 6), as (batch index, cx, cy, width, height, angle), with the angle
+/// in degrees, anticlockwise. The samples are laid around the centre, and turned.
+FOVEAL_API at::Tensor roi_align_rotated(const at::Tensor& input, const at::Tensor& rois, double spatial_scale,
+                                        int64_t pooled_height, int64_t pooled_width, int64_t sampling_ratio,
+                                        bool aligned);
+FOVEAL_API at::Tensor roi_align_rotated_backward(const at::Tensor& grad, const at::Tensor& rois, double spatial_scale,
+                                                 int64_t pooled_height, int64_t pooled_width, int64_t batch_size,
+                                                 int64_t channels, int64_t height, int64_t width,
+                                                 int64_t sampling_ratio, bool aligned, bool channels_last = false);
+FOVEAL_API at::Tensor roi_align_rotated_backward_rois(const at::Tensor& grad, const at::Tensor& input,
+                                                      const at::Tensor& rois, double spatial_scale,
+                                                      int64_t pooled_height, int64_t pooled_width,
+                                                      int64_t sampling_ratio, bool aligned);
+
+/// The same three for volumes, (N, C, D, H, W). `rois` is (K, 7), as (batch index, x1, y1, z1, x2, y2, z2), where x
+/// runs along W and z along D.
+FOVEAL_API at::Tensor roi_align_3d(const at::Tensor& input, const at::Tensor& rois, double spatial_scale,
+                                   int64_t pooled_depth, int64_t pooled_height, int64_t pooled_width,
+                                   int64_t sampling_ratio, bool aligned);
+FOVEAL_API at::Tensor roi_align_3d_backward(const at::Tensor& grad, const at::Tensor& rois, double spatial_scale,
+                                            int64_t pooled_depth, int64_t pooled_height, int64_t pooled_width,
+                                            int64_t batch_size, int64_t channels, int64_t depth, int64_t height,
+                                            int64_t width, int64_t sampling_ratio, bool aligned,
+                                            bool channels_last = false);
+FOVEAL_API at::Tensor roi_align_3d_backward_rois(const at::Tensor& grad, const at::Tensor& input,
+                                                 const at::Tensor& rois, double spatial_scale, int64_t pooled_depth,
+                                                 int64_t pooled_height, int64_t pooled_width, int64_t sampling_ratio,
+                                                 bool aligned);
+
 }  // namespace foveal

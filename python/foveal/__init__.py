@@ -2,14 +2,19 @@
 
 from foveal._accelerate import Acceleration, accelerate
 from foveal._library import cmake_prefix_path
+from foveal._ops.box_iou import box_iou
 from foveal._ops.deform_attn import deform_attn
 from foveal._ops.deform_conv2d import DeformConv2d, deform_conv2d
 from foveal._ops.grid_sample import grid_sample
 from foveal._ops.multi_scale_roi_align import MultiScaleRoIAlign
+from foveal._ops.multiclass_nms import multiclass_nms
 from foveal._ops.nms import batched_nms, nms
+from foveal._ops.paste_masks import paste_masks
 from foveal._ops.position_sensitive import PSRoIAlign, PSRoIPool, ps_roi_align, ps_roi_pool
 from foveal._ops.roi_align import RoIAlign, roi_align
+from foveal._ops.roi_align_rotated import RoIAlignRotated, roi_align_rotated
 from foveal._ops.roi_pool import RoIPool, roi_pool
+from foveal._ops.soft_nms import soft_nms
 
 __version__ = "0.1.0"
 
@@ -20,18 +25,24 @@ __all__ = [
     "PSRoIAlign",
     "PSRoIPool",
     "RoIAlign",
+    "RoIAlignRotated",
     "RoIPool",
     "accelerate",
     "batched_nms",
+    "box_iou",
     "cmake_prefix_path",
     "deform_attn",
     "deform_conv2d",
     "grid_sample",
+    "multiclass_nms",
     "nms",
+    "paste_masks",
     "ps_roi_align",
     "ps_roi_pool",
     "roi_align",
+    "roi_align_rotated",
     "roi_pool",
+    "soft_nms",
 ]
 
 from foveal import _earlier_paths, _library, _onnx

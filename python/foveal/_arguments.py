@@ -11,25 +11,38 @@ from torch import Tensor
 _size_2_t = int | Sequence[int]
 
 
-def _pair_of_any(operator: str, name: str, value: Any) -> tuple[int, int]:
+def _listed(value: Any, count: int) -> list[int]:
     if not isinstance(value, int) and (isinstance(value, Sequence) or getattr(value, "ndim", 0) > 0):
-        return pair(operator, name, [index(number) for number in value])
-    return value, value
+        return [index(number) for number in value]
+    return [value] * count
 
 
 def pair(operator: str, name: str, value: _size_2_t) -> tuple[int, int]:
     """(height, width), from one number or two."""
     if not torch.jit.is_scripting():  # noqa: SIM102, because TorchScript skips only a branch of its own
         if not isinstance(value, (list, tuple)):
-            return _pair_of_any(operator, name, value)
+            value = _listed(value, 2)
     assert not isinstance(value, int)
     if len(value) != 2:
         raise RuntimeError(f"{operator}: {name} must be one number or two, but is {list(value)}")
     return value[0], value[1]
 
 
-def join_boxes(operator: str, boxes: list[Tensor], features: Tensor) -> Tensor:
-    """One (K, 5) tensor, from the (L, 4) boxes of each image."""
+def triple(operator: str, name: str, value: _size_2_t) -> tuple[int, int, int]:
+    """(depth, height, width), from one number or three."""
+    if not torch.jit.is_scripting():  # noqa: SIM102, as above
+        if not isinstance(value, (list, tuple)):
+            value = _listed(value, 3)
+    assert not isinstance(value, int)
+    if torch.jit.is_scripting() and len(value) == 2 and value[0] == value[1]:  # what it has made of one number
+        return value[0], value[0], value[0]
+    if len(value) != 3:
+        raise RuntimeError(f"{operator}: for a volume, {name} must be one number or three, but is {list(value)}")
+    return value[0], value[1], value[2]
+
+
+def join_boxes(operator: str, boxes: list[Tensor], features: Tensor, width: int = 4) -> Tensor:
+    """One (K, 1 + width) tensor, from the (L, width) boxes of each image."""
     if not torch.jit.is_tracing():  # where sizes are tensors, and comparing them warns
         if features.dim() > 0 and len(boxes) > features.size(0):
             raise RuntimeError(
@@ -37,12 +50,12 @@ def join_boxes(operator: str, boxes: list[Tensor], features: Tensor) -> Tensor:
                 f"batch, but holds {len(boxes)}"
             )
         for image, corners in enumerate(boxes):
-            if corners.dim() != 2 or corners.size(1) != 4:
+            if corners.dim() != 2 or corners.size(1) != width:
                 raise RuntimeError(
-                    f"{operator}: boxes[{image}] must have the shape (L, 4), but has {list(corners.shape)}"
+                    f"{operator}: boxes[{image}] must have the shape (L, {width}), but has {list(corners.shape)}"
                 )
     if len(boxes) == 0:
-        return features.new_zeros((0, 5))
+        return features.new_zeros((0, 1 + width))
     rows: list[Tensor] = []
     for image, corners in enumerate(boxes):
         # A 16-bit float cannot hold every batch index.

@@ -4,20 +4,20 @@ import functools
 from typing import Any
 
 import torch
-from torch import Tensor
 from torch._subclasses import FakeTensorMode
+from torch.utils._pytree import tree_leaves, tree_map
 
 from foveal._library import is_loaded
 
 
-def _some_of_the_longest(name: str, *arguments: Any, **keywords: Any) -> Tensor:
+def _some_of_the_longest(name: str, *arguments: Any, **keywords: Any) -> Any:
     longest = getattr(torch.ops.foveal, f"_longest_{name}")(*arguments, **keywords)  # runs the real checks
-    most = longest.size(0)
+    most = tree_leaves(longest)[0].size(0)
     if isinstance(most, int) and most == 0:
         return longest
     length = torch.library.get_ctx().new_dynamic_size()
     torch._check(length <= most)
-    return longest.new_empty((length, *longest.shape[1:]))
+    return tree_map(lambda result: result.new_empty(length), longest)
 
 
 def register_host_arguments(names: tuple[str, ...], *operators: str) -> None:

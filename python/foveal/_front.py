@@ -58,7 +58,7 @@ _KINDS: dict[Any, tuple[str, Callable[[Any], bool]]] = {
     float: ("a number", _is_number),
     bool: ("True or False", _is_number),
     str: ("a string", lambda value: isinstance(value, str)),
-    Sequence[int]: ("two integers", _is_size),
+    Sequence[int]: ("an integer for each axis", _is_size),
     tuple[int, int]: ("one integer or two", _is_size),
     type(None): ("None", lambda value: value is None),
 }

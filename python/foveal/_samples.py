@@ -27,3 +27,7 @@ SAMPLES: list[Sample] = []
 def random_boxes(count: int, side: int) -> Tensor:
     corners = torch.rand(count, 2) * side * 0.8
     return torch.cat([corners, corners + 1 + torch.rand(count, 2) * side * 0.2], dim=1)
+
+
+def random_rotated_boxes(count: int, side: int) -> Tensor:
+    return torch.rand(count, 5) * torch.tensor([side, side, side / 4, side / 8, 360]) + torch.tensor([0, 0, 1, 1, 0])

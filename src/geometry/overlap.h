@@ -16,6 +16,12 @@ template <typename T, int kRank>
 struct Bounds {
   FOVEAL_PORTABLE T side(int axis) const { return high[axis] - low[axis]; }
 
+  FOVEAL_PORTABLE T longest_side() const {
+    T longest = side(0);
+    for (int axis = 1; axis < kRank; ++axis) longest = greater(longest, side(axis));
+    return longest;
+  }
+
   T low[kRank], high[kRank];
 };
 
@@ -52,7 +58,7 @@ template <int kAxes>
 struct UprightOverlap {
   static constexpr int kRank = kAxes;  // of its bounds
   static constexpr int kColumns = 2 * kRank, kFields = kColumns + 1;
-  /// A costly overlap also has gap(a, b), which is negative unless the boxes are sure not to overlap.
+  /// Whether it pays to look at gap() before between().
   static constexpr bool kIsCostly = false;
 
   /// A box has kFields members, all of type F. If they are all NaN, so is its overlap with any box.
@@ -112,6 +118,20 @@ struct UprightOverlap {
     }
   }
 
+  /// How far apart the bounds of two boxes are. They can overlap only if it is negative, and touch if it is zero.
+  template <typename F>
+  FOVEAL_PORTABLE static F gap(const Box<F>& a, const Box<F>& b) {
+    F least = shared(a, b, 0) + (a.area + b.area) * F(0);
+    for (int axis = 1; axis < kRank; ++axis) least = lesser(least, shared(a, b, axis));
+    return -least;
+  }
+
+  /// One of a box's coordinates.
+  template <typename F>
+  FOVEAL_PORTABLE static F position(const Box<F>& box) {
+    return box.low[0];
+  }
+
   /// False for a box that can neither suppress another nor be suppressed.
   template <typename T>
   FOVEAL_PORTABLE static bool competes(const Box<T>& box, double threshold) {
@@ -139,6 +159,20 @@ struct UprightOverlap {
   FOVEAL_PORTABLE static F shared(const Box<F>& a, const Box<F>& b, int axis) {
     return lesser(a.high[axis], b.high[axis]) - greater(a.low[axis], b.low[axis]);
   }
+};
+
+/// By how much Soft-NMS lowers a score.
+template <typename T>
+struct SoftDecay {
+  template <typename F>
+  FOVEAL_PORTABLE F factor(F overlap) const {
+    const F lowered =
+        is_gaussian ? exponential(-overlap * overlap / F(sigma)) : if_less(overlap, F(threshold), F(1), F(1) - overlap);
+    return if_less(F(0), overlap, lowered, F(1));
+  }
+
+  bool is_gaussian;
+  T threshold, sigma;
 };
 
 /// An unsigned number that rises as the score falls. All NaNs come first and tie, as do the two zeros.

@@ -57,6 +57,29 @@ FOVEAL_PORTABLE T round_to_even(T a) {
   return std::rint(a);
 }
 
+template <typename T>
+FOVEAL_PORTABLE T magnitude(T a) {
+  return std::abs(a);
+}
+
+template <typename T>
+FOVEAL_PORTABLE T square_root(T a) {
+  return std::sqrt(a);
+}
+
+template <typename T>
+FOVEAL_PORTABLE T exponential(T a) {
+  return std::exp(a);
+}
+
+/// 0 if all the values are finite, and otherwise NaN.
+template <typename T>
+FOVEAL_PORTABLE T blank_of(const T* values, int count) {
+  T blank = values[0] - values[0];
+  for (int i = 1; i < count; ++i) blank = blank + (values[i] - values[i]);
+  return blank;
+}
+
 /// The largest T that is not above `limit`. A T exceeds one exactly when it exceeds the other.
 template <typename T>
 T largest_not_above(double limit) {

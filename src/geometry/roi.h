@@ -4,20 +4,29 @@
 
 namespace foveal::geometry {
 
+/// The first column of a tensor of boxes.
+struct BatchIndex {
+  /// A fraction is dropped. The slack lets an index survive being nudged, as a finite-difference check does.
+  FOVEAL_PORTABLE double whole() const { return std::floor(value + 1e-3); }
+  FOVEAL_PORTABLE bool is_in_batch(int64_t size) const { return whole() >= 0 && whole() < double(size); }
+  FOVEAL_PORTABLE int64_t image() const { return int64_t(whole()); }
+
+  double value;
+};
+
 /// One row of a (K, 5) tensor of boxes.
 template <typename T>
 struct Roi {
   static constexpr int kColumns = 5;
 
-  FOVEAL_PORTABLE static Roi at(const T* rois, int64_t box) {
-    const T* row = rois + box * kColumns;
-    return {row[0], row[1], row[2], row[3], row[4]};
+  /// Of a cuboid it is the rectangle in x and y, which is not finite unless the cuboid is.
+  FOVEAL_PORTABLE static Roi at(const T* rois, int64_t box, int rank = 2) {
+    const T* row = rois + box * (1 + 2 * rank);
+    return {row[0], rank == 2 ? row[1] : row[1] + blank_of(row + 3, 4), row[2], row[1 + rank], row[2 + rank]};
   }
 
-  /// A fraction is dropped. The slack lets an index survive being nudged, as a finite-difference check does.
-  FOVEAL_PORTABLE double whole_batch() const { return std::floor(double(batch) + 1e-3); }
-  FOVEAL_PORTABLE bool is_in_batch(int64_t size) const { return whole_batch() >= 0 && whole_batch() < double(size); }
-  FOVEAL_PORTABLE int64_t image() const { return int64_t(whole_batch()); }
+  FOVEAL_PORTABLE BatchIndex index() const { return {batch}; }
+  FOVEAL_PORTABLE int64_t image() const { return index().image(); }
 
   /// A box with a NaN or an infinite corner has no taps, and its results are NaN.
   FOVEAL_PORTABLE bool is_finite() const {
@@ -27,17 +36,25 @@ struct Roi {
   T batch, x1, y1, x2, y2;
 };
 
+/// How a volume's slices lie one below the other in a map. Its row (z, y) is the map's row z * slice_step + y *
+/// row_step.
+struct Stacking {
+  int32_t depth = 1, height = 1, slice_step = 0, row_step = 0;
+};
+
 /// The map that a box is read from.
 template <typename T>
 struct MapShape {
   int32_t height, width;
   T scale;
+  Stacking stacking = {};  // for a volume
 };
 
 /// A product of one factor for each axis.
-template <typename Axis>
+template <typename Rows, typename Columns = Rows>
 struct Separable {
-  Axis y, x;
+  Rows y;
+  Columns x;
 };
 
 }  // namespace foveal::geometry

@@ -121,53 +121,69 @@ class AlignAxis {
   bool is_moving_ = false;
 };
 
-/// All boxes of a call, differentiated along `order` directions.
+/// The depth and the height of a cuboid as one axis, over the rows of a stacked volume. Its bins go slice by slice.
+template <typename T>
+struct StackedAxis {
+  FOVEAL_PORTABLE int64_t bins() const { return z.bins() * y.bins(); }
+
+  template <typename Visit>
+  FOVEAL_PORTABLE int64_t for_each_tap(int64_t bin, const Visit& visit) const {
+    int64_t samples = 0;
+    const int64_t slice = bin / y.bins();
+    z.for_each_tap(slice, [&](Tap<T> outer) {
+      samples += y.for_each_tap(bin - slice * y.bins(), [&](Tap<T> inner) {
+        visit(Tap<T>{outer.index * stacking.slice_step + inner.index * stacking.row_step, outer.weight * inner.weight});
+      });
+    });
+    return samples;
+  }
+
+  AlignAxis<T> z, y;
+  Stacking stacking;
+};
+
+/// All boxes of a call, in two or three dimensions, differentiated along `order` directions. Axis 0 is x.
 ///
 /// An axis' weights are piecewise linear in its edges, so they can take one derivative and no more. A derivative is
-/// thus a sum of at most two separable terms: the two ways to hand the directions to the axes.
+/// thus a sum of a few separable terms: one for each way to hand the directions to different axes. In the derivative
+/// for a corner's coordinate, that coordinate's axis takes none of them.
 template <typename T>
 struct AlignedBoxes {
-  using Term = Separable<AlignAxis<T>>;
-  static constexpr int kCorners = 4;
+  static constexpr int kNoCorner = -1;
 
-  FOVEAL_PORTABLE Roi<T> roi(int64_t box) const { return Roi<T>::at(rois, box); }
-  FOVEAL_PORTABLE int terms() const { return order == 1 || order == 2 ? 2 : 1; }
+  FOVEAL_PORTABLE Roi<T> roi(int64_t box) const { return Roi<T>::at(rois, box, rank); }
 
-  FOVEAL_PORTABLE Term term(int64_t box, int index, const MapShape<T>& map) const {
-    Term axes = at_rest(box, map);
-    if (order > 2) return {axes.y.moving(0, 0), axes.x};
-    if (index < order) axes.y = axes.y.moving(direction(index, box).y1, direction(index, box).y2);
-    if (1 - index < order) axes.x = axes.x.moving(direction(1 - index, box).x1, direction(1 - index, box).x2);
-    return axes;
+  /// With more directions than axes there is one term, which is zero.
+  FOVEAL_PORTABLE int terms(bool is_for_corner) const {
+    const int axes = is_for_corner ? rank - 1 : rank;
+    int count = 1;
+    for (int index = 0; index < order && order <= axes; ++index) count *= axes - index;
+    return count;
   }
 
-  /// The derivative of all terms together for x1, y1, x2 or y2, which is always a single term.
-  FOVEAL_PORTABLE Term corner_term(int64_t box, int corner, const MapShape<T>& map) const {
-    Term axes = at_rest(box, map);
-    if (order > 1) return {axes.y.moving(0, 0), axes.x};
-    const T low_speed = corner < 2 ? 1 : 0;
-    if (corner % 2 == 0) {
-      axes.x = axes.x.moving(low_speed, 1 - low_speed);
-      if (order == 1) axes.y = axes.y.moving(direction(0, box).y1, direction(0, box).y2);
-    } else {
-      axes.y = axes.y.moving(low_speed, 1 - low_speed);
-      if (order == 1) axes.x = axes.x.moving(direction(0, box).x1, direction(0, box).x2);
+  /// `corner` counts the low coordinates, and then the high ones.
+  FOVEAL_PORTABLE AlignAxis<T> axis(int64_t box, int axis, int64_t bins, int32_t extent, T scale, int term,
+                                    int corner) const {
+    const int64_t low = box * (1 + 2 * rank) + 1 + axis;
+    const AlignAxis<T> at_rest(rois[low], rois[low + rank], scale, bins, extent, sampling_ratio, aligned);
+    const int corner_axis = corner < rank ? corner : corner - rank;
+    int free_axes = corner == kNoCorner ? rank : rank - 1;
+    if (order > free_axes) return at_rest.moving(0, 0);
+    if (corner_axis == axis) return at_rest.moving(corner < rank ? 1 : 0, corner < rank ? 0 : 1);
+    // The term's digits say which of the axes that are still free each direction takes.
+    int place = corner != kNoCorner && corner_axis < axis ? axis - 1 : axis;
+    for (int index = 0; index < order; ++index, term /= free_axes--) {
+      const T* speeds = directions + index * count * (1 + 2 * rank) + low;
+      if (term % free_axes == place) return at_rest.moving(speeds[0], speeds[rank]);
+      if (term % free_axes < place) --place;
     }
-    return axes;
-  }
-
-  FOVEAL_PORTABLE Roi<T> direction(int index, int64_t box) const { return Roi<T>::at(directions, index * count + box); }
-
-  FOVEAL_PORTABLE Term at_rest(int64_t box, const MapShape<T>& map) const {
-    const Roi<T> edges = roi(box);
-    return {{edges.y1, edges.y2, map.scale, pooled_height, map.height, sampling_ratio, aligned},
-            {edges.x1, edges.x2, map.scale, pooled_width, map.width, sampling_ratio, aligned}};
+    return at_rest;
   }
 
   const T* rois;
   const T* directions;
   int64_t count, order;
-  int64_t pooled_height, pooled_width;
+  int rank;
   int32_t sampling_ratio;
   bool aligned;
 };

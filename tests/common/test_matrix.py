@@ -209,7 +209,8 @@ def test_types_and_strides(entry, dtype, layout):
     for scale in (0, 4):
         inputs = [with_layout(x, layout) for x in cast(entry.inputs(scale), dtype)]
         actual = evaluate(entry, inputs)
-        assert {x.dtype for x in actual} == {dtype}
+        assert actual[0].dtype == (torch.promote_types(dtype, torch.float32) if entry.has_wide_result else dtype)
+        assert {x.dtype for x in actual[1:]} == {dtype}
         # 16-bit types are computed in float32, so there they make the same choices at every border.
         reference = cast([x.contiguous() for x in inputs], torch.float64 if dtype.itemsize > 2 else torch.float32)
         assert_near(actual, evaluate(entry, reference))
@@ -223,7 +224,8 @@ def test_coordinates_keep_their_precision(entry, autocast):
     mixed = [x if i in entry.coordinates else cast([x], torch.bfloat16)[0] for i, x in enumerate(inputs)]
     with torch.autocast(entry.device, torch.bfloat16, enabled=autocast):
         actual = evaluate(entry, mixed)
-    assert actual[0].dtype == (torch.float32 if autocast and entry.autocasts_to_float32 else torch.bfloat16)
+    is_wide = entry.has_wide_result or (autocast and entry.autocasts_to_float32)
+    assert actual[0].dtype == (torch.float32 if is_wide else torch.bfloat16)
     assert [gradient.dtype for gradient in actual[1:]] == [mixed[i].dtype for i in entry.wrt(mixed)]
     assert_near(actual, evaluate(entry, cast(mixed, torch.float32)))
 

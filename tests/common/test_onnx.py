@@ -9,6 +9,7 @@ import torchvision.ops
 
 import foveal
 from support import MB, assert_near, random_rois, run, scratch_bytes
+from support.boxes import MEASURES, random_boxes
 from support.descriptions import Wrapper, dynamic_sizes, entries
 from support.regions import map_and_boxes
 
@@ -53,6 +54,10 @@ def export(model, traced, other, exporter, **options):
 @pytest.mark.parametrize("entry", entries(), ids=lambda entry: entry.name)
 def test_every_operator_on_other_sizes(entry, exporter):
     traced, other = floats(entry.inputs(1)), floats(entry.inputs(2))
+    if not entry.has_onnx_form:
+        with pytest.raises(Exception, match=r"foveal::\w+ cannot be exported to ONNX"):
+            export(entry.call, traced, other, exporter)
+        return
     exported = export(entry.call, traced, other, exporter)
     calls = [other]
     if entry.per_box:
@@ -102,6 +107,28 @@ def test_nms_at_its_edges(exporter):
     )
     inputs = boxes, torch.tensor([0.9, 0.8, -0.5, -2, -2, 0.9]), torch.tensor([7, 7, 7, -1, 2**40, 7])
     assert_near(export(model, inputs, inputs, exporter)(*inputs), model(*inputs))
+
+
+def test_box_iou_in_every_format_and_mode():
+    def model(*lists):
+        return [foveal.box_iou(x, x[:7] + 0.3, *measure) for x, measure in zip(lists, MEASURES, strict=True)]
+
+    inputs = floats(random_boxes(fmt, 30) for fmt, _ in MEASURES)
+    assert_near(export(model, inputs, inputs, "torchscript")(*inputs), model(*inputs), 1e-4)
+
+
+def test_flags_of_pasted_masks():
+    def model(masks, boxes):
+        return foveal.paste_masks(masks, boxes, (20, 30), 0.5)
+
+    inputs = torch.rand(3, 5, 4), torch.tensor([[2.5, 3, 17, 26], [9, 9, 3, 15], [4, 4, 4, 9]])
+    assert torch.equal(export(model, inputs, inputs, "dynamo")(*inputs)[0], model(*inputs))
+
+
+def test_adaptive_sampling_of_rotated_boxes_is_refused():
+    inputs = torch.rand(1, 1, 5, 5), torch.zeros(1, 6)
+    with pytest.raises(Exception, match=r"roi_align_rotated .* sampling_ratio above 0"):
+        export(foveal.RoIAlignRotated(2), inputs, inputs, "torchscript")
 
 
 @both

@@ -11,7 +11,7 @@ namespace foveal::fuzz {
 
 using Arguments = std::map<std::string, c10::IValue>;
 
-/// It serves the operators whose names start with `prefix`.
+/// It serves the operators whose names start with `prefix`, and with no longer one.
 struct Family {
   using Make = Arguments (*)(Draw& draw);
 
@@ -25,5 +25,19 @@ struct Family {
 
 /// For the operators on boxes, which read `levels` maps.
 Arguments region_arguments(Draw& draw, bool is_position_sensitive, int64_t levels);
+/// Gives their boxes more columns.
+void append_columns(Draw& draw, Arguments& arguments, int64_t count, double largest);
+
+struct Format {
+  at::Tensor boxes(Draw& draw, Sizes sizes) const;
+
+  const char* name;
+  int64_t width;
+  const char* mode = "iou";
+};
+
+Format draw_format(Draw& draw);
+/// For the operators that suppress one list of boxes.
+Arguments suppression_arguments(Draw& draw);
 
 }  // namespace foveal::fuzz

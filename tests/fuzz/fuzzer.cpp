@@ -39,6 +39,7 @@ c10::IValue spoilt(Draw& draw, const c10::IValue& value) {
   if (value.isTensor()) return spoilt(draw, value.toTensor());
   if (value.isInt()) return draw.hostile_integer();
   if (value.isDouble()) return draw.hostile_number();
+  if (value.isString()) return draw.one_of({"", "xyxy", "xyxyxyxy", "probiou"});
   if (value.isBool()) return !value.toBool();
   if (!value.isList() || value.toList().empty()) return value;
   c10::impl::GenericList list = value.toList().copy();
@@ -77,9 +78,9 @@ const std::vector<std::pair<std::string, Family::Make>>& operators() {
     for (const c10::OperatorName& registered : c10::Dispatcher::singleton().getAllOpNames()) {
       if (!registered.name.starts_with("foveal::") || registered.name.starts_with("foveal::_")) continue;
       const std::string name = registered.name.substr(registered.name.rfind(':') + 1);
-      const auto family =
-          std::ranges::find_if(Family::all(), [&](const auto& own) { return name.starts_with(own.first); });
-      TORCH_CHECK(family != Family::all().end(), name, " has no fuzz.cpp");
+      const auto family = std::find_if(Family::all().rbegin(), Family::all().rend(),
+                                       [&](const auto& own) { return name.starts_with(own.first); });
+      TORCH_CHECK(family != Family::all().rend(), name, " has no fuzz.cpp");
       found.emplace_back(name, family->second);
     }
     std::ranges::sort(found, {}, [](const auto& entry) { return entry.first; });
@@ -91,6 +92,10 @@ const std::vector<std::pair<std::string, Family::Make>>& operators() {
 void try_one(Draw& draw) {
   at::set_num_threads(draw.one_in(4) ? 3 : 1);
   const int64_t faults = draw.one_of<int64_t>({0, 1, 0, 2});
+  // The inputs here are too small for a large scene's route.
+  const std::vector<std::string> routes{draw.one_in(4) ? "strips" : "", draw.one_in(4) ? "grid" : ""};
+  torch::jit::Stack choices{routes, std::vector<std::string>()};
+  c10::Dispatcher::singleton().findSchemaOrThrow("foveal::_watch", "").callBoxed(choices);
   const auto& [name, make] = operators()[draw.between(0, std::ssize(operators()) - 1)];
   const Arguments arguments = make(draw);
   const c10::OperatorHandle op = c10::Dispatcher::singleton().findSchemaOrThrow(("foveal::" + name).c_str(), "");

@@ -47,4 +47,12 @@ Arguments region_arguments(Draw& draw, bool is_position_sensitive, int64_t level
           {"contiguous", draw.flag()}};
 }
 
+void append_columns(Draw& draw, Arguments& arguments, int64_t count, double largest) {
+  const at::Tensor upright = arguments["rois"].toTensor();
+  const at::Tensor added = draw.values({upright.size(0), count}, -largest / 4, largest);
+  const at::Tensor rois = draw.laid_out(at::cat({upright, added}, 1), upright.scalar_type());
+  arguments["rois"] = rois;
+  arguments["directions"] = draw.directions(rois);
+}
+
 }  // namespace foveal::fuzz

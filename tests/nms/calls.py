@@ -2,6 +2,7 @@ import torch
 
 import foveal
 from support import random_rois
+from support.boxes import random_boxes
 from support.descriptions import Description, Entry, randn
 
 
@@ -11,6 +12,14 @@ def nms(boxes, scores):
 
 def batched_nms(boxes, scores, classes):
     return foveal.batched_nms(boxes, scores, classes, 0.1, max_output=30)
+
+
+def nms_rotated(boxes, scores):
+    return foveal.nms(boxes, scores, 0.2, fmt="cxcywhr", greedy=False)
+
+
+def rotated_detections(scale):
+    return random_boxes("cxcywhr", 12 + 50 * scale), randn(12 + 50 * scale)
 
 
 def detections(scale):
@@ -27,6 +36,7 @@ DESCRIPTION = Description(
     [
         Entry(nms, detections, per_box=(0, 1), differentiable=False),
         Entry(batched_nms, labelled_detections, per_box=(0, 1, 2), differentiable=False),
+        Entry(nms_rotated, rotated_detections, differentiable=False, has_onnx_form=False),
     ],
     [{"grid": True, "strips": False}, {"grid": False}, {"strips": True}],
     gpu_route={"counted ranks": False},

@@ -18,6 +18,8 @@ TEST_F(Operators, NmsKeepsTheBestOfEachCrowd) {
   const at::Tensor scores = at::tensor({0.5, 0.9, 0.7});
   EXPECT_TRUE(is_close(nms(dets, scores, 0.5), at::tensor({1, 2})));
   EXPECT_TRUE(is_close(nms(dets, scores, 0.5, 1), at::tensor({1})));
+  EXPECT_TRUE(is_close(nms(rows_of(5, {5, 5, 9, 1, 45, 5, 5, 9, 1, -45, 5, 5, 1, 9, 45}), scores, 0.5, {}, "cxcywhr"),
+                       at::tensor({1, 0})));
   EXPECT_TRUE(is_close(batched_nms(dets, scores, at::tensor({0, 1, 1}), 0.5), at::tensor({1, 2, 0})));
 }
 

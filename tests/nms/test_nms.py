@@ -100,7 +100,7 @@ def test_inputs_may_require_gradients():
 
 def test_bad_arguments():
     boxes, scores = torch.ones(3, 4), torch.ones(3)
-    with refused("nms", "boxes", "[3, 4]", "[3, 5]"):
+    with refused("nms", "boxes", "4 columns", "[3, 5]"):
         foveal.nms(torch.ones(3, 5), scores, 0.5)
     with refused("nms", "boxes", "(K, 4)", "[4]"):
         foveal.nms(boxes[0], scores, 0.5)

@@ -27,5 +27,14 @@ TEST_F(Operators, RoiAlignRefusesBadInput) {
   EXPECT_TRUE(is_refused([] { roi_align_backward(at::Tensor(), boxes(), 1, 2, 2, 2, 1, 8, 8, 2, true); }, "grad"));
 }
 
+TEST_F(Operators, RoiAlignOfAVolume) {
+  const at::Tensor slices = at::arange(6, at::kDouble).view({1, 1, 6, 1, 1}).expand({1, 1, 6, 4, 4});
+  const at::Tensor cuboid = rows_of(7, {0, 1, 1, 1, 2, 2, 5}), grad = at::ones({1, 1, 2, 1, 1}, at::kDouble);
+  EXPECT_TRUE(is_close(roi_align_3d(slices, cuboid, 1, 2, 1, 1, 2, false).flatten(), at::tensor({2, 4})));
+  EXPECT_TRUE(is_close(roi_align_3d_backward_rois(grad, slices, cuboid, 1, 2, 1, 1, 2, false),
+                       rows_of(7, {0, 0, 0, 1, 0, 0, 1})));
+  EXPECT_TRUE(is_close(roi_align_3d_backward(grad, cuboid, 1, 2, 1, 1, 1, 1, 6, 4, 4, 2, false).sum(), grad.sum()));
+}
+
 }  // namespace
 }  // namespace foveal::testing

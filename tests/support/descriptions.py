@@ -18,6 +18,8 @@ class Entry:
     per_box: tuple[int, ...] = ()  # the inputs that have a row for each box
     differentiable: bool = True
     autocasts_to_float32: bool = False
+    has_wide_result: bool = False  # at least float32, whatever the inputs are
+    has_onnx_form: bool = True
     device: str = "cpu"
 
     def on(self, device):

@@ -30,13 +30,15 @@ def translate(g: Graph, arguments: Sequence[Any], read_constant: Callable[[Any],
         value = arguments[index] if index < len(arguments) else formal.default_value
         if formal.name == "contiguous":  # ONNX has no strides
             continue
-        if formal.name == "directions":
+        if formal.name.endswith("directions"):
             if value is not None:
                 raise g.refuse("only the operator itself can be, and not a derivative along directions")
             continue
         if "Tensor" not in str(formal.type) and value is not None:
             value = read_constant(value)
-            if not all(isinstance(x, (int, float)) for x in (value if isinstance(value, (list, tuple)) else [value])):
+            if not all(
+                isinstance(x, (int, float, str)) for x in (value if isinstance(value, (list, tuple)) else [value])
+            ):
                 raise g.refuse(f"{formal.name} must be a constant, but depends on the model's inputs")
         values.append(value)
     return MAPPINGS[g.operator](g, *values)

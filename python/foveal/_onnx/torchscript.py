@@ -40,6 +40,8 @@ def _unpack(value: Value) -> Any:
 def _read_constant(value: Any) -> Any:
     if isinstance(value, list):
         return [_read_constant(element) for element in value]
+    if isinstance(value, torch.Value) and isinstance(value.type(), torch.StringType):
+        return symbolic_helper._maybe_get_const(value, "s")
     constant = symbolic_helper._maybe_get_const(value, "t")
     return constant.tolist() if isinstance(constant, torch.Tensor) else constant
 

@@ -12,9 +12,9 @@ from foveal._samples import random_boxes
 from foveal._vmap import MappedCall
 
 
-def as_rois(operator: str, boxes: Tensor | list[Tensor], input: Tensor) -> Tensor:
+def as_rois(operator: str, boxes: Tensor | list[Tensor], input: Tensor, width: int = 4) -> Tensor:
     if isinstance(boxes, (list, tuple)):
-        return join_boxes(operator, boxes, input)
+        return join_boxes(operator, boxes, input, width)
     return boxes
 
 

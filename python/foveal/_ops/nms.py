@@ -1,56 +1,88 @@
 """Non-maximum suppression."""
 
 import itertools
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from foveal import _definitions
 from foveal._fake import register_dynamic_length
 from foveal._front import public
+from foveal._onnx.arithmetic import Arithmetic
 from foveal._onnx.graph import END, Graph, Value
 from foveal._onnx.mappings import onnx_mapping
-from foveal._samples import SAMPLES, Sample, random_boxes
+from foveal._ops._overlaps import WIDTHS, corners
+from foveal._samples import SAMPLES, Sample, random_boxes, random_rotated_boxes
 
 
 @public()
-def nms(boxes: Tensor, scores: Tensor, iou_threshold: float, max_output: int | None = None) -> Tensor:
+def nms(
+    boxes: Tensor,
+    scores: Tensor,
+    iou_threshold: float,
+    max_output: int | None = None,
+    fmt: str = "xyxy",
+    mode: str = "iou",
+    greedy: bool = True,
+) -> Tensor:
     """Visits the boxes by falling score, and keeps each unless it overlaps a kept one too much.
 
     Args:
-        boxes: (K, 4), as (x1, y1, x2, y2).
+        boxes: (K, k), in the format ``fmt``: by default (x1, y1, x2, y2).
         scores: (K,). NaN ranks first, and ties go to the lower index.
-        iou_threshold: A box is dropped if its intersection over union with a kept box is above this.
+        iou_threshold: A box is dropped if its overlap with a kept box is above this.
         max_output: Stop once so many boxes are kept.
+        fmt: As for :func:`box_iou`, which gives the overlap of the better box and the worse.
+        mode: Likewise.
+        greedy: If false, a box that has been suppressed still suppresses others, as in Fast NMS.
 
     Returns:
         The int64 indices of the kept boxes, best first.
     """
-    return torch.ops.foveal.nms(boxes, scores, iou_threshold, max_output)
+    return torch.ops.foveal.nms(boxes, scores, iou_threshold, max_output, fmt, mode, greedy)
 
 
 @public()
 def batched_nms(
-    boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: float, max_output: int | None = None
+    boxes: Tensor,
+    scores: Tensor,
+    idxs: Tensor,
+    iou_threshold: float,
+    max_output: int | None = None,
+    fmt: str = "xyxy",
+    mode: str = "iou",
+    greedy: bool = True,
 ) -> Tensor:
     """As :func:`nms`, but a box only suppresses boxes of its own class.
 
     Args:
-        boxes: (K, 4), as (x1, y1, x2, y2).
+        boxes: (K, k), in the format ``fmt``: by default (x1, y1, x2, y2).
         scores: (K,).
         idxs: (K,), the class of each box. Any values will do.
-        iou_threshold: A box is dropped if its intersection over union with a kept box is above this.
+        iou_threshold: A box is dropped if its overlap with a kept box is above this.
         max_output: Stop once so many boxes are kept, in all classes together.
+        fmt: As for :func:`nms`.
+        mode: Likewise.
+        greedy: Likewise.
 
     Returns:
         The int64 indices of the kept boxes of all classes, best first.
     """
     if iou_threshold is None and boxes.numel() == 0:  # torchvision looks at nothing else when there are no boxes
         return boxes.new_empty(0, dtype=torch.int64)
-    return torch.ops.foveal.batched_nms(boxes, scores, idxs, iou_threshold, max_output)
+    return torch.ops.foveal.batched_nms(boxes, scores, idxs, iou_threshold, max_output, fmt, mode, greedy)
 
 
-def _prepared(g: Graph, boxes: Value, threshold: float) -> tuple[Value, Value]:
+def node_arguments(
+    g: Graph, boxes: Value, threshold: float, fmt: str, mode: str = "iou", greedy: bool = True
+) -> tuple[Value, Value]:
     """The boxes and the threshold with which NonMaxSuppression decides as foveal does."""
+    if WIDTHS[fmt] != 4 or mode != "iou" or not greedy:
+        raise g.refuse(
+            "NonMaxSuppression takes upright boxes greedily by their IoU, but this has "
+            f"fmt='{fmt}', mode='{mode}' and greedy={bool(greedy)}"
+        )
     if not threshold >= 0:
         raise g.refuse(f"NonMaxSuppression needs an iou_threshold of at least 0, but this is {threshold}")
     # The node compares in float32, so it gets the largest one that is not above the threshold.
@@ -58,21 +90,23 @@ def _prepared(g: Graph, boxes: Value, threshold: float) -> tuple[Value, Value]:
     if limit.item() > threshold:
         limit = torch.nextafter(limit, torch.zeros(1))
     # It would also turn an inverted box round. An empty one takes no part, as an inverted one should.
-    boxes = g.cast(boxes, torch.float32)
-    is_proper = g.And(*(g.Less(g.columns(boxes, [low]), g.columns(boxes, [low + 2])) for low in (0, 1)))
-    return g.Where(is_proper, boxes, g.constant(0, torch.float32)), g.tensor(limit)
+    m = Arithmetic(g, torch.float32)
+    edges = corners(m.columns(g.Unsqueeze(boxes, [-2]), 4), fmt)
+    is_proper = (edges[2] > edges[0]) & (edges[3] > edges[1])
+    boxes = g.Concat(*[edge.value for edge in edges], axis=-1)
+    return g.Where(is_proper.value, boxes, m.constant(0).value), g.tensor(limit)
 
 
 @onnx_mapping("nms")
-def _nms_to_onnx(g: Graph, boxes: Value, scores: Value, threshold: float, max_output: int | None) -> Value:
-    boxes, limit = _prepared(g, boxes, threshold)
+def _nms_to_onnx(g: Graph, boxes: Value, scores: Value, threshold: float, max_output: int | None, *rule: Any) -> Value:
+    boxes, limit = node_arguments(g, boxes, threshold, *rule)
     scores, most = g.Unsqueeze(g.cast(scores, torch.float32), [0, 1]), [END if max_output is None else max_output]
     return g.Gather(g.NonMaxSuppression(g.Unsqueeze(boxes, [0]), scores, most, limit), 2, axis=1)
 
 
 @onnx_mapping("batched_nms")
 def _batched_to_onnx(
-    g: Graph, boxes: Value, scores: Value, idxs: Value, threshold: float, max_output: int | None
+    g: Graph, boxes: Value, scores: Value, idxs: Value, threshold: float, max_output: int | None, *rule: Any
 ) -> Value:
     """Each class is one entry of a node's batch. Classes of like size share a node, so padding takes little memory."""
     count = g.size(scores, 0)
@@ -83,7 +117,7 @@ def _batched_to_onnx(
         return g.Pad(g.cast(values, dtype), [0] * rank + [1] + [0] * (rank - 1), g.constant(spare, dtype))
 
     _, order = g.TopK(with_spare(scores, -torch.inf, g.compute_type(scores)), total, outputs=2)
-    boxes, limit = _prepared(g, g.Gather(with_spare(boxes, 0, torch.float32, 2), order, axis=0), threshold)
+    boxes, limit = node_arguments(g, g.Gather(with_spare(boxes, 0, torch.float32, 2), order, axis=0), threshold, *rule)
     labels = with_spare(idxs, 0, torch.float32 if g.dtype(idxs).is_floating_point else torch.int64)
     _, _, classes, sizes = g.Unique(g.Gather(labels, order, axis=0), outputs=4)
     _, ranks_by_class = g.TopK(classes, total, largest=0, outputs=2)  # ties keep their order
@@ -122,6 +156,13 @@ def _sample_inputs(scale: int) -> list[Tensor]:
     return [random_boxes(count, 100), torch.randperm(count).float(), torch.randint(3, (count,))]
 
 
+def _rotated_inputs(scale: int) -> list[Tensor]:
+    return [random_rotated_boxes(100 * scale, 100), torch.rand(100 * scale)]
+
+
 register_dynamic_length("nms", "batched_nms")
 SAMPLES.append(Sample(nms, lambda suppress, boxes, scores, _: suppress(boxes, scores, 0.5), _sample_inputs))
 SAMPLES.append(Sample(batched_nms, lambda suppress, *inputs: suppress(*inputs, 0.5), _sample_inputs))
+SAMPLES.append(
+    Sample(nms, lambda suppress, *x: suppress(*x, 0.1, fmt="cxcywhr"), _rotated_inputs, _definitions.nms, "rotated")
+)

@@ -4,7 +4,10 @@
 #include <ATen/cpu/vec/functional.h>
 #include <ATen/cpu/vec/vec.h>
 
+#include <array>
+#include <bit>
 #include <type_traits>
+#include <utility>
 
 #include "core/view.h"
 #include "geometry/portable.h"
@@ -62,6 +65,21 @@ FOVEAL_INLINE Vectorized<T> round_to_zero(Vectorized<T> a) {
 template <typename T>
 FOVEAL_INLINE Vectorized<T> round_to_even(Vectorized<T> a) {
   return a.round();
+}
+
+template <typename T>
+FOVEAL_INLINE Vectorized<T> magnitude(Vectorized<T> a) {
+  return a.abs();
+}
+
+template <typename T>
+FOVEAL_INLINE Vectorized<T> square_root(Vectorized<T> a) {
+  return a.sqrt();
+}
+
+template <typename T>
+FOVEAL_INLINE Vectorized<T> exponential(Vectorized<T> a) {
+  return a.exp();
 }
 
 }  // namespace CPU_CAPABILITY
@@ -167,6 +185,30 @@ FOVEAL_INLINE void store_integers(Integer* __restrict to, Vec<T> value) {
   for (int i = 0; i < kLanes<T>; ++i) to[i] = int32_t(whole[i]);
 }
 
+/// A struct whose members are all vectors, from `field(index)` for each.
+template <typename Struct, typename T, typename Field>
+FOVEAL_INLINE Struct struct_of(const Field& field) {
+  return [&]<int... kIndex>(std::integer_sequence<int, kIndex...>) __attribute__((always_inline)) {
+    return Struct{field(kIndex)...};
+  }(std::make_integer_sequence<int, sizeof(Struct) / sizeof(Vec<T>)>());
+}
+
+/// The same, with the members of a struct of numbers in all lanes.
+template <typename Struct, typename T, typename Numbers>
+FOVEAL_INLINE Struct broadcast_fields(const Numbers& numbers) {
+  const auto fields = std::bit_cast<std::array<T, sizeof(Numbers) / sizeof(T)>>(numbers);
+  return struct_of<Struct, T>([&](int field) { return Vec<T>(fields[field]); });
+}
+
+/// A bit for each lane of the outcome of comparisons.
+template <typename T>
+FOVEAL_INLINE uint32_t lanes_where(Vec<T> mask) {
+#ifdef CPU_CAPABILITY_AVX2
+  if constexpr (std::is_same_v<T, float>) return _mm256_movemask_ps(mask);
+#endif
+  return ~uint32_t((mask & Vec<T>(1)).zero_mask()) & ((1U << kLanes<T>)-1);
+}
+
 /// For the outcome of comparisons.
 template <typename T>
 FOVEAL_INLINE bool holds_in_all_lanes(Vec<T> mask) {
@@ -201,6 +243,16 @@ FOVEAL_INLINE Vec<T> max_unless_nan(Vec<T> best, Vec<T> value) {
 template <typename T>
 FOVEAL_INLINE T sum_of_lanes(Vec<T> value) {
   return at::vec::vec_reduce_all<T>([](const Vec<T>& a, const Vec<T>& b) { return a + b; }, value);
+}
+
+template <typename T>
+FOVEAL_INLINE T least_of_lanes(Vec<T> value) {
+  return at::vec::vec_reduce_all<T>([](const Vec<T>& a, const Vec<T>& b) { return lesser(a, b); }, value);
+}
+
+template <typename T>
+FOVEAL_INLINE T greatest_of_lanes(Vec<T> value) {
+  return at::vec::vec_reduce_all<T>([](const Vec<T>& a, const Vec<T>& b) { return greater(a, b); }, value);
 }
 
 /// A square of numbers in registers, one vector for each row.

@@ -308,7 +308,7 @@ class TwinKernel final : public c10::OperatorKernel {
 
 }  // namespace
 
-torch::CppFunction autograd_kernel_of_indices() {
+torch::CppFunction autograd_kernel_of_constants() {
   return torch::CppFunction::makeFromBoxedFunction<run_below_autograd>();
 }
 

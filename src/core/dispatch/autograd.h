@@ -11,8 +11,8 @@ namespace foveal {
 bool needs_gradient(c10::ArrayRef<c10::IValue> arguments);
 bool has_tangent(c10::ArrayRef<c10::IValue> arguments);
 
-/// The Autograd kernel of an operator whose results are all integers, and so constants in both modes.
-torch::CppFunction autograd_kernel_of_indices();
+/// The Autograd kernel of an operator whose results are all constants, in both modes.
+torch::CppFunction autograd_kernel_of_constants();
 
 /// The Autograd kernel, for reverse and forward mode, of any operator that has these rules.
 ///

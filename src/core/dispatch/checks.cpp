@@ -87,4 +87,11 @@ void Checks::directions(const std::optional<at::Tensor>& directions, const char*
   same_device("directions", *directions, coordinates_name, coordinates);
 }
 
+void Checks::few_directions(const std::optional<at::Tensor>& directions) const {
+  constexpr int64_t kMost = 16;
+  if (!directions || !directions->defined()) return;
+  that(directions->sym_size(0).sym_le(kMost), "directions must hold at most ", kMost, ", but holds ",
+       directions->sym_size(0));
+}
+
 }  // namespace foveal

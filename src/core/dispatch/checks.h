@@ -54,6 +54,8 @@ class Checks {
   /// A stack of tensors shaped like the coordinates, if present.
   void directions(const std::optional<at::Tensor>& directions, const char* coordinates_name,
                   const at::Tensor& coordinates) const;
+  /// For kernels whose work doubles with each direction.
+  void few_directions(const std::optional<at::Tensor>& directions) const;
 
  private:
   [[noreturn]] static void refuse(std::string message);

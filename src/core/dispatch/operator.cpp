@@ -64,8 +64,8 @@ void define(torch::Library& library, const Definition& definition, torch::CppFun
     implement(DispatchKey::Autograd, autograd_kernel(definition.rules));
   } else if (definition.differentiable_twin != nullptr) {
     implement(DispatchKey::Autograd, autograd_kernel_through(definition.differentiable_twin));
-  } else if (definition.has_integer_results) {
-    implement(DispatchKey::Autograd, autograd_kernel_of_indices());
+  } else if (definition.has_constant_results) {
+    implement(DispatchKey::Autograd, autograd_kernel_of_constants());
   } else {
     implement(DispatchKey::Autograd, torch::autograd::autogradNotImplementedFallback());
   }

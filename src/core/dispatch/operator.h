@@ -24,8 +24,8 @@ struct Definition {
   const char* differentiable_twin = nullptr;
   /// Without a policy the arguments pass as they are.
   AutocastPolicy autocast = nullptr;
-  /// If so it needs no rules.
-  bool has_integer_results = false;
+  /// Indices, say, which have no derivative. If so it needs no rules.
+  bool has_constant_results = false;
   /// If so the kernel, given Meta tensors, returns the longest result that the call could have. It becomes the Meta
   /// kernel of a second operator, "_longest_<name>", with which Python's fake kernel checks and bounds a call.
   bool has_data_dependent_shape = false;

@@ -7,6 +7,7 @@
 #include "engines/regions/level.h"
 #include "geometry/pixel_bins.h"
 #include "geometry/pyramid.h"
+#include "geometry/rotated_bins.h"
 #include "geometry/sampled_bins.h"
 
 namespace foveal {
@@ -22,8 +23,10 @@ struct Binning {
 
 template <typename T>
 struct LinearBoxes {
-  /// In a contraction, the terms are the derivatives for the four corners.
-  FOVEAL_PORTABLE int terms() const { return pass == Pass::kContract ? boxes.kCorners : boxes.terms(); }
+  /// In a contraction, they are those of the derivative for each corner's coordinate in turn.
+  FOVEAL_PORTABLE int terms() const {
+    return pass == Pass::kContract ? 2 * boxes.rank * boxes.terms(true) : boxes.terms(false);
+  }
 
   /// kNoLevel for a box without taps.
   FOVEAL_PORTABLE int32_t level_of(int64_t box) const {
@@ -33,29 +36,43 @@ struct LinearBoxes {
   /// What the results of a box are before its taps are added.
   FOVEAL_PORTABLE T blank(int64_t box) const { return boxes.roi(box).is_finite() ? T(0) : T(NAN); }
 
-  /// Calls `visit` with a Separable of some kind of axis.
-  template <typename Visit>
+  /// Calls `visit` with a Separable of some kinds of axis.
+  template <bool kIsVolume, typename Visit>
   FOVEAL_PORTABLE void with_term(int64_t box, int index, const geometry::MapShape<T>& map, const Visit& visit) const {
-    if (binning.averages_pixels) {
-      visit(geometry::average_bins(boxes.roi(box), map, boxes.pooled_height, boxes.pooled_width));
+    const int per_corner = kIsVolume ? boxes.terms(true) : 1;
+    const int term = pass == Pass::kContract ? index % per_corner : index,
+              corner = pass == Pass::kContract ? index / per_corner : boxes.kNoCorner;
+    const auto axis = [&](int own, int32_t extent) {
+      return boxes.axis(box, own, bins[own], extent, map.scale, term, corner);
+    };
+    if constexpr (kIsVolume) {
+      const geometry::StackedAxis<T> rows{axis(2, map.stacking.depth), axis(1, map.stacking.height), map.stacking};
+      visit(geometry::Separable<geometry::StackedAxis<T>, geometry::AlignAxis<T>>{rows, axis(0, map.width)});
+    } else if (binning.averages_pixels) {
+      visit(geometry::average_bins(boxes.roi(box), map, bins[1], bins[0]));
     } else {
-      visit(pass == Pass::kContract ? boxes.corner_term(box, index, map) : boxes.term(box, index, map));
+      visit(geometry::Separable<geometry::AlignAxis<T>>{axis(1, map.height), axis(0, map.width)});
     }
   }
 
   Pass pass;
   Binning binning;
   geometry::AlignedBoxes<T> boxes;
+  int64_t bins[3];  // from x on
 };
 
+/// Volumes come as maps whose rows are those of all slices, and their bins likewise.
 struct LinearRegionJob {
   template <typename T>
   LinearBoxes<T> boxes() const {
     return {pass,
             binning,
-            {rois.as<T>(), directions.as<T>(), rois.size[0], directions.size[0], samples.size[2], samples.size[3],
-             binning.sampling_ratio, binning.aligned}};
+            {rois.as<T>(), directions.as<T>(), rois.size[0], directions.size[0], rank(), binning.sampling_ratio,
+             binning.aligned},
+            {samples.size[3], samples.size[2] / pooled_depth, pooled_depth}};
   }
+
+  int rank() const { return int(rois.size[1] - 1) / 2; }
 
   /// How many channels of a map belong to one channel of the samples.
   int64_t groups() const { return binning.is_position_sensitive ? samples.size[2] * samples.size[3] : 1; }
@@ -63,10 +80,55 @@ struct LinearRegionJob {
   Pass pass;
   Binning binning;
   std::vector<Level> levels;
-  View rois;           // (K, 5), contiguous, in the compute type
-  View directions;     // (order, K, 5), likewise, or without data
+  View rois;           // (K, columns), contiguous, in the compute type
+  View directions;     // (order, K, columns), likewise, or without data
   View samples;        // (K, C, PH, PW)
   View rois_gradient;  // as rois
+  int64_t pooled_depth = 1;
+};
+
+template <typename T>
+struct RotatedRois {
+  /// In a contraction, there is one for each of a box's numbers.
+  FOVEAL_PORTABLE int terms() const { return contracts ? geometry::kRotatedColumns - 1 : 1; }
+  FOVEAL_PORTABLE geometry::BatchIndex batch(int64_t box) const { return {rois[box * geometry::kRotatedColumns]}; }
+
+  FOVEAL_PORTABLE geometry::Lattice<T> lattice(int64_t box) const {
+    return {rois + box * geometry::kRotatedColumns, scale, bins, extent, sampling_ratio, aligned};
+  }
+
+  FOVEAL_PORTABLE geometry::BoxDirections<T> directions_of(int64_t box, int term) const {
+    return {order > 0 ? directions + box * geometry::kRotatedColumns : nullptr, count * geometry::kRotatedColumns,
+            order, contracts ? 1 + term : 0};
+  }
+
+  const T *rois, *directions;
+  int64_t count;
+  int order;
+  bool contracts;
+  T scale;
+  int64_t bins[2];  // from x on
+  int32_t extent[2];
+  int32_t sampling_ratio;
+  bool aligned;
+};
+
+/// The same work for rotated boxes on one level.
+struct RotatedRegionJob : LinearRegionJob {
+  template <typename T>
+  RotatedRois<T> rotated_boxes() const {
+    const geometry::MapShape<T> map = levels[0].shape<T>();
+    return {rois.as<T>(),
+            directions.as<T>(),
+            rois.size[0],
+            int(directions.size[0]),
+            pass == Pass::kContract,
+            map.scale,
+            {samples.size[3], samples.size[2]},
+            {map.width, map.height},
+            binning.sampling_ratio,
+            binning.aligned};
+  }
 };
 
 }  // namespace foveal

@@ -16,7 +16,8 @@ void check_options(const LinearRegions& call, size_t maps, const char* features_
 void check_maps(const LinearRegions& call, at::TensorList maps) {
   call.checks.that(!maps.empty(), call.maps_name, " must hold at least one level, but holds 0");
   for (const at::Tensor& map : maps) {
-    check_feature_map(call.checks, call.maps_name, map);
+    check_feature_map(call.checks, call.maps_name, map, call.regions.rank());
+    if (maps.size() == 1) break;
     call.checks.shape("each level", map, {maps[0].sym_size(0), maps[0].sym_size(1), map.sym_size(2), map.sym_size(3)});
     call.checks.same_device("each level", map, "the first", maps[0]);
     call.checks.that(compute_type(map) == compute_type(maps[0]), "all levels must be float64 or none, but they mix ",
@@ -35,13 +36,41 @@ c10::SymDimVector sample_sizes(const LinearRegions& call, const c10::SymInt& cha
   return call.regions.result_sizes(channels / rows / columns);
 }
 
+/// (N, C, D, H, W) as (N, C, D * H, W). That is a view of every tensor that foveal allocates, and of most others.
+at::Tensor stacked(const at::Tensor& volumes) {
+  return volumes.dim() == 5 ? volumes.flatten(2, 3) : volumes;
+}
+
+/// The same for volumes that are read, and where each row then lies. An expanded axis is not repeated.
+at::Tensor stacked(at::Tensor volumes, geometry::Stacking& stacking) {
+  if (volumes.dim() != 5) return volumes;
+  const at::DimVector sizes(volumes.sizes());
+  for (int64_t axis = 0; axis < 5; ++axis) {
+    if (volumes.stride(axis) == 0 && sizes[axis] > 1) volumes = volumes.narrow(axis, 0, 1);
+  }
+  stacking = {int32_t(sizes[2]), int32_t(sizes[3]), volumes.size(2) > 1 ? int32_t(volumes.size(3)) : 0,
+              volumes.size(3) > 1 ? 1 : 0};
+  return stacked(volumes).expand({sizes[0], sizes[1], -1, sizes[4]});
+}
+
 void run(const LinearRegions& call, Pass pass, const at::Tensor& rois, at::TensorList maps, const at::Tensor& samples,
          const at::Tensor& rois_gradient = {}) {
-  const at::Tensor directions = packed(call.regions.directions, rois.scalar_type());
-  LinearRegionJob job{
-      pass, call.binning, {}, view_of(rois), view_of(directions), view_of(samples), view_of(rois_gradient)};
-  for (size_t level = 0; level < maps.size(); ++level) job.levels.push_back({view_of(maps[level]), call.scales[level]});
-  launch(rois.device(), job);
+  const at::Tensor directions = packed(call.regions.directions, rois.scalar_type()), bins = stacked(samples);
+  RotatedRegionJob job{{pass,
+                        call.binning,
+                        {},
+                        view_of(rois),
+                        view_of(directions),
+                        view_of(bins),
+                        view_of(rois_gradient),
+                        samples.dim() == 5 ? samples.size(2) : 1}};
+  c10::SmallVector<at::Tensor, 4> sheets;
+  for (size_t level = 0; level < maps.size(); ++level) {
+    geometry::Stacking stacking;
+    sheets.push_back(stacked(maps[level], stacking));
+    job.levels.push_back({view_of(sheets.back()), call.scales[level], stacking});
+  }
+  call.regions.is_rotated ? launch(rois.device(), job) : launch<LinearRegionJob>(rois.device(), job);
 }
 
 }  // namespace

@@ -4,7 +4,7 @@
 
 #include "core/backend.h"
 #include "core/view.h"
-#include "geometry/overlap.h"
+#include "geometry/measure.h"
 
 namespace foveal {
 
@@ -14,11 +14,9 @@ struct SuppressionRule {
   bool is_greedy = true;  // otherwise a box that is suppressed still suppresses others
 };
 
-/// Greedy suppression, for any of the overlaps in geometry/overlap.h.
-template <typename Overlap>
 struct SuppressionJob {
-  Overlap overlap;
-  View boxes;              // (K, Overlap::kColumns), contiguous, float32 or float64
+  geometry::Measure measure;
+  View boxes;              // (K, k), contiguous, in a basic format, float32 or float64
   View scores;             // (K), likewise
   const int64_t* classes;  // (K), or null if all boxes compete
   SuppressionRule rule;    // whose max_output is at most K

@@ -21,8 +21,7 @@ class Planner final : public PointPlanner<T> {
         highest = greater(highest, index);
       }
     }
-    const T low = at::vec::vec_reduce_all<T>([](Vec<T> a, Vec<T> b) { return lesser(a, b); }, lowest);
-    const T high = at::vec::vec_reduce_all<T>([](Vec<T> a, Vec<T> b) { return greater(a, b); }, highest);
+    const T low = least_of_lanes(lowest), high = greatest_of_lanes(highest);
     return {int64_t(low), std::max(int64_t(high) + 1, int64_t(low))};
   }
 

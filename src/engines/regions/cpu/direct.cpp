@@ -253,7 +253,8 @@ void scatter(const LinearRegionJob& job, int64_t workers) {
 template <typename T>
 bool try_directly(const LinearRegionJob& job) {
   // Only the plain passes are short enough to gain, and only a canvas sums 16-bit gradients in float32.
-  const bool is_plain = job.levels.size() == 1 && job.pass != Pass::kContract && job.directions.size[0] == 0;
+  const bool is_plain =
+      job.levels.size() == 1 && job.rank() == 2 && job.pass != Pass::kContract && job.directions.size[0] == 0;
   if (!is_plain || (job.pass == Pass::kScatter && job.samples.element != kElementOf<T>)) return false;
   const Estimate cost = estimate<T>(job);
   if (!takes_route("direct", cost.direct_cycles < cost.sorted_cycles)) return false;

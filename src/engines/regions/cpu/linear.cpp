@@ -1,5 +1,6 @@
 // The region operators that are linear in the features: taps on one axis times taps on the other.
 
+#include "engines/regions/cpu/bin_results.h"
 #include "engines/regions/cpu/direct.h"
 #include "engines/regions/cpu/plane_taps.h"
 #include "engines/regions/cpu/read_regions.h"
@@ -57,12 +58,6 @@ struct Plan {
             {bin, samples.element, samples.lanes, 1, 1, samples.lane_stride, samples.lane_stride, 1}};
   }
 
-  /// A contraction keeps a sum for each box, corner and slot, so that no two tasks share one.
-  int64_t slots() const { return job.groups() * divide_up(job.samples.size[1], kLanes<T>); }
-  int64_t slot_of(const ChannelSlice& lanes) const {
-    return lanes.channels.begin / kLanes<T> * job.groups() + lanes.group;
-  }
-
   const LinearRegionJob& job;
   LinearBoxes<T> boxes;
   int terms;
@@ -74,11 +69,10 @@ struct Plan {
 template <typename T>
 class Reader {
  public:
-  /// `products` is null for a gather. For a contraction it is [box][slot][corner].
-  Reader(const Plan<T>& plan, double* products) : plan_(plan), products_(products) {}
+  Reader(const Plan<T>& plan, BoxProducts<T>* products) : plan_(plan), results_(plan.terms, products) {}
 
   void read(int64_t box, const ChannelSlice& lanes, const Slab<T>& slab) {
-    if (plan_.job.groups() > 1 && products_ == nullptr && plan_.terms == 1) return read_one_bin(box, lanes, slab);
+    if (plan_.job.groups() > 1 && results_.gathers_one_term()) return read_one_bin(box, lanes, slab);
     const auto [taps, samples] = plan_.bins_of(box, lanes, scratch_);
     Prefetcher results = samples.prefetcher(taps.rows);
     for_each_piece<T>({0, taps.rows}, taps.columns, slab.width, [&](Range rows) {
@@ -122,33 +116,17 @@ class Reader {
     });
   }
 
-  /// `compute(term, adds, bins)` gives one term of `samples`, interleaved to `width`.
   template <typename Compute>
-  void emit(int64_t box, const ChannelSlice& lanes, const Block& samples, int64_t width, const Compute& compute) {
-    const int64_t count = samples.rows * samples.columns * width;
-    T* bins = bins_.reserve(count);
-    const bool has_taps = !plan_.placements[box].footprint.empty();
-    if (products_ == nullptr) {
-      for (int term = 0; has_taps && term < plan_.terms; ++term) compute(term, term > 0, bins);
-      if (!has_taps) std::fill_n(bins, count, plan_.boxes.blank(box));
-      return deinterleave(bins, width, samples);
-    }
-    if (!has_taps) return;
-    interleave(samples, gradient_.reserve(count), width);
-    const int64_t slot = box * plan_.slots() + plan_.slot_of(lanes);
-    for (int corner = 0; corner < plan_.terms; ++corner) {
-      compute(corner, false, bins);
-      Vec<T> sum(0);
-      for (int64_t i = 0; i < count; i += kLanes<T>) sum = fmadd(load<T>(bins + i), load<T>(&gradient_[i]), sum);
-      products_[slot * plan_.terms + corner] += sum_of_lanes(sum);
-    }
+  FOVEAL_INLINE void emit(int64_t box, const ChannelSlice& lanes, const Block& samples, int64_t width,
+                          const Compute& compute) {
+    if (plan_.placements[box].footprint.empty()) return results_.emit_blank(samples, width, plan_.boxes.blank(box));
+    results_.emit(box, lanes, samples, width, compute);
   }
 
   const Plan<T>& plan_;
-  double* products_;
+  BinResults<T> results_;
   TapTable<T> scratch_;
   PlaneTaps<T> plane_taps_;
-  Buffer<T> bins_, gradient_;
 };
 
 /// Spreads the samples over a canvas. It takes one term after the other, so that bands change the order of no sum.
@@ -222,24 +200,6 @@ class Writer {
   Buffer<T> bins_;
 };
 
-template <typename T>
-void contract(const Plan<T>& plan) {
-  const LinearRegionJob& job = plan.job;
-  const int64_t count = job.rois.size[0], slots = plan.slots();
-  std::vector<double> products(count * slots * plan.terms);
-  if (slots > 0)
-    read_regions<T>(job.levels, job.groups(), plan.placements, [&] { return Reader<T>(plan, products.data()); });
-  for (int64_t box = 0; box < count; ++box) {
-    T* gradient = job.rois_gradient.as<T>() + box * geometry::Roi<T>::kColumns;
-    gradient[0] = 0;
-    for (int corner = 0; corner < plan.terms; ++corner) {
-      double sum = plan.boxes.blank(box);
-      for (int64_t slot = 0; slot < slots; ++slot) sum += products[(box * slots + slot) * plan.terms + corner];
-      gradient[1 + corner] = T(sum);
-    }
-  }
-}
-
 }  // namespace
 
 template <>
@@ -247,14 +207,13 @@ void run(const LinearRegionJob& job) {
   in_compute_type(job.samples.element, [&]<typename T>(T) {
     if (try_directly<T>(job)) return;
     const Plan<T> plan(job);
-    switch (job.pass) {
-      case Pass::kGather:
-        return read_regions<T>(job.levels, job.groups(), plan.placements, [&] { return Reader<T>(plan, nullptr); });
-      case Pass::kScatter:
-        return write_regions<T>(job.levels, job.groups(), plan.placements, [&] { return Writer<T>(plan); });
-      case Pass::kContract:
-        return contract(plan);
-    }
+    if (job.pass == Pass::kScatter)
+      return write_regions<T>(job.levels, job.groups(), plan.placements, [&] { return Writer<T>(plan); });
+    read_bins<T>(
+        job, plan.terms, [&](int64_t box) { return plan.boxes.blank(box); },
+        [&](BoxProducts<T>* products) {
+          read_regions<T>(job.levels, job.groups(), plan.placements, [&] { return Reader<T>(plan, products); });
+        });
   });
 }
 

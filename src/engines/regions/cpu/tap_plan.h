@@ -17,11 +17,14 @@ void append_taps(const LinearRegionJob& job, const LinearBoxes<T>& boxes, int64_
   const int32_t level = boxes.level_of(box);
   if (level < 0) return table.append_empty(boxes.terms() * (job.samples.size[2] + job.samples.size[3]));
   for (int index = 0; index < boxes.terms(); ++index) {
-    boxes.with_term(box, index, job.levels[level].template shape<T>(), [&](const auto& term) {
+    const auto append = [&](const auto& term) {
       const int64_t samples = table.append(term.y);
       tally("samples of boxes", samples + table.append(term.x));
       if (evens_out) table.even_out(term.x.bins());
-    });
+    };
+    const geometry::MapShape<T> map = job.levels[level].template shape<T>();
+    job.rank() == 3 ? boxes.template with_term<true>(box, index, map, append)
+                    : boxes.template with_term<false>(box, index, map, append);
   }
 }
 

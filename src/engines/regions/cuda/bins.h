@@ -5,10 +5,9 @@
 
 namespace foveal::cuda {
 
-template <typename T>
-FOVEAL_PORTABLE int64_t checked_image(const geometry::Roi<T>& roi, int64_t batch_size) {
-  FOVEAL_DEVICE_ASSERT(roi.is_in_batch(batch_size), "foveal: the batch index of a box is outside the batch");
-  return roi.image();
+FOVEAL_PORTABLE int64_t checked_image(geometry::BatchIndex index, int64_t batch_size) {
+  FOVEAL_DEVICE_ASSERT(index.is_in_batch(batch_size), "foveal: the batch index of a box is outside the batch");
+  return index.image();
 }
 
 /// Gives each thread one pack of channels of one bin, so that neighbouring threads touch neighbouring memory.

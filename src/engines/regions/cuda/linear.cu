@@ -2,8 +2,8 @@
 #include <algorithm>
 #include <vector>
 
-#include "core/cuda/collectives.h"
 #include "engines/regions/cuda/bins.h"
+#include "engines/regions/cuda/box_sums.h"
 #include "engines/regions/cuda/tap_tables.h"
 
 namespace foveal::cuda {
@@ -167,42 +167,32 @@ struct ScatterPixels : Base {
   Axis<Index> packs;
 };
 
-/// A block finds the derivative for one corner of one box, so it is stored once, and always with the same bits.
 template <typename Variant, typename Base = RegionKernel<Variant>>
 struct ContractCorners : Base {
   using Real = typename Base::Real;
   using Index = typename Base::Index;
-  static constexpr int kThreads = 256;
-  static constexpr int kRegisters = sizeof(Real) == 4 ? 80 : 255;
-  static constexpr int kCorners = geometry::AlignedBoxes<Real>::kCorners;
-
-  struct Shared {
-    Real of_warp[kThreads / kWarp];
-  };
+  using Shared = BoxSums<Real>;
+  static constexpr int kThreads = Shared::kThreads, kRegisters = sizeof(Real) == 4 ? 80 : 255;
 
   FOVEAL_PORTABLE void operator()(Shared& shared) const {
-    const auto slot = int32_t(block_index());
+    const int32_t per_corner = Variant::kIsLean ? 1 : this->tables.terms / corners;
+    const int32_t slot = int32_t(block_index()) * per_corner, own_box = int32_t(block_index()) / corners;
     const AxisHeader box = this->tables.header(slot);
-    Real product = 0;
+    Real product = box.is_finite != 0 ? 0 : NAN;
     FOVEAL_DEVICE_LOOP
     for (Index item = thread_in_block(); item < one_box.threads; item += kThreads) {
       auto bin = one_box.at(item);
-      bin.box = slot / kCorners;
+      bin.box = own_box;
       auto slope = Variant::Values::filled(0);
-      this->add_bin(bin, box, slot, slope);
+      for (int32_t term = 0; term < per_corner; ++term) this->add_bin(bin, box, slot + term, slope);
       product = slope.dot(this->read_samples(bin), product);
     }
-    product = sum_of_lanes(product);
-    if (lane_in_warp() == 0) shared.of_warp[thread_in_block() / kWarp] = product;
-    sync_block();
-    if (thread_in_block() != 0) return;
-    for (int warp = 1; warp < kThreads / kWarp; ++warp) product += shared.of_warp[warp];
-    Real* row = gradient + (this->tables.first_box + slot / kCorners) * geometry::Roi<Real>::kColumns;
-    if (slot % kCorners == 0) store(row, Real(0));
-    store(row + 1 + slot % kCorners, box.is_finite != 0 ? product : Real(NAN));
+    shared.store_sum(product, gradient + (this->tables.first_box + own_box) * (1 + corners),
+                     int32_t(block_index()) % corners);
   }
 
   BinThreads<Variant> one_box;
+  int32_t corners;  // the coordinates of a box
   Real* gradient;
 };
 
@@ -218,8 +208,9 @@ void run_pass(c10::Device device, const LinearRegionJob& job, std::span<const Su
     if (job.pass == Pass::kGather) {
       launch(device, threads.blocks(), GatherBins<Variant>{common, threads});
     } else if (job.pass == Pass::kContract) {
-      launch(device, slots,
-             ContractCorners<Variant>{common, {job.samples, 1, has_adjacent_channels}, job.rois_gradient.as<Real>()});
+      launch(device, tables.boxes * 2 * job.rank(),
+             ContractCorners<Variant>{
+                 common, {job.samples, 1, has_adjacent_channels}, 2 * job.rank(), job.rois_gradient.as<Real>()});
     } else if (goes_by_pixel) {
       // The host does not know how many pixels lie under a box. It is mostly a few for each bin.
       constexpr int64_t kBlocksToFillGpu = 1 << 14;

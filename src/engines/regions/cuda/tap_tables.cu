@@ -8,18 +8,28 @@ namespace foveal::cuda {
 
 namespace {
 
-/// A warp plans one axis of one slot, with a lane for each bin, and then for each pixel.
 template <typename T>
-struct PlanTaps : Kernel {
+struct TapPlan : Kernel {
+  LinearBoxes<T> boxes;
+  TapTables<T> tables;
+  int64_t batch_size = 0;
+  geometry::MapShape<T> shapes[kMostLevels] = {};
+  bool has_images[kMostLevels] = {};
+};
+
+/// A warp plans one axis of one slot, with a lane for each bin, and then for each pixel.
+template <typename T, bool kIsVolume>
+struct PlanTaps : TapPlan<T> {
+  using TapPlan<T>::boxes, TapPlan<T>::tables, TapPlan<T>::batch_size, TapPlan<T>::shapes, TapPlan<T>::has_images;
   static constexpr int kRegisters = sizeof(T) == 4 ? 96 : 255;
 
-  FOVEAL_PORTABLE void operator()(Shared& /*shared*/) const {
+  FOVEAL_PORTABLE void operator()(Kernel::Shared& /*shared*/) const {
     const auto warp = int32_t(thread_in_launch<int64_t>() / kWarp), slot = warp / 2;
     if (slot >= tables.boxes * tables.terms) return;
     const int axis = warp % 2;
     const int64_t box = tables.first_box + slot / tables.terms;
     const geometry::Roi<T> roi = boxes.boxes.roi(box);
-    const int64_t image = checked_image(roi, batch_size);
+    const int64_t image = checked_image(roi.index(), batch_size);
     const int32_t level = boxes.level_of(box);
     const bool has_taps = level >= 0 && has_images[level];
 
@@ -27,10 +37,15 @@ struct PlanTaps : Kernel {
     const int32_t bins = axis == 0 ? tables.by_bin.lines_of[0] : tables.by_bin.lines_of[1];
     int32_t pixels = 0;
     if (has_taps) {
-      boxes.with_term(box, slot % tables.terms, shapes[level], [&](const auto& axes) {
-        auto own = axes.y;
-        if (axis == 1) own = axes.x;
-        list_by_bin(own, lines, bins, room_of(tables.by_bin, slot, axis));
+      boxes.template with_term<kIsVolume>(box, slot % tables.terms, shapes[level], [&](const auto& axes) {
+        const Room room = room_of(tables.by_bin, slot, axis);
+        if constexpr (kIsVolume) {
+          axis == 0 ? list_by_bin(axes.y, lines, bins, room) : list_by_bin(axes.x, lines, bins, room);
+        } else {
+          auto own = axes.y;
+          if (axis == 1) own = axes.x;
+          list_by_bin(own, lines, bins, room);
+        }
       });
       if (tables.by_pixel.lines != nullptr) pixels = list_by_pixel(lines, bins, slot, axis);
     } else {
@@ -117,12 +132,6 @@ struct PlanTaps : Kernel {
       if (tap->index == pixel) visit(bin, tap->weight);
     }
   }
-
-  LinearBoxes<T> boxes;
-  TapTables<T> tables;
-  int64_t batch_size = 0;
-  geometry::MapShape<T> shapes[kMostLevels] = {};
-  bool has_images[kMostLevels] = {};
 };
 
 /// A bin has two taps for each sample. Adaptive bins and those of a pool lie side by side, and share only a few pixels.
@@ -138,7 +147,7 @@ void with_tap_tables(c10::Device device, const LinearRegionJob& job, bool transp
                      c10::function_ref<void(const TapTables<T>&)> apply) {
   TORCH_CHECK(job.levels.size() <= kMostLevels, "multi_scale_roi_align: on a GPU, features must hold at most ",
               kMostLevels, " levels, but holds ", job.levels.size());
-  PlanTaps<T> plan{{}, job.boxes<T>(), {}};
+  TapPlan<T> plan{{}, job.boxes<T>(), {}};
   int64_t extents[2] = {};
   for (size_t level = 0; level < job.levels.size(); ++level) {
     const View& map = job.levels[level].map;
@@ -152,7 +161,12 @@ void with_tap_tables(c10::Device device, const LinearRegionJob& job, bool transp
   tables.terms = plan.boxes.terms();
   int64_t lines = 0, taps = 0;  // of one slot, in both tables
   for (int axis = 0; axis < 2; ++axis) {
-    const int64_t bins = job.samples.size[2 + axis], own_taps = most_taps(job.binning, bins, extents[axis]);
+    const int64_t bins = job.samples.size[2 + axis];
+    const geometry::Stacking& volume = job.levels[0].stacking;
+    const int64_t own_taps = axis == 0 && job.rank() == 3
+                                 ? most_taps(job.binning, plan.boxes.bins[2], volume.depth) *
+                                       most_taps(job.binning, plan.boxes.bins[1], volume.height)
+                                 : most_taps(job.binning, bins, extents[axis]);
     const int64_t pixels = transposes ? std::min(own_taps, extents[axis]) : 0;
     TORCH_CHECK(own_taps < (1 << 26),
                 "foveal: on a GPU, one axis of a box must have fewer than 2^26 taps, but may have ", own_taps);
@@ -179,7 +193,9 @@ void with_tap_tables(c10::Device device, const LinearRegionJob& job, bool transp
   }
   for (tables.first_box = 0; tables.first_box < count; tables.first_box += at_once) {
     tables.boxes = std::min(at_once, count - tables.first_box);
-    launch(device, blocks_for(tables.boxes * tables.terms * 2 * kWarp), plan);
+    const int64_t blocks = blocks_for(tables.boxes * tables.terms * 2 * kWarp);
+    job.rank() == 3 ? launch(device, blocks, PlanTaps<T, true>{plan})
+                    : launch(device, blocks, PlanTaps<T, false>{plan});
     apply(tables);
   }
 }

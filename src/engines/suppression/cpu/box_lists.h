@@ -24,11 +24,6 @@ class BoxLists {
 
   int64_t bytes() const { return count_ * int64_t{sizeof(Chunk)}; }
 
-  FOVEAL_INLINE static Boxes broadcast(const Box& box) {
-    const auto fields = std::bit_cast<Fields>(box);
-    return boxes_of([&](int field) { return Vec<T>(fields[field]); });
-  }
-
   /// Returns the first of so many empty lists, whose numbers follow one another.
   __attribute__((noinline)) List make_lists(int64_t count) {
     if (count_ + count > capacity_) {
@@ -67,7 +62,7 @@ class BoxLists {
   template <typename Visit>
   FOVEAL_INLINE bool any_chunk(List list, const Visit& visit) const {
     do {
-      if (visit(boxes_of([&](int field) { return load<T>(chunks_[list].lanes[field]); }))) return true;
+      if (visit(struct_of<Boxes, T>([&](int field) { return load<T>(chunks_[list].lanes[field]); }))) return true;
       list = chunks_[list].next;
     } while (list >= 0);
     return false;
@@ -98,13 +93,6 @@ class BoxLists {
     int64_t next;
     int64_t last, size;  // of the list, in its first chunk
   };
-
-  template <typename Field>
-  FOVEAL_INLINE static Boxes boxes_of(const Field& field) {
-    return [&]<int... kIndex>(std::integer_sequence<int, kIndex...>) __attribute__((always_inline)) {
-      return Boxes{field(kIndex)...};
-    }(std::make_integer_sequence<int, kFields>());
-  }
 
   int64_t capacity_, count_ = 0;
   Buffer<Chunk> chunks_;

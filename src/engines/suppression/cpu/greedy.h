@@ -1,43 +1,23 @@
 // Greedy suppression: by falling score, a box is kept unless a kept one of its class overlaps it too much.
 #pragma once
 
-#include <c10/util/flat_hash_map.h>
 #include <vector>
 
+#include "engines/suppression/cpu/classes.h"
 #include "engines/suppression/cpu/score_order.h"
 #include "engines/suppression/cpu/strips.h"
 #include "engines/suppression/cpu/suppressor.h"
 
 namespace foveal::cpu::FOVEAL_ISA {
 
-/// The classes, renumbered from 0.
-struct Classes {
-  Classes(const int64_t* labels, int64_t count) {
-    if (labels == nullptr) {
-      sizes = {count};
-      return;
-    }
-    ska::flat_hash_map<int64_t, int64_t> numbers;
-    numbers_of_boxes.resize(count);
-    for (int64_t box = 0; box < count; ++box) {
-      const auto [entry, is_new] = numbers.emplace(labels[box], std::ssize(sizes));
-      if (is_new) sizes.push_back(0);
-      ++sizes[numbers_of_boxes[box] = entry->second];
-    }
-  }
-
-  int64_t of(int64_t box) const { return numbers_of_boxes.empty() ? 0 : numbers_of_boxes[box]; }
-
-  std::vector<int64_t> numbers_of_boxes, sizes;
-};
-
 template <typename Overlap, typename T>
 class GreedySuppression {
  public:
-  explicit GreedySuppression(const SuppressionJob<Overlap>& job)
+  GreedySuppression(const SuppressionJob& job, const Overlap& overlap)
       : job_(job),
+        overlap_(overlap),
         count_(job.boxes.size[0]),
-        rows_(job.boxes.template as<T>(), count_ * Overlap::kColumns),
+        rows_(job.boxes.as<T>(), count_ * Overlap::kColumns),
         classes_(job.classes, count_) {}
 
   /// Returns how many boxes it kept.
@@ -46,11 +26,11 @@ class GreedySuppression {
     const int64_t wanted =
         std::min(count_, job_.rule.max_output * 4) / std::max(kBoxesPerStrip, 4 * std::ssize(classes_.sizes));
     if (job_.rule.threshold >= 0 && count_ <= INT32_MAX && takes_route("strips", wanted > 2)) {
-      const Strips<Overlap, T> strips(job_.overlap, rows_, std::max<int64_t>(round_up(wanted, 2), 2));
+      const Strips<Overlap, T> strips(overlap_, rows_, std::max<int64_t>(round_up(wanted, 2), 2));
       if (strips.count() > 1) return by_strips(strips);
     }
     const std::vector<int64_t> order = order_by_score(job_.scores);
-    Sieve sieve(job_.overlap, job_.rule, rows_, classes_.sizes, count_);
+    Sieve sieve(overlap_, job_.rule, rows_, classes_.sizes, count_);
     sieve.offer(
         count_, [&](int64_t rank) { return Candidate{order[rank], classes_.of(order[rank])}; },
         [&](const Candidate& candidate, int64_t place) { job_.kept[place] = candidate.box; });
@@ -76,7 +56,7 @@ class GreedySuppression {
     for (Members& members : strips) members.reserve(3 * count_ / 2 / cuts.count());
     std::vector<uint16_t> missing_votes(count_);
     for (int32_t index = 0; index < count_; ++index) {
-      const auto box = job_.overlap.from_row(&rows_[int64_t{index} * Overlap::kColumns]);
+      const auto box = overlap_.from_row(&rows_[int64_t{index} * Overlap::kColumns]);
       const Range own = Overlap::competes(box, job_.rule.threshold) ? cuts.of(box) : Range{0, 0};
       missing_votes[index] = uint16_t(own.size());
       for (int64_t strip = own.begin; strip < own.end; ++strip) {
@@ -114,7 +94,7 @@ class GreedySuppression {
     std::vector<int64_t> order;
     in_compute_type(job_.scores.element, [&]<typename Score>(Score) {
       std::vector<Score> scores(members.size());
-      for (size_t i = 0; i < members.size(); ++i) scores[i] = job_.scores.template as<Score>()[members[i].box];
+      for (size_t i = 0; i < members.size(); ++i) scores[i] = job_.scores.as<Score>()[members[i].box];
       order = order_by_score({scores.data(), kElementOf<Score>, 1, {std::ssize(scores)}, {1}});
     });
     return order;
@@ -135,7 +115,7 @@ class GreedySuppression {
       return Candidate{order[rank], classes_.of(member.box), member.is_undecided};
     };
     Members survivors;
-    Sieve(job_.overlap, {job_.rule.threshold, count, job_.rule.is_greedy}, rows, class_sizes, count,
+    Sieve(overlap_, {job_.rule.threshold, count, job_.rule.is_greedy}, rows, class_sizes, count,
           /*sees_all=*/std::ranges::none_of(members, &Member::is_undecided))
         .offer(count, candidate_at, [&](const Candidate& kept, int64_t /*place*/) {
           survivors.push_back({members[kept.box].box, kept.is_undecided});
@@ -143,7 +123,8 @@ class GreedySuppression {
     members = std::move(survivors);
   }
 
-  const SuppressionJob<Overlap>& job_;
+  const SuppressionJob& job_;
+  Overlap overlap_;
   int64_t count_;
   std::span<const T> rows_;
   Classes classes_;

@@ -58,7 +58,7 @@ class Grid {
     shared_ = T(std::clamp(least_shared - kRoundingMargin, 0.0, 0.9));
     std::vector<T> sides;
     for (const Bounds& box : sample) {
-      if (can_place(box)) sides.push_back(longest_side(box));
+      if (can_place(box)) sides.push_back(box.longest_side());
     }
     if (sides.empty()) return;
     const auto large = sides.begin() + std::ssize(sides) * 3 / 4;
@@ -78,7 +78,7 @@ class Grid {
 
   /// The first tier whose cells are as large as the box's core. Only a thin box gets cells that are not square.
   FOVEAL_INLINE Tier tier_of(const Bounds& box) const {
-    const T longest = longest_side(box);
+    const T longest = box.longest_side();
     const Tier along_longest = tier_along(longest);
     Tier tier = 0;
     for (int axis = 0; axis < kRank; ++axis) {
@@ -109,12 +109,6 @@ class Grid {
 
  private:
   static constexpr int kTiers = 13, kUsualTier = 6;
-
-  FOVEAL_INLINE static T longest_side(const Bounds& box) {
-    T longest = box.side(0);
-    for (int axis = 1; axis < kRank; ++axis) longest = std::max(longest, box.side(axis));
-    return longest;
-  }
 
   FOVEAL_INLINE Tier tier_along(T side) const {
     const auto exponent = int32_t(std::bit_cast<uint32_t>(float(side * per_longest_side_)) >> 23 & 0xFF) - 127;

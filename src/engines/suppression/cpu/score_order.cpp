@@ -57,11 +57,20 @@ void radix_sort(std::span<Item> items, std::span<Item> spare) {
   insertion_sort(items);
 }
 
+template <typename T>
+auto key_of(T score) {
+  return geometry::rank_key(score);
+}
+
+uint64_t key_of(uint64_t key) {
+  return key;
+}
+
 template <typename T, typename Index>
 std::vector<int64_t> order_of(const T* scores, size_t count) {
-  using Item = Entry<decltype(geometry::rank_key(T{})), Index>;
+  using Item = Entry<decltype(key_of(T{})), Index>;
   const auto items = std::make_unique_for_overwrite<Item[]>(2 * count);
-  for (size_t i = 0; i < count; ++i) items[i] = {geometry::rank_key(scores[i]), Index(i)};
+  for (size_t i = 0; i < count; ++i) items[i] = {key_of(scores[i]), Index(i)};
   radix_sort<Item>({items.get(), count}, {items.get() + count, count});
   std::vector<int64_t> order(count);
   for (size_t i = 0; i < count; ++i) order[i] = int64_t(items[i].index);
@@ -75,6 +84,10 @@ std::vector<int64_t> order_by_score(const View& scores) {
   if (scores.element == Element::kDouble) return order_of<double, uint64_t>(scores.as<double>(), count);
   return count <= UINT32_MAX ? order_of<float, uint32_t>(scores.as<float>(), count)
                              : order_of<float, uint64_t>(scores.as<float>(), count);
+}
+
+std::vector<int64_t> order_by_key(const std::vector<uint64_t>& keys) {
+  return order_of<uint64_t, uint64_t>(keys.data(), keys.size());
 }
 
 }  // namespace foveal::cpu

@@ -74,7 +74,7 @@ class Suppressor {
       }
       // A box that does not compete is not stored, so that a scene full of them stays linear.
       if (Overlap::competes(places[i].box, rule_.threshold)) {
-        const Boxes own = BoxLists<Overlap, T>::broadcast(places[i].box);
+        const Boxes own = broadcast_fields<Boxes, T>(places[i].box);
         const auto suppresses = [&](const Boxes& others) __attribute__((always_inline)) {
           comparisons += kLanes<T>;
           if constexpr (Overlap::kIsCostly) {

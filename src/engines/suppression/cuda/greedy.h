@@ -131,9 +131,9 @@ struct ResolveRound : Kernel {
   Round<Overlap, T> round;
 };
 
-/// Returns how many boxes it kept. It is the only place where foveal waits for the device.
+/// Returns how many boxes it kept. It waits for the device to learn that.
 template <typename T, typename Overlap>
-int64_t suppress_greedily(c10::Device device, const SuppressionJob<Overlap>& job) {
+int64_t suppress_greedily(c10::Device device, const SuppressionJob& job, const Overlap& overlap) {
   using Boxes = Round<Overlap, T>;
   using Box = Candidate<Overlap, T>;
   const int64_t count = job.boxes.size[0];
@@ -155,7 +155,7 @@ int64_t suppress_greedily(c10::Device device, const SuppressionJob<Overlap>& job
                   int32_t(count),
                   geometry::largest_not_above<T>(job.rule.threshold),
                   job.rule.is_greedy,
-                  job.overlap};
+                  overlap};
   launch(device, blocks_for(count), GatherCandidates<Overlap, T>{{}, all, job.boxes.template as<T>(), job.classes});
 
   for (int64_t first = 0; first < count; first += Boxes::kBoxes) {

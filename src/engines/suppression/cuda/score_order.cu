@@ -29,19 +29,16 @@ struct CountRanks : Kernel {
   int32_t* order;
 };
 
-/// Signed keys of the scores' own width, whose rising order is that of falling scores.
 template <typename T>
 struct MakeKeys : Kernel {
-  using Key = decltype(geometry::rank_key(T{}));
-
   FOVEAL_PORTABLE void operator()(Shared& /*shared*/) const {
     const auto box = thread_in_launch<int64_t>();
-    if (box < count) store(keys + box, geometry::rank_key(load(scores + box)) ^ Key{1} << (8 * sizeof(Key) - 1));
+    if (box < count) store(keys + box, sort_key(load(scores + box)));
   }
 
   const T* scores;
   int64_t count;
-  Key* keys;
+  SortKey<T>* keys;
 };
 
 }  // namespace
@@ -57,7 +54,7 @@ c10::DataPtr order_by_score(c10::Device device, const View& scores) {
     }
     const c10::DataPtr key_memory = allocate_bytes(device, count * int64_t{sizeof(T)});
     const View keys{key_memory.get(), sizeof(T) == 4 ? Element::kInt32 : Element::kInt64, 1, {count}, {1}};
-    launch(device, blocks_for(count), MakeKeys<T>{{}, scores.as<T>(), count, keys.as<typename MakeKeys<T>::Key>()});
+    launch(device, blocks_for(count), MakeKeys<T>{{}, scores.as<T>(), count, keys.as<SortKey<T>>()});
     sort_keys(device, keys, {memory.get(), Element::kInt32, 1, {count}, {1}});
   });
   return memory;

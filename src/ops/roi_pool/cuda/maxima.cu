@@ -17,7 +17,7 @@ struct FindMaxima : Kernel {
     const auto bin = threads.own();
     const View& map = job.level.map;
     const auto roi = geometry::Roi<Real>::at(job.rois.as<Real>(), bin.box);
-    const Offset origin = offset_in<Offset>(map, Offset(checked_image(roi, map.size[0])), bin.channel, 0, 0);
+    const Offset origin = offset_in<Offset>(map, Offset(checked_image(roi.index(), map.size[0])), bin.channel, 0, 0);
     const auto axes = geometry::maximum_bins(roi, job.level.shape<Real>(), job.samples.size[2], job.samples.size[3]);
     const geometry::Span rows = roi.is_finite() ? axes.y.span(bin.row) : geometry::Span{0, 0};
     const geometry::Span columns = axes.x.span(bin.column);
@@ -67,7 +67,7 @@ struct FollowArgmax : Kernel {
     if (!threads.has_work()) return;
     const auto bin = threads.own();
     const auto roi = geometry::Roi<Real>::at(job.rois.as<Real>(), bin.box);
-    const auto image = Offset(checked_image(roi, job.map.size[0]));
+    const auto image = Offset(checked_image(roi.index(), job.map.size[0]));
     const auto sample_stride = Offset(job.samples.stride[1]);
     auto samples = Variant::read(job.samples, bin.offset_in(job.samples), sample_stride, kScatters ? bin.count : 0);
     int64_t pixels[Variant::kPack];

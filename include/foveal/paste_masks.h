@@ -1,0 +1,25 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+#include <foveal/export.h>
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <tuple>
+
+namespace foveal {
+
+/// Stretches each of `masks`, (K, h, w), bilinearly over its box, (K, 4) as (x1, y1, x2, y2), in a picture of its own.
+///
+/// Returns (K, height, width), which is differentiable to any order in both. With a `threshold` in (0, 1], it returns
+/// instead whether each pixel reaches it.
+FOVEAL_API at::Tensor paste_masks(const at::Tensor& masks, const at::Tensor& boxes, int64_t height, int64_t width,
+                                  std::optional<double> threshold = std::nullopt);
+
+/// The gradients of paste_masks() for the masks and the boxes. One that `output_mask` leaves out is undefined.
+FOVEAL_API std::tuple<at::Tensor, at::Tensor> paste_masks_backward(const at::Tensor& grad, const at::Tensor& masks,
+                                                                   const at::Tensor& boxes,
+                                                                   std::array<bool, 2> output_mask = {true, true});
+
+}  // namespace foveal

@@ -1,0 +1,55 @@
+"""Soft-NMS."""
+
+import torch
+from torch import Tensor
+
+from foveal import _definitions
+from foveal._fake import register_dynamic_length
+from foveal._front import public
+from foveal._onnx.graph import Graph, Value
+from foveal._onnx.mappings import onnx_mapping
+from foveal._samples import SAMPLES, Sample, random_boxes
+
+
+@public()
+def soft_nms(
+    boxes: Tensor,
+    scores: Tensor,
+    iou_threshold: float = 0.3,
+    sigma: float = 0.5,
+    min_score: float = 1e-3,
+    method: str = "linear",
+    max_output: int | None = None,
+    fmt: str = "xyxy",
+    idxs: Tensor | None = None,
+) -> tuple[Tensor, Tensor]:
+    """Takes the box with the highest score, lowers the scores of those that overlap it, and starts again.
+
+    Args:
+        boxes: (K, k), in the format ``fmt``.
+        scores: (K,). Ties go to the lower index.
+        iou_threshold: The least IoU at which the linear method lowers a score.
+        sigma: The width of the Gaussian method.
+        min_score: After each step, boxes with a lower score are dropped. So the first box always stays.
+        method: ``"linear"`` multiplies a score by 1 - IoU, and ``"gaussian"`` by exp(-IoU² / sigma).
+        max_output: Stop once so many boxes are taken.
+        fmt: As for :func:`box_iou`.
+        idxs: (K,), the class of each box. A box then lowers only those of its own class.
+
+    Returns:
+        The int64 indices of the boxes in the order taken, and the scores that they had then. Neither has a gradient.
+    """
+    return torch.ops.foveal.soft_nms(boxes, scores, iou_threshold, sigma, min_score, method, max_output, fmt, idxs)
+
+
+@onnx_mapping("soft_nms")
+def _to_onnx(g: Graph, *_: Value) -> Value:
+    raise g.refuse("no standard node lowers scores as it suppresses")
+
+
+def _sample_inputs(scale: int) -> list[Tensor]:
+    return [random_boxes(100 * scale, 100), torch.rand(100 * scale)]
+
+
+register_dynamic_length("soft_nms")
+SAMPLES.append(Sample(soft_nms, lambda suppress, *x: suppress(*x)[0], _sample_inputs, _definitions.soft_nms))

@@ -1,0 +1,97 @@
+// What becomes of the bins that a reader computes: a gather stores them, and a contraction multiplies them with the
+// samples' gradient.
+#pragma once
+
+#include <vector>
+
+#include "core/cpu/memory.h"
+#include "engines/regions/cpu/slab.h"
+#include "engines/regions/job.h"
+
+namespace foveal::cpu::FOVEAL_ISA {
+
+/// A contraction keeps a sum for each box, term and *slot* of channels, so that no two tasks share one.
+template <typename T>
+class BoxProducts {
+ public:
+  BoxProducts(const LinearRegionJob& job, int terms)
+      : job_(job),
+        terms_(terms),
+        slots_(job.groups() * divide_up(job.samples.size[1], kLanes<T>)),
+        sums_(job.rois.size[0] * slots_ * terms) {}
+
+  bool empty() const { return slots_ == 0; }
+
+  double* of(int64_t box, const ChannelSlice& lanes) {
+    return &sums_[(box * slots_ + lanes.channels.begin / kLanes<T> * job_.groups() + lanes.group) * terms_];
+  }
+
+  /// Writes a box's gradient. Each of its coordinates has equally many of the terms, one after the other.
+  void finish(int64_t box, T blank) const {
+    const int64_t columns = job_.rois.size[1], per_column = terms_ / (columns - 1);
+    T* gradient = job_.rois_gradient.as<T>() + box * columns;
+    gradient[0] = 0;
+    for (int64_t column = 1; column < columns; ++column) {
+      double sum = blank;
+      for (int64_t i = 0; i < slots_ * per_column; ++i)
+        sum += sums_[(box * slots_ + i / per_column) * terms_ + (column - 1) * per_column + i % per_column];
+      gradient[column] = T(sum);
+    }
+  }
+
+ private:
+  const LinearRegionJob& job_;
+  int64_t terms_, slots_;
+  std::vector<double> sums_;
+};
+
+/// One thread's way out for its bins.
+template <typename T>
+class BinResults {
+ public:
+  /// `products` is null for a gather.
+  BinResults(int terms, BoxProducts<T>* products) : terms_(terms), products_(products) {}
+
+  bool gathers_one_term() const { return products_ == nullptr && terms_ == 1; }
+
+  /// For a box without taps.
+  void emit_blank(const Block& samples, int64_t width, T blank) {
+    if (products_ != nullptr) return;
+    const int64_t count = samples.rows * samples.columns * width;
+    std::fill_n(bins_.reserve(count), count, blank);
+    deinterleave(bins_.data(), width, samples);
+  }
+
+  /// `compute(term, adds, bins)` gives one term of `samples`, interleaved to `width`.
+  template <typename Compute>
+  void emit(int64_t box, const ChannelSlice& lanes, const Block& samples, int64_t width, const Compute& compute) {
+    const int64_t count = samples.rows * samples.columns * width;
+    T* bins = bins_.reserve(count);
+    if (products_ != nullptr) interleave(samples, gradient_.reserve(count), width);
+    for (int term = 0; term < terms_; ++term) {
+      compute(term, products_ == nullptr && term > 0, bins);
+      if (products_ == nullptr) continue;
+      Vec<T> sum(0);
+      for (int64_t i = 0; i < count; i += kLanes<T>) sum = fmadd(load<T>(bins + i), load<T>(&gradient_[i]), sum);
+      products_->of(box, lanes)[term] += sum_of_lanes(sum);
+    }
+    if (products_ == nullptr) deinterleave(bins, width, samples);
+  }
+
+ private:
+  int terms_;
+  BoxProducts<T>* products_;
+  Buffer<T> bins_, gradient_;
+};
+
+/// A gather or a contraction, around `read(products)`.
+template <typename T>
+void read_bins(const LinearRegionJob& job, int terms, c10::function_ref<T(int64_t box)> blank_of,
+               c10::function_ref<void(BoxProducts<T>*)> read) {
+  if (job.pass == Pass::kGather) return read(nullptr);
+  BoxProducts<T> products(job, terms);
+  if (!products.empty()) read(&products);
+  for (int64_t box = 0; box < job.rois.size[0]; ++box) products.finish(box, blank_of(box));
+}
+
+}  // namespace foveal::cpu::FOVEAL_ISA

@@ -1,0 +1,109 @@
+// Rotated boxes take the same walks over scenes and slabs as upright ones, with taps of their own.
+#include "engines/regions/cpu/bin_results.h"
+#include "engines/regions/cpu/lattice_taps.h"
+#include "engines/regions/cpu/read_regions.h"
+#include "engines/regions/cpu/write_regions.h"
+
+namespace foveal::cpu::FOVEAL_ISA {
+namespace {
+
+template <typename T>
+struct RotatedPlan {
+  explicit RotatedPlan(const RotatedRegionJob& job)
+      : job(job), boxes(job.rotated_boxes<T>()), lattices(job.rois.size[0]), placements(job.rois.size[0]) {
+    const double bins = double(job.samples.size[2] * job.samples.size[3]);
+    const auto lanes = double(std::clamp<int64_t>(job.samples.size[1], 1, kLanes<T>));
+    for (int64_t box = 0; box < job.rois.size[0]; ++box) {
+      const geometry::Lattice<T>& lattice = lattices[box] = boxes.lattice(box);
+      const double samples = double(lattice.count(0)) * double(lattice.count(1));
+      placements[box] = {.image = boxes.batch(box).image(),
+                         .slab_cycles = float(10 * samples + 6 * bins),
+                         .plane_cycles = float((4 + 10 / lanes) * samples + 6 * bins / lanes)};
+      if (samples == 0) continue;
+      const geometry::Indices x = lattice.pixels(0), y = lattice.pixels(1);
+      if (x.begin < x.end && y.begin < y.end) placements[box].footprint = {{y.begin, y.end}, {x.begin, x.end}};
+    }
+  }
+
+  const RotatedRegionJob& job;
+  RotatedRois<T> boxes;
+  Buffer<geometry::Lattice<T>> lattices;
+  std::vector<Placement> placements;
+};
+
+template <typename T>
+class RotatedReader {
+ public:
+  RotatedReader(const RotatedPlan<T>& plan, BoxProducts<T>* products)
+      : plan_(plan), results_(plan.boxes.terms(), products) {}
+
+  void read(int64_t box, const ChannelSlice& lanes, const Slab<T>& slab) { read(box, lanes, slab, slab.width); }
+  void read(int64_t box, const ChannelSlice& lanes, const Block& planes) { read(box, lanes, planes, kLanes<T>); }
+
+ private:
+  template <typename Pixels>
+  void read(int64_t box, const ChannelSlice& lanes, const Pixels& pixels, int64_t width) {
+    const Block samples = Block::of(plan_.job.samples, box, lanes.channels);
+    const Footprint& footprint = plan_.placements[box].footprint;
+    for_each_piece<T>({0, samples.rows}, samples.columns, width, [&](Range rows) {
+      if (footprint.empty()) return results_.emit_blank(samples.crop(rows), width, plan_.lattices[box].blank());
+      results_.emit(box, lanes, samples.crop(rows), width, [&](int term, bool /*adds*/, T* bins) {
+        std::memset(bins, 0, rows.size() * samples.columns * width * sizeof(T));
+        taps_.for_each_batch(plan_.lattices[box], plan_.boxes.directions_of(box, term), rows, samples.columns,
+                             footprint.rows, [&] { taps_.gather(pixels, bins); });
+      });
+    });
+  }
+
+  const RotatedPlan<T>& plan_;
+  BinResults<T> results_;
+  LatticeTaps<T> taps_;
+};
+
+template <typename T>
+class RotatedWriter {
+ public:
+  explicit RotatedWriter(const RotatedPlan<T>& plan) : plan_(plan) {}
+
+  void prepare(int64_t box, const ChannelSlice& lanes) const {
+    Block::of(plan_.job.samples, box, lanes.channels).prefetcher(/*steps=*/1).step();
+  }
+
+  void write(int64_t box, const ChannelSlice& lanes, const Canvas<T>& canvas) {
+    const Block samples = Block::of(plan_.job.samples, box, lanes.channels);
+    const int64_t width = canvas.is_interleaved() ? canvas.layer().width : kLanes<T>;
+    for_each_piece<T>({0, samples.rows}, samples.columns, width, [&](Range rows) {
+      T* bins = bins_.reserve(rows.size() * samples.columns * width);
+      interleave(samples.crop(rows), bins, width);
+      taps_.for_each_batch(plan_.lattices[box], plan_.boxes.directions_of(box, 0), rows, samples.columns, canvas.band(),
+                           [&] {
+                             if (canvas.is_interleaved()) return taps_.scatter(canvas.layer(), canvas.band(), bins);
+                             for (int64_t lane = 0; lane < samples.lanes; ++lane)
+                               taps_.scatter_to_plane(canvas.layer(lane), canvas.band(), bins + lane);
+                           });
+    });
+  }
+
+ private:
+  const RotatedPlan<T>& plan_;
+  LatticeTaps<T> taps_;
+  Buffer<T> bins_;
+};
+
+}  // namespace
+
+template <>
+void run(const RotatedRegionJob& job) {
+  in_compute_type(job.samples.element, [&]<typename T>(T) {
+    const RotatedPlan<T> plan(job);
+    if (job.pass == Pass::kScatter)
+      return write_regions<T>(job.levels, 1, plan.placements, [&] { return RotatedWriter<T>(plan); });
+    read_bins<T>(
+        job, plan.boxes.terms(), [&](int64_t box) { return plan.lattices[box].blank(); },
+        [&](BoxProducts<T>* products) {
+          read_regions<T>(job.levels, 1, plan.placements, [&] { return RotatedReader<T>(plan, products); });
+        });
+  });
+}
+
+}  // namespace foveal::cpu::FOVEAL_ISA

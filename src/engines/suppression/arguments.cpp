@@ -1,0 +1,40 @@
+#include "engines/suppression/arguments.h"
+
+#include "core/dispatch/tensors.h"
+
+namespace foveal {
+
+at::Tensor allocate_kept(const Checks& checks, const BoxFormat& format, const at::Tensor& dets,
+                         const at::Tensor& scores, const std::optional<at::Tensor>& idxs,
+                         const std::optional<c10::SymInt>& max_output) {
+  // Classes gathered from an empty list have no second axis.
+  if (idxs && dets.defined() && dets.dim() == 1 && dets.sym_numel() == 0)
+    return allocate({0}, dets.options().dtype(at::kLong));
+  checks.rank("boxes", dets, 2, "(K, 4), or as wide as its fmt");
+  format.check(checks, "boxes", dets);
+  const c10::SymInt count = dets.sym_size(0);
+  const auto check_column = [&](const char* name, const at::Tensor& column) {
+    checks.shape(name, column, {count});
+    if (column.scalar_type() != at::kBool) checks.real(name, column);
+    checks.same_device(name, column, "boxes", dets);
+  };
+  check_column("scores", scores);
+  if (idxs) check_column("idxs", *idxs);
+  if (max_output) checks.at_least("max_output", *max_output, 0);
+  return allocate({max_output ? count.min(*max_output) : count}, dets.options().dtype(at::kLong));
+}
+
+at::Tensor class_numbers(const std::optional<at::Tensor>& idxs) {
+  if (!idxs || !idxs->is_floating_point()) return packed(idxs, at::kLong);
+  return packed(idxs, at::kDouble).add(0.0).view(at::kLong);  // adding zero turns -0 into +0
+}
+
+at::ScalarType ranking_type(const at::Tensor& scores) {
+  return scores.is_floating_point() ? compute_type(scores) : at::kDouble;
+}
+
+void shorten(const at::Tensor& result, int64_t length) {
+  result.unsafeGetTensorImpl()->set_sizes_contiguous({length});
+}
+
+}  // namespace foveal

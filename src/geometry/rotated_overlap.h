@@ -1,0 +1,193 @@
+// The overlap of rotated rectangles, in straight-line arithmetic with no sort and no tolerance. See overlap.h.
+#pragma once
+
+#include "geometry/angle.h"
+#include "geometry/overlap.h"
+
+namespace foveal::geometry {
+
+/// What the overlaps of rotated boxes share. A row is (cx, cy, width, height, degrees).
+struct RotatedBoxes {
+  static constexpr int kRank = 2, kColumns = 5, kFields = 8;
+  static constexpr bool kIsCostly = true;
+
+  template <typename F>
+  struct Box {
+    FOVEAL_PORTABLE F area() const { return F(4) * half_width * half_height; }
+
+    F x, y, half_width, half_height;
+    Turn<F> turn;
+    F reach_x, reach_y;  // from the centre to its bounds
+  };
+
+  template <typename F>
+  FOVEAL_PORTABLE static F gap(const Box<F>& a, const Box<F>& b) {
+    return greater(magnitude(a.x - b.x) - (a.reach_x + b.reach_x), magnitude(a.y - b.y) - (a.reach_y + b.reach_y));
+  }
+
+  template <typename F>
+  FOVEAL_PORTABLE static F position(const Box<F>& box) {
+    return box.x;
+  }
+
+  template <typename T>
+  FOVEAL_PORTABLE static bool competes(const Box<T>& box, double threshold) {
+    return !std::isnan(box.x) && (threshold < 0 || box.area() > 0);
+  }
+
+  template <typename F>
+  FOVEAL_PORTABLE static Bounds<F, 2> bounds(const Box<F>& box) {
+    const F x = box.reach_x * F(1.001), y = box.reach_y * F(1.001);  // with room for the rounding in gap()
+    return {{box.x - x, box.y - y}, {box.x + x, box.y + y}};
+  }
+
+  static double least_shared(double /*threshold*/) { return 0; }
+
+ protected:
+  /// A negative side counts as zero. A box that is not finite gets a NaN centre.
+  template <typename F>
+  FOVEAL_PORTABLE static Box<F> without_reach(const F* row) {
+    const F blank = blank_of(row, kColumns);
+    return {row[0] + blank,
+            row[1] + blank,
+            greater(row[2] * F(0.5), F(0)),
+            greater(row[3] * F(0.5), F(0)),
+            Turn<F>::by_degrees(row[4]),
+            F(0),
+            F(0)};
+  }
+};
+
+struct RotatedOverlap : RotatedBoxes {
+  template <typename F>
+  FOVEAL_PORTABLE Box<F> from_row(const F* row) const {
+    Box<F> box = without_reach(row);
+    box.reach_x = reach(box, box.turn.cos, box.turn.sin);
+    box.reach_y = reach(box, box.turn.sin, box.turn.cos);
+    return box;
+  }
+
+  template <typename F>
+  FOVEAL_PORTABLE F between(const Box<F>& a, const Box<F>& b) const {
+    const F common = intersection(a, b), blank = (a.x - b.x) * F(0);
+    return if_less(F(0), common, common / ratio.whole(common, a.area(), b.area()), blank);
+  }
+
+  template <typename F>
+  FOVEAL_PORTABLE void differentiate(const Box<F>& a, const Box<F>& b, F* for_a, F* for_b) const {
+    const F common = intersection(a, b);
+    const auto slopes = ratio.slopes(common, a.area(), b.area());
+    differentiate_one(a, b, slopes.intersection, slopes.first, for_a);
+    differentiate_one(b, a, slopes.intersection, slopes.second, for_b);
+    for (int column = 0; column < kColumns; ++column) {
+      for_a[column] = if_less(F(0), common, for_a[column], F(0));
+      for_b[column] = if_less(F(0), common, for_b[column], F(0));
+    }
+  }
+
+  AreaRatio ratio = {};
+
+ private:
+  /// How far a box reaches along a direction that has these parts along its width and its height.
+  template <typename F>
+  FOVEAL_PORTABLE static F reach(const Box<F>& box, F along_width, F along_height) {
+    return box.half_width * magnitude(along_width) + box.half_height * magnitude(along_height);
+  }
+
+  /// One box as seen from the centre of another, along the axes of the first, in which it is upright. Differences come
+  /// first, so that it does not matter how far both are from the origin.
+  template <typename F>
+  FOVEAL_PORTABLE static Bounds<F, 2> window_of(const Box<F>& box, const Box<F>& seen_from) {
+    const F dx = box.x - seen_from.x, dy = box.y - seen_from.y;
+    const F x = box.turn.along_width(dx, dy), y = box.turn.along_height(dx, dy);
+    return {{x - box.half_width, y - box.half_height}, {x + box.half_width, y + box.half_height}};
+  }
+
+  template <typename F>
+  FOVEAL_PORTABLE static F clamped(F value, F low, F high) {
+    return lesser(greater(value, low), high);
+  }
+
+  /// 0 in place of a quotient that would overflow.
+  template <typename F>
+  FOVEAL_PORTABLE static F inverse_of(F value) {
+    return if_less(F(1e-30), magnitude(value), F(1) / value, F(0));
+  }
+
+  /// The area that a's outline encloses once each of its points has been clamped into b. It is exactly 0 if an edge of
+  /// either separates them, or if one is NaN.
+  template <typename F>
+  FOVEAL_PORTABLE static F intersection(const Box<F>& a, const Box<F>& b) {
+    const Bounds<F, 2> window = window_of(b, a);
+    const Turn<F> turn = a.turn.relative_to(b.turn);
+    const F ux = a.half_width * turn.cos, uy = -a.half_width * turn.sin;
+    const F vx = a.half_height * turn.sin, vy = a.half_height * turn.cos;
+    const F x[4] = {-ux - vx, ux - vx, ux + vx, vx - ux}, y[4] = {-uy - vy, uy - vy, uy + vy, vy - uy};
+    const F per_rise[2] = {inverse_of(y[1] - y[0]), inverse_of(y[2] - y[1])};
+    F area(0);
+    for (int from = 0; from < 4; ++from) {  // each edge adds the integral of clamped x over clamped y
+      const int to = (from + 1) % 4;
+      const F run = x[to] - x[from], inverse = from < 2 ? per_rise[from] : -per_rise[from - 2];
+      const F y0 = clamped(y[from], window.low[1], window.high[1]), y1 = clamped(y[to], window.low[1], window.high[1]);
+      const F x0 = x[from] + run * clamped((y0 - y[from]) * inverse, F(0), F(1));
+      const F x1 = x[from] + run * clamped((y1 - y[from]) * inverse, F(0), F(1));
+      const F c0 = clamped(x0, window.low[0], window.high[0]), c1 = clamped(x1, window.low[0], window.high[0]);
+      const F mean = c0 + (c1 - c0) * inverse_of(x1 - x0) * (x1 - (c0 + c1) * F(0.5));
+      area = area + mean * (y1 - y0);
+    }
+    const F apart = greater(greater(separation(a, window, turn), separation(b, window_of(a, b), turn)), gap(a, b));
+    return if_less(apart, F(0), lesser(area, lesser(a.area(), b.area())), F(0));
+  }
+
+  /// Not negative if the box lies beyond one edge of the window.
+  template <typename F>
+  FOVEAL_PORTABLE static F separation(const Box<F>& box, const Bounds<F, 2>& window, const Turn<F>& turn) {
+    return greater(greater(window.low[0], -window.high[0]) - reach(box, turn.cos, turn.sin),
+                   greater(window.low[1], -window.high[1]) - reach(box, turn.sin, turn.cos));
+  }
+
+  /// The part of an edge that lies in a window.
+  template <typename F>
+  struct Stretch {
+    F length, moment;  // about the middle of the edge
+  };
+
+  /// An edge that lies on the window's own counts half.
+  template <typename F>
+  FOVEAL_PORTABLE static Stretch<F> clip(const F (&middle)[2], const F (&direction)[2], F half_length,
+                                         const Bounds<F, 2>& window) {
+    F from = -half_length, to = half_length, share(1);
+    for (int axis = 0; axis < 2; ++axis) {
+      const F inverse = inverse_of(direction[axis]), is_slanted = magnitude(inverse);
+      const F low = window.low[axis] - middle[axis], high = window.high[axis] - middle[axis];
+      from = if_less(F(0), is_slanted, greater(from, lesser(low * inverse, high * inverse)), from);
+      to = if_less(F(0), is_slanted, lesser(to, greater(low * inverse, high * inverse)), to);
+      share = if_less(F(0), is_slanted, share, half_step(-low) * half_step(high));
+    }
+    const F length = share * (to - from);
+    return {if_less(from, to, length, F(0)), if_less(from, to, length * (from + to) * F(0.5), F(0))};
+  }
+
+  /// The intersection grows by the outward speed of the box's edges, summed over their parts within the other box.
+  template <typename F>
+  FOVEAL_PORTABLE static void differentiate_one(const Box<F>& box, const Box<F>& other, F per_intersection, F per_area,
+                                                F* slopes) {
+    const Bounds<F, 2> window = window_of(other, box);
+    const Turn<F> turn = box.turn.relative_to(other.turn);
+    const F across[2] = {turn.cos, -turn.sin}, down[2] = {turn.sin, turn.cos};
+    const F u[2] = {box.half_width * across[0], box.half_width * across[1]};
+    const F v[2] = {box.half_height * down[0], box.half_height * down[1]};
+    const F minus_u[2] = {-u[0], -u[1]}, minus_v[2] = {-v[0], -v[1]};
+    const Stretch<F> right = clip(u, down, box.half_height, window),
+                     left = clip(minus_u, down, box.half_height, window);
+    const Stretch<F> bottom = clip(v, across, box.half_width, window),
+                     top = clip(minus_v, across, box.half_width, window);
+    slopes[0] = per_intersection * box.turn.along_x(right.length - left.length, bottom.length - top.length);
+    slopes[1] = per_intersection * box.turn.along_y(right.length - left.length, bottom.length - top.length);
+    slopes[2] = per_intersection * F(0.5) * (right.length + left.length) + per_area * F(2) * box.half_height;
+    slopes[3] = per_intersection * F(0.5) * (bottom.length + top.length) + per_area * F(2) * box.half_width;
+    slopes[4] = per_intersection * F(kRadiansPerDegree) * (right.moment - left.moment - bottom.moment + top.moment);
+  }
+};
+
+}  // namespace foveal::geometry

@@ -1,0 +1,188 @@
+#include <foveal/box_iou.h>
+
+#include <ATen/ops/stack.h>
+
+#include "core/dispatch/form.h"
+#include "core/dispatch/operator.h"
+#include "core/dispatch/tensors.h"
+#include "core/launch.h"
+#include "ops/box_iou/higher_orders.h"
+#include "ops/box_iou/job.h"
+
+namespace foveal {
+namespace {
+
+using at::Tensor;
+using OptionalTensor = std::optional<Tensor>;
+
+/// A checked call. Kernels see the axes that are broadcast as one.
+struct Pairing {
+  Pairing(const Checks& checks, const Tensor& boxes1, const Tensor& boxes2, std::string_view fmt, std::string_view mode,
+          bool paired, const OptionalTensor& directions1, const OptionalTensor& directions2)
+      : format(checks, fmt, mode),
+        is_paired(paired),
+        boxes{boxes1, boxes2},
+        directions{directions1.value_or(Tensor()), directions2.value_or(Tensor())} {
+    const int64_t own_axes = paired ? 1 : 2;
+    for (int side = 0; side < 2; ++side) {
+      const char* name = side == 0 ? "boxes1" : "boxes2";
+      checks.that(boxes[side].defined(), name, " must be a tensor, but is undefined");
+      checks.that(boxes[side].dim() >= own_axes, name, " must have the shape (..., N, k), but has ",
+                  boxes[side].sym_sizes());
+      format.check(checks, name, boxes[side]);
+      checks.directions(directions[side], name, boxes[side]);
+    }
+    checks.same_device("boxes2", boxes2, "boxes1", boxes1);
+    checks.that(order(0).sym_eq(order(1)), "other_directions must hold as many as directions (", order(0),
+                "), but holds ", order(1));
+
+    for (int64_t axis = -std::max(boxes1.dim(), boxes2.dim()); axis < -own_axes; ++axis) {
+      const auto size_in = [&](const Tensor& list) {
+        return -axis <= list.dim() ? list.sym_size(axis) : c10::SymInt(1);
+      };
+      const c10::SymInt first = size_in(boxes1), second = size_in(boxes2);
+      const bool repeats_first = TORCH_GUARD_OR_FALSE(first.sym_eq(1));
+      if (!repeats_first && !TORCH_GUARD_OR_FALSE(second.sym_eq(1))) {
+        checks.that(first.sym_eq(second), "the ", paired ? "" : "leading ",
+                    "axes of boxes1 and boxes2 must broadcast, but their shapes are ", boxes1.sym_sizes(), " and ",
+                    boxes2.sym_sizes());
+      }
+      sizes.push_back(repeats_first ? second : first);
+    }
+    if (!paired) sizes.append({boxes1.sym_size(-2), boxes2.sym_size(-2)});
+    type = boxes1.scalar_type() == at::kDouble ? at::kDouble : compute_type(boxes2);
+  }
+
+  c10::SymInt order(int side) const { return directions[side].defined() ? directions[side].sym_size(0) : 0; }
+  bool has_directions() const { return order(0) > 0; }
+
+  /// The shape of one list once it is broadcast.
+  at::DimVector full_sizes(int side) const {
+    at::DimVector full(C10_AS_INTARRAYREF_SLOW(sizes));
+    if (!is_paired) full.erase(full.end() - 1 - side);
+    full.push_back(boxes[side].size(-1));
+    return full;
+  }
+
+  /// (B, N, k)
+  Tensor flat(const Tensor& list, int side) const {
+    if (list.dim() == 2 && sizes.size() == 2 && !is_paired) return list.unsqueeze(0);
+    const at::DimVector full = full_sizes(side);
+    return is_paired ? list.expand(full).reshape({1, -1, full.back()})
+                     : list.expand(full).reshape({-1, full.end()[-2], full.back()});
+  }
+
+  /// (B, N, M), or (B, N, 1).
+  Tensor flat_overlaps(const Tensor& overlaps) const {
+    return is_paired ? overlaps.reshape({1, -1, 1}) : overlaps.reshape({-1, overlaps.size(-2), overlaps.size(-1)});
+  }
+
+  Tensor flat_and_wide(const Tensor& list, int side) const {
+    return flat(converted(list, format.working_type(type)), side);
+  }
+
+  MovingPairs moving() const {
+    MovingPairs pairs{format, is_paired, {}, {}};
+    for (int side = 0; side < 2; ++side) {
+      pairs.boxes[side] = flat_and_wide(boxes[side], side);
+      pairs.directions[side] =
+          at::stack(c10::fmap(directions[side].unbind(0), [&](const Tensor& own) { return flat_and_wide(own, side); }));
+    }
+    return pairs;
+  }
+
+  /// In a backward pass, returns the gradients that `wanted` asks for, flat.
+  std::array<Tensor, 2> run(const Tensor& overlaps, std::array<bool, 2> wanted = {}) const {
+    std::array<Tensor, 2> basic, gradients;
+    const Tensor table = flat_overlaps(overlaps);
+    BoxIouJob job{wanted[0] || wanted[1], format.measure(), is_paired, {}, view_of(table)};
+    for (int side = 0; side < 2; ++side) {
+      basic[side] = flat(format.to_basic(boxes[side], type), side);
+      if (wanted[side]) gradients[side] = allocate(basic[side].sym_sizes(), basic[side].options());
+      job.boxes[side] = view_of(basic[side]);
+      job.gradients[side] = view_of(gradients[side]);
+    }
+    launch(overlaps.device(), job);
+    for (int side = 0; side < 2; ++side) {
+      if (!wanted[side] || format.is_basic()) continue;
+      gradients[side] = gradient_in_format(format, columns_of(gradients[side]), flat_and_wide(boxes[side], side));
+    }
+    return gradients;
+  }
+
+  BoxFormat format;
+  bool is_paired;
+  std::array<Tensor, 2> boxes, directions;
+  c10::SymDimVector sizes;
+  at::ScalarType type;
+};
+
+Tensor forward(const Tensor& boxes1, const Tensor& boxes2, std::string_view fmt, std::string_view mode, bool paired,
+               const OptionalTensor& directions, const OptionalTensor& other_directions) {
+  const Pairing pairing(Checks("box_iou"), boxes1, boxes2, fmt, mode, paired, directions, other_directions);
+  Tensor overlaps = allocate(pairing.sizes, boxes1.options().dtype(pairing.type));
+  if (!needs_values(overlaps)) return overlaps;
+  if (pairing.has_directions()) return overlaps.copy_(pairing.moving().overlaps().view(overlaps.sizes()));
+  pairing.run(overlaps);
+  return overlaps;
+}
+
+std::tuple<Tensor, Tensor> backward(const Tensor& grad, const Tensor& boxes1, const Tensor& boxes2,
+                                    std::string_view fmt, std::string_view mode, bool paired,
+                                    const c10::List<bool>& output_mask, const OptionalTensor& directions,
+                                    const OptionalTensor& other_directions) {
+  const Checks checks("box_iou_backward");
+  const Pairing pairing(checks, boxes1, boxes2, fmt, mode, paired, directions, other_directions);
+  checks.shape("grad", grad, pairing.sizes);
+  checks.floating("grad", grad);
+  checks.same_device("grad", grad, "boxes1", boxes1);
+  checks.output_mask(output_mask, 2);
+  const std::array<bool, 2> wanted{output_mask[0], output_mask[1]};
+  std::array<Tensor, 2> flat, gradients;
+  if (needs_values(grad) && (wanted[0] || wanted[1])) {
+    flat = pairing.has_directions() ? pairing.moving().gradients(pairing.flat_overlaps(grad))
+                                    : pairing.run(converted(grad, compute_type(grad)), wanted);
+  }
+  for (int side = 0; side < 2; ++side) {
+    const Tensor& boxes = pairing.boxes[side];
+    const at::ScalarType type = boxes.is_floating_point() ? boxes.scalar_type() : pairing.type;
+    if (wanted[side] && flat[side].defined()) {
+      gradients[side] = flat[side].view(pairing.full_sizes(side)).sum_to_size(boxes.sizes()).to(type).contiguous();
+    } else if (wanted[side]) {
+      gradients[side] = allocate(boxes.sym_sizes(), boxes.options().dtype(type));
+      if (needs_values(gradients[side])) gradients[side].zero_();
+    }
+  }
+  return {gradients[0], gradients[1]};
+}
+
+Values partials(Call&& call, const Wanted& wanted) {
+  return fused_partials("foveal::box_iou", "foveal::box_iou_backward", {"boxes1", "boxes2"}, std::move(call), wanted);
+}
+
+}  // namespace
+
+TORCH_LIBRARY_FRAGMENT(foveal, library) {
+  const Form form{.factors = {kOutput}, .coordinates = "boxes1", .partials = partials, .other_coordinates = "boxes2"};
+  define<forward>(library, {"box_iou(Tensor boxes1, Tensor boxes2, str fmt='xyxy', str mode='iou', bool paired=False, "
+                            "Tensor? directions=None, Tensor? other_directions=None) -> Tensor",
+                            rules_of(form, {kOutput})});
+  define<backward>(library,
+                   {"box_iou_backward(Tensor grad, Tensor boxes1, Tensor boxes2, str fmt, str mode, bool paired, "
+                    "bool[] output_mask, Tensor? directions=None, Tensor? other_directions=None) -> (Tensor, Tensor)",
+                    rules_of(form, {"boxes1", "boxes2"})});
+}
+
+at::Tensor box_iou(const at::Tensor& boxes1, const at::Tensor& boxes2, std::string_view fmt, std::string_view mode,
+                   bool paired) {
+  return invoke_for_tensor("foveal::box_iou", boxes1, boxes2, fmt, mode, paired);
+}
+
+std::tuple<at::Tensor, at::Tensor> box_iou_backward(const at::Tensor& grad, const at::Tensor& boxes1,
+                                                    const at::Tensor& boxes2, std::string_view fmt,
+                                                    std::string_view mode, bool paired,
+                                                    std::array<bool, 2> output_mask) {
+  return invoke_for_tensors<2>("foveal::box_iou_backward", grad, boxes1, boxes2, fmt, mode, paired, output_mask);
+}
+
+}  // namespace foveal

@@ -1,0 +1,35 @@
+#pragma once
+
+#include "core/backend.h"
+#include "core/view.h"
+#include "geometry/measure.h"
+
+namespace foveal {
+
+struct BoxIouJob {
+  bool is_backward;
+  geometry::Measure measure;
+  bool is_paired;
+  View boxes[2];           // (B, N, k) and (B, M, k), in a basic format, both float32 or both float64
+  View overlaps;           // (B, N, M), or (B, N, 1) if paired: the result or its gradient, float32 or float64
+  View gradients[2] = {};  // as the boxes, contiguous, or without data if one is not wanted
+};
+
+/// The box of one row. One that is not finite is NaN throughout, so that all its overlaps are.
+template <typename Overlap, typename F, typename Column>
+FOVEAL_PORTABLE auto box_or_nan(const Overlap& overlap, const Column& column) {
+  F row[Overlap::kColumns];
+  for (int i = 0; i < Overlap::kColumns; ++i) row[i] = column(i);
+  const F blank = geometry::blank_of(row, Overlap::kColumns);
+  for (F& value : row) value = value + blank;
+  return overlap.from_row(row);
+}
+
+/// 0, or NaN for such a box.
+template <typename Overlap, typename Box>
+FOVEAL_PORTABLE auto blank_of_box(const Box& box) {
+  const auto corner = Overlap::position(box);
+  return geometry::blank_of(&corner, 1);
+}
+
+}  // namespace foveal

@@ -1,0 +1,14 @@
+#include "engines/suppression/cuda/greedy.h"
+
+namespace foveal::cuda {
+
+template <>
+void run(const SuppressionJob& job, c10::Device device) {
+  const auto suppress = [&](const auto& overlap) {
+    in_compute_type(job.boxes.element,
+                    [&]<typename T>(T) { *job.kept_count = suppress_greedily<T>(device, job, overlap); });
+  };
+  job.measure.visit(suppress, job.rule.threshold);
+}
+
+}  // namespace foveal::cuda

@@ -1,0 +1,163 @@
+// A *line* is one row of a mask, stretched to the width of its box. A row of pixels is a blend of two lines, and the
+// next rows mostly use the same two.
+#include <cstring>
+#include <vector>
+
+#include "core/cpu/interleave.h"
+#include "core/cpu/simd.h"
+#include "ops/paste_masks/job.h"
+
+namespace foveal::cpu::FOVEAL_ISA {
+namespace {
+
+/// One term of one box.
+template <typename T>
+class Stretch {
+ public:
+  Stretch(const PasteJob& job, int64_t box, uint32_t term)
+      : job_(job), box_(box), y_(job.pasted<T>().axis(box, 1, term)) {
+    const geometry::PasteAxis<T> x = job.pasted<T>().axis(box, 0, term);
+    const geometry::Span across = x.reach(0, int32_t(job.masks.size[2]) - 1, int32_t(job.pictures.size[2]));
+    const geometry::Span down = y_.reach(0, int32_t(job.masks.size[1]) - 1, int32_t(job.pictures.size[1]));
+    if (across.empty() || down.empty()) return;
+    rows_ = {down.begin, down.end}, columns_ = {across.begin, across.end};
+    taps_.reserve(columns_.size());
+    for (int32_t pixel = across.begin; pixel < across.end; ++pixel) taps_.push_back(x.taps(pixel));
+    lines_.resize(2 * columns_.size());
+  }
+
+  Range rows() const { return rows_; }
+  Range columns() const { return columns_; }
+
+  /// Adds to the pixels of a row that lie in columns().
+  void gather(int64_t row, T* __restrict pixels) {
+    const auto taps = y_.taps(int32_t(row));
+    for (int k = 0; k < 2; ++k) {
+      if (taps.cells[k] < 0) continue;
+      T* line = line_for(taps.cells[k]);
+      if (std::exchange(held_[taps.cells[k] % 2], taps.cells[k]) != taps.cells[k]) stretch_row(taps.cells[k], line);
+      for (int64_t i = 0, count = columns_.size(); i < count; ++i) pixels[i] += taps.weights[k] * line[i];
+    }
+  }
+
+  /// The transpose. The rows must come from the top down, and then flush().
+  void scatter(int64_t row, const T* pixels) {
+    const auto taps = y_.taps(int32_t(row));
+    for (int k = 0; k < 2; ++k) {
+      if (taps.cells[k] < 0) continue;
+      if (held_[taps.cells[k] % 2] != taps.cells[k]) flush(taps.cells[k] % 2);
+      held_[taps.cells[k] % 2] = taps.cells[k];
+      T* __restrict line = line_for(taps.cells[k]);
+      for (int64_t i = 0, count = columns_.size(); i < count; ++i) line[i] += taps.weights[k] * pixels[i];
+    }
+  }
+
+  void flush(int slot) {
+    if (held_[slot] < 0) return;
+    T *cells = job_.masks.as<T>() + (box_ * job_.masks.size[1] + held_[slot]) * job_.masks.size[2],
+      *line = line_for(slot);
+    for (const auto& taps : taps_) {
+      const T value = std::exchange(*line++, 0);
+      for (int k = 0; k < 2; ++k) {
+        if (taps.cells[k] >= 0) cells[taps.cells[k]] += taps.weights[k] * value;
+      }
+    }
+  }
+
+ private:
+  T* line_for(int32_t cell) { return &lines_[cell % 2 * columns_.size()]; }
+
+  void stretch_row(int32_t row, T* line) const {
+    const View& masks = job_.masks;
+    in_storage_type<T>(masks.element, [&]<typename Stored>(Stored) {
+      const Stored* cells = masks.as<Stored>() + box_ * masks.stride[0] + row * masks.stride[1];
+      for (const auto& taps : taps_) {
+        T sum = 0;
+        for (int k = 0; k < 2; ++k)
+          sum += taps.cells[k] < 0 ? 0 : taps.weights[k] * T(cells[taps.cells[k] * masks.stride[2]]);
+        *line++ = sum;
+      }
+    });
+  }
+
+  const PasteJob& job_;
+  int64_t box_;
+  geometry::PasteAxis<T> y_;
+  Range rows_{0, 0}, columns_{0, 0};
+  std::vector<typename geometry::PasteAxis<T>::Taps> taps_;  // along x
+  std::vector<T> lines_;
+  int32_t held_[2] = {-1, -1};  // the even and the odd row of the mask that the lines stand for
+};
+
+Block row_of(const View& pictures, int64_t box, int64_t row, Range columns) {
+  void* first =
+      pictures.address(box * pictures.stride[0] + row * pictures.stride[1] + columns.begin * pictures.stride[2]);
+  return {first, pictures.element, 1, 1, columns.size(), 0, 0, pictures.stride[2]};
+}
+
+template <typename T>
+void paste(const PasteJob& job, int64_t box, Range band) {
+  const int64_t height = job.pictures.size[1], width = job.pictures.size[2];
+  const int64_t bytes = job.flags != nullptr ? 1 : bytes_of(job.pictures.element);
+  char* picture = (job.flags != nullptr ? reinterpret_cast<char*>(job.flags) : job.pictures.as<char>()) +
+                  box * height * width * bytes;
+  const T blank = job.pasted<T>().blank(box),
+          threshold = std::max(T(job.threshold), std::numeric_limits<T>::denorm_min());
+  std::vector<Stretch<T>> terms;
+  for (uint32_t term = 0; term < job.pasted<T>().terms(); ++term) terms.emplace_back(job, box, term);
+  const Range rows = blank == 0 ? terms[0].rows().within(band) : band,
+              columns = blank == 0 ? terms[0].columns() : Range{0, width};
+
+  std::vector<T> pixels(columns.size());
+  int64_t written = band.begin * width;
+  const auto clear_up_to = [&](int64_t pixel) { std::memset(picture + written * bytes, 0, (pixel - written) * bytes); };
+  for (int64_t row = rows.begin; row < rows.end; ++row) {
+    std::ranges::fill(pixels, blank);
+    for (size_t term = 0; term < terms.size() && blank == 0; ++term) terms[term].gather(row, pixels.data());
+    clear_up_to(row * width + columns.begin);
+    written = row * width + columns.end;
+    if (job.flags == nullptr) {
+      deinterleave(pixels.data(), 1, row_of(job.pictures, box, row, columns));
+      continue;
+    }
+    bool* __restrict flags = job.flags + (box * height + row) * width + columns.begin;
+    const T* values = pixels.data();
+    for (int64_t i = 0, count = columns.size(); i < count; ++i) flags[i] = values[i] >= threshold;
+  }
+  clear_up_to(band.end * width);
+}
+
+template <typename T>
+void scatter(const PasteJob& job, int64_t box) {
+  const int64_t cells = job.masks.size[1] * job.masks.size[2];
+  std::fill_n(job.masks.as<T>() + box * cells, cells, T(0));
+  for (uint32_t term = 0; term < job.pasted<T>().terms(); ++term) {
+    Stretch<T> stretch(job, box, term);
+    std::vector<T> pixels(stretch.columns().size());
+    for (int64_t row = stretch.rows().begin; row < stretch.rows().end; ++row) {
+      interleave(row_of(job.pictures, box, row, stretch.columns()), pixels.data(), 1);
+      stretch.scatter(row, pixels.data());
+    }
+    stretch.flush(0), stretch.flush(1);
+  }
+}
+
+}  // namespace
+
+template <>
+void run(const PasteJob& job) {
+  in_compute_type(job.boxes.element, [&]<typename T>(T) {
+    const int64_t count = job.boxes.size[0], workers = workers_for(double(job.pictures.elements()) / 4);
+    if (job.scatters) return run_tasks(count, workers, [&](int64_t box) { scatter<T>(job, box); });
+    // Threads that fault in the same huge page wait for each other, so each takes a long stretch of the result.
+    const int64_t height = job.pictures.size[1], tasks = std::min(count * height, 4 * workers);
+    run_tasks(tasks, workers, [&](int64_t task) {
+      const Range rows = Range::part(count * height, tasks, task);
+      for (int64_t box = rows.begin / height; box * height < rows.end; ++box) {
+        paste<T>(job, box, Range{rows.begin - box * height, rows.end - box * height}.within({0, height}));
+      }
+    });
+  });
+}
+
+}  // namespace foveal::cpu::FOVEAL_ISA

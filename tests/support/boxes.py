@@ -1,0 +1,26 @@
+"""Boxes in every format."""
+
+import torch
+from torchvision.ops import box_convert
+
+from foveal._ops._overlaps import ROTATED, WIDTHS
+
+MEASURES = [(fmt, mode) for fmt in WIDTHS for mode in ("iou", "iof", "probiou")[: 3 if fmt in ROTATED else 2]]
+
+
+def random_boxes(fmt, *shape, scene=20.0, largest=12.0):
+    rank = 3 if fmt == "xyzxyz" else 2
+    centre, size = torch.rand(2, *shape, rank, dtype=torch.float64)
+    centre, size = centre * scene, 1 + size * (largest - 1)
+    if fmt in ROTATED:
+        angle = torch.rand(*shape, 1, dtype=torch.float64) * 720 - 360
+        return box_convert(torch.cat([centre, size, angle], -1), "cxcywhr", fmt)
+    corners = torch.cat([centre - size / 2, centre + size / 2], -1)
+    return corners if rank == 3 else box_convert(corners, "xyxy", fmt)
+
+
+def crowds(fmt, count, scene=150.0):
+    """Boxes that crowd around objects, as a detector's do."""
+    objects = random_boxes(fmt, count // 6 + 1, scene=scene)
+    boxes = objects[torch.randint(len(objects), (count,))]
+    return boxes + (torch.rand_like(boxes) - 0.5) * 0.9
