@@ -16,6 +16,9 @@ SHOWN = {
     "ps_roi_align/light-head": "ps_roi_align",
     "ps_roi_pool/r-fcn": "ps_roi_pool",
     "nms/yolo-8k": "nms, 8,400 boxes",
+    "box_iou/rotated-crowd": "box_iou, rotated",
+    "roi_align_rotated/box-head": "roi_align_rotated",
+    "paste_masks/bool": "paste_masks",
     "deform_conv2d/resnet-stage": "deform_conv2d",
     "deform_attn/encoder": "deform_attn",
     "grid_sample/volume": "grid_sample, volume",
@@ -25,7 +28,7 @@ PASSES = {"": ("forward", "#1f6fb2"), "+backward": ("forward and backward", "#e8
 
 
 def draw(speedups: Mapping[str, float], machine: str, file: Path = FILE) -> None:
-    figure = Figure(figsize=(8.5, 3.6), layout="constrained")
+    figure = Figure(figsize=(8.5, 4.4), layout="constrained")
     axes = figure.subplots()
     for side, (suffix, (label, colour)) in zip((-0.2, 0.2), PASSES.items(), strict=True):
         bars = {place + side: speedups[row + suffix] for place, row in enumerate(SHOWN) if row + suffix in speedups}

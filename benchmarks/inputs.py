@@ -35,3 +35,27 @@ def flow(batch: int, size: tuple[int, ...], pixels: float) -> Tensor:
     coarse = torch.randn(batch, rank, *[8] * rank)
     shift = torch.nn.functional.interpolate(coarse, size, mode="bilinear" if rank == 2 else "trilinear")
     return (torch.stack(axes[::-1], -1) + shift.movedim(1, -1) * 2 * pixels / torch.tensor(size[::-1])).contiguous()
+
+
+def turned(upright: Tensor, degrees: Tensor) -> Tensor:
+    """As cxcywhr."""
+    low, high = upright.chunk(2, 1)
+    return torch.cat([(low + high) / 2, high - low, degrees[:, None]], 1)
+
+
+def ships(count: int, objects: int, side: int) -> Tensor:
+    """Long rotated boxes that crowd around objects in an aerial picture."""
+    around = turned(boxes(objects, 15, 90, (side, side)), torch.rand(objects) * 180) * torch.tensor([1, 1, 1.6, 0.6, 1])
+    around = around[torch.randint(objects, (count,))]
+    noise = torch.randn(count, 5).clamp(-3, 3)
+    return around + noise * (
+        around[:, [3, 3, 2, 3, 4]] * torch.tensor([0.15, 0.15, 0.08, 0.08, 0]) + 4 * torch.eye(5)[4]
+    )
+
+
+def cuboids(count: int, objects: int, side: float) -> Tensor:
+    """The same for round things in a volume, as xyzxyz."""
+    chosen = torch.randint(objects, (count,))
+    radius = (2 + 10 * torch.rand(objects, 1))[chosen]
+    centre = (torch.rand(objects, 3) * side)[chosen] + radius * torch.randn(count, 3) / 4
+    return torch.cat([centre - radius, centre + radius], 1)

@@ -54,6 +54,8 @@ def job(workload: Workload, library: Any, inputs: Inputs) -> Job:
 def agrees(got: Tensor, expected: Tensor, tolerance: float) -> bool:
     if got.shape != expected.shape:
         return False
+    if expected.dtype == torch.bool:  # rounding may carry a few values across their threshold
+        return bool((got != expected).sum() <= tolerance * expected.sum())
     if not expected.is_floating_point():
         return torch.equal(got, expected)
     return bool((got.double() - expected).norm() <= tolerance * expected.norm())

@@ -1,9 +1,10 @@
 import functools
 import random
 from collections.abc import Callable
+from typing import Any
 
 import torch
-from inputs import boxes, distinct_scores, proposals
+from inputs import boxes, cuboids, distinct_scores, proposals, ships
 from torch import Tensor
 from workloads import (
     COUNTS,
@@ -16,7 +17,7 @@ from workloads import (
 )
 
 
-def suppression(name: str, make_boxes: Callable[[], Tensor], threshold: float) -> Workload:
+def suppression(name: str, make_boxes: Callable[[], Tensor], threshold: float, **options: Any) -> Workload:
     def inputs() -> Inputs:
         made = make_boxes()
         return made, distinct_scores(len(made))
@@ -24,8 +25,8 @@ def suppression(name: str, make_boxes: Callable[[], Tensor], threshold: float) -
     def feeds(dets: Tensor, scores: Tensor) -> Inputs:
         return dets[None], scores[None, None], torch.tensor([len(dets)]), torch.tensor([threshold])
 
-    onnx = OnnxNode("NonMaxSuppression", feeds, constants=(2, 3))
-    return Workload(f"nms/{name}", inputs, lambda lib, b, s: lib.nms(b, s, threshold), onnx=onnx)
+    onnx = OnnxNode("NonMaxSuppression", feeds, constants=(2, 3)) if not options else None
+    return Workload(f"nms/{name}", inputs, lambda lib, b, s: lib.nms(b, s, threshold, **options), onnx=onnx)
 
 
 def suppression_by_class(name: str, make_boxes: Callable[[], Tensor], classes: int) -> Workload:
@@ -86,12 +87,18 @@ SUITE = Suite(
         suppression("yolo-8k", lambda: proposals(8400, 150), 0.45),
         suppression("aerial-30k", lambda: proposals(30000, 5000, (8000, 8000), 80), 0.5),
         suppression_by_class("80-classes", lambda: proposals(5000, 60), 80),
+        suppression("rotated-2k", lambda: ships(2000, 100, 1024), 0.1, fmt="cxcywhr"),
+        suppression("yolo-obb", lambda: ships(4000, 150, 1024), 0.7, fmt="cxcywhr", mode="probiou", greedy=False),
+        suppression("volumes-5k", lambda: cuboids(5000, 300, 400), 0.22, fmt="xyzxyz"),
     ],
     suppression_shapes(),
     random_call,
     [Series(lambda n: suppression("boxes", lambda: proposals(10 * n, n), 0.5), COUNTS)],
     [
         aerial_scene,
+        lambda n: suppression(
+            "rotated-scene", lambda: ships(30000 * n, 3000 * n, int(8000 * n**0.5)), 0.5, fmt="cxcywhr"
+        ),
         functools.partial(stretched_scene, "scene-of-mixed-sizes", [(20, 20), *[(1, 1)] * 4]),
         functools.partial(stretched_scene, "scene-of-thin-boxes", [(20, 0.1), (0.1, 20)]),
     ],

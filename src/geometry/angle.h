@@ -6,24 +6,32 @@ namespace foveal::geometry {
 
 inline constexpr double kRadiansPerDegree = 3.141592653589793 / 180;
 
+/// For up to an eighth of a circle, to the last digits of float64. With one series, numbers and vectors on every back
+/// end get the same bits.
+template <typename F>
+FOVEAL_PORTABLE void cos_and_sin(const F& radians, F& cos, F& sin) {
+  const F square = radians * radians;
+  cos = sin = F(1);
+  for (int power = 16; power > 0; power -= 2) {
+    cos = F(1) - square * F(1.0 / (power * (power - 1))) * cos;
+    sin = F(1) - square * F(1.0 / (power * (power + 1))) * sin;
+  }
+  sin = sin * radians;
+}
+
 /// A turn by an angle, anticlockwise with y downwards. A box's width then runs along (cos, -sin), and its height along
 /// (sin, cos).
 template <typename F>
 struct Turn {
-  /// Whole quarter turns come off exactly, so a box that is turned by them keeps exactly parallel edges. Every back
-  /// end sums the same series, which is good for float64.
+  /// Whole quarter turns come off exactly, so a box that is turned by them keeps exactly parallel edges.
   FOVEAL_PORTABLE static Turn by_degrees(F degrees) {
     const F within_circle = multiply_add(round_to_even(degrees * F(1.0 / 360)), F(-360), degrees);
     const F bounded = greater(lesser(within_circle, F(224)), F(-224));  // for an angle so large that it has no digits
     const F quarters = round_to_even(bounded * F(1.0 / 90));
-    const F rest = (bounded - quarters * F(90)) * F(kRadiansPerDegree), square = rest * rest;
-    F cos(1), sin(1);
-    for (int power = 16; power > 0; power -= 2) {
-      cos = F(1) - square * F(1.0 / (power * (power - 1))) * cos;
-      sin = F(1) - square * F(1.0 / (power * (power + 1))) * sin;
-    }
+    Turn rest;
+    cos_and_sin((bounded - quarters * F(90)) * F(kRadiansPerDegree), rest.cos, rest.sin);
     const Turn whole{F(1) - magnitude(quarters), quarters * (F(2) - magnitude(quarters))};
-    return Turn{cos, sin * rest}.relative_to({whole.cos, -whole.sin});
+    return rest.relative_to({whole.cos, -whole.sin});
   }
 
   FOVEAL_PORTABLE Turn relative_to(const Turn& other) const {

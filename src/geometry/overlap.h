@@ -90,7 +90,8 @@ struct UprightOverlap {
     return kRank == 2 ? overlap + blank : if_less(F(0), intersection, overlap + blank, blank);
   }
 
-  /// The derivatives of between() for the columns of both boxes, which must be finite.
+  /// The derivatives of between() for the columns of both boxes, which must be finite. They are zero
+  /// unless the boxes overlap.
   template <typename F>
   FOVEAL_PORTABLE void differentiate(const Box<F>& a, const Box<F>& b, F* for_a, F* for_b) const {
     F sides[kRank];
@@ -99,8 +100,6 @@ struct UprightOverlap {
     for (int axis = 1; axis < kRank; ++axis)
       intersection = intersection * sides[axis], least = lesser(least, sides[axis]);
     const auto slopes = ratio.slopes(intersection, a.area, b.area);
-    // Boxes that only touch have slopes, unless there is nothing to divide by.
-    const F is_flat = if_less(F(0), ratio.whole(intersection, a.area, b.area), least, F(-1));
     for (int axis = 0; axis < kRank; ++axis) {
       F common = slopes.intersection, own[2] = {slopes.first, slopes.second};
       for (int other = 0; other < kRank; ++other) {
@@ -111,14 +110,14 @@ struct UprightOverlap {
       }
       const F low = common * half_step(a.low[axis] - b.low[axis]),
               high = common * half_step(b.high[axis] - a.high[axis]);
-      for_a[axis] = if_less(is_flat, F(0), F(0), -low - own[0]);
-      for_b[axis] = if_less(is_flat, F(0), F(0), low - common - own[1]);
-      for_a[kRank + axis] = if_less(is_flat, F(0), F(0), high + own[0]);
-      for_b[kRank + axis] = if_less(is_flat, F(0), F(0), common - high + own[1]);
+      for_a[axis] = if_less(F(0), least, -low - own[0], F(0));
+      for_b[axis] = if_less(F(0), least, low - common - own[1], F(0));
+      for_a[kRank + axis] = if_less(F(0), least, high + own[0], F(0));
+      for_b[kRank + axis] = if_less(F(0), least, common - high + own[1], F(0));
     }
   }
 
-  /// How far apart the bounds of two boxes are. They can overlap only if it is negative, and touch if it is zero.
+  /// How far apart the bounds of two boxes are. They can overlap only if it is negative.
   template <typename F>
   FOVEAL_PORTABLE static F gap(const Box<F>& a, const Box<F>& b) {
     F least = shared(a, b, 0) + (a.area + b.area) * F(0);

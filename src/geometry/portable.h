@@ -72,6 +72,12 @@ FOVEAL_PORTABLE T exponential(T a) {
   return std::exp(a);
 }
 
+/// Of the vector (x, y), in radians.
+template <typename T>
+FOVEAL_PORTABLE T angle_of(T x, T y) {
+  return std::atan2(y, x);
+}
+
 /// 0 if all the values are finite, and otherwise NaN.
 template <typename T>
 FOVEAL_PORTABLE T blank_of(const T* values, int count) {

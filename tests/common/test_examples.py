@@ -30,3 +30,9 @@ def test_gradient_penalty():
 def test_penalty_through_boxes():
     steps = run(sys.executable, ROOT / "examples/penalty_through_boxes.py").splitlines()
     assert number_after("distance", steps[-1]) < 0.1 < 1 < number_after("distance", steps[0])
+
+
+def test_fit_rotated_boxes(tmp_path):
+    output = run(sys.executable, ROOT / "examples/fit_rotated_boxes.py", "--output", tmp_path / "fitted.png")
+    assert number_after("before", output) < 0.5 < 0.99 < number_after("after", output)
+    assert PIL.Image.open(tmp_path / "fitted.png").width > 1000

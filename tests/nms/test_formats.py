@@ -63,7 +63,7 @@ def test_work_and_memory_are_linear(fmt, mode, greedy):
             crowds(fmt, count, 10 * count ** (1 / 3 if fmt == "xyzxyz" else 1 / 2)).float(),
             torch.rand(count),
         )
-        with watching() as counts:
+        with watching({"strips": False}) as counts:
             assert scratch_bytes(lambda: foveal.nms(boxes, scores, 0.5, None, fmt, mode, greedy)) < 300 * count + 4 * MB
         return counts["comparisons of boxes"]
 

@@ -150,8 +150,9 @@ def test_batched_looks_at_nothing_else_without_boxes():
 
 
 @pytest.mark.parametrize("kind", ["even", "mixed", "thin"])
+@pytest.mark.parametrize("strips", [False, True])
 @pytest.mark.memory
-def test_comparisons_are_linear_in_a_growing_scene(kind):
+def test_comparisons_are_linear_in_a_growing_scene(kind, strips):
     def comparisons(count):
         size = torch.rand(count, 2) * 10 + 10
         if kind == "mixed":
@@ -161,7 +162,7 @@ def test_comparisons_are_linear_in_a_growing_scene(kind):
             size[1::2, 1] *= 30
             size = torch.where(size < 100, size / 20, size)
         corner = torch.rand(count, 2) * 30 * count**0.5
-        with watching() as counts:
+        with watching({"strips": strips}) as counts:
             foveal.nms(torch.cat([corner, corner + size], 1), torch.rand(count), 0.5)
         return counts["comparisons of boxes"]
 

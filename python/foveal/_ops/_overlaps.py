@@ -1,6 +1,6 @@
 """Box formats and overlaps as elementwise formulas, for ONNX and for the plain definitions.
 
-`m` is torch, or an Arithmetic that adds ONNX nodes. A box is a list of its columns, which broadcast against the other's.
+`m` is torch, or an Arithmetic that adds ONNX nodes. A box is a list of columns, which broadcast against the other's.
 """
 
 import functools

@@ -24,7 +24,8 @@ def paste_masks(masks: Tensor, boxes: Tensor, size: _size_2_t, threshold: float 
 
     Args:
         masks: (K, h, w).
-        boxes: (K, 4), as (x1, y1, x2, y2), with pixel centres at half-integers. An empty or inverted one pastes nothing.
+        boxes: (K, 4), as (x1, y1, x2, y2), with pixel centres at half-integers. An empty or inverted one pastes
+            nothing.
         size: The picture's (height, width), or one number for both.
         threshold: In (0, 1]. If it is given, the result says whether each pixel reaches it.
 

@@ -107,6 +107,18 @@ Jet exponential(const Jet& a) {
   return {a.level_, power, a.derivative(a.level_) * power};
 }
 
+void cos_and_sin(const Jet& radians, Jet& cos, Jet& sin) {
+  const int level = radians.level_;
+  if (level == 0) {
+    cos = Jet(radians.tensor_.cos()), sin = Jet(radians.tensor_.sin());
+    return;
+  }
+  Jet base_cos, base_sin;
+  cos_and_sin(radians.base(level), base_cos, base_sin);
+  cos = {level, base_cos, -base_sin * radians.derivative(level)};
+  sin = {level, base_sin, base_cos * radians.derivative(level)};
+}
+
 Jet angle_of(const Jet& x, const Jet& y) {
   const int level = std::max(x.level_, y.level_);
   if (level == 0) return Jet(y.tensor_.atan2(x.tensor_));

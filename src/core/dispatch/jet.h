@@ -43,7 +43,7 @@ class Jet {
   friend Jet round_to_even(const Jet& a);
   friend Jet square_root(const Jet& a);
   friend Jet exponential(const Jet& a);
-  /// The angle of the vector (x, y), in radians.
+  friend void cos_and_sin(const Jet& radians, Jet& cos, Jet& sin);
   friend Jet angle_of(const Jet& x, const Jet& y);
 
  private:

@@ -1,55 +1,33 @@
 #include "engines/boxes/formats.h"
 
-#include <ATen/ops/stack.h>
+#include <ATen/ops/eye.h>
 
 #include <algorithm>
 
 #include "core/dispatch/tensors.h"
+#include "core/launch.h"
+#include "engines/boxes/job.h"
 
 namespace foveal {
 namespace {
 
+using geometry::Conversion;
 using Kind = geometry::Measure::Kind;
-
-Columns from_xywh(const Columns& box) {
-  return {box[0], box[1], box[0] + box[2], box[1] + box[3]};
-}
-
-Columns from_cxcywh(const Columns& box) {
-  const Jet half_width = box[2] * Jet(0.5), half_height = box[3] * Jet(0.5);
-  return {box[0] - half_width, box[1] - half_height, box[0] + half_width, box[1] + half_height};
-}
-
-Columns from_xywhr(const Columns& box) {
-  const auto turn = geometry::Turn<Jet>::by_degrees(box[4]);
-  const Jet u = box[2] * Jet(0.5), v = box[3] * Jet(0.5);
-  return {box[0] + turn.along_x(u, v), box[1] + turn.along_y(u, v), box[2], box[3], box[4]};
-}
-
-/// As in torchvision, the first edge gives the width and the angle, and the second the height.
-Columns from_corners(const Columns& box) {
-  const auto length = [](const Jet& x, const Jet& y) {
-    const Jet square = x * x + y * y;
-    return if_less(Jet(), square, square_root(square), square);
-  };
-  const Jet run = box[2] - box[0], rise = box[1] - box[3], width = length(run, rise);
-  const Jet degrees = if_less(Jet(), width, angle_of(run, rise) * Jet(1 / geometry::kRadiansPerDegree), Jet());
-  return from_xywhr(
-      {box[0] + geometry::blank_of(&box[6], 2), box[1], width, length(box[4] - box[2], box[5] - box[3]), degrees});
-}
 
 struct Format {
   std::string_view name;
   int64_t width;
   Kind kind;
-  Columns (*to_basic)(const Columns&);
+  Conversion conversion;
 };
 
-constexpr Format kFormats[] = {
-    {"xyxy", 4, Kind::kUpright, nullptr},       {"xywh", 4, Kind::kUpright, from_xywh},
-    {"cxcywh", 4, Kind::kUpright, from_cxcywh}, {"cxcywhr", 5, Kind::kRotated, nullptr},
-    {"xywhr", 5, Kind::kRotated, from_xywhr},   {"xyxyxyxy", 8, Kind::kRotated, from_corners},
-    {"xyzxyz", 6, Kind::kVolume, nullptr}};
+constexpr Format kFormats[] = {{"xyxy", 4, Kind::kUpright, Conversion::kNone},
+                               {"xywh", 4, Kind::kUpright, Conversion::kFromXywh},
+                               {"cxcywh", 4, Kind::kUpright, Conversion::kFromCxcywh},
+                               {"cxcywhr", 5, Kind::kRotated, Conversion::kNone},
+                               {"xywhr", 5, Kind::kRotated, Conversion::kFromXywhr},
+                               {"xyxyxyxy", 8, Kind::kRotated, Conversion::kFromFourCorners},
+                               {"xyzxyz", 6, Kind::kVolume, Conversion::kNone}};
 
 }  // namespace
 
@@ -77,7 +55,7 @@ BoxFormat::BoxFormat(const Checks& checks, std::string_view fmt, std::string_vie
   name_ = format->name;
   width_ = format->width;
   measure_ = {mode == "probiou" ? Kind::kGaussian : format->kind, {mode == "iof"}};
-  to_basic_ = format->to_basic;
+  conversion_ = format->conversion;
 }
 
 void BoxFormat::check(const Checks& checks, const char* name, const at::Tensor& boxes) const {
@@ -92,26 +70,37 @@ double BoxFormat::working_threshold(at::ScalarType compute_type, double threshol
   return (double(below) + double(std::nextafter(below, 2.0F))) / 2;
 }
 
-at::Tensor BoxFormat::to_basic(const at::Tensor& boxes, at::ScalarType compute_type) const {
-  at::Tensor wide = converted(boxes, working_type(compute_type));
-  if (is_basic()) return wide;
-  std::vector<at::Tensor> columns;
-  for (const Jet& column : to_basic(columns_of(wide))) {
-    columns.push_back(column.mixed_derivative(0, wide.sizes().slice(0, wide.dim() - 1), wide.options()));
-  }
-  return at::stack(columns, -1);
+Columns BoxFormat::to_basic(const Columns& columns) const {
+  if (is_basic()) return columns;
+  Columns basic(basic_width());
+  geometry::convert_box(conversion_, columns.data(), basic.data());
+  return basic;
 }
 
-Columns BoxFormat::pull_back(const Columns& gradient, const Columns& columns, int order) const {
+at::Tensor BoxFormat::to_basic(const at::Tensor& boxes, at::ScalarType compute_type) const {
+  if (is_basic()) return converted(boxes, compute_type);
+  c10::SymDimVector sizes(boxes.sym_sizes());
+  sizes.back() = basic_width();
+  at::Tensor basic = allocate(sizes, boxes.options().dtype(at::kDouble));
+  const at::Tensor rows =
+      converted(boxes, boxes.scalar_type() == at::kFloat ? at::kFloat : at::kDouble).reshape({-1, width_});
+  launch(boxes.device(), ConversionJob{conversion_, view_of(rows), view_of(basic.view({-1, basic_width()}))});
+  return basic;
+}
+
+Columns BoxFormat::pull_back(const Columns& gradient, const Columns& columns, int order,
+                             const at::TensorOptions& options) const {
   if (is_basic()) return gradient;
-  Columns result(columns.size());
-  for (size_t column = 0; column < columns.size(); ++column) {
-    Columns moving = columns;
-    moving[column] = Jet(order + 1, columns[column], Jet(1));
-    const Columns basic = to_basic(moving);
-    for (size_t i = 0; i < basic.size(); ++i)
-      result[column] = result[column] + gradient[i] * basic[i].derivative(order + 1);
-  }
+  // One more direction has a leading axis, along which each column moves in turn.
+  const at::Tensor turns = at::eye(width_, options).view({width_, width_, 1, 1});
+  Columns moving, result;
+  for (int64_t column = 0; column < width_; ++column)
+    moving.emplace_back(order + 1, columns[column], Jet(turns[column]));
+  const Columns basic = to_basic(moving);
+  Jet all;
+  for (size_t i = 0; i < basic.size(); ++i) all = all + gradient[i] * basic[i].derivative(order + 1);
+  for (int64_t column = 0; column < width_; ++column)
+    result.push_back(all.map([&](const at::Tensor& slopes) { return slopes[column]; }));
   return result;
 }
 

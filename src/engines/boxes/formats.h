@@ -1,4 +1,4 @@
-// The formats of boxes. Kernels know three *basic* ones: xyxy, xyzxyz and cxcywhr.
+// A call's `fmt` and `mode`. Kernels know three *basic* formats: xyxy, xyzxyz and cxcywhr.
 #pragma once
 
 #include <string_view>
@@ -6,6 +6,7 @@
 
 #include "core/dispatch/checks.h"
 #include "core/dispatch/jet.h"
+#include "geometry/box_formats.h"
 #include "geometry/measure.h"
 
 namespace foveal {
@@ -21,7 +22,7 @@ class BoxFormat {
   BoxFormat(const Checks& checks, std::string_view fmt, std::string_view mode = "iou");
 
   const geometry::Measure& measure() const { return measure_; }
-  bool is_basic() const { return to_basic_ == nullptr; }
+  bool is_basic() const { return conversion_ == geometry::Conversion::kNone; }
 
   /// Checks the type and the last axis.
   void check(const Checks& checks, const char* name, const at::Tensor& boxes) const;
@@ -32,17 +33,19 @@ class BoxFormat {
   /// The threshold that an overlap in the working type exceeds exactly when, once rounded, it exceeds the given one.
   double working_threshold(at::ScalarType compute_type, double threshold) const;
 
-  Columns to_basic(const Columns& columns) const { return is_basic() ? columns : to_basic_(columns); }
+  Columns to_basic(const Columns& columns) const;
   /// In the working type.
   at::Tensor to_basic(const at::Tensor& boxes, at::ScalarType compute_type) const;
-  /// From the gradient for the basic columns to that for these. They move along `order` directions.
-  Columns pull_back(const Columns& gradient, const Columns& columns, int order) const;
+  /// From the gradient for the basic columns to that for these. They are (B, N), and move along `order` directions.
+  Columns pull_back(const Columns& gradient, const Columns& columns, int order, const at::TensorOptions& options) const;
 
  private:
+  int64_t basic_width() const { return std::min<int64_t>(width_, 5); }
+
   std::string_view name_;
   int64_t width_;
   geometry::Measure measure_;
-  Columns (*to_basic_)(const Columns&);
+  geometry::Conversion conversion_;
 };
 
 }  // namespace foveal

@@ -67,7 +67,8 @@ struct Pairing {
   /// (B, N, k)
   Tensor flat(const Tensor& list, int side) const {
     if (list.dim() == 2 && sizes.size() == 2 && !is_paired) return list.unsqueeze(0);
-    const at::DimVector full = full_sizes(side);
+    at::DimVector full = full_sizes(side);
+    full.back() = list.size(-1);
     return is_paired ? list.expand(full).reshape({1, -1, full.back()})
                      : list.expand(full).reshape({-1, full.end()[-2], full.back()});
   }

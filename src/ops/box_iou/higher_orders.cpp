@@ -106,7 +106,7 @@ Tensor gradient_in_format(const BoxFormat& format, const Columns& gradient, cons
   const int order = order_of(directions);
   const Tensor blanks = blanks_of(boxes);
   std::vector<Tensor> columns;
-  for (const Jet& column : format.pull_back(gradient, columns_of(boxes, directions), order)) {
+  for (const Jet& column : format.pull_back(gradient, columns_of(boxes, directions), order, boxes.options())) {
     columns.push_back(column.mixed_derivative(order, blanks.sizes(), blanks.options()));
   }
   return at::stack(columns, -1).add(blanks.unsqueeze(-1));

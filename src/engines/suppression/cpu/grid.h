@@ -112,7 +112,9 @@ class Grid {
 
   FOVEAL_INLINE Tier tier_along(T side) const {
     const auto exponent = int32_t(std::bit_cast<uint32_t>(float(side * per_longest_side_)) >> 23 & 0xFF) - 127;
-    return Tier(std::clamp(exponent + 3 * kUsualTier + 3, 0, 3 * kTiers - 1)) / 3;
+    const Tier tier = Tier(std::clamp(exponent + 3 * kUsualTier + 3, 0, 3 * kTiers - 1)) / 3;
+    // If sizes rule out no pair, every usual box would have to search the many cells of the next finer tier.
+    return tier == kUsualTier - 1 && shared_ < T(0.125) ? kUsualTier : tier;
   }
 
   /// Any function that never falls would be correct here.

@@ -193,7 +193,7 @@ class Pairs {
     bool has_added = false;
     for (int64_t v = 0; v < tile.vectors; ++v) {
       const Boxes &a = tile.boxes[0][v * tile.steps[0]], &b = tile.boxes[1][v * tile.steps[1]];
-      if (!any_greater(Vec<T>(Overlap::kIsCostly ? 0 : std::numeric_limits<T>::min()), Overlap::gap(a, b))) continue;
+      if (!any_greater(Vec<T>(0), Overlap::gap(a, b))) continue;
       has_added = true;
       Slopes slopes[2];
       overlap_.differentiate(a, b, slopes[0], slopes[1]);

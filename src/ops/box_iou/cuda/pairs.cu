@@ -61,7 +61,7 @@ struct DifferentiatePairs : PairKernel<Overlap, T> {
     FOVEAL_DEVICE_LOOP
     for (int64_t other = member; has_work && other < others; other += int64_t(members.divider.divisor)) {
       const auto box = this->box_at(job.boxes[1 - kSide], image, job.is_paired ? index : other);
-      if (!(Overlap::gap(own, box) <= 0)) continue;  // as for a box that is not finite
+      if (!(Overlap::gap(own, box) < 0)) continue;  // as for a box that is not finite
       T slopes[2][kColumns];
       this->overlap.differentiate(kSide == 0 ? own : box, kSide == 0 ? box : own, slopes[0], slopes[1]);
       const bool is_row = kSide == 0 || job.is_paired;
