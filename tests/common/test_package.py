@@ -112,7 +112,8 @@ def test_kernels_under_each_instruction_set(capability, expected):
     program = "import foveal, torch; print(torch.ops.foveal._cpu_instruction_set())"
     assert run(sys.executable, "-c", program, ATEN_CPU_CAPABILITY=capability).strip() == expected
     if expected != best:  # which the other tests of this run use
-        run(sys.executable, "-m", "pytest", "-n0", "-m", "kernels", cwd=ROOT, ATEN_CPU_CAPABILITY=capability)
+        share = ["--third=2"] if expected == "baseline" else []  # whose kernels are many times as slow
+        run(sys.executable, "-m", "pytest", "-n0", "-m", "kernels", *share, cwd=ROOT, ATEN_CPU_CAPABILITY=capability)
 
 
 def test_cpp_example_builds_and_links_no_python(tmp_path):

@@ -34,11 +34,14 @@ class Grid {
     /// cells evenly over their 32 bits.
     template <typename Visit>
     FOVEAL_INLINE bool any(const Visit& visit) const {
+      // The powers of the golden ratio's counterparts in two and three dimensions, as fractions.
+      constexpr uint32_t kSteps[3] = {kRank == 2 ? 0xC13FA9A9U : 0xD1B54A33U, kRank == 2 ? 0x91E10DA5U : 0xABC98389U,
+                                      0x8CB92BA7U};
       for (int32_t z = kRank == 3 ? first[kRank - 1] : 0; z <= (kRank == 3 ? last[kRank - 1] : 0); ++z) {
         for (int32_t y = first[1]; y <= last[1]; ++y) {
-          const uint32_t row = tier * 0x9E3779B9U + uint32_t(z) * 0x6A09E667U + uint32_t(y) * 0x91E10DA5U;
+          const uint32_t row = tier * 0x9E3779B9U + uint32_t(z) * kSteps[2] + uint32_t(y) * kSteps[1];
           for (int32_t x = first[0]; x <= last[0]; ++x) {
-            if (visit(row + uint32_t(x) * 0xC13FA9A9U)) return true;
+            if (visit(row + uint32_t(x) * kSteps[0])) return true;
           }
         }
       }
