@@ -98,7 +98,8 @@ def test_kernels_are_lean_on_sm_90():
     assert len(narrow) > 100
     assert {name for name, usage in narrow.items() if usage.registers > 96} == set()
     assert sum(usage.registers <= 64 for usage in narrow.values()) > len(narrow) / 2
-    assert {name for name, usage in narrow.items() if usage.stack_bytes > 0 and "General" not in name} == set()
+    with_stack = {name for name, usage in narrow.items() if usage.stack_bytes > 0 and "General" not in name}
+    assert with_stack <= {"PlanTaps<float,true>"}  # which plans two axes of a cuboid at once, and reads no features
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ namespace foveal::cuda {
 /// A block finds the derivative for one coordinate of one box, so it is stored once, and always with the same bits.
 template <typename Real>
 struct BoxSums {
-  static constexpr int kThreads = 256;
+  static constexpr int kThreads = sizeof(Real) == 4 ? 320 : 256, kRegisters = sizeof(Real) == 4 ? 96 : 255;
 
   /// Sums the threads' `product` into `row[1 + coordinate]`. The batch index gets a zero.
   FOVEAL_PORTABLE void store_sum(Real product, Real* row, int coordinate) {

@@ -172,7 +172,7 @@ struct ContractCorners : Base {
   using Real = typename Base::Real;
   using Index = typename Base::Index;
   using Shared = BoxSums<Real>;
-  static constexpr int kThreads = Shared::kThreads, kRegisters = sizeof(Real) == 4 ? 80 : 255;
+  static constexpr int kThreads = Shared::kThreads, kRegisters = Shared::kRegisters;
 
   FOVEAL_PORTABLE void operator()(Shared& shared) const {
     const int32_t per_corner = Variant::kIsLean ? 1 : this->tables.terms / corners;

@@ -105,7 +105,7 @@ template <typename Variant>
 struct ContractRotated : RotatedKernel<Variant> {
   using Real = typename Variant::Real;
   using Shared = BoxSums<Real>;
-  static constexpr int kThreads = Shared::kThreads, kRegisters = sizeof(Real) == 4 ? 80 : 255;
+  static constexpr int kThreads = Shared::kThreads, kRegisters = Shared::kRegisters;
 
   FOVEAL_PORTABLE void operator()(Shared& shared) const {
     const int64_t box = block_index() / this->boxes.terms();
