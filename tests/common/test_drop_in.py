@@ -21,7 +21,9 @@ each_function = pytest.mark.parametrize("sample", FUNCTIONS, ids=lambda sample: 
 
 
 def arguments_of(sample):
-    bound = sample.call(inspect.signature(sample.function).bind, *sample.inputs(1))
+    calls = []
+    sample.call(lambda *x, **named: calls.append((x, named)) or sample.function(*x, **named), *sample.inputs(1))
+    bound = inspect.signature(sample.function).bind(*calls[0][0], **calls[0][1])
     bound.apply_defaults()
     return bound.arguments
 
@@ -40,7 +42,8 @@ def test_calls_trace_under_fx(entry):
 @each_function
 def test_options_may_be_traced_too(sample):
     arguments, traced = arguments_of(sample), torch.fx.symbolic_trace(sample.function)
-    assert_near([pickle.loads(pickle.dumps(traced))(**arguments)], [sample.function(**arguments)])
+    results = pickle.loads(pickle.dumps(traced))(**arguments), sample.function(**arguments)
+    assert_near(*map(torch.utils._pytree.tree_leaves, results))
 
 
 def test_modules_trace_under_fx_with_lists_and_dicts():
@@ -81,15 +84,15 @@ def test_errors_use_the_callers_names(sample):
     for name, value in arguments_of(sample).items():
         if torch.is_tensor(value):
             with refused(f": {name} must"):
-                sample.function(**arguments_of(sample) | {name: value[(None,) * 3]})
+                sample.function(**arguments_of(sample) | {name: value[..., None, None, None]})
 
 
 @each_function
 def test_sizes_may_be_any_sequence(sample):
     arguments = arguments_of(sample)
     for name in {"output_size", "stride", "padding", "dilation"} & set(arguments):
-        pair = torch.tensor(arguments[name]).expand(2)
-        for size in (pair, pair.numpy(), collections.deque(pair.tolist()), collections.UserList(pair.numpy())):
+        sizes = torch.tensor(arguments[name]).expand(arguments["input"].dim() - 2)
+        for size in (sizes, sizes.numpy(), collections.deque(sizes.tolist()), collections.UserList(sizes.numpy())):
             assert torch.equal(sample.function(**arguments | {name: size}), sample.function(**arguments))
 
 
@@ -111,7 +114,7 @@ def test_every_operator_runs_inside_forward_mode(entry):
 def test_fake_kernels_check_what_the_real_ones_do(entry):
     inputs = entry.inputs(1)
     for index, x in enumerate(inputs):
-        for misfit in (x[None, None], x.to(torch.complex64)):
+        for misfit in (x[..., None, None], x.to(torch.complex64)):
             with pytest.raises(RuntimeError) as real:
                 entry.call(*inputs[:index], misfit, *inputs[index + 1 :])
             with (
