@@ -81,8 +81,8 @@ FOVEAL_PORTABLE T angle_of(T x, T y) {
 /// 0 if all the values are finite, and otherwise NaN.
 template <typename T>
 FOVEAL_PORTABLE T blank_of(const T* values, int count) {
-  T blank = values[0] - values[0];
-  for (int i = 1; i < count; ++i) blank = blank + (values[i] - values[i]);
+  T blank = values[0] - values[0];                                          // NOLINT(misc-redundant-expression)
+  for (int i = 1; i < count; ++i) blank = blank + (values[i] - values[i]);  // NOLINT(misc-redundant-expression)
   return blank;
 }
 

@@ -115,7 +115,7 @@ class Lattice {
   FOVEAL_PORTABLE Indices pixels(int axis) const {
     T low = last_[axis], high = 0;
     for (int corner = 0; corner < 4; ++corner) {
-      const T at = position(axis, T(corner % 2 * (count_[0] - 1)), T(corner / 2 * (count_[1] - 1)));
+      const T at = position(axis, T(corner % 2 * (count_[0] - 1)), T(corner < 2 ? 0 : count_[1] - 1));
       low = lesser(low, at), high = greater(high, at);
     }
     return {int64_t(greater(low, T(0))), int64_t(lesser(round_down(high) + 1, last_[axis])) + 1};

@@ -113,8 +113,8 @@ class FormRules final : public Rules {
     for (const Moving& moving : moving_) {
       if (wanted.has(moving.directions)) coordinates.add(moving.coordinates);
     }
-    std::vector<Values> slopes;
-    for (size_t i = 0; i < count; ++i) slopes.push_back(partials(without_direction(call, i), coordinates));
+    std::vector<Values> slopes(count);
+    for (size_t i = 0; i < count; ++i) slopes[i] = partials(without_direction(call, i), coordinates);
     Values values;
     for (const Moving& moving : moving_) {
       if (!wanted.has(moving.directions)) continue;

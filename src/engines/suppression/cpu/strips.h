@@ -52,6 +52,7 @@ class Strips {
 
   Strips(const std::vector<Box>& sample, int axis, int64_t count) : axis_(axis), count_(count) {
     std::vector<T> starts;
+    starts.reserve(sample.size());
     for (const Box& box : sample) starts.push_back(Overlap::bounds(box).low[axis]);
     const size_t outliers = starts.size() / 64;
     std::ranges::nth_element(starts, starts.begin() + outliers);
