@@ -21,6 +21,10 @@ SHOWN = {
     "paste_masks/bool": "paste_masks",
     "deform_conv2d/resnet-stage": "deform_conv2d",
     "deform_attn/encoder": "deform_attn",
+    "deform_conv3d/encoder": "deform_conv3d",
+    "correlation/pwc-net": "correlation",
+    "splat/frames": "splat",
+    "warp/uint8-1080p": "warp, uint8",
     "grid_sample/volume": "grid_sample, volume",
     "grid_sample/photos": "grid_sample, photos",
 }
@@ -28,7 +32,7 @@ PASSES = {"": ("forward", "#1f6fb2"), "+backward": ("forward and backward", "#e8
 
 
 def draw(speedups: Mapping[str, float], machine: str, file: Path = FILE) -> None:
-    figure = Figure(figsize=(8.5, 4.4), layout="constrained")
+    figure = Figure(figsize=(8.5, 5.4), layout="constrained")
     axes = figure.subplots()
     for side, (suffix, (label, colour)) in zip((-0.2, 0.2), PASSES.items(), strict=True):
         bars = {place + side: speedups[row + suffix] for place, row in enumerate(SHOWN) if row + suffix in speedups}

@@ -28,13 +28,25 @@ def distinct_scores(count: int) -> Tensor:
     return (torch.randperm(count) + 1.0) / count
 
 
+def smooth_field(batch: int, size: tuple[int, ...], pixels: float) -> Tensor:
+    """A flow of about `pixels` pixels."""
+    coarse = torch.randn(batch, len(size), *[8] * len(size))
+    return pixels * torch.nn.functional.interpolate(coarse, size, mode="bilinear" if len(size) == 2 else "trilinear")
+
+
 def flow(batch: int, size: tuple[int, ...], pixels: float) -> Tensor:
-    """The identity grid, moved by a smooth field of about `pixels` pixels."""
-    rank = len(size)
+    """The identity grid, moved by such a field."""
     axes = torch.meshgrid(*[torch.linspace(-1, 1, n) for n in size], indexing="ij")
-    coarse = torch.randn(batch, rank, *[8] * rank)
-    shift = torch.nn.functional.interpolate(coarse, size, mode="bilinear" if rank == 2 else "trilinear")
-    return (torch.stack(axes[::-1], -1) + shift.movedim(1, -1) * 2 * pixels / torch.tensor(size[::-1])).contiguous()
+    shift = smooth_field(batch, size, pixels).movedim(1, -1) * 2 / torch.tensor(size[::-1])
+    return (torch.stack(axes[::-1], -1) + shift).contiguous()
+
+
+def picture(shape: tuple[int, ...], kind: str) -> Tensor:
+    """`kind` is "float", or for uint8 "planar" or "interleaved"."""
+    if kind == "float":
+        return torch.randn(shape)
+    levels = torch.randint(256, shape, dtype=torch.uint8)
+    return levels if kind == "planar" else levels.movedim(1, -1).contiguous().movedim(-1, 1)
 
 
 def turned(upright: Tensor, degrees: Tensor) -> Tensor:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
+import cv2
 import torch
 from peers import ENGINES, PYTORCH
 from torch import Tensor
@@ -26,7 +27,7 @@ def machine() -> str:
     models = re.findall(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else []
     versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in ("torch", "torchvision", *ENGINES))
     processor = f"{models[0] if models else platform.machine()} ({torch.ops.foveal._cpu_instruction_set()})"
-    return f"{processor}, {torch.get_num_threads()} threads; {versions}"
+    return f"{processor}, {torch.get_num_threads()} threads; {versions}, OpenCV {cv2.__version__}"
 
 
 def progress(items: Sequence[T]) -> Iterator[T]:
@@ -56,6 +57,8 @@ def agrees(got: Tensor, expected: Tensor, tolerance: float) -> bool:
         return False
     if expected.dtype == torch.bool:  # rounding may carry a few values across their threshold
         return bool((got != expected).sum() <= tolerance * expected.sum())
+    if expected.dtype == torch.uint8:  # or to the next level, or the next pixel
+        return bool((got != expected).sum() <= 0.02 * expected.numel())
     if not expected.is_floating_point():
         return torch.equal(got, expected)
     return bool((got.double() - expected).norm() <= tolerance * expected.norm())
@@ -65,7 +68,8 @@ def checked_jobs(workload: Workload, inputs: Inputs) -> dict[str, Job]:
     """foveal's and PyTorch's, once they are seen to agree."""
     jobs = {"foveal": job(workload, foveal, inputs), "pytorch": job(workload.for_pytorch(), PYTORCH, inputs)}
     # A slope jumps where a sample crosses a pixel, so rounding moves a few of them by a lot.
-    tolerance = 2e-2 if workload.wrt else max(1e-4, torch.finfo(inputs[0].dtype).eps)
+    rounding = torch.finfo(inputs[0].dtype).eps if inputs[0].is_floating_point() else 0
+    tolerance = 2e-2 if workload.wrt else max(workload.tolerance, rounding)
     if not all(agrees(a, b, tolerance) for a, b in zip(jobs["foveal"](), jobs["pytorch"](), strict=True)):
         raise SystemExit(f"{workload.name}: foveal and PyTorch disagree")
     return jobs

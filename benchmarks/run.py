@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import chart
+import cv2
 import detector
 import torch
 from measure import (
@@ -27,11 +28,16 @@ from workloads import Inputs, Workload, suites
 import foveal
 
 ROWS = [row for suite in suites() for row in suite.rows]
-PEERS = {"pytorch": "PyTorch", "onnxruntime": "ONNX Runtime", "openvino": "OpenVINO"}
+PEERS = {"pytorch": "PyTorch", "onnxruntime": "ONNX Runtime", "openvino": "OpenVINO", "opencv": "OpenCV"}
 
 
 def engine_jobs(workload: Workload, inputs: Inputs, expected: Tensor) -> dict[str, Callable[[], Any]]:
     jobs: dict[str, Callable[[], Any]] = {}
+    if workload.opencv is not None:
+        run = workload.opencv(*inputs)
+        if not agrees(torch.from_numpy(run()).view(1, *expected.shape[2:], -1).movedim(3, 1), expected, 1e-3):
+            raise SystemExit(f"{workload.name}: OpenCV and PyTorch disagree")
+        jobs["opencv"] = run
     if workload.onnx is None:
         return jobs
     for name, start in ENGINES.items():
@@ -116,6 +122,7 @@ def main() -> None:
     if not chosen and not has_detector:
         parser.error("no row's name starts like that")
     torch.set_num_threads(arguments.threads)
+    cv2.setNumThreads(arguments.threads)
 
     print(torch.cuda.get_device_name() if arguments.device == "cuda" else machine(), end="\n\n")
     if arguments.device == "cuda":

@@ -37,6 +37,8 @@ class Workload:
     threads: int | None = None
     features: tuple[int, ...] = (0,)  # the inputs that share a type and a format, as coordinates need not
     is_narrow: bool = False  # they have 16 bits
+    tolerance: float = 1e-4  # of the result, which is wider where the peer rounds its coordinates once more
+    opencv: Callable[..., Callable[[], Any]] | None = None  # from the inputs, the same work on interleaved arrays
 
     def trained(self, *wrt: int) -> "Workload":
         return replace(

@@ -24,4 +24,16 @@ FOVEAL_API std::tuple<at::Tensor, at::Tensor, at::Tensor> deform_attn_backward(
     const at::Tensor& level_start_index, const at::Tensor& sampling_locations, const at::Tensor& attention_weights,
     std::array<bool, 3> output_mask = {true, true, true});
 
+/// The same two with a count of points for each level, if those are given. The locations are then
+/// (N, queries, heads, all points, 2), level after level. If `discrete`, a location picks the pixel
+/// trunc(location * size + 0.5), clamped to its level, and has no slope.
+FOVEAL_API at::Tensor deform_attn(const at::Tensor& value, const at::Tensor& spatial_shapes,
+                                  const at::Tensor& level_start_index, const at::Tensor& sampling_locations,
+                                  const at::Tensor& attention_weights, at::OptionalIntArrayRef points_per_level,
+                                  bool discrete = false);
+FOVEAL_API std::tuple<at::Tensor, at::Tensor, at::Tensor> deform_attn_backward(
+    const at::Tensor& grad, const at::Tensor& value, const at::Tensor& spatial_shapes,
+    const at::Tensor& level_start_index, const at::Tensor& sampling_locations, const at::Tensor& attention_weights,
+    std::array<bool, 3> output_mask, at::OptionalIntArrayRef points_per_level, bool discrete = false);
+
 }  // namespace foveal

@@ -5,6 +5,7 @@
 
 #include <array>
 #include <cstdint>
+#include <string_view>
 #include <tuple>
 
 namespace foveal {
@@ -18,6 +19,12 @@ FOVEAL_API at::Tensor deform_conv2d(const at::Tensor& input, const at::Tensor& w
                                     const at::Tensor& mask, const at::Tensor& bias, int64_t stride_h, int64_t stride_w,
                                     int64_t pad_h, int64_t pad_w, int64_t dilation_h, int64_t dilation_w,
                                     int64_t groups, int64_t offset_groups, bool use_mask);
+
+/// The same with a stride of 1, and a padding that is "same" or "valid". The mask is used if it is defined.
+FOVEAL_API at::Tensor deform_conv2d(const at::Tensor& input, const at::Tensor& weight, const at::Tensor& offset,
+                                    const at::Tensor& mask, const at::Tensor& bias, std::string_view padding,
+                                    int64_t dilation_h = 1, int64_t dilation_w = 1, int64_t groups = 1,
+                                    int64_t offset_groups = 1);
 
 /// The gradients of deform_conv2d() for the input, the weight, the offset, the mask and the bias. One that
 /// `output_mask` leaves out is undefined, and costs nothing.

@@ -2,8 +2,12 @@
 #pragma once
 
 #include <foveal/box_iou.h>
+#include <foveal/correlation.h>
+#include <foveal/deform_aggregate.h>
 #include <foveal/deform_attn.h>
 #include <foveal/deform_conv2d.h>
+#include <foveal/deform_conv3d.h>
+#include <foveal/flow_warp.h>
 #include <foveal/grid_sample.h>
 #include <foveal/multi_scale_roi_align.h>
 #include <foveal/multiclass_nms.h>
@@ -13,3 +17,5 @@
 #include <foveal/roi_align.h>
 #include <foveal/roi_pool.h>
 #include <foveal/soft_nms.h>
+#include <foveal/splat.h>
+#include <foveal/warp.h>

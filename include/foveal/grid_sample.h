@@ -13,6 +13,8 @@ namespace foveal {
 /// (N, D', H', W', 3). A point is (x, y[, z]), and the map spans -1 to 1. The arguments are at::grid_sampler()'s:
 /// `interpolation_mode` is 0 (bilinear), 1 (nearest) or 2 (bicubic), and `padding_mode` is 0 (zeros), 1 (border) or
 /// 2 (reflection). Returns (N, C, [D',] H', W'). Differentiable to any order in `input` and `grid`.
+///
+/// One image may serve any number of grids. `input` may be uint8, and in nearest mode of any integer type or bool.
 FOVEAL_API at::Tensor grid_sample(const at::Tensor& input, const at::Tensor& grid, int64_t interpolation_mode,
                                   int64_t padding_mode, bool align_corners);
 

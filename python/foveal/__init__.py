@@ -3,8 +3,12 @@
 from foveal._accelerate import Acceleration, accelerate
 from foveal._library import cmake_prefix_path
 from foveal._ops.box_iou import box_iou
+from foveal._ops.correlation import correlation
+from foveal._ops.deform_aggregate import deform_aggregate
 from foveal._ops.deform_attn import deform_attn
 from foveal._ops.deform_conv2d import DeformConv2d, deform_conv2d
+from foveal._ops.deform_conv3d import DeformConv3d, deform_conv3d
+from foveal._ops.flow_warp import flow_warp
 from foveal._ops.grid_sample import grid_sample
 from foveal._ops.multi_scale_roi_align import MultiScaleRoIAlign
 from foveal._ops.multiclass_nms import multiclass_nms
@@ -15,12 +19,15 @@ from foveal._ops.roi_align import RoIAlign, roi_align
 from foveal._ops.roi_align_rotated import RoIAlignRotated, roi_align_rotated
 from foveal._ops.roi_pool import RoIPool, roi_pool
 from foveal._ops.soft_nms import soft_nms
+from foveal._ops.splat import splat
+from foveal._ops.warp import warp
 
 __version__ = "0.1.0"
 
 __all__ = [
     "Acceleration",
     "DeformConv2d",
+    "DeformConv3d",
     "MultiScaleRoIAlign",
     "PSRoIAlign",
     "PSRoIPool",
@@ -31,8 +38,12 @@ __all__ = [
     "batched_nms",
     "box_iou",
     "cmake_prefix_path",
+    "correlation",
+    "deform_aggregate",
     "deform_attn",
     "deform_conv2d",
+    "deform_conv3d",
+    "flow_warp",
     "grid_sample",
     "multiclass_nms",
     "nms",
@@ -43,6 +54,8 @@ __all__ = [
     "roi_align_rotated",
     "roi_pool",
     "soft_nms",
+    "splat",
+    "warp",
 ]
 
 from foveal import _earlier_paths, _library, _onnx

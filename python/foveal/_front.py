@@ -60,6 +60,9 @@ _KINDS: dict[Any, tuple[str, Callable[[Any], bool]]] = {
     str: ("a string", lambda value: isinstance(value, str)),
     Sequence[int]: ("an integer for each axis", _is_size),
     tuple[int, int]: ("one integer or two", _is_size),
+    tuple[int, int, int]: ("one integer or three", _is_size),
+    list[int]: ("a list of integers", lambda value: isinstance(value, Sequence) and _is_size(value)),
+    list[float]: ("a list of numbers", lambda value: isinstance(value, Sequence) and all(map(_is_number, value))),
     type(None): ("None", lambda value: value is None),
 }
 

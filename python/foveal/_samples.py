@@ -31,3 +31,9 @@ def random_boxes(count: int, side: int) -> Tensor:
 
 def random_rotated_boxes(count: int, side: int) -> Tensor:
     return torch.rand(count, 5) * torch.tensor([side, side, side / 4, side / 8, 360]) + torch.tensor([0, 0, 1, 1, 0])
+
+
+def frames_and_flow(scale: int) -> list[Tensor]:
+    side = 16 * scale + 4 * scale**2
+    flow = torch.nn.functional.interpolate(4 * torch.randn(2, 2, 4, 4), (side, side), mode="bilinear")
+    return [torch.rand(2, 4, side, side), flow]

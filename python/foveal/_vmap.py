@@ -43,6 +43,13 @@ class MappedCall:
         if self.values.get(name) is not None:
             self.values[name] = self.leading(name).movedim(0, axis).flatten(axis, axis + 1)
 
+    def broadcast(self, name: str, axis: int, size: int) -> None:
+        """Expands an axis of one entry, which then folds like the others. Absent arguments are passed over."""
+        if self.values.get(name) is not None:
+            tensor = self.leading(name)
+            self.values[name] = tensor.expand(*tensor.shape[: axis + 1], size, *tensor.shape[axis + 2 :])
+            self.dims[name] = 0
+
     def unfold(self, result: Tensor | None, axis: int = 0) -> Tensor | None:
         if result is None:
             return None

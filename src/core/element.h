@@ -13,7 +13,25 @@
 
 namespace foveal {
 
-enum class Element : uint8_t { kFloat, kDouble, kHalf, kBFloat16, kInt32, kInt64 };
+enum class Element : uint8_t {
+  kFloat,
+  kDouble,
+  kHalf,
+  kBFloat16,
+  kBool,
+  kInt8,
+  kInt16,
+  kInt32,
+  kInt64,
+  kUInt8,
+  kUInt16,
+  kUInt32,
+  kUInt64,
+};
+
+FOVEAL_PORTABLE bool is_floating(Element element) {
+  return element <= Element::kBFloat16;
+}
 
 /// For float and double, the two types in which kernels compute.
 template <typename T>
@@ -32,10 +50,24 @@ FOVEAL_PORTABLE constexpr void with_element_type(Element element, const Body& bo
       return body(c10::Half{});
     case Element::kBFloat16:
       return body(c10::BFloat16{});
+    case Element::kBool:
+      return body(bool{});
+    case Element::kInt8:
+      return body(int8_t{});
+    case Element::kInt16:
+      return body(int16_t{});
     case Element::kInt32:
       return body(int32_t{});
     case Element::kInt64:
       return body(int64_t{});
+    case Element::kUInt8:
+      return body(uint8_t{});
+    case Element::kUInt16:
+      return body(uint16_t{});
+    case Element::kUInt32:
+      return body(uint32_t{});
+    case Element::kUInt64:
+      return body(uint64_t{});
   }
 }
 
@@ -58,11 +90,11 @@ FOVEAL_PORTABLE int64_t bytes_of(Element element) {
 template <typename Body>
 void in_compute_type(Element element, const Body& body) {
   if (element == Element::kDouble) return body(double{});
-  if (element == Element::kFloat || element == Element::kHalf || element == Element::kBFloat16) return body(float{});
+  if (is_floating(element) || element == Element::kUInt8) return body(float{});
   fail_on_element(element);
 }
 
-/// Calls `body` with a value of the type that `element` names, which must be one that is computed in T.
+/// Calls `body` with a value of the type that `element` names, which must be a floating one that is computed in T.
 template <typename T, typename Body>
 inline __attribute__((always_inline)) void in_storage_type(Element element, const Body& body) {
   if (element == kElementOf<T>) return body(T{});
@@ -71,6 +103,15 @@ inline __attribute__((always_inline)) void in_storage_type(Element element, cons
     if (element == Element::kBFloat16) return body(c10::BFloat16{});
   }
   fail_on_element(element);
+}
+
+/// The same for a tensor that may also be a picture in uint8, which is computed in float.
+template <typename T, typename Body>
+inline __attribute__((always_inline)) void in_pixel_type(Element element, const Body& body) {
+  if constexpr (std::is_same_v<T, float>) {
+    if (element == Element::kUInt8) return body(uint8_t{});
+  }
+  in_storage_type<T>(element, body);
 }
 
 /// The same for a tensor of indices.

@@ -17,11 +17,25 @@ Element element_of(at::ScalarType type) {
       return Element::kHalf;
     case at::kBFloat16:
       return Element::kBFloat16;
+    case at::kBool:
+      return Element::kBool;
+    case at::kChar:
+      return Element::kInt8;
+    case at::kShort:
+      return Element::kInt16;
+    case at::kInt:
+      return Element::kInt32;
     case at::kLong:
       return Element::kInt64;
+    case at::kByte:
+      return Element::kUInt8;
+    case at::kUInt16:
+      return Element::kUInt16;
+    case at::kUInt32:
+      return Element::kUInt32;
     default:
-      TORCH_INTERNAL_ASSERT(type == at::kInt, "kernels take no ", type);
-      return Element::kInt32;
+      TORCH_INTERNAL_ASSERT(type == at::kUInt64, "kernels take no ", type);
+      return Element::kUInt64;
   }
 }
 

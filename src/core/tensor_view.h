@@ -7,7 +7,7 @@
 
 namespace foveal {
 
-/// The tensor must be floating, int32 or int64, and outlive the view. An undefined one gives a view without data.
+/// The tensor must be floating, integer or bool, and outlive the view. An undefined one gives a view without data.
 View view_of(const at::Tensor& tensor);
 
 /// A tensor over the view's memory, for a back end that hands a part of its work to PyTorch.

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "geometry/location.h"
+#include "geometry/projection.h"
 
 namespace foveal::geometry {
 
@@ -38,13 +39,13 @@ struct AxisStencil {
 
   /// Cubic interpolation pads each tap; the others pad the position.
   template <bool kFuses>
-  FOVEAL_PORTABLE static Location<F> locate(F coordinate, const NormalisedAxis<F>& map) {
+  FOVEAL_PORTABLE static Location<F> locate(F coordinate, const MapAxis<F>& map) {
     const Location<F> at = map.template locate<kFuses>(coordinate);
     return kWidth < 4 ? map.pad(at) : at;
   }
 
   template <bool kFuses>
-  FOVEAL_PORTABLE static AxisStencil at_coordinate(F coordinate, const NormalisedAxis<F>& map) {
+  FOVEAL_PORTABLE static AxisStencil at_coordinate(F coordinate, const MapAxis<F>& map) {
     Location<F> at = locate<kFuses>(coordinate, map);
     if (kWidth < 4) return around(at, map.extent);
     if (map.padding != Padding::kReflection) at = near_map(at, map.extent);
@@ -112,27 +113,45 @@ struct Stencil {
   }
 
   /// The weights, differentiated along `order` directions, whose components `direction(i, axis)` gives; and then for
-  /// the coordinate `last_axis`, unless that is -1.
+  /// the coordinate `last_axis`, unless that is -1. A point that `is_projected` has a further axis, as projection.h
+  /// says.
   template <typename Direction>
-  FOVEAL_PORTABLE void weights(int64_t order, const Direction& direction, int last_axis, Weights& out) const {
+  FOVEAL_PORTABLE void weights(int64_t order, const Direction& direction, int last_axis, Weights& out,
+                               bool is_projected = false) const {
     if (order == 0 && (kWidth > 1 || last_axis < 0)) return product(last_axis, out);
     // The derivative is a polynomial in the axes' own derivatives. At first, entry t is the coefficient of the term
     // that differentiates each axis step(t, axis) times. Higher powers vanish.
     for (int tap = 0; tap < kTaps; ++tap) out[tap] = F(0);
     if (kWidth == 1) return;
-    out[last_axis < 0 ? 0 : tap_stride(last_axis)] = F(1);
+    out[last_axis < 0 || last_axis == kRank ? 0 : tap_stride(last_axis)] = F(1);
     for (int64_t i = 0; i < order; ++i) {
       F speed[kRank];
       for (int axis = 0; axis < kRank; ++axis) speed[axis] = direction(i, axis);
+      const F recession = is_projected ? direction(i, kRank) : F(0);
       for (int tap = kTaps - 1; tap >= 0; --tap) {
-        F sum(0);
+        F sum = is_projected ? recession * out[tap] : F(0);
         for (int axis = 0; axis < kRank; ++axis) {
           if (step(tap, axis) > 0) sum = sum + speed[axis] * out[tap - tap_stride(axis)];
         }
         out[tap] = sum;
       }
     }
+    for (int tap = 0; tap < kTaps && is_projected; ++tap) {
+      out[tap] = out[tap] * F(projection_factor(step(tap, 0) + step(tap, 1), order + (last_axis < 0 ? 0 : 1)));
+    }
     for (int axis = 0; axis < kRank; ++axis) orders_to_taps(axis, out);
+  }
+
+  /// The sum of those weights whose taps lie off the map. If all do, it is exactly `whole`, the sum of all weights.
+  FOVEAL_PORTABLE F weight_off_map(const Weights& weights, F whole) const {
+    F sum(0), highest(-1);
+    for (int tap = 0; tap < kTaps; ++tap) {
+      F lowest = axes[0].index[step(tap, 0)];
+      for (int axis = 1; axis < kRank; ++axis) lowest = lesser(lowest, axes[axis].index[step(tap, axis)]);
+      sum = sum + if_less(lowest, F(0), weights[tap], F(0));
+      highest = greater(highest, lowest);
+    }
+    return if_less(highest, F(0), whole, sum);
   }
 
   Axis axes[kRank];

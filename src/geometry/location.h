@@ -1,4 +1,4 @@
-// From a normalised coordinate to a position in pixels, and the padding rules. `F` is a number or a vector of them.
+// From a coordinate to a position in pixels, and the padding rules. `F` is a number or a vector of them.
 #pragma once
 
 #include "geometry/portable.h"
@@ -7,19 +7,33 @@ namespace foveal::geometry {
 
 enum class Padding : uint8_t { kZeros, kBorder, kReflection };
 
+/// What a coordinate measures.
+enum class Units : uint8_t {
+  kEdges,    // -1 and 1 are the outer edges of the outer pixels
+  kCentres,  // they are those pixels' centres, as with `align_corners`
+  kPixels,   // whole numbers are the pixels' centres
+};
+
 template <typename F>
 struct Location {
   F position;  // in pixels, with centres at integers
   F slope;     // its derivative for the coordinate
 };
 
-/// One axis of a map, on which -1 and 1 are the centres of the outer pixels (`align_corners`) or their outer edges.
 template <typename F>
-struct NormalisedAxis {
+struct MapAxis {
+  /// How far a coordinate lies beyond the map: below 0 for one that no reflection changes.
+  FOVEAL_PORTABLE F excess(F coordinate) const {
+    if (units != Units::kPixels) return magnitude(coordinate) - F(1);
+    return magnitude(coordinate - (extent - F(1)) * F(0.5)) - extent * F(0.5);
+  }
+
   /// Samples between two pixels choose by the last bit of the position, so it is rounded as PyTorch rounds it: its
   /// kernel for images fuses the product and the sum, and the one for volumes does not.
   template <bool kFuses>
   FOVEAL_PORTABLE Location<F> locate(F coordinate) const {
+    if (units == Units::kPixels) return {within_one_period(coordinate), F(1)};
+    const bool align_corners = units == Units::kCentres;
     // Reflection has a period of 4. Taking it off is exact, and keeps a huge coordinate from overflowing.
     if (padding == Padding::kReflection && !is_within)
       coordinate = coordinate - F(4) * round_to_zero(coordinate * F(0.25));
@@ -27,6 +41,12 @@ struct NormalisedAxis {
     const F from_start = greater(lesser(coordinate, F(0x1p60)), F(-0x1p60)) + F(1);
     if (align_corners) return {from_start * half, half};
     return {kFuses ? multiply_add(from_start, half, F(-0.5)) : from_start * half - F(0.5), half};
+  }
+
+  FOVEAL_PORTABLE F within_one_period(F position) const {
+    if (padding != Padding::kReflection || is_within) return position;
+    const F period = F(2) * extent, rest = multiply_add(round_to_zero(position / period), -period, position);
+    return greater(lesser(rest, period), -period);  // because the quotient of a huge position is not exact
   }
 
   /// Moves a position onto the map, unless the padding is zeros. On the outer pixels the slope is then 0.
@@ -45,6 +65,7 @@ struct NormalisedAxis {
   }
 
   FOVEAL_PORTABLE Location<F> reflect(Location<F> at) const {
+    const bool align_corners = units == Units::kCentres;
     const F mirror(align_corners ? 0 : -0.5);
     const F offset = at.position - mirror;
     if (is_within) return {offset + mirror, at.slope};  // which rounds as the general case does
@@ -58,8 +79,8 @@ struct NormalisedAxis {
 
   F extent;
   Padding padding;
-  bool align_corners;
-  bool is_within = false;  // whether the coordinate is known to lie between -1 and 1, so that nothing is mirrored
+  Units units;
+  bool is_within = false;  // whether the coordinate is known to have no excess
 };
 
 }  // namespace foveal::geometry

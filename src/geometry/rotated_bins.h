@@ -82,7 +82,7 @@ class Lattice {
       if (count_[axis] < 2) step[axis] = 0;
       samples *= per_bin;
       extent_[axis] = T(extent[axis]);
-      last_[axis] = NormalisedAxis<T>{extent_[axis], Padding::kBorder, false}.last_pixel();
+      last_[axis] = MapAxis<T>{extent_[axis], Padding::kBorder, Units::kPixels}.last_pixel();
     }
     if (count_[0] == 0 || count_[1] == 0) count_[0] = count_[1] = 0;
     origin_[0] = T(centre[0] + turn.along_x(start[0], start[1]));

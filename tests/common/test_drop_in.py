@@ -90,7 +90,7 @@ def test_errors_use_the_callers_names(sample):
 @each_function
 def test_sizes_may_be_any_sequence(sample):
     arguments = arguments_of(sample)
-    for name in {"output_size", "stride", "padding", "dilation"} & set(arguments):
+    for name in {"output_size", "stride", "padding", "dilation"} & set(arguments) if "input" in arguments else ():
         sizes = torch.tensor(arguments[name]).expand(arguments["input"].dim() - 2)
         for size in (sizes, sizes.numpy(), collections.deque(sizes.tolist()), collections.UserList(sizes.numpy())):
             assert torch.equal(sample.function(**arguments | {name: size}), sample.function(**arguments))

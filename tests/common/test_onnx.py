@@ -8,10 +8,12 @@ import torch
 import torchvision.ops
 
 import foveal
+from deform_attn.calls import uneven_inputs
 from support import MB, assert_near, random_rois, run, scratch_bytes
 from support.boxes import MEASURES, random_boxes
 from support.descriptions import Wrapper, dynamic_sizes, entries
 from support.regions import map_and_boxes
+from support.sampling import near_identity, photo
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::torch.jit.TracerWarning", "ignore::DeprecationWarning", "ignore::FutureWarning"
@@ -253,3 +255,30 @@ torch.onnx.export(torch.nn.ReLU().eval(), (torch.ones(2),), verbose=False)
     output = run(sys.executable, "-c", program)
     assert "ERROR" not in output
     assert "foveal" not in output
+
+
+@both
+def test_integer_pictures(exporter):
+    def model(x, labels, flow, matrix, rois):
+        return (
+            foveal.warp(x, matrix, (7, 9), fill=[3, 250, 70]),
+            foveal.roi_align(x, rois, 3, 1.0, 2),
+            foveal.flow_warp(labels, flow, "nearest", fill=-100),
+            foveal.flow_warp(labels > 2**53 + 9, flow, "nearest", "reflection"),
+            foveal.grid_sample(x[:1], flow.movedim(1, 3) / 2),
+        )
+
+    x, labels = photo(2, 3, 6, 8), 2**53 + torch.arange(96).view(2, 1, 6, 8)
+    inputs = x, labels, 2 * torch.randn(2, 2, 5, 7), near_identity(2, 2).float(), random_rois(4, 2, 6, 8).float()
+    for actual, expected in zip(export(model, inputs, inputs, exporter)(*inputs), model(*inputs), strict=True):
+        assert actual.dtype == expected.dtype
+        assert (actual != expected).float().mean() <= (0.01 if actual.dtype == torch.uint8 else 0)
+
+
+@both
+def test_named_padding_and_uneven_points(exporter):
+    def model(x, offset, weight, *attention):
+        return foveal.deform_conv2d(x, offset, weight, padding="same"), foveal.deform_attn(*attention, [3, 1])
+
+    inputs = torch.randn(1, 2, 5, 6), torch.randn(1, 12, 5, 6), torch.randn(3, 2, 2, 3), *floats(uneven_inputs(1))
+    assert_near(export(model, inputs, inputs, exporter)(*inputs), model(*inputs))

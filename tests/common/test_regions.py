@@ -1,5 +1,6 @@
 """The contract that all operators on boxes share."""
 
+import itertools
 from math import inf, nan
 
 import pytest
@@ -18,6 +19,8 @@ from support import (
     watching,
     with_layout,
 )
+from support.regions import REGION_ROUTES
+from support.sampling import assert_rounds, photo
 from support.torchscript import script
 
 NAMES = ["roi_align", "roi_pool", "ps_roi_align", "ps_roi_pool"]
@@ -218,3 +221,24 @@ def test_scratch_is_at_most_one_copy_of_the_input(name, channels, dtype):
     x = torch.randn(1, channels, 600, 600).to(dtype)
     rois = torch.cat([random_rois(300, 1, 600, 600).float(), box(0, 0, 0, 600, 600)])
     assert scratch_bytes(lambda: value_and_gradients(pool(name), [x, rois])) < x.nbytes + 2 * MB
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("choices", REGION_ROUTES)
+@pytest.mark.parametrize("layout", ["contiguous", "channels_last", "sliced"])
+def test_the_align_operators_round_uint8_once(choices, layout):
+    rois = random_rois(9, 2, 14, 40).float()
+    turned, cuboids = torch.cat([rois, 360 * torch.rand(9, 1)], 1), rois[:, [0, 1, 2, 1, 3, 4, 3]] / 4
+    cuboids[:, 0] = rois[:, 0]
+    pyramid = foveal.MultiScaleRoIAlign(["fine", "coarse"], 3, 2, canonical_scale=8)
+    calls = [
+        lambda x: foveal.roi_align(x, rois, (3, 11)),
+        lambda x: foveal.ps_roi_align(x, rois, 2),
+        lambda x: foveal.roi_align_rotated(x, turned, 3),
+        lambda x: foveal.roi_align(x.unflatten(2, (2, 7)), cuboids, 2),
+        lambda x: pyramid({"fine": x, "coarse": x[..., ::2, ::2]}, [rois[:, 1:], rois[:2, 1:]], [(14, 40)]),
+    ]
+    for channels, call in itertools.product([4, 36], calls):
+        x = with_layout(photo(2, channels, 14, 40), layout)
+        with watching(choices):
+            assert_rounds(call(x), call(x.float()))

@@ -12,6 +12,10 @@ def deform_attn(value, shapes, starts, locations, weights):
     return foveal.deform_attn(value, shapes, starts, locations, weights)
 
 
+def deform_attn_discrete(value, shapes, starts, locations, weights):
+    return foveal.deform_attn(value, shapes, starts, locations, weights, [3, 1], "discrete")
+
+
 def attention_inputs(images, queries, heads, depth, levels, points):
     shapes = torch.tensor(levels)
     areas, samples = shapes.prod(1), (images, queries, heads, len(levels), points)
@@ -23,6 +27,11 @@ def inputs_of_scale(scale):
     return attention_inputs(
         1 + scale % 3, 2 + 9 * scale, 2, 2 + scale // 2 * 3 + scale % 2, [(2 + scale, 3), (1, 2)], 2
     )
+
+
+def uneven_inputs(scale):
+    *others, locations, weights = inputs_of_scale(scale)
+    return *others, locations.flatten(3, 4), weights.flatten(3)
 
 
 def random_case(draw):
@@ -40,7 +49,10 @@ def random_case(draw):
 
 
 DESCRIPTION = Description(
-    [Entry(deform_attn, inputs_of_scale, coordinates=(3,))],
+    [
+        Entry(deform_attn, inputs_of_scale, coordinates=(3,)),
+        Entry(deform_attn_discrete, uneven_inputs, coordinates=(3,)),
+    ],
     [{"dense copy": True}, {"dense copy": False}],
     {"deform_attn": random_case},
     {"levels as arguments": False},

@@ -13,13 +13,20 @@ Arguments attention_call(Draw& draw) {
     starts.push_back(std::exchange(pixels, pixels + shapes[2 * level] * shapes[2 * level + 1]));
   }
   const at::ScalarType type = draw.feature_type();
-  const at::Tensor locations =
-      draw.tensor({images, queries, heads, levels, points, 2}, draw.coordinate_type(), -0.2, 1.2);
+  Sizes counts(levels, points), samples{images, queries, heads, levels, points};
+  counts.back() = draw.between(0, 3);
+  const bool is_uneven = draw.flag();
+  if (is_uneven) samples = {images, queries, heads, c10::sum_integers(counts)};
+  const at::Tensor weights = draw.tensor(samples, draw.coordinate_type());
+  samples.push_back(2);
+  const at::Tensor locations = draw.tensor(samples, draw.coordinate_type(), -0.2, 1.2);
   return {{"value", draw.tensor({images, pixels, heads, depth}, type)},
           {"spatial_shapes", at::tensor(shapes).view({levels, 2})},
           {"level_start_index", at::tensor(starts)},
           {"sampling_locations", locations},
-          {"attention_weights", draw.tensor({images, queries, heads, levels, points}, draw.coordinate_type())},
+          {"attention_weights", weights},
+          {"points_per_level", is_uneven ? c10::IValue(counts) : c10::IValue()},
+          {"discrete", draw.flag()},
           {"grad", draw.tensor({images, queries, heads * depth}, type)},
           {"directions", draw.directions(locations)},
           {"output_mask", draw.flags(3)}};

@@ -70,3 +70,30 @@ def test_bad_arguments():
     ]:
         with refused("deform_attn", *words):
             foveal.deform_attn(**good | {name: argument})
+
+
+@pytest.mark.parametrize("mode", ["bilinear", "discrete"])
+@pytest.mark.parametrize("counts", [None, [3, 6, 3], [0, 12, 0]])
+def test_counts_for_each_level_and_discrete_sampling(mode, counts):
+    inputs = list(attention_inputs(2, 19, 3, 16, [(8, 7), (4, 3), (1, 2)], 4))
+    inputs[3:] = [x if counts is None else x.flatten(3, 4) for x in inputs[3:]]
+    actual, expected = (
+        value_and_gradients(lambda *x, f=f: f(*x, counts, mode), inputs)
+        for f in (foveal.deform_attn, attention_by_grid_sample)
+    )
+    assert_near(actual, expected)
+
+
+def test_bad_counts_and_modes():
+    *levels, locations, weights = attention_inputs(1, 2, 1, 4, [(3, 3), (2, 2)], 2)
+    flat = locations.flatten(3, 4), weights.flatten(3)
+    for words, arguments in [
+        (["points_per_level", "2 levels", "[4]"], (*flat, [4])),
+        (["points_per_level", "[5, -1]"], (*flat, [5, -1])),
+        (["sampling_locations", "[1, 2, 1, 3, 2]", "[1, 2, 1, 4, 2]"], (*flat, [2, 1])),
+        (["sampling_locations", "all points"], (locations, weights, [2, 2])),
+    ]:
+        with refused("deform_attn", *words):
+            foveal.deform_attn(*levels, *arguments)
+    with pytest.raises(ValueError, match=r"deform_attn: mode.*'nearest'"):
+        foveal.deform_attn(*levels, locations, weights, mode="nearest")

@@ -48,6 +48,7 @@ class Draw {
   double hostile_number() { return hostile_number(between(0, 255)); }
 
   at::ScalarType feature_type() { return one_of({at::kFloat, at::kDouble, at::kHalf, at::kBFloat16}); }
+  at::ScalarType whole_type() { return one_of({at::kByte, at::kBool, at::kShort, at::kInt, at::kLong}); }
   at::ScalarType coordinate_type() { return one_in(8) ? at::kLong : feature_type(); }
 
   /// Contiguous float64 values in [low, high), of which some may be whole, halves or hostile.
@@ -92,6 +93,9 @@ class Draw {
     sizes.insert(sizes.begin(), between(0, 4));
     return tensor(sizes, feature_type());
   }
+
+  /// Whether the operator at hand may get integer pictures.
+  bool takes_pictures = false;
 
   c10::List<bool> flags(size_t count) {
     c10::List<bool> list;

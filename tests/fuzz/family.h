@@ -28,6 +28,20 @@ Arguments region_arguments(Draw& draw, bool is_position_sensitive, int64_t level
 /// Gives their boxes more columns.
 void append_columns(Draw& draw, Arguments& arguments, int64_t count, double largest);
 
+/// For the operators that read an input at points: all but the points. Those have `sizes`, which start with the batch.
+Arguments sampling_arguments(Draw& draw, Sizes& sizes);
+/// Adds the points, and perhaps their directions.
+void add_points(Draw& draw, Arguments& arguments, const char* name, const at::Tensor& points);
+
+/// A number for each axis of a convolution.
+struct Window {
+  Sizes extent, size, stride, padding, dilation, positions;
+};
+
+Window draw_window(Draw& draw, int64_t rank);
+/// For a deformable convolution of this rank. Its strides, paddings and dilations are lists.
+Arguments convolution_arguments(Draw& draw, int64_t rank);
+
 struct Format {
   at::Tensor boxes(Draw& draw, Sizes sizes) const;
 

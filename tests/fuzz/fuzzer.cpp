@@ -67,7 +67,7 @@ bool is_clear(const std::string& message, const std::string& name) {
   for (const char* words : {"can't allocate memory", "calculation overflowed", "no tensor arguments"}) {
     if (message.find(words) != std::string::npos) return true;
   }
-  // roi_pool_values speaks as roi_pool, which is what its users call.
+  // roi_pool_values speaks as roi_pool, and splat_weighted as splat, which is what their users call.
   return name.starts_with(message.substr(0, message.find(':')));
 }
 
@@ -97,6 +97,7 @@ void try_one(Draw& draw) {
   torch::jit::Stack choices{routes, std::vector<std::string>()};
   c10::Dispatcher::singleton().findSchemaOrThrow("foveal::_watch", "").callBoxed(choices);
   const auto& [name, make] = operators()[draw.between(0, std::ssize(operators()) - 1)];
+  draw.takes_pictures = name.find("backward") == std::string::npos && name.find("pool") == std::string::npos;
   const Arguments arguments = make(draw);
   const c10::OperatorHandle op = c10::Dispatcher::singleton().findSchemaOrThrow(("foveal::" + name).c_str(), "");
   torch::jit::Stack stack;

@@ -6,7 +6,7 @@ Arguments region_arguments(Draw& draw, bool is_position_sensitive, int64_t level
   const int64_t rows = draw.between(1, 3), columns = draw.one_of<int64_t>({1, 2, 3, is_position_sensitive ? 1 : 17});
   const int64_t images = draw.between(1, 2), boxes = draw.count(), outputs = draw.count();
   const int64_t channels = outputs * (is_position_sensitive ? rows * columns : 1);
-  const at::ScalarType type = draw.feature_type();
+  const at::ScalarType type = draw.takes_pictures && draw.one_in(5) ? at::kByte : draw.feature_type();
 
   std::vector<at::Tensor> features;
   std::vector<double> scales;

@@ -5,6 +5,7 @@ import foveal
 from support.descriptions import Description, Entry, randn
 from support.draws import AROUND_VECTORS, Case, far_away, maps, spoil
 from support.regions import map_and_boxes
+from support.sampling import POINT_ROUTES
 
 
 def grid_sample(x, grid):
@@ -70,6 +71,6 @@ DESCRIPTION = Description(
         Entry(grid_sample_volume, volume_and_grid, autocasts_to_float32=True),
         Entry(grid_sample_nearest_volume, volume_and_grid, autocasts_to_float32=True),
     ],
-    [{"across channels": True}, {"across channels": False}],
+    POINT_ROUTES,
     {"grid_sample": random_case},
 )

@@ -4,26 +4,18 @@ namespace foveal::fuzz {
 namespace {
 
 Arguments grid_call(Draw& draw) {
-  const int64_t images = draw.one_of<int64_t>({1, 2, 0}), channels = draw.count(), rank = draw.between(2, 3);
-  Sizes map{images, channels, draw.extent(), draw.extent()}, points{draw.between(1, 5), draw.count()};
-  if (rank == 3) map.insert(map.begin() + 2, draw.between(1, 5));
-  if (rank == 3) points.insert(points.begin(), draw.between(1, 2));
-  Sizes samples{images, channels}, grid_sizes{images};
-  for (Sizes* sizes : {&samples, &grid_sizes}) sizes->insert(sizes->end(), points.begin(), points.end());
-  grid_sizes.push_back(rank);
-  const at::ScalarType type = draw.feature_type();
+  Sizes sizes;
+  Arguments call = sampling_arguments(draw, sizes);
+  if (sizes[0] > 1 && draw.one_in(3)) call["input"] = call["input"].toTensor().narrow(0, 1, 1);
+  if (draw.one_in(17)) {
+    sizes.back() = 0;
+    call["grad"] = call["grad"].toTensor().narrow(-1, 0, 0);
+  }
+  sizes.push_back(std::ssize(sizes) - 1);
   const double reach = draw.one_of({0.8, 1.3, 6.0});
-  const at::Tensor grid = draw.tensor(grid_sizes, draw.coordinate_type(), -reach, reach);
-  return {{"input", draw.tensor(map, type)},
-          {"grid", grid},
-          {"grad", draw.tensor(samples, type)},
-          {"directions", draw.directions(grid)},
-          {"interpolation_mode", draw.between(0, 2)},
-          {"padding_mode", draw.between(0, 2)},
-          {"align_corners", draw.flag()},
-          {"output_mask", draw.flags(2)},
-          {"channels_last", draw.flag()},
-          {"contiguous", draw.flag()}};
+  add_points(draw, call, "grid", draw.tensor(sizes, draw.coordinate_type(), -reach, reach));
+  call["align_corners"] = draw.flag();
+  return call;
 }
 
 const Family grid_sample("grid_sample", grid_call);

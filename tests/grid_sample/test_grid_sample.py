@@ -8,11 +8,10 @@ from torch.nn import functional
 import foveal
 from grid_sample.calls import pytorch_sampler
 from support import MB, assert_near, refused, saved_shapes, scratch_bytes, value_and_gradients, with_layout
+from support.sampling import assert_rounds, each_mode, each_padding, each_rank, photo
 
 pytestmark = pytest.mark.kernels
-MODES, PADDINGS = ["bilinear", "nearest", "bicubic"], ["zeros", "border", "reflection"]
-each_mode, each_padding = pytest.mark.parametrize("mode", MODES), pytest.mark.parametrize("padding", PADDINGS)
-each_rank, each_corners = pytest.mark.parametrize("rank", [2, 3]), pytest.mark.parametrize("corners", [False, True])
+each_corners = pytest.mark.parametrize("corners", [False, True])
 
 
 def sampler(*options):
@@ -117,6 +116,33 @@ def test_a_bad_pixel_reaches_only_its_own_taps(channels, mode):
     x[..., 0, 0] = x[..., 7, 3] = inf
     expected = functional.grid_sample(x, grid, mode, align_corners=False)
     assert torch.equal(foveal.grid_sample(x, grid, mode).isfinite(), expected.isfinite())
+
+
+@each_rank
+@each_mode
+@each_padding
+def test_uint8_is_rounded_once(rank, mode, padding):
+    for channels, layout in itertools.product([1, 2, 3, 4, 5, 20], ["contiguous", "channels_last", "sliced"]):
+        x, grid = photo(2, channels, *(3, 6, 9)[-rank:]), torch.randn(2, *(2, 3, 19)[-rank:], rank)
+        assert_rounds(sampler(mode, padding)(with_layout(x, layout), grid), sampler(mode, padding)(x.float(), grid))
+
+
+@each_rank
+@each_mode
+@pytest.mark.parametrize("channels", [2, 19])
+def test_one_image_serves_a_batch_of_grids(rank, mode, channels):
+    inputs = [torch.randn(1, channels, *[5] * rank).double(), torch.randn(3, *(2, 9, 37)[-rank:], rank).double()]
+
+    def repeated(x, grid):
+        return foveal.grid_sample(x.repeat(3, *[1] * (rank + 1)), grid, mode)
+
+    assert_near(value_and_gradients(sampler(mode), inputs), value_and_gradients(repeated, inputs))
+
+
+def test_vmap_over_images_that_each_serve_a_batch():
+    images, grids = torch.randn(4, 1, 2, 5, 5), torch.randn(4, 3, 2, 6, 2)
+    slope = torch.func.grad(lambda x, grid: foveal.grid_sample(x, grid).square().sum(), (0, 1))
+    assert_near(torch.vmap(slope)(images, grids), map(torch.stack, zip(*map(slope, images, grids), strict=True)))
 
 
 def test_half_photo():

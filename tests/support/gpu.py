@@ -19,7 +19,9 @@ def operator_names():
     names = [
         name.removeprefix("foveal::") for name in torch._C._dispatch_get_all_op_names() if name.startswith("foveal::")
     ]
-    return [name for name in names if not name.startswith("_")]
+    composite = "CompositeImplicitAutograd"  # such an operator only calls others
+    public = [name for name in names if not name.startswith("_")]
+    return [name for name in public if not torch._C._dispatch_has_kernel_for_dispatch_key(f"foveal::{name}", composite)]
 
 
 def _moved(device, tensor):

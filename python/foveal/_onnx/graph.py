@@ -64,6 +64,12 @@ class Graph(abc.ABC):
     def cast(self, value: Value, dtype: torch.dtype) -> Value:
         return self.Cast(value, to=TYPE_NUMBERS[dtype])
 
+    def stored(self, value: Value, dtype: torch.dtype) -> Value:
+        """A computed value in its final type. A uint8 picture is rounded and saturated."""
+        if dtype == torch.uint8:
+            value = self.Clip(self.Round(value), self.constant(0, torch.float32), self.constant(255, torch.float32))
+        return self.cast(value, dtype)
+
     def indices(self, value: Value) -> Value:
         return self.cast(value, torch.int64)
 

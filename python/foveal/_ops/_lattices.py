@@ -45,4 +45,4 @@ def mean_of_samples(m: Arithmetic, input: Value, rois: Value, points: list[Term]
             g.ReduceSum(g.Mul(g.Gather(pixels, place, axis=0), g.Unsqueeze(weight.value, [3])), [2], keepdims=0)
         )
     mean = g.Div(g.Sum(*terms), g.cast(g.size(points[0].value, 2), m.dtype))
-    return g.cast(g.reshape(g.Transpose(mean, perm=[0, 2, 1]), g.size(rois, 0), channels, *bins), g.dtype(input))
+    return g.stored(g.reshape(g.Transpose(mean, perm=[0, 2, 1]), g.size(rois, 0), channels, *bins), g.dtype(input))

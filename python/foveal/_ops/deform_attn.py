@@ -6,11 +6,13 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map
 
+from foveal import _sampling_definitions
 from foveal._fake import register_host_arguments
 from foveal._front import public
+from foveal._onnx.arithmetic import Arithmetic
 from foveal._onnx.graph import Graph, Value
 from foveal._onnx.mappings import onnx_mapping
-from foveal._ops.grid_sample import sampling_node
+from foveal._ops._sampling import NEAREST, grid_of, sampling_node
 from foveal._samples import SAMPLES, Sample
 from foveal._vmap import MappedCall, register_vmap
 
@@ -22,6 +24,8 @@ def deform_attn(
     level_start_index: Tensor,
     sampling_locations: Tensor,
     attention_weights: Tensor,
+    points_per_level: list[int] | None = None,
+    mode: str = "bilinear",
 ) -> Tensor:
     """Multi-scale deformable attention, as in Deformable DETR: weighted sums of bilinear samples of all levels.
 
@@ -33,11 +37,26 @@ def deform_attn(
         level_start_index: (levels,) integers: each level's first pixel.
         sampling_locations: (N, queries, heads, levels, points, 2), as (x, y). A level spans 0 to 1, with zeros beyond.
         attention_weights: (N, queries, heads, levels, points).
+        points_per_level: A count for each level, as in RT-DETRv2 and D-FINE. The two tensors before it then have one
+            axis for all points, level after level, in place of the levels and the points.
+        mode: ``"bilinear"``, or ``"discrete"``, which reads the pixel ``trunc(location * size + 0.5)``, clamped to its
+            level, and gives the locations no slope.
 
     Returns:
         (N, queries, heads * depth), in the type of ``value``.
     """
-    return torch.ops.foveal.deform_attn(value, spatial_shapes, level_start_index, sampling_locations, attention_weights)
+    if mode not in ("bilinear", "discrete"):
+        raise ValueError(f"deform_attn: mode must be 'bilinear' or 'discrete', but is '{mode}'")
+    return torch.ops.foveal.deform_attn(
+        value,
+        spatial_shapes,
+        level_start_index,
+        sampling_locations,
+        attention_weights,
+        None,
+        points_per_level,
+        mode == "discrete",
+    )
 
 
 def _batched(call: MappedCall) -> Any:
@@ -50,43 +69,76 @@ def _batched(call: MappedCall) -> Any:
 
 
 @onnx_mapping("deform_attn")
-def _to_onnx(g: Graph, value: Value, shapes: Value, starts: Value, locations: Value, weights: Value) -> Value:
+def _to_onnx(
+    g: Graph,
+    value: Value,
+    shapes: Value,
+    starts: Value,
+    locations: Value,
+    weights: Value,
+    counts: list[int] | None,
+    is_discrete: bool,
+) -> Value:
     """One GridSample for each level, with the heads on the batch axis."""
-    levels = g.sizes(shapes)[0] or g.sizes(locations)[3]
+    levels = g.sizes(shapes)[0] or g.sizes(locations)[3] if counts is None else len(counts)
     if levels is None:
         raise g.refuse("the number of levels must be fixed, but spatial_shapes has a dynamic length")
-    dtype = g.compute_type(value)
+    m = Arithmetic(g, g.compute_type(value))
     images, heads, depth = (g.size(value, axis) for axis in (0, 2, 3))
-    sheets, queries, points = g.Mul(images, heads), g.size(locations, 1), g.size(locations, 4)
-    maps = g.Transpose(g.cast(value, dtype), perm=[0, 2, 3, 1])
-    grids = g.Sub(g.Mul(g.cast(locations, dtype), g.constant(2, dtype)), g.constant(1, dtype))
-    grids = g.Transpose(grids, perm=[3, 0, 2, 1, 4, 5])
-    factors = g.Transpose(g.cast(weights, dtype), perm=[3, 0, 2, 1, 4])
+    sheets, queries = g.Mul(images, heads), g.size(locations, 1)
+    maps = g.Transpose(m.term(value).value, perm=[0, 2, 3, 1])
+
+    def of_level(samples: Value, level: int) -> Value:
+        """(N, queries, heads, points, ...)"""
+        if counts is None:
+            return g.Gather(m.term(samples).value, level, axis=3)
+        return g.Slice(m.term(samples).value, [sum(counts[:level])], [sum(counts[: level + 1])], [3])
 
     terms = []
     for level in range(levels):
+        points = g.size(locations, 4) if counts is None else counts[level]
         extent, start = g.indices(g.Gather(shapes, level, axis=0)), g.indices(g.Gather(starts, [level], axis=0))
-        area = g.Mul(g.Gather(extent, [0], axis=0), g.Gather(extent, [1], axis=0))
-        own = g.reshape(g.Slice(maps, start, g.Add(start, area), [3]), sheets, depth, extent)
-        samples = sampling_node(g, own, g.reshape(g.Gather(grids, level, axis=0), sheets, queries, points, 2))
-        terms.append(g.Mul(samples, g.reshape(g.Gather(factors, level, axis=0), sheets, 1, queries, points)))
-    total = g.reshape(g.ReduceSum(g.Sum(*terms), [3], keepdims=0), images, g.Mul(heads, depth), queries)
+        sizes = [g.Gather(extent, [axis], axis=0) for axis in range(2)]
+        own = g.reshape(g.Slice(maps, start, g.Add(start, g.Mul(*sizes)), [3]), sheets, depth, extent)
+        places = g.reshape(g.Transpose(of_level(locations, level), perm=[0, 2, 1, 3, 4]), sheets, queries, points, 2)
+        if is_discrete:
+            pixels = [
+                m.floor(x * m.term(size) + 0.5) for x, size in zip(m.columns(places, 2), sizes[::-1], strict=True)
+            ]
+            samples = sampling_node(g, own, grid_of(m, pixels, sizes), NEAREST, padding=1)
+        else:
+            samples = sampling_node(g, own, (2 * m.term(places) - 1).value)
+        factors = g.reshape(g.Transpose(of_level(weights, level), perm=[0, 2, 1, 3]), sheets, 1, queries, points)
+        terms.append(g.ReduceSum(g.Mul(samples, factors), [3], keepdims=0))
+    total = g.reshape(g.Sum(*terms), images, g.Mul(heads, depth), queries)
     return g.cast(g.Transpose(total, perm=[0, 2, 1]), g.dtype(value))
 
 
-def attention_by_grid_sample(value: Tensor, shapes: Tensor, starts: Tensor, places: Tensor, weights: Tensor) -> Tensor:
+def attention_by_grid_sample(
+    value: Tensor,
+    shapes: Tensor,
+    starts: Tensor,
+    places: Tensor,
+    weights: Tensor,
+    points_per_level: list[int] | None = None,
+    mode: str = "bilinear",
+) -> Tensor:
     """Deformable attention as DETR models compute it without a compiled kernel: one grid_sample for each level."""
     batch, _, heads, depth = value.shape
     queries = places.size(1)
-    grids = (2 * places - 1).transpose(1, 2).flatten(0, 1)
-    weights = weights.transpose(1, 2).flatten(0, 1)
+    places, weights = (x.transpose(1, 2).flatten(0, 1) for x in (places, weights))
+    of_level = [x.unbind(2) if points_per_level is None else x.split(points_per_level, 2) for x in (places, weights)]
     total = value.new_zeros(())
-    for level, ((height, width), start) in enumerate(zip(shapes.tolist(), starts.tolist(), strict=True)):
+    for (height, width), start, place, weight in zip(shapes.tolist(), starts.tolist(), *of_level, strict=True):
         plane = (
             value[:, start : start + height * width].permute(0, 2, 3, 1).reshape(batch * heads, depth, height, width)
         )
-        samples = torch.nn.functional.grid_sample(plane, grids[:, :, level], align_corners=False)
-        total = total + (samples * weights[:, None, :, level]).sum(-1)
+        if mode == "discrete":
+            pixels = (place * place.new_tensor([width, height]) + 0.5).trunc()
+            samples = _sampling_definitions.read_at(plane, pixels.movedim(3, 1), "nearest", "border")
+        else:
+            samples = torch.nn.functional.grid_sample(plane, 2 * place - 1, align_corners=False)
+        total = total + (samples * weight[:, None]).sum(-1)
     return total.reshape(batch, heads * depth, queries).transpose(1, 2)
 
 

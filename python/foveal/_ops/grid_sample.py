@@ -5,19 +5,13 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_map
 
 from foveal._front import public
 from foveal._onnx.graph import Graph, Value
 from foveal._onnx.mappings import onnx_mapping
+from foveal._ops._sampling import mode_numbers, read_each_entry, samples_to_onnx
 from foveal._samples import SAMPLES, Sample
 from foveal._vmap import MappedCall, register_vmap
-
-
-def _number_of(name: str, value: str, choices: list[str]) -> int:
-    if value not in choices:
-        raise ValueError(f"grid_sample: {name} must be one of {choices}, but is '{value}'")
-    return choices.index(value)
 
 
 @public()
@@ -29,7 +23,8 @@ def grid_sample(
     Differentiable to any order in ``input`` and ``grid``.
 
     Args:
-        input: (N, C, H, W), or (N, C, D, H, W).
+        input: (N, C, H, W), or (N, C, D, H, W). One image may serve any number of grids. It may be uint8, and in
+            nearest mode of any integer type or bool.
         grid: (N, H', W', 2), or (N, D', H', W', 3). A point is (x, y) or (x, y, z), and the input spans -1 to 1.
         mode: ``"bilinear"``, ``"nearest"`` or ``"bicubic"``, for volumes too.
         padding_mode: What lies beyond the input: ``"zeros"``, its ``"border"`` or its ``"reflection"``.
@@ -38,10 +33,7 @@ def grid_sample(
     Returns:
         (N, C, H', W') or (N, C, D', H', W'), in the type and memory format of ``input``.
     """
-    interpolation = 0 if mode == "bilinear" else _number_of("mode", mode, ["bilinear", "nearest", "bicubic"])
-    padding = (
-        0 if padding_mode == "zeros" else _number_of("padding_mode", padding_mode, ["zeros", "border", "reflection"])
-    )
+    interpolation, padding = mode_numbers("grid_sample", mode, padding_mode)
     return torch.ops.foveal.grid_sample(
         input, grid, interpolation, padding, align_corners is not None and align_corners
     )
@@ -53,29 +45,12 @@ def _batched(call: MappedCall) -> Any:
         for name, axis in (("grid", 1), ("grad", 2), ("directions", 2)):
             call.fold(name, axis)
         return (None, call.unfold(call.run()[1], 1)) if "grad" in call.values else call.unfold(call.run(), 2)
-    for name, axis in (("input", 0), ("grid", 0), ("grad", 0), ("directions", 1)):
-        call.fold(name, axis)
-    return tree_map(call.unfold, call.run())
-
-
-def sampling_node(
-    g: Graph, maps: Value, grid: Value, mode: int = 0, padding: int = 0, align_corners: bool = False
-) -> Value:
-    modes = ["linear", "nearest", "cubic"] if g.opset >= 20 else ["bilinear", "nearest", "bicubic"]
-    padding_mode = ["zeros", "border", "reflection"][padding]
-    return g.GridSample(maps, grid, mode=modes[mode], padding_mode=padding_mode, align_corners=int(align_corners))
+    return read_each_entry(call, "grid")
 
 
 @onnx_mapping("grid_sample")
 def _to_onnx(g: Graph, input: Value, grid: Value, mode: int, padding: int, align_corners: bool) -> Value:
-    if len(g.sizes(input)) == 5:
-        g.need_opset(20, "a volume")
-        if mode == 2:
-            raise g.refuse('a volume needs mode="bilinear" or "nearest": onnxruntime has no bicubic for it')
-    dtype = g.compute_type(input)
-    return g.cast(
-        sampling_node(g, g.cast(input, dtype), g.cast(grid, dtype), mode, padding, align_corners), g.dtype(input)
-    )
+    return samples_to_onnx(g, input, g.cast(grid, g.compute_type(input)), mode, padding, align_corners, None)
 
 
 def _sample_inputs(rank: int, channels: int, side: int) -> list[Tensor]:

@@ -244,7 +244,7 @@ def _to_onnx(
             g, g.cast(maps, dtype), g.columns(own, range(1, 5)), images_of(g, own), scale, (rows, columns), ratio, False
         )
         result = g.ScatterND(result, g.Unsqueeze(members, [1]), crops)
-    return g.cast(result, g.dtype(features[0]))
+    return g.stored(result, g.dtype(features[0]))
 
 
 def _sample_call(module: Any, fine: Tensor, coarse: Tensor, boxes: Tensor) -> Tensor:

@@ -83,7 +83,7 @@ def _align_bins(
     images = g.reshape(g.Add(g.Unsqueeze(g.Mul(images_of(g, rois), bins), [1]), list(range(bins))), g.Mul(count, bins))
 
     result = g.reshape(align_node(g, by_bin, corners, images, 1, (1, 1), ratio, True), count, *size, channels)
-    result = g.cast(g.Transpose(result, perm=[0, 3, 1, 2]), g.dtype(input))
+    result = g.stored(g.Transpose(result, perm=[0, 3, 1, 2]), g.dtype(input))
     mapping = g.Reshape(g.Range(0, g.Squeeze(g.size(input, 1)), 1), [1, -1, *size])
     return result, g.Expand(g.cast(mapping, torch.int32), g.Shape(result))
 

@@ -81,7 +81,7 @@ def roi_align_to_onnx(
     result = align_node(
         g, maps, g.columns(rois, range(1, 5)), images_of(g, rois), scale, (rows, columns), ratio, aligned
     )
-    return g.cast(result, g.dtype(input))
+    return g.stored(result, g.dtype(input))
 
 
 @onnx_mapping("roi_align_3d")

@@ -43,15 +43,28 @@ __attribute__((flatten)) void transpose_square_back(const T* from, int64_t from_
   }
 }
 
+template <typename T, typename From, typename To>
+FOVEAL_INLINE void copy_row(const From* from, To* to, int64_t count) {
+  int64_t i = 0;
+  for (; i + kLanes<T> <= count; i += kLanes<T>) store(to + i, load<T>(from + i));
+  if (i == count) return;
+  // A last vector that overlaps the one before it needs no mask.
+  i > 0 ? store(to + count - kLanes<T>, load<T>(from + count - kLanes<T>)) : store(to, load<T>(from, count), count);
+}
+
 template <typename T, typename Stored>
 void interleave_row(const Stored* from, const Block& block, T* to, int64_t width) {
   constexpr int kStep = kLanes<T>;
   const auto [lanes, columns, lane_stride, column_stride] =
       std::tuple(block.lanes, block.columns, block.lane_stride, block.column_stride);
   if (width == 1) {
-    for (int64_t i = 0; i < columns && column_stride == 1; i += kStep)
-      store(to + i, load<T>(from + i, columns - i), columns - i);
+    if (column_stride == 1) copy_row<T>(from, to, columns);
     for (int64_t i = 0; i < columns && column_stride != 1; ++i) to[i] = T(from[i * column_stride]);
+    return;
+  }
+  if (lane_stride == 1 && width == lanes) {
+    for (int64_t column = 0; column < columns; ++column)
+      copy_row<T>(from + column * column_stride, to + column * width, width);
     return;
   }
   if (lane_stride == 1) {
@@ -90,12 +103,11 @@ void deinterleave_row(const T* from, int64_t width, Stored* to, const Block& blo
   const auto [lanes, columns, lane_stride, column_stride] =
       std::tuple(block.lanes, block.columns, block.lane_stride, block.column_stride);
   if (width == 1 && column_stride == 1) {
-    for (int64_t i = 0; i < columns; i += kStep) store(to + i, load<T>(from + i, columns - i), columns - i);
-    return;
+    return copy_row<T>(from, to, columns);
   }
   if (lane_stride == 1 && lanes > 1) {
     for (int64_t column = 0; column < columns; ++column, from += width, to += column_stride) {
-      for (int64_t lane = 0; lane < lanes; lane += kStep) store(to + lane, load<T>(from + lane), lanes - lane);
+      lanes >= kStep ? copy_row<T>(from, to, lanes) : store(to, load<T>(from), lanes);
     }
     return;
   }
@@ -111,7 +123,8 @@ void deinterleave_row(const T* from, int64_t width, Stored* to, const Block& blo
     }
     for (; column < columns; ++column) {
       const T* pixel = from + column * width + lane;
-      for (int64_t i = 0; i < count; ++i) target[i * lane_stride + column * column_stride] = Stored(pixel[i]);
+      for (int64_t i = 0; i < count; ++i)
+        target[i * lane_stride + column * column_stride] = stored_as<Stored>(pixel[i]);
     }
   }
 }
@@ -138,7 +151,7 @@ bool try_moving_thin_row(const Block& block, const Move& move) {
 template <typename T>
 void interleave(const Block& from, T* to, int64_t width) {
   const Block block = from.flattened();
-  in_storage_type<T>(block.element, [&]<typename Stored>(Stored) {
+  in_pixel_type<T>(block.element, [&]<typename Stored>(Stored) {
     for (int64_t row = 0; row < block.rows; ++row) {
       interleave_row(static_cast<const Stored*>(block.data) + row * block.row_stride, block,
                      to + row * block.columns * width, width);
@@ -149,7 +162,7 @@ void interleave(const Block& from, T* to, int64_t width) {
 template <typename T>
 void deinterleave(const T* from, int64_t width, const Block& to) {
   const Block block = to.flattened();
-  in_storage_type<T>(block.element, [&]<typename Stored>(Stored) {
+  in_pixel_type<T>(block.element, [&]<typename Stored>(Stored) {
     for (int64_t row = 0; row < block.rows; ++row) {
       deinterleave_row(from + row * block.columns * width, width,
                        static_cast<Stored*>(block.data) + row * block.row_stride, block);

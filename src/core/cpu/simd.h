@@ -6,6 +6,7 @@
 
 #include <array>
 #include <bit>
+#include <cstring>
 #include <type_traits>
 #include <utility>
 
@@ -101,10 +102,40 @@ inline constexpr bool kHasWideVectors = true;
 
 using at::vec::fmadd;
 
+FOVEAL_INLINE Vec<float> load_bytes(const uint8_t* from) {
+#if defined(CPU_CAPABILITY_AVX512)
+  return _mm512_cvtepi32_ps(_mm512_cvtepu8_epi32(_mm_loadu_si128(reinterpret_cast<const __m128i*>(from))));
+#elif defined(CPU_CAPABILITY_AVX2)
+  return _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(_mm_loadu_si64(from)));
+#else
+  float values[kLanes<float>];
+  for (int i = 0; i < kLanes<float>; ++i) values[i] = from[i];
+  return Vec<float>::loadu(values);
+#endif
+}
+
+/// As stored_as() would.
+FOVEAL_INLINE void store_bytes(uint8_t* to, Vec<float> value) {
+#if defined(CPU_CAPABILITY_AVX512)
+  const __m512i whole = _mm512_cvtps_epi32(lesser(value, Vec<float>(255)));  // NaN becomes negative
+  _mm_storeu_si128(reinterpret_cast<__m128i*>(to), _mm512_cvtepi32_epi8(_mm512_max_epi32(whole, __m512i{})));
+#elif defined(CPU_CAPABILITY_AVX2)
+  const __m256i whole = _mm256_cvtps_epi32(lesser(value, Vec<float>(255)));
+  const __m128i halves = _mm_packus_epi32(_mm256_castsi256_si128(whole), _mm256_extracti128_si256(whole, 1));
+  _mm_storeu_si64(to, _mm_packus_epi16(halves, halves));
+#else
+  float values[kLanes<float>];
+  value.store(values);
+  for (int i = 0; i < kLanes<float>; ++i) to[i] = stored_as<uint8_t>(values[i]);
+#endif
+}
+
 template <typename T, typename Stored>
 FOVEAL_INLINE Vec<T> load(const Stored* from) {
   if constexpr (std::is_same_v<T, Stored>) {
     return Vec<T>::loadu(from);
+  } else if constexpr (std::is_same_v<Stored, uint8_t>) {
+    return load_bytes(from);
   } else {
     Vec<T> value;
     at::vec::load_to_float(from, value);
@@ -129,6 +160,10 @@ FOVEAL_INLINE Vec<T> load(const Stored* from, int64_t count) {
 #endif
   if constexpr (std::is_same_v<T, Stored>) {
     return Vec<T>::loadu(from, count);
+  } else if constexpr (std::is_same_v<Stored, uint8_t>) {
+    uint8_t bytes[kLanes<T>] = {};
+    std::memcpy(bytes, from, std::max<int64_t>(count, 0));
+    return load_bytes(bytes);
   } else {
     return std::get<0>(at::vec::convert_to_float<Stored>(Vec<Stored>::loadu(from, int(count))));
   }
@@ -170,6 +205,10 @@ FOVEAL_INLINE void store(Stored* to, Vec<T> value, int64_t count = kLanes<T>) {
 #endif
   if constexpr (std::is_same_v<T, Stored>) {
     count >= kLanes<T> ? value.store(to) : store_some(to, value, count);
+  } else if constexpr (std::is_same_v<Stored, uint8_t>) {
+    uint8_t bytes[kLanes<T>];
+    store_bytes(count >= kLanes<T> ? to : bytes, value);
+    if (count < kLanes<T>) std::memcpy(to, bytes, std::max<int64_t>(count, 0));
   } else {
     const Vec<Stored> rounded = at::vec::convert_from_float<Stored>(value, value);
     count >= kLanes<T> ? rounded.store(to, kLanes<T>) : rounded.store(to, int(count));

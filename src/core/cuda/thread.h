@@ -95,7 +95,8 @@ FOVEAL_PORTABLE T load(const T* address) {
   static_assert(sizeof(T) == alignof(T) && sizeof(T) <= 16);
 #ifdef __CUDA_ARCH__
   using Wide = std::conditional_t<sizeof(T) == 16, uint4, uint2>;
-  using Bits = std::conditional_t<(sizeof(T) > 4), Wide, std::conditional_t<sizeof(T) == 4, unsigned, unsigned short>>;
+  using Narrow = std::conditional_t<sizeof(T) == 2, unsigned short, unsigned char>;
+  using Bits = std::conditional_t<(sizeof(T) > 4), Wide, std::conditional_t<sizeof(T) == 4, unsigned, Narrow>>;
   const Bits bits = __ldg(reinterpret_cast<const Bits*>(address));
   T value;
   memcpy(static_cast<void*>(&value), &bits, sizeof(T));

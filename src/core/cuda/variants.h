@@ -13,7 +13,7 @@
 
 namespace foveal::cuda {
 
-/// An element of any type that is computed in T. The branch is the same for all threads, so it costs little.
+/// An element of any floating type that is computed in T. The branch is the same for all threads, so it costs little.
 template <typename T, typename Offset>
 FOVEAL_PORTABLE T read_any(const View& view, Offset offset) {
   if (sizeof(T) == 4 && view.element == Element::kHalf) return T(load(view.as<c10::Half>() + offset));
@@ -137,13 +137,18 @@ struct General {
   using Values = Pack<Real, kPack>;
   using Wide = General;
 
+  FOVEAL_PORTABLE static bool is_picture(const View& view) { return sizeof(T) == 4 && view.element == Element::kUInt8; }
+
   FOVEAL_PORTABLE static Values read(const View& view, Offset offset, Offset /*stride*/, int count, bool = true) {
-    return {count > 0 ? read_any<T>(view, offset) : T(0)};
+    if (count <= 0) return {0};
+    return {is_picture(view) ? T(load(view.as<uint8_t>() + offset)) : read_any<T>(view, offset)};
   }
 
   FOVEAL_PORTABLE static void write(const View& view, Offset offset, Offset /*stride*/, int count, Values pack,
                                     bool = true) {
-    if (count > 0) write_any(view, offset, pack.values[0]);
+    if (count <= 0) return;
+    is_picture(view) ? store(view.as<uint8_t>() + offset, stored_as<uint8_t>(pack.values[0]))
+                     : write_any(view, offset, pack.values[0]);
   }
 
   FOVEAL_PORTABLE static void add(const Sums& sums, Offset offset, Offset /*stride*/, int count, Values pack) {
@@ -202,7 +207,8 @@ struct VariantChoice {
   /// Calls `body` with a value of the variant. Without vectors, a lean pack has kPlanarPack channels.
   template <int kPlanarPack = 4, typename Body>
   void visit(const Body& body) const {
-    if (element == Element::kDouble || !is_lean || !takes_route("lean kernels", /*is_preferred=*/true)) {
+    if (element == Element::kDouble || element == Element::kUInt8 || !is_lean ||
+        !takes_route("lean kernels", /*is_preferred=*/true)) {
       return in_compute_type(element, [&]<typename T>(T) { body(General<T>{}); });
     }
     const bool takes_vectors = has_vectors && takes_route("vectors", /*is_preferred=*/true);

@@ -38,6 +38,11 @@ void Checks::floating(const char* name, const at::Tensor& tensor) const {
        tensor.scalar_type());
 }
 
+void Checks::picture(const char* name, const at::Tensor& tensor) const {
+  that(is_supported_float(tensor.scalar_type()) || tensor.scalar_type() == at::kByte, name,
+       " must be float32, float64, float16, bfloat16 or uint8, but is ", tensor.scalar_type());
+}
+
 void Checks::real(const char* name, const at::Tensor& tensor) const {
   const at::ScalarType type = tensor.scalar_type();
   that(is_supported_float(type) || at::isIntegralType(type, /*includeBool=*/false), name,

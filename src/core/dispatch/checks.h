@@ -42,6 +42,8 @@ class Checks {
   void at_least(const char* name, const c10::SymInt& value, int64_t minimum) const;
   /// One of the four floating types.
   void floating(const char* name, const at::Tensor& tensor) const;
+  /// One of the four floating types, or uint8.
+  void picture(const char* name, const at::Tensor& tensor) const;
   /// One of the four floating types, or an integer type.
   void real(const char* name, const at::Tensor& tensor) const;
   void integer(const char* name, const at::Tensor& tensor) const;

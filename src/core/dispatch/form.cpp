@@ -78,6 +78,7 @@ class FormRules final : public Rules {
   Call substitute(Call call, Name name, const c10::IValue& value) const {
     if (is_factor(name)) {
       call.set(name, value);
+      if (name == "input" && !form_.fill.empty()) call.set(form_.fill, {});
       return call;
     }
     for (const Moving& moving : moving_) {

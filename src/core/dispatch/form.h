@@ -35,6 +35,8 @@ struct Form {
   bool is_stepwise = false;
   /// A second tensor of coordinates, if there is one. Every direction then has a part for it, in kOtherDirections.
   Name other_coordinates = {};
+  /// An argument that stands for the part of the factor "input" beyond its edges. It goes when that factor is replaced.
+  Name fill = {};
 };
 
 /// The rules of an operator that returns the partial derivatives named by `results`, and perhaps integer tensors.

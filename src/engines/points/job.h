@@ -10,20 +10,32 @@ struct Interpolation {
   /// The stencil along one axis (0 is x) of a map of this rank.
   template <int kRank, int kWidth, typename F>
   FOVEAL_PORTABLE geometry::AxisStencil<F, kWidth> stencil(F coordinate, F extent) const {
-    return geometry::AxisStencil<F, kWidth>::template at_coordinate<kRank == 2>(coordinate,
-                                                                                {extent, padding, align_corners});
-  }
-
-  /// The same, but right only if all its taps turn out to lie on the map.
-  template <int kRank, int kWidth, typename F>
-  FOVEAL_PORTABLE geometry::AxisStencil<F, kWidth> inner_stencil(F coordinate, F extent, bool is_within) const {
-    using Axis = geometry::AxisStencil<F, kWidth>;
-    return Axis::unbounded(Axis::template locate<kRank == 2>(coordinate, {extent, padding, align_corners, is_within}));
+    return geometry::AxisStencil<F, kWidth>::template at_coordinate<kRank == 2>(coordinate, {extent, padding, units});
   }
 
   int width;  // the taps along one axis
   geometry::Padding padding;
-  bool align_corners;
+  geometry::Units units;
+};
+
+/// What stands for the pixels off the map, where the padding is zeros.
+struct Fill {
+  /// So many numbers travel among a GPU kernel's arguments.
+  static constexpr int kFew = 4;
+
+  FOVEAL_PORTABLE double of(int64_t channel) const {
+    return many != nullptr ? many[channel] : few[count == 1 ? 0 : channel % kFew];
+  }
+
+  /// A fill that is not finite reaches only the samples that have some weight off the map.
+  template <typename T>
+  FOVEAL_PORTABLE static T times(T weight_off_map, T fill) {
+    return weight_off_map == 0 ? T(0) : weight_off_map * fill;
+  }
+
+  int64_t count = 0;  // 0 if all are zero, 1 for all channels, or one for each
+  double few[kFew] = {};
+  const double* many = nullptr;  // in the device's memory, if there are more
 };
 
 /// Samples of a map at some points. Where the points are is up to the back end's *source* of coordinates.
@@ -31,6 +43,9 @@ struct PointsJob {
   FOVEAL_PORTABLE int rank() const { return input.rank - 2; }
   /// Axis 0 is x.
   FOVEAL_PORTABLE int64_t extent(int axis) const { return input.size[input.rank - 1 - axis]; }
+
+  /// A projected point's recession has a gradient too, but only in a higher derivative.
+  FOVEAL_PORTABLE bool contracts_recession() const { return is_projected && order > 0; }
 
   /// Calls `body.template operator()<kWidth>()`.
   template <typename Body>
@@ -49,11 +64,32 @@ struct PointsJob {
 
   bool is_backward;
   Interpolation options;
-  View input;                // (N, C, [D,] H, W)
+  View input;                // (N, C, [D,] H, W), or a single image for all N sets of points
   View samples;              // (N, C, points...): the result, or its gradient
   View input_gradient = {};  // contiguous or channels-last, or without data if it is not wanted
   bool contracts = false;    // whether the coordinates' gradient is wanted
   int64_t order = 0;         // the number of directions
+  Fill fill = {};
+  bool is_projected = false;  // whether directions have a recession, as in geometry/projection.h
+};
+
+/// Samples at the points of a tensor: a grid, or a flow, which says how far each point lies from its own place.
+struct GridJob {
+  /// Of a coordinate in a tensor that has the grid's or the flow's own shape and is contiguous.
+  template <typename Offset>
+  FOVEAL_PORTABLE Offset offset_of(Offset entry, Offset point) const {
+    return entry * Offset(points_per_entry) * Offset(points.rank()) + point * Offset(point_stride());
+  }
+  FOVEAL_PORTABLE int64_t point_stride() const { return is_flow ? 1 : points.rank(); }
+  FOVEAL_PORTABLE int64_t axis_stride() const { return is_flow ? points_per_entry : 1; }
+
+  PointsJob points;
+  bool is_flow;
+  int64_t points_per_entry;
+  View grid;           // (N, points..., rank), in the compute type; a flow is permuted to that
+  View directions;     // a stack of contiguous tensors, in the compute type, or without data
+  View grid_gradient;  // as one direction, if the job contracts
+  bool drops_nan;      // whether a NaN in a flow counts as far away
 };
 
 }  // namespace foveal

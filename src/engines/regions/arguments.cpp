@@ -72,7 +72,7 @@ c10::SymDimVector Regions::result_sizes(const c10::SymInt& channels) const {
 
 void check_feature_map(const Checks& checks, const char* name, const at::Tensor& map, int64_t rank) {
   checks.rank(name, map, 2 + rank, rank == 2 ? "(N, C, H, W)" : "(N, C, D, H, W)");
-  checks.floating(name, map);
+  checks.picture(name, map);
   check_extents(checks, name, map.sym_sizes().slice(2));
 }
 

@@ -17,11 +17,15 @@ void check_maps(const LinearRegions& call, at::TensorList maps) {
   call.checks.that(!maps.empty(), call.maps_name, " must hold at least one level, but holds 0");
   for (const at::Tensor& map : maps) {
     check_feature_map(call.checks, call.maps_name, map, call.regions.rank());
-    if (maps.size() == 1) break;
-    call.checks.shape("each level", map, {maps[0].sym_size(0), maps[0].sym_size(1), map.sym_size(2), map.sym_size(3)});
+    c10::SymDimVector sizes(map.sym_sizes());
+    std::copy_n(maps[0].sym_sizes().begin(), 2, sizes.begin());
+    call.checks.shape("each level", map, sizes);
     call.checks.same_device("each level", map, "the first", maps[0]);
     call.checks.that(compute_type(map) == compute_type(maps[0]), "all levels must be float64 or none, but they mix ",
                      maps[0].scalar_type(), " and ", map.scalar_type());
+    call.checks.that(map.is_floating_point() == maps[0].is_floating_point(),
+                     "all levels must be uint8 or none, but they mix ", maps[0].scalar_type(), " and ",
+                     map.scalar_type());
   }
   check_options(call, maps.size(), call.maps_name, maps[0]);
 }

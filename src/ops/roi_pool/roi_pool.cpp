@@ -21,6 +21,7 @@ std::tuple<Tensor, Tensor> pool(const Tensor& input, const Regions& regions, dou
                                 bool has_argmax) {
   const Checks checks("roi_pool");
   check_feature_map(checks, "input", input);
+  checks.floating("input", input);
   check_spatial_scale(checks, spatial_scale);
   regions.check(checks, "input", input);
   const Tensor rois = regions.packed_rois(checks, input, input.sym_size(0));
@@ -65,6 +66,7 @@ void check_argmax(const Checks& checks, const Tensor& argmax, const Regions& reg
 Tensor gather(const Tensor& input, const Tensor& rois, const Tensor& argmax) {
   const Checks checks("roi_pool_at");
   check_feature_map(checks, "input", input);
+  checks.floating("input", input);
   checks.rank("argmax", argmax, 4, "(K, C, PH, PW)");
   const Regions regions{rois, argmax.sym_size(2), argmax.sym_size(3)};
   regions.check(checks, "input", input);

@@ -12,7 +12,7 @@ template <typename T, int kRows, int kWidth>
 __attribute__((noinline)) FOVEAL_FLATTEN void load_any_cells(const char* plane, Element element, const int64_t* to_row,
                                                              const int64_t* to_column, const int64_t* corners,
                                                              Vec<T> (&cells)[kRows][kWidth]) {
-  in_storage_type<T>(element, [&]<typename Stored>(Stored) {
+  in_pixel_type<T>(element, [&]<typename Stored>(Stored) {
     _Pragma("GCC unroll 1") for (int row = 0; row < kRows; ++row) {
       Vec<T> dense[1][kWidth];
       if (to_column == nullptr) load_cells<Stored>(plane, to_row + row, corners, dense);
@@ -69,6 +69,7 @@ class Kernels final : public AcrossPoints<T> {
     const Planes planes = planes_of(run);
     for_each_batch(run, /*band=*/nullptr,
                    [&](int64_t first, const auto& batch) { gather(planes, batch, samples, first); });
+    points_.add_fill(samples.block(channels_), {0, channels_});
     if (samples.data == buffer_.data()) move_samples(run, /*to_buffer=*/false);
   }
 
@@ -80,7 +81,7 @@ class Kernels final : public AcrossPoints<T> {
       if (contracts) contract(planes, batch, samples, first);
       if (band != nullptr) scatter(*band, batch, samples, first);
     });
-    if (contracts) points_.emit_gradient(/*adds=*/false);
+    if (contracts) points_.emit_gradient(samples.block(channels_), {0, channels_});
   }
 
  private:
@@ -106,7 +107,7 @@ class Kernels final : public AcrossPoints<T> {
   struct Samples {
     /// The next run's samples arrive while this one is computed.
     FOVEAL_INLINE T* at(int64_t channel, int64_t point) const {
-      prefetch(data, channel * stride + point + Run::kMostPoints);
+      prefetch(data, channel * stride + point + ahead);
       return data + channel * stride + point;
     }
 
@@ -114,17 +115,19 @@ class Kernels final : public AcrossPoints<T> {
       return load<T>(at(channel, point), count - point);
     }
 
+    Block block(int64_t channels) const { return {data, kElementOf<T>, channels, 1, count, stride, 0, 1}; }
+
     T* data;
-    int64_t stride, count;
+    int64_t stride, count, ahead;
   };
 
   /// In place if their type and strides allow it, and otherwise in the buffer.
   FOVEAL_INLINE Samples samples_of(const Run& run) {
     const Block block = runs_.samples(run, {0, channels_});
     if (block.element == kElementOf<T> && (block.column_stride == 1 || run.count == 1)) {
-      return {static_cast<T*>(block.data), block.lane_stride, run.count};
+      return {static_cast<T*>(block.data), block.lane_stride, run.count, runs_.points_ahead()};
     }
-    return {buffer_.reserve(channels_ * runs_.length()), runs_.length(), run.count};
+    return {buffer_.reserve(channels_ * runs_.length()), runs_.length(), run.count, 0};
   }
 
   void move_samples(const Run& run, bool to_buffer) const {
@@ -137,6 +140,9 @@ class Kernels final : public AcrossPoints<T> {
   template <typename Visit>
   FOVEAL_INLINE void for_each_batch(const Run& run, const Band* band, const Visit& visit) {
     points_.start(run);
+    asking_lane_ = points_.lookahead().template lane<T>();
+    ahead_ = layout_.ahead(points_.lookahead());
+    band_ahead_ = band_layout_.ahead(points_.lookahead());
     const int64_t count = divide_up(run.count, kLanes<T>);
     const bool can_scatter = band == nullptr || (band->holds_run && band_layout_.is_small);
     uint64_t inner = 0;
@@ -166,9 +172,7 @@ class Kernels final : public AcrossPoints<T> {
         FOVEAL_UNROLL
         for (int axis = 0; axis < kRank; ++axis) {
           const Vec<T> coordinate = load<T>(points_.coordinates(axis) + index * kLanes<T>);
-          const bool is_within =
-              options.padding == geometry::Padding::kReflection && holds_in_all_lanes(coordinate.abs() < Vec<T>(1));
-          const auto taps = options.template inner_stencil<kRank, kWidth>(coordinate, extents[axis], is_within);
+          const auto taps = inner_stencil<kRank, kWidth>(options, coordinate, extents[axis]);
           if (kWidth > 1) batch.stencil.axes[axis] = {taps.fraction, taps.slope};
           starts[axis] = taps.index[0];
           const Vec<T> fits = (starts[axis] >= Vec<T>(0)) & (starts[axis] <= last_starts[axis]);
@@ -184,7 +188,7 @@ class Kernels final : public AcrossPoints<T> {
     // The usual padding is a constant, which takes its branches out of the loop.
     const Interpolation options = job_.options;
     if (options.padding != geometry::Padding::kZeros) return plan_with(options);
-    return plan_with({kWidth, geometry::Padding::kZeros, options.align_corners});
+    return plan_with({kWidth, geometry::Padding::kZeros, options.units});
   }
 
   __attribute__((noinline)) FOVEAL_FLATTEN void plan(int64_t first, bool scatters) {
@@ -209,7 +213,7 @@ class Kernels final : public AcrossPoints<T> {
     constexpr int kRowsAtOnce = std::min(kRows, 4);
     using Cells = Vec<T>[kRowsAtOnce][kWidth];
     const auto walk = [&](const auto& load) {
-      const int64_t below = layout_.below(batch.corners);
+      const int64_t below = batch.corners[asking_lane_] + ahead_;
       for (int64_t channel = 0; channel < planes.channels; ++channel) {
         const char* plane = planes.data + channel * planes.stride;
         prefetch(plane, below);
@@ -284,7 +288,7 @@ class Kernels final : public AcrossPoints<T> {
     Weights weights;
     points_.weigh(batch.stencil, first, -1, weights);
     const int64_t stride = band.sums.lane_stride * int64_t{sizeof(T)};
-    const int64_t below = band_layout_.below(batch.band_corners) - origin_of(band);
+    const int64_t below = batch.band_corners[asking_lane_] + band_ahead_ - origin_of(band);
     for (int64_t begin = 0; begin < channels_; begin += terms_.kChannels) {
       char* planes = static_cast<char*>(band.sums.data) + begin * stride;
       const int64_t channels = std::min<int64_t>(channels_ - begin, terms_.kChannels);
@@ -352,6 +356,8 @@ class Kernels final : public AcrossPoints<T> {
   const Runs& runs_;
   int64_t channels_;
   Layout layout_, band_layout_;
+  int64_t ahead_ = 0, band_ahead_ = 0;
+  int asking_lane_ = 0;
   bool is_thin_, has_inner_batches_;
   Buffer<T> buffer_;  // [channel][point]
   T last_start_[kRank];

@@ -1,4 +1,4 @@
-// grid_sample with vectors across points, straight from planes of any type and any strides.
+// Sampling with vectors across points, straight from planes of any type and any strides.
 #pragma once
 
 #include "engines/points/cpu/source.h"

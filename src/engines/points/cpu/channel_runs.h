@@ -1,4 +1,4 @@
-// grid_sample with vectors across channels: one thread takes a run through its batches.
+// Sampling with vectors across channels: one thread takes a run through its batches.
 #pragma once
 
 #include "core/cpu/memory.h"
@@ -25,6 +25,7 @@ class ChannelRuns {
   void gather(const Run& run, const PackedImage<T>& image) {
     const AcrossChannels<T> map = start(run, image);
     for_each_batch(run, image, /*weighs=*/true, [&](int batch, T* samples) { map.gather(batches_[batch], samples); });
+    planner_->add_fill(held_samples(run, image), image.channels);
     if (samples_ == buffer_.data()) deinterleave(samples_, map.sample_stride, runs_.samples(run, image.channels));
   }
 
@@ -37,7 +38,7 @@ class ChannelRuns {
         map.contract(batches_[batch], samples, products_);  // the nearest pixel has no slope
       planner_->find_gradient(batch, products_);
     });
-    planner_->emit_gradient(/*adds=*/image.channels.begin > 0);
+    planner_->emit_gradient(held_samples(run, image), image.channels);
   }
 
   /// `sums` holds only the offsets in `owned`, if that is given.
@@ -63,6 +64,10 @@ class ChannelRuns {
     return {image.pixels, image.lanes, stride_};
   }
 
+  Block held_samples(const Run& run, const PackedImage<T>& image) const {
+    return {samples_, kElementOf<T>, image.channels.size(), 1, run.count, 1, 0, stride_};
+  }
+
   AcrossChannels<T> start_reading(const Run& run, const PackedImage<T>& image) {
     const AcrossChannels<T> map = start(run, image);
     if (samples_ == buffer_.data()) interleave(runs_.samples(run, image.channels), samples_, stride_);
@@ -72,11 +77,11 @@ class ChannelRuns {
   template <typename Visit>
   void for_each_batch(const Run& run, const PackedImage<T>& image, bool weighs, const Visit& visit) {
     const Block samples = runs_.samples(run, image.channels);
-    const int64_t bytes = bytes_of(samples.element);
+    const int64_t bytes = bytes_of(samples.element), ahead = run.rows_below > 0 ? runs_.points_ahead() : run.count;
     for (int64_t first = 0; first < run.count; first += kLanes<T>) {
       // The next run's samples arrive while this one is computed.
       for (int64_t lane = 0; lane < samples.lanes && samples.column_stride == 1; ++lane) {
-        prefetch(static_cast<char*>(samples.data), (lane * samples.lane_stride + run.count + first) * bytes);
+        prefetch(static_cast<char*>(samples.data), (lane * samples.lane_stride + ahead + first) * bytes);
       }
       const int batch = int(first / kLanes<T>) % PointPlanner<T>::kTogether;
       if (batch == 0) planner_->plan(first, image.strides, weighs, batches_);

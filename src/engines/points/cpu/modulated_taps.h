@@ -4,10 +4,10 @@
 
 namespace foveal::cpu::FOVEAL_ISA {
 
-/// Bilinear samples for a vector of points, each times a factor: a mask's value or an attention weight.
-template <typename T>
+/// Linear samples for a vector of points, each times a factor: a mask's value or an attention weight.
+template <typename T, int kRank = 2>
 struct ModulatedTaps {
-  using Stencil = geometry::Stencil<Vec<T>, 2, 2>;
+  using Stencil = geometry::Stencil<Vec<T>, kRank, 2>;
 
   /// Where the directions for these points lie.
   struct Directions {
@@ -21,7 +21,7 @@ struct ModulatedTaps {
   };
 
   struct Gradients {
-    Vec<T> x, y, factor;
+    Vec<T> along[kRank], factor;
   };
 
   FOVEAL_INLINE void plan(TapBatch<T>& batch, const PixelStrides& strides, int64_t origin = 0) const {
@@ -33,14 +33,19 @@ struct ModulatedTaps {
   }
 
   FOVEAL_INLINE Gradients contract(const AcrossChannels<T>& map, const TapBatch<T>& batch, const T* samples) const {
-    Vec<T> products[Stencil::kTaps] = {Vec<T>(0), Vec<T>(0), Vec<T>(0), Vec<T>(0)};
+    typename Stencil::Weights products;
+    for (Vec<T>& product : products) product = Vec<T>(0);
     map.contract(batch, samples, products);
     const auto sum = [&](int last_axis) __attribute__((always_inline)) {
       typename Stencil::Weights weights;
       stencil.weights(directions.order, directions, last_axis, weights);
       return weighted_sum(weights, products, stencil.blank());
     };
-    return {sum(0) * factor, sum(1) * factor, sum(-1)};
+    Gradients gradients;
+    FOVEAL_UNROLL
+    for (int axis = 0; axis < kRank; ++axis) gradients.along[axis] = sum(axis) * factor;
+    gradients.factor = sum(-1);
+    return gradients;
   }
 
   Stencil stencil;

@@ -45,7 +45,8 @@ class Planner final : public PointPlanner<T> {
   FOVEAL_FLATTEN void find_gradient(int batch, const Vec<T>* products) override {
     points_.find_gradient(stencils_[batch], first_ + batch * kLanes<T>, products);
   }
-  void emit_gradient(bool adds) override { points_.emit_gradient(adds); }
+  void add_fill(const Block& samples, Range channels) override { points_.add_fill(samples, channels); }
+  void emit_gradient(const Block& samples, Range channels) override { points_.emit_gradient(samples, channels); }
 
  private:
   using Stencil = geometry::Stencil<Vec<T>, kRank, kWidth>;

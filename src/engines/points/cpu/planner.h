@@ -24,8 +24,9 @@ class PointPlanner {
   virtual void plan(int64_t first, const PixelStrides& strides, bool weighs, TapBatch<T>* batches) = 0;
   /// Turns the products for one of the batches planned last into its points' gradient.
   virtual void find_gradient(int batch, const Vec<T>* products) = 0;
-  /// Hands the whole run's gradient to the source.
-  virtual void emit_gradient(bool adds) = 0;
+  /// These two end a run's gather and its contraction, as those of RunPoints do.
+  virtual void add_fill(const Block& samples, Range channels) = 0;
+  virtual void emit_gradient(const Block& samples, Range channels) = 0;
 };
 
 }  // namespace foveal::cpu::FOVEAL_ISA

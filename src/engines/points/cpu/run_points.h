@@ -4,7 +4,8 @@
 #include <algorithm>
 
 #include "core/cpu/memory.h"
-#include "engines/points/cpu/source.h"
+#include "engines/points/cpu/fill.h"
+#include "engines/points/cpu/lookahead.h"
 #include "engines/points/cpu/tap_batch.h"
 
 namespace foveal::cpu::FOVEAL_ISA {
@@ -14,17 +15,18 @@ template <typename T, int kRank, int kWidth>
 class RunPoints {
  public:
   RunPoints(const PointsJob& job, const CoordinateSource<T>& source)
-      : source_(source), options_(job.options), order_(job.order), directions_(job.order) {
+      : job_(job), source_(source), options_(job.options), order_(job.order), directions_(job.order) {
     for (int axis = 0; axis < kRank; ++axis) extents_[axis] = T(job.extent(axis));
   }
 
   void start(const Run& run) {
     run_ = run;
     source_.read(run, coordinates_);
-    fill_last_vector(coordinates_);
+    coordinates_.fill_last_vector(kRank, run.count);
+    lookahead_.follow(job_, run, coordinates_);
     for (int64_t index = 0; index < order_; ++index) {
       source_.read_direction(run, index, directions_[index]);
-      fill_last_vector(directions_[index]);
+      directions_[index].fill_last_vector(is_projected() ? 3 : kRank, run.count);
     }
   }
 
@@ -34,6 +36,7 @@ class RunPoints {
     return options_.stencil<kRank, kWidth>(load<T>(coordinates_.along[axis] + first), Vec<T>(extents_[axis]));
   }
 
+  FOVEAL_INLINE const Lookahead& lookahead() const { return lookahead_; }
   FOVEAL_INLINE const T* coordinates(int axis) const { return coordinates_.along[axis]; }
 
   /// Differentiated along the job's directions, and for `last_axis` unless that is -1.
@@ -56,31 +59,41 @@ class RunPoints {
       weigh(stencil, first, axis, weights);
       store(gradient_.along[axis] + first, weighted_sum(weights, products, stencil.blank()));
     }
+    if (order_ == 0 || !is_projected()) return;
+    typename Stencil::Weights weights;
+    weigh_moving(Stencil(stencil), first, kRank, weights);
+    store(gradient_.along[2] + first, weighted_sum(weights, products, stencil.blank()));
+  }
+
+  /// `samples` are the run's in type T, with a lane for each of `channels`.
+  void add_fill(const Block& samples, Range channels) const {
+    if (job_.fill.count > 0) fill_term().gather(samples, channels);
   }
 
   /// Hands the run's gradient to the source, once all its batches have been through find_gradient().
-  void emit_gradient(bool adds) const { source_.take_gradient(run_, gradient_, adds); }
+  void emit_gradient(const Block& samples, Range channels) {
+    if (job_.fill.count > 0) fill_term().contract(samples, channels, gradient_);
+    source_.take_gradient(run_, gradient_, /*adds=*/channels.begin > 0);
+  }
 
  private:
-  void fill_last_vector(RunValues<T>& values) const {
-    for (int axis = 0; axis < kRank; ++axis) {
-      T* along = values.along[axis];
-      std::fill(along + run_.count, along + round_up(run_.count, kLanes<T>), along[0]);
-    }
-  }
+  bool is_projected() const { return kRank == 2 && job_.is_projected; }
+  FillTerm<T> fill_term() const { return {job_, coordinates_, directions_.data()}; }
 
   template <typename Stencil>
   __attribute__((noinline)) void weigh_moving(const Stencil& stencil, int64_t first, int last_axis,
                                               typename Stencil::Weights& weights) const {
     const auto direction = [&](int64_t index, int axis) { return load<T>(directions_[index].along[axis] + first); };
-    stencil.weights(order_, direction, last_axis, weights);
+    stencil.weights(order_, direction, last_axis, weights, is_projected());
   }
 
   RunValues<T> coordinates_, gradient_;
+  const PointsJob& job_;
   const CoordinateSource<T>& source_;
   Interpolation options_;
   int64_t order_;
   Buffer<RunValues<T>> directions_;
+  Lookahead lookahead_;
   Run run_{};
   T extents_[kRank];
 };

@@ -36,29 +36,70 @@ class PointLines {
 struct Run {
   static constexpr int64_t kMostPoints = 256;
 
-  int64_t image, count;
-  int64_t first;  // its number among the points of all images
-  int64_t sample_offset;
+  int64_t image;  // of the map
+  int64_t entry;  // of the samples and their coordinates; several may share one image
+  int64_t point;  // the first one's number within its entry
+  int64_t count, sample_offset;
+  int64_t number;      // among all runs
+  int64_t rows_below;  // in its tile
 };
 
 /// Cuts the points of each image into runs.
+///
+/// With *tiles*, a run stays within its row, and the next lies below it. A turned picture is then read in patches that
+/// fit the cache, and not along lines that cross all its rows.
 class Runs {
  public:
-  Runs(const PointsJob& job, int64_t length)
+  /// Only a job that can_tile() may have tiles.
+  Runs(const PointsJob& job, int64_t length, bool has_tiles = false)
       : samples_(job.samples),
         lines_(samples_.size + 2, samples_.stride + 2, job.rank()),
-        length_(length),
-        per_line_(divide_up(lines_.length(), length)),
-        count_(per_line_ * (lines_.points() / lines_.length())) {}
+        has_tiles_(has_tiles),
+        line_length_(has_tiles ? samples_.size[samples_.rank - 1] : lines_.length()),
+        per_line_(divide_up(line_length_, length)),
+        length_(has_tiles ? std::min(round_up(divide_up(line_length_, per_line_), 16), length) : length),
+        per_entry_(per_line_ * (lines_.points() / line_length_)),
+        entries_(samples_.size[0] / job.input.size[0]) {}
+
+  static bool can_tile(const PointsJob& job) {
+    const PointLines lines(job.samples.size + 2, job.samples.stride + 2, job.rank());
+    return lines.length() == lines.points();
+  }
 
   int64_t length() const { return length_; }
-  int64_t points() const { return lines_.points(); }
-  int64_t count() const { return count_; }
+  int64_t points() const { return entries_ * lines_.points(); }
+  int64_t count() const { return entries_ * per_entry_; }
+  /// How many points after a run's own lie those that are best asked for now.
+  int64_t points_ahead() const { return has_tiles_ ? 2 * line_length_ : Run::kMostPoints; }
 
   Run at(int64_t image, int64_t index) const {
-    const Range part = Range::piece(lines_.length(), length_, index % per_line_);
-    const int64_t point = index / per_line_ * lines_.length() + part.begin;
-    return {image, part.size(), image * points() + point, image * samples_.stride[0] + lines_.offset_of(point)};
+    const int64_t entry = entries_ == 1 ? image : index / per_entry_, own = entries_ == 1 ? index : index % per_entry_;
+    int64_t line = own < per_line_ ? 0 : own / per_line_, piece = own - line * per_line_, rows_below = 0;
+    if (has_tiles_) {
+      const Range rows = Range::piece(per_entry_ / per_line_, kRowsOfTile, line / kRowsOfTile);
+      const int64_t in_band = own - rows.begin * per_line_;
+      piece = in_band / rows.size(), line = rows.begin + in_band % rows.size(), rows_below = rows.end - 1 - line;
+    }
+    const Range part = Range::piece(line_length_, length_, piece);
+    const int64_t point = line * line_length_ + part.begin;
+    const int64_t offset = entry * samples_.stride[0] + lines_.offset_of(point);
+    return {image, entry, point, part.size(), offset, entry * per_entry_ + own, rows_below};
+  }
+
+  /// Moves on to the run below, without the divisions of at(). There must be one.
+  void go_down(Run& run) const {
+    run.point += line_length_;
+    run.sample_offset += line_length_ * lines_.step();
+    ++run.number, --run.rows_below;
+  }
+
+  /// Asks for the samples of a run that comes soon. The processor would guess them, but not in a tile.
+  __attribute__((always_inline)) void prefetch_samples(const Block& own) const {
+    if (!has_tiles_) return;
+    const int64_t step = own.column_stride * bytes_of(own.element);
+    const int64_t bytes = std::min(own.columns * step, tuning::kFirstLevelBytes / 4);
+    for (int64_t i = 0; i < bytes; i += tuning::kCacheLine)
+      prefetch(static_cast<char*>(own.data), points_ahead() * step + i);
   }
 
   Block samples(const Run& run, Range channels) const {
@@ -67,9 +108,12 @@ class Runs {
   }
 
  private:
+  static constexpr int64_t kRowsOfTile = 128;
+
   const View& samples_;
   PointLines lines_;
-  int64_t length_, per_line_, count_;
+  bool has_tiles_;
+  int64_t line_length_, per_line_, length_, per_entry_, entries_;
 };
 
 }  // namespace foveal::cpu::FOVEAL_ISA

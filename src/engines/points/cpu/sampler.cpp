@@ -6,7 +6,9 @@
 #include "core/routes.h"
 #include "engines/points/cpu/across_points.h"
 #include "engines/points/cpu/channel_runs.h"
+#include "engines/points/cpu/lookahead.h"
 #include "engines/points/cpu/packed_maps.h"
+#include "engines/points/cpu/pictures.h"
 
 namespace foveal::cpu::FOVEAL_ISA {
 namespace {
@@ -14,18 +16,24 @@ namespace {
 template <typename T>
 class Sampler {
  public:
-  Sampler(const PointsJob& job, const CoordinateSource<T>& source)
+  Sampler(const PointsJob& job, CoordinateSource<T>& source)
       : job_(job),
         source_(source),
         input_(job.input),
         images_(input_.size[0]),
         channels_(input_.size[1]),
         pixels_(pixels_of(input_)),
-        runs_(job, std::clamp(kRunElements / (channels_ + 1) / 64 * 64, int64_t{64}, Run::kMostPoints)),
+        runs_(choose_runs()),
         taps_(job.rank() == 2 ? job.options.width * job.options.width
-                              : job.options.width * job.options.width * job.options.width) {}
+                              : job.options.width * job.options.width * job.options.width) {
+    source.prepare(images_ * runs_.count());
+  }
 
   void run() const {
+    if (copies()) return gather_with(copy_nearest<T>);
+    if constexpr (std::is_same_v<T, float>) {
+      if (can_blend_bytes(job_) && takes_route("bytes", /*is_preferred=*/true)) return gather_with(blend_bytes);
+    }
     if (job_.input_gradient.data == nullptr) return read();
     const bool contracts = job_.contracts;
     const bool across_channels = goes_across_channels(job_.input_gradient, /*scatters=*/true);
@@ -42,6 +50,45 @@ class Sampler {
   static constexpr int64_t kMostPackedChannels = 64;
 
   int64_t map_elements() const { return images_ * channels_ * pixels_; }
+
+  bool copies() const { return job_.options.width == 1 && !job_.is_backward && job_.order == 0; }
+
+  /// Tiles pay for a map beyond the cache whose rows the runs cross at a steady slant. A few runs are looked at for
+  /// that.
+  Runs choose_runs() const {
+    const int64_t length = copies()
+                               ? Run::kMostPoints
+                               : std::clamp(kRunElements / (channels_ + 1) / 64 * 64, int64_t{64}, Run::kMostPoints);
+    constexpr int64_t kShortest = 64, kLooks = 4;
+    const int64_t columns = job_.samples.size[job_.samples.rank - 1];
+    if (columns < 2 || !Runs::can_tile(job_)) return {job_, length};
+    double slant = 0;  // rows of the map for each point
+    const double pixel_bytes = double(channels_ * bytes_of(input_.element));
+    if (columns >= 2 * kShortest && double(pixels_) * pixel_bytes > tuning::kSecondLevelBytes / 2 &&
+        pixels_of(job_.samples) >= 32 * columns) {
+      const Runs probes(job_, kShortest, /*has_tiles=*/true);
+      RunValues<T> points;
+      for (int64_t look = 0; look < kLooks; ++look) {
+        const Run run = probes.at(images_ * look / kLooks, probes.count() * (2 * look + 1) / (2 * kLooks));
+        source_.read(run, points);
+        double rows = 0;
+        for (int axis = 1; axis < job_.rank(); ++axis) {
+          rows += std::abs(points.along[axis][run.count - 1] - points.along[axis][0]) * pixels_per_unit(job_, axis);
+        }
+        if (rows < 4 * double(run.count)) slant += rows / double(run.count * kLooks);
+      }
+    }
+    if (!takes_route("tiles", slant > std::max(tuning::kSlantOfTiles, tuning::kRowsOfUprightLine / double(columns))))
+      return {job_, length};
+    int64_t shorter = length;
+    while (shorter >= 2 * kShortest && slant * pixel_bytes * double(shorter) > tuning::kSlantedBytesOfRun) shorter /= 2;
+    return {job_, shorter, /*has_tiles=*/true};
+  }
+
+  void gather_with(void (*kernel)(const PointsJob&, const Runs&, const CoordinateSource<T>&, NextRun)) const {
+    for_each_run({0, images_}, cycles(false, images_, channels_),
+                 [&](NextRun next) { kernel(job_, runs_, source_, next); });
+  }
 
   /// Interleaving a map pays if its channels fill a good part of a vector, and a good part of its pixels are read.
   bool goes_across_channels(const View& map, bool scatters) const {
@@ -64,11 +111,11 @@ class Sampler {
   /// A gather or a contraction. Tasks own points.
   void read() const {
     if (!goes_across_channels(input_, /*scatters=*/false)) {
-      return for_each_run({0, images_}, cycles(false, images_, channels_), [&](const auto& take_runs) {
+      return for_each_run({0, images_}, cycles(false, images_, channels_), [&](NextRun next) {
         AcrossPoints<T>::lend(job_, runs_, source_, [&](AcrossPoints<T>& kernels) {
-          take_runs([&](const Run& run) {
+          for (Run run{}; next(run);) {
             job_.is_backward ? kernels.backward(run, /*contracts=*/true, nullptr) : kernels.gather(run);
-          });
+          }
         });
       });
     }
@@ -85,31 +132,34 @@ class Sampler {
       for (int64_t slab = 0; slab * width < channels_; ++slab) {
         const Range images = Range::piece(images_, at_once, group), channels = Range::piece(channels_, width, slab);
         packed.pack(images, channels);
-        for_each_run(images, cycles(true, images.size(), channels.size()), [&](const auto& take_runs) {
+        for_each_run(images, cycles(true, images.size(), channels.size()), [&](NextRun next) {
           ChannelRuns<T> kernels(job_, runs_, source_);
-          take_runs([&](const Run& run) {
+          for (Run run{}; next(run);) {
             const PackedImage<T> map{packed.pixels(run.image), packed.strides(), channels};
             job_.is_backward ? kernels.contract(run, map) : kernels.gather(run, map);
-          });
+          }
         });
       }
     }
   }
 
-  /// Each thread calls `work(take_runs)`, which sets up its kernels and then calls `take_runs(visit)` once.
-  template <typename Work>
-  void for_each_run(Range images, double cycles, const Work& work) const {
+  /// Each thread calls `work` once, which sets up its kernels and then takes runs, all into one variable.
+  void for_each_run(Range images, double cycles, c10::function_ref<void(NextRun)> work) const {
     const int64_t count = images.size() * runs_.count(), workers = workers_for(cycles);
     const int64_t tasks = std::min(count, 8 * workers);
     run_workers(tasks, workers, [&](TaskQueue& queue) {
-      work([&](const auto& visit) {
-        for (int64_t task = 0; queue.pop(task);) {
+      int64_t left = 0, image = 0, index = 0;
+      work([&](Run& run) {
+        const bool goes_on = left > 0;
+        if (int64_t task = 0; !goes_on) {
+          if (!queue.pop(task)) return false;
           const Range part = Range::part(count, tasks, task);
-          for (int64_t index = part.begin; index < part.end; ++index) {
-            const int64_t image = images.begin + index / runs_.count();
-            visit(runs_.at(image, index % runs_.count()));
-          }
+          left = part.size(), image = images.begin + part.begin / runs_.count(), index = part.begin % runs_.count();
         }
+        goes_on&& run.rows_below > 0 ? runs_.go_down(run) : void(run = runs_.at(image, index));
+        if (++index == runs_.count()) index = 0, ++image;
+        --left;
+        return true;
       });
     });
   }
@@ -234,11 +284,11 @@ class Sampler {
 }  // namespace
 
 template <typename T>
-void sample_points(const PointsJob& job, const CoordinateSource<T>& source) {
+void sample_points(const PointsJob& job, CoordinateSource<T>& source) {
   Sampler<T>(job, source).run();
 }
 
-template void sample_points(const PointsJob&, const CoordinateSource<float>&);
-template void sample_points(const PointsJob&, const CoordinateSource<double>&);
+template void sample_points(const PointsJob&, CoordinateSource<float>&);
+template void sample_points(const PointsJob&, CoordinateSource<double>&);
 
 }  // namespace foveal::cpu::FOVEAL_ISA

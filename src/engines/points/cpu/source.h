@@ -1,13 +1,20 @@
 #pragma once
 
+#include "core/cpu/simd.h"
 #include "engines/points/cpu/runs.h"
 
 namespace foveal::cpu::FOVEAL_ISA {
 
-/// A number for each axis (0 is x) and each point of a run.
+/// A number for each axis (0 is x) and each point of a run. A vector may be stored at any point, and just after the
+/// last.
 template <typename T>
 struct alignas(64) RunValues {
-  T along[3][Run::kMostPoints];
+  /// Repeats the first point up to a whole vector, so that the spare lanes compute something harmless.
+  void fill_last_vector(int axes, int64_t count) {
+    for (int axis = 0; axis < axes; ++axis) store(along[axis] + count, Vec<T>(along[axis][0]));
+  }
+
+  T along[3][Run::kMostPoints + tuning::kCacheLine / sizeof(T)];
 };
 
 /// Where a job's points are, and where their gradient goes. It is called once for each run, from any thread.
@@ -16,7 +23,9 @@ class CoordinateSource {
  public:
   virtual ~CoordinateSource() = default;
 
-  /// In units in which the map spans -1 to 1.
+  /// Called once, before all else, with the number of runs.
+  virtual void prepare(int64_t /*runs*/) {}
+  /// In the job's units.
   virtual void read(const Run& run, RunValues<T>& coordinates) const = 0;
   /// How fast the coordinates move along one of the job's directions.
   virtual void read_direction(const Run& run, int64_t index, RunValues<T>& speeds) const = 0;
@@ -24,8 +33,30 @@ class CoordinateSource {
   virtual void take_gradient(const Run& run, const RunValues<T>& gradient, bool adds) const = 0;
 };
 
+/// Calls `visit(first point, points left in its row, pixel)` for vectors of a run's points, with each point's own place
+/// among the samples. A vector ends with its row, and its spare lanes overlap the next.
+template <typename T, int kRank, typename Visit>
+FOVEAL_INLINE void for_own_places(const View& samples, const Run& run, const Visit& visit) {
+  const int64_t columns = samples.size[kRank + 1], rows = samples.size[kRank];
+  int64_t x = run.point % columns, y = run.point / columns, z = 0;
+  if (kRank == 3) z = y / rows, y %= rows;
+  for (int64_t first = 0; first < run.count; x = 0) {
+    const int64_t end = std::min(run.count, first + columns - x);
+    geometry::Triple<Vec<T>> pixel{{Vec<T>::arange(T(0), T(1)) + Vec<T>(T(x)), Vec<T>(T(y)), Vec<T>(T(z))}};
+    // Two at a time, or each addition would wait for the last.
+    for (geometry::Triple<Vec<T>> next = pixel; first < end; first += 2 * kLanes<T>) {
+      visit(first, end - first, pixel);
+      next.along[0] = pixel.along[0] + Vec<T>(T(kLanes<T>));
+      if (first + kLanes<T> < end) visit(first + kLanes<T>, end - first - kLanes<T>, next);
+      pixel.along[0] = pixel.along[0] + Vec<T>(T(2 * kLanes<T>));
+    }
+    first = end;
+    if (++y == rows) y = 0, ++z;
+  }
+}
+
 /// The engine's entry point.
 template <typename T>
-void sample_points(const PointsJob& job, const CoordinateSource<T>& source);
+void sample_points(const PointsJob& job, CoordinateSource<T>& source);
 
 }  // namespace foveal::cpu::FOVEAL_ISA

@@ -39,7 +39,7 @@ struct TapBatch {
     Vec<T> lowest(0);
     for (const auto& axis : stencil.axes) lowest = lesser(lowest, lesser(axis.index[0], axis.index[kWidth - 1]));
     taps = stencil.kTaps;
-    points = count >= kPoints ? kAll : (PointMask{1} << count) - 1;
+    points = first_points(count);
     regular = PointMask(lowest.zero_mask()) & points;
     store(blank, stencil.blank());
   }
@@ -112,6 +112,7 @@ struct TapBatch {
   }
 
   static constexpr PointMask kAll = (PointMask{1} << kPoints) - 1;
+  static PointMask first_points(int64_t count) { return count >= kPoints ? kAll : (PointMask{1} << count) - 1; }
 
   int taps;
   PointMask points;   // those to visit

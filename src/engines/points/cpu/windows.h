@@ -8,10 +8,28 @@
 #include <tuple>
 
 #include "core/cpu/pieces.h"
+#include "engines/points/cpu/lookahead.h"
 #include "engines/points/cpu/tap_batch.h"
 #include "engines/points/job.h"
 
 namespace foveal::cpu::FOVEAL_ISA {
+
+/// Along one axis of a map of this rank. It saves the work of a reflection if no point needs one.
+template <int kRank, int kWidth, typename T>
+FOVEAL_INLINE geometry::Location<Vec<T>> inner_location(const Interpolation& options, Vec<T> coordinate,
+                                                        Vec<T> extent) {
+  geometry::MapAxis<Vec<T>> map{extent, options.padding, options.units};
+  map.is_within =
+      map.padding == geometry::Padding::kReflection && holds_in_all_lanes(map.excess(coordinate) < Vec<T>(0));
+  return geometry::AxisStencil<Vec<T>, kWidth>::template locate<kRank == 2>(coordinate, map);
+}
+
+/// The stencil around that. It is right only if all its taps turn out to lie on the map.
+template <int kRank, int kWidth, typename T>
+FOVEAL_INLINE geometry::AxisStencil<Vec<T>, kWidth> inner_stencil(const Interpolation& options, Vec<T> coordinate,
+                                                                  Vec<T> extent) {
+  return geometry::AxisStencil<Vec<T>, kWidth>::unbounded(inner_location<kRank, kWidth>(options, coordinate, extent));
+}
 
 /// A stencil along one axis, whose weights are those of its window's cells.
 template <typename T, int kWidth>
@@ -100,10 +118,9 @@ struct WindowLayout {
     }
   }
 
-  /// In a warp, the next rows of points read the next rows of pixels. This is an offset among those.
-  template <typename Offset>
-  FOVEAL_INLINE int64_t below(const Offset* corners) const {
-    return corners[kLanes<T> / 2] + to_row[kRows - 1] + 3 * strides[1];
+  /// From a window's corner to a pixel that a later run will read.
+  FOVEAL_INLINE int64_t ahead(const Lookahead& lookahead) const {
+    return to_row[kRows - 1] + lookahead.distance(strides);
   }
 
   int64_t strides[kRank];

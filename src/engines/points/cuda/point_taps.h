@@ -21,8 +21,27 @@ FOVEAL_PORTABLE Place<Offset, kRank> place_in(const View& map, Offset image, Off
   return place;
 }
 
+/// The components of one point's directions, in a tensor. `along_x` is the first one's, and null if there is none.
+template <typename Variant>
+struct StoredDirections {
+  using Real = typename Variant::Real;
+
+  FOVEAL_PORTABLE static StoredDirections at(const View& all, int64_t offset, int64_t axis_stride) {
+    if (Variant::kIsLean || all.data == nullptr) return {nullptr, 0, 0, 0};
+    return {all.as<Real>() + offset, all.size[0], all.stride[0], axis_stride};
+  }
+
+  FOVEAL_PORTABLE Real operator()(int64_t index, int axis) const {
+    return along_x[index * stride + axis * axis_stride];
+  }
+  FOVEAL_PORTABLE bool is_projected() const { return false; }
+
+  const Real* along_x;
+  int64_t order, stride, axis_stride;
+};
+
 /// The taps of one point, planned once and then applied to pack after pack of channels.
-template <typename Variant, int kRank, int kWidth>
+template <typename Variant, int kRank, int kWidth, typename Directions = StoredDirections<Variant>>
 class PointTaps {
  public:
   using Real = typename Variant::Real;
@@ -31,21 +50,6 @@ class PointTaps {
   using Stencil = geometry::Stencil<Real, kRank, kWidth>;
   using Weights = typename Stencil::Weights;
   using Where = Place<Offset, kRank>;
-
-  /// The components of the directions for this point. `along_x` is the first one's, and null if there is none.
-  struct Directions {
-    FOVEAL_PORTABLE Real operator()(int64_t index, int axis) const {
-      return along_x[index * stride + axis * axis_stride];
-    }
-
-    const Real* along_x;
-    int64_t order, stride, axis_stride;
-  };
-
-  FOVEAL_PORTABLE static Directions directions_at(const View& all, int64_t offset, int64_t axis_stride) {
-    if (Variant::kIsLean || all.data == nullptr) return {nullptr, 0, 0, 0};
-    return {all.as<Real>() + offset, all.size[0], all.stride[0], axis_stride};
-  }
 
   /// Every weight is multiplied by `factor`.
   FOVEAL_PORTABLE PointTaps(const Stencil& stencil, const Directions& directions, Real factor = 1)
@@ -91,6 +95,18 @@ class PointTaps {
     return sum;
   }
 
+  /// What a fill is multiplied by, differentiated likewise.
+  FOVEAL_PORTABLE Real weight_off_map(int axis) const {
+    Weights weights;
+    weigh(axis, weights);
+    return stencil_.weight_off_map(weights, Real(directions_.order == 0 && axis < 0 ? 1 : 0));
+  }
+
+  /// For the nearest pixel: its offset, or -1.
+  FOVEAL_PORTABLE Offset only_pixel(const Where& place, Offset channel) const {
+    return exists(0) ? offset_of(place, 0, channel) : -1;
+  }
+
  private:
   template <typename Visit>
   FOVEAL_PORTABLE static void for_each_tap(const Visit& visit) {
@@ -105,7 +121,8 @@ class PointTaps {
 
   FOVEAL_PORTABLE void weigh(int last_axis, Weights& weights) const {
     if constexpr (Variant::kIsLean || Stencil::kTaps <= 8) {
-      stencil_.weights(Variant::kIsLean ? 0 : directions_.order, directions_, last_axis, weights);
+      stencil_.weights(Variant::kIsLean ? 0 : directions_.order, directions_, last_axis, weights,
+                       directions_.is_projected());
     } else {
       weigh_apart(last_axis, weights);
     }
@@ -113,7 +130,7 @@ class PointTaps {
 
   /// A cubic stencil's higher derivatives are long, and one copy of them is enough.
   C10_HOST_DEVICE C10_NOINLINE void weigh_apart(int last_axis, Weights& weights) const {
-    stencil_.weights(directions_.order, directions_, last_axis, weights);
+    stencil_.weights(directions_.order, directions_, last_axis, weights, directions_.is_projected());
   }
 
   FOVEAL_PORTABLE bool exists(int tap) const {

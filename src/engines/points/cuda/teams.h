@@ -18,7 +18,7 @@ struct Teams {
   using Index = typename Variant::Index;
 
   struct Shared {
-    Real parts[3][Kernel::kThreads];
+    Real parts[4][Kernel::kThreads];
   };
 
   /// Every member repeats the point's plan, so a team is as small as whole cache lines and a full GPU allow.

@@ -110,7 +110,7 @@ struct DirectBins {
       for_each_tap<kAverages>(row, column, [&](int64_t offset, T weight) {
         for (int k = 0; k < kChannels; ++k) sums[k] += weight * T(plane[offset + k * channel_step]);
       });
-      for (int k = 0; k < kChannels; ++k) sample[k * sample_strides[0]] = Stored(sums[k]);
+      for (int k = 0; k < kChannels; ++k) sample[k * sample_strides[0]] = stored_as<Stored>(sums[k]);
     });
   }
 
@@ -264,7 +264,7 @@ bool try_directly(const LinearRegionJob& job) {
   if (job.pass == Pass::kScatter) {
     scatter<T>(job, workers);
   } else {
-    in_storage_type<T>(job.samples.element, [&]<typename Stored>(Stored) { gather<T, Stored>(job, workers); });
+    in_pixel_type<T>(job.samples.element, [&]<typename Stored>(Stored) { gather<T, Stored>(job, workers); });
   }
   return true;
 }

@@ -83,7 +83,7 @@ class LatticeTaps {
 
   /// The same two for planes that are not interleaved, with bins that are a vector wide.
   void gather(const Block& planes, T* bins) const {
-    in_storage_type<T>(planes.element, [&]<typename Stored>(Stored) {
+    in_pixel_type<T>(planes.element, [&]<typename Stored>(Stored) {
       for (int64_t i = 0, count = count_; i < count; ++i) {
         if (y_[0][i] < 0) continue;
         const Stored* pixels[4];

@@ -110,9 +110,9 @@ class Reader {
     }
     T values[kLanes<T>];
     store(values, sum);
-    in_storage_type<T>(samples.element, [&]<typename Stored>(Stored) {
+    in_pixel_type<T>(samples.element, [&]<typename Stored>(Stored) {
       for (int64_t lane = 0; lane < samples.lanes; ++lane)
-        samples.template at<Stored>(lane, 0, 0) = Stored(values[lane]);
+        samples.template at<Stored>(lane, 0, 0) = stored_as<Stored>(values[lane]);
     });
   }
 

@@ -1,0 +1,134 @@
+"""Warps, flow and the deformable operators in plain tensor operations, for the same uses as `_definitions`."""
+
+import itertools
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+Sizes = int | Sequence[int]
+Fill = float | Sequence[float]
+
+
+def _each_axis(value: Sizes, rank: int) -> list[int]:
+    return [value] * rank if isinstance(value, int) else list(value)
+
+
+def own_places(sizes: Sequence[int], like: Tensor) -> Tensor:
+    """(rank, *sizes), with x first."""
+    return torch.stack(torch.meshgrid([torch.arange(n).to(like) for n in sizes], indexing="ij")).flip(0)
+
+
+def read_at(input: Tensor, points: Tensor, mode: str = "bilinear", padding: str = "zeros", fill: Fill = 0.0) -> Tensor:
+    """`points` is (N, rank, ...), in pixels."""
+    pixels = input if input.is_floating_point() else input.float()
+    extents = pixels.new_tensor(input.shape[2:][::-1])
+    grid = (points.movedim(1, -1).to(pixels) + 0.5) * (2 / extents) - 1
+    if fill != 0:
+        backdrop = pixels.new_tensor(fill).view([-1] + [1] * len(extents))
+        samples = functional.grid_sample(pixels - backdrop, grid, mode, padding, False) + backdrop
+    else:
+        samples = functional.grid_sample(pixels, grid, mode, padding, False)
+    return samples if input.is_floating_point() else samples.round().clamp(0, 255).to(input.dtype)
+
+
+def warp(
+    input: Tensor, matrix: Tensor, size: Sizes, mode: str = "bilinear", padding_mode: str = "zeros", fill: Fill = 0.0
+) -> Tensor:
+    rank = input.dim() - 2
+    size, matrix = _each_axis(size, rank), matrix.expand(len(input), -1, -1)
+    points = matrix[..., :rank] @ own_places(size, matrix).flatten(1) + matrix[..., rank:]
+    if matrix.size(1) > rank:
+        points = points[:, :rank] / points[:, rank:]
+    return read_at(input, points.unflatten(2, size), mode, padding_mode, fill)
+
+
+def flow_warp(
+    input: Tensor, flow: Tensor, mode: str = "bilinear", padding_mode: str = "zeros", fill: Fill = 0.0
+) -> Tensor:
+    return read_at(input, own_places(flow.shape[2:], flow) + flow, mode, padding_mode, fill)
+
+
+def splat(input: Tensor, flow: Tensor, weight: Tensor | None = None) -> Tensor:
+    if weight is not None:
+        return splat(input * weight, flow) / (splat(weight, flow) + 1e-7)
+    sizes = input.shape[2:]
+    targets = (own_places(sizes, flow) + flow).flatten(2)
+    extents = flow.new_tensor(sizes[::-1])[:, None]
+    low, sums = targets.detach().floor(), input.new_zeros(input.shape).flatten(2)
+    for corner in itertools.product([False, True], repeat=len(sizes)):
+        is_high = flow.new_tensor(corner)[:, None]
+        pixel = low + is_high
+        shares = ((targets - low) * (2 * is_high - 1) + 1 - is_high) * ((pixel >= 0) & (pixel < extents))
+        places = (pixel.clamp(min=0).minimum(extents - 1) * extents.cumprod(0) / extents).sum(1, keepdim=True)
+        sums = sums.scatter_add(2, places.long().expand_as(sums), input.flatten(2) * math.prod(shares.split(1, 1)))
+    return sums.view(input.shape)
+
+
+def correlation(
+    input1: Tensor, input2: Tensor, radius: int, coordinates: Tensor | None = None, dilation: int = 1
+) -> Tensor:
+    """With coordinates it reads a volume of all pairs, as RAFT does."""
+    images, _, rows, columns = input1.shape
+    side, reach = 2 * radius + 1, radius * dilation
+    if coordinates is None:
+        windows = functional.pad(input2, [reach] * 4)
+        shifted = [
+            windows.narrow(2, dy * dilation, rows).narrow(3, dx * dilation, columns)
+            for dy, dx in itertools.product(range(side), repeat=2)
+        ]
+        return torch.stack([(input1 * own).sum(1) for own in shifted], 1).view(images, side, side, rows, columns)
+    pairs = torch.einsum("ncp,ncyx->npyx", input1.flatten(2), input2).flatten(0, 1)[:, None]
+    steps = own_places([side, side], coordinates) * dilation - reach
+    read = read_at(pairs, coordinates.flatten(2).mT.flatten(0, 1)[..., None, None] + steps)
+    return read.view(images, rows * columns, side, side).movedim(1, 3).unflatten(3, (rows, columns)).contiguous()
+
+
+def deform_aggregate(
+    input: Tensor,
+    offset: Tensor,
+    mask: Tensor,
+    kernel_size: Sizes,
+    stride: Sizes = 1,
+    padding: Sizes = 0,
+    dilation: Sizes = 1,
+    offset_scale: float = 1.0,
+) -> Tensor:
+    images, rows, columns, groups, _ = mask.shape
+    size, step, margin, spacing = (
+        offset.new_tensor(_each_axis(value, 2)[::-1]) for value in (kernel_size, stride, padding, dilation)
+    )
+    half = torch.div(spacing * (size - 1), 2, rounding_mode="floor")
+    window = own_places(_each_axis(kernel_size, 2), offset).permute(2, 1, 0).flatten(0, 1) * spacing - half
+    centres = own_places([rows, columns], offset).flatten(1).T * step + half - margin
+    points = centres[:, None, None] + offset_scale * (window + offset.flatten(1, 2))
+    maps = input.movedim(3, 1).unflatten(1, (groups, -1)).flatten(0, 1)
+    samples = read_at(maps, points.permute(0, 2, 4, 1, 3).flatten(0, 1))
+    sums = (samples * mask.flatten(1, 2).transpose(1, 2).flatten(0, 1)[:, None]).sum(3)
+    return sums.view(images, input.size(3), rows, columns).movedim(1, 3).contiguous()
+
+
+def deform_conv3d(
+    input: Tensor,
+    offset: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Sizes = 1,
+    padding: Sizes = 0,
+    dilation: Sizes = 1,
+    mask: Tensor | None = None,
+) -> Tensor:
+    step, margin, spacing = (offset.new_tensor(_each_axis(v, 3)[::-1])[:, None] for v in (stride, padding, dilation))
+    window = own_places(weight.shape[2:], offset).flatten(1) * spacing
+    corners = own_places(offset.shape[2:], offset).flatten(1) * step - margin
+    moves = offset.flatten(2).unflatten(1, (-1, window.size(1), 3)).flatten(0, 1).transpose(1, 2).flip(1)
+    maps = input.unflatten(1, (offset.size(1) // window.numel(), -1)).flatten(0, 1)
+    columns = read_at(maps, (corners[:, None] + window[..., None] + moves)[:, :, None])
+    if mask is not None:
+        columns = columns * mask.reshape(len(maps), 1, *columns.shape[2:])
+    columns = columns.view(len(input), input.size(1) * window.size(1), *offset.shape[2:])
+    return functional.conv3d(
+        columns, weight.flatten(1)[..., None, None, None], bias, groups=input.size(1) // weight.size(1)
+    )

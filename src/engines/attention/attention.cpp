@@ -1,0 +1,61 @@
+#include "engines/attention/attention.h"
+
+#include "core/dispatch/tensors.h"
+#include "core/launch.h"
+
+namespace foveal {
+namespace {
+
+using at::Tensor;
+
+bool has_work(const AttentionCall& call) {
+  return call.value.numel() > 0 && call.weights.numel() > 0;
+}
+
+/// `gradients` are those for the value, the locations and the weights, in a backward pass.
+void run(const AttentionCall& call, AttentionJob job, const Tensor& samples, at::TensorList gradients = {}) {
+  const int64_t images = call.value.size(0), heads = call.weights.size(call.head_axis);
+  const int64_t queries = c10::multiply_integers(call.weights.sizes().slice(1, call.head_axis - 1));
+  const int64_t depth = samples.size(-1) / heads;
+  c10::SmallVector<Tensor, 8> held;
+  const auto view_as = [&](const Tensor& tensor, int64_t rows, int64_t last) {
+    return tensor.defined() ? view_of(held.emplace_back(tensor.reshape({images, rows, heads, last}))) : View();
+  };
+  const at::ScalarType type = compute_type(call.value);
+  const Tensor directions = packed(call.directions, type);
+  job.value = view_as(call.value, -1, depth);
+  job.locations = view_as(readable(call.locations, type), queries, -1);
+  job.weights = view_as(readable(call.weights, type), queries, -1);
+  job.directions = view_of(directions);
+  job.samples = view_as(samples, queries, depth);
+  job.is_backward = !gradients.empty();
+  if (job.is_backward) {
+    job.value_gradient = view_as(gradients[0], -1, depth);
+    job.locations_gradient = view_as(gradients[1], queries, -1);
+    job.weights_gradient = view_as(gradients[2], queries, -1);
+  }
+  launch(samples.device(), job);
+}
+
+}  // namespace
+
+Tensor AttentionCall::forward(c10::SymIntArrayRef sizes, c10::function_ref<AttentionJob()> job) const {
+  Tensor output = allocate(sizes, value.options());
+  if (needs_values(output)) has_work(*this) ? run(*this, job(), output) : void(output.zero_());
+  return output;
+}
+
+std::tuple<Tensor, Tensor, Tensor> AttentionCall::backward(const Tensor& grad, const c10::List<bool>& output_mask,
+                                                           c10::function_ref<AttentionJob()> job) const {
+  const std::array inputs{&value, &locations, &weights};
+  std::array<Tensor, 3> gradients;
+  for (size_t i = 0; i < 3; ++i) {
+    if (output_mask[i]) gradients[i] = allocate_gradient(*inputs[i], value);
+  }
+  if (std::ranges::any_of(gradients, needs_values)) {
+    has_work(*this) ? run(*this, job(), grad, gradients) : fill_with_zeros(gradients);
+  }
+  return {gradients[0], as_gradient_of(locations, gradients[1]), as_gradient_of(weights, gradients[2])};
+}
+
+}  // namespace foveal

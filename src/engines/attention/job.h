@@ -1,0 +1,77 @@
+// For each query and head, a weighted sum of samples. It serves deform_attn, and deform_aggregate as one level whose
+// queries are the positions of a convolution.
+#pragma once
+
+#include "core/backend.h"
+#include "core/view.h"
+#include "geometry/convolution_axis.h"
+#include "geometry/interpolation.h"
+
+namespace foveal {
+
+struct AttentionJob {
+  enum class Locations : uint8_t {
+    kFractions,  // of a level, read as grid_sample would read twice that less one
+    kDiscrete,   // fractions too, but each picks one pixel
+    kOffsets,    // in pixels, from the steps of a window
+  };
+
+  /// One axis of a sample's stencil, for kOffsets. `step` is how far it lies from its window's centre.
+  template <typename F>
+  FOVEAL_PORTABLE geometry::AxisStencil<F, 2> stencil_of_offset(F offset, F extent, F centre, F step) const {
+    return geometry::AxisStencil<F, 2>::around({centre + (step + offset) * F(offset_scale), F(offset_scale)}, extent);
+  }
+
+  /// The same for the other kinds.
+  template <typename F>
+  FOVEAL_PORTABLE geometry::AxisStencil<F, 2> stencil_of_fraction(F location, F extent) const {
+    using Axis = geometry::AxisStencil<F, 2>;
+    using geometry::Padding, geometry::Units;
+    if (kind == Locations::kFractions) {
+      Axis taps = Axis::template at_coordinate<true>(F(2) * location - F(1), {extent, Padding::kZeros, Units::kEdges});
+      taps.slope = F(2) * taps.slope;
+      return taps;
+    }
+    const geometry::MapAxis<F> map{extent, Padding::kBorder, Units::kPixels};
+    using geometry::round_down;
+    Axis taps = Axis::around({round_down(map.pad({location * extent + F(0.5), F(0)}).position), F(0)}, extent);
+    taps.index[1] = F(-1);
+    return taps;
+  }
+
+  /// For kOffsets: the middle of a position's window, and how far a step lies from that.
+  FOVEAL_PORTABLE int64_t centre(int axis, int64_t position) const {
+    return window[axis].base(position, 0) + middle(axis);
+  }
+  FOVEAL_PORTABLE int64_t from_centre(int axis, int64_t step) const {
+    return step * window[axis].dilation - middle(axis);
+  }
+  FOVEAL_PORTABLE int64_t middle(int axis) const { return window[axis].dilation * (window[axis].size - 1) / 2; }
+
+  FOVEAL_PORTABLE int64_t samples_per_query() const { return weights.size[3]; }
+  FOVEAL_PORTABLE int64_t points_of(int64_t level) const { return points >= 0 ? points : uneven_points[level]; }
+
+  /// So many levels fit among a GPU kernel's arguments.
+  static constexpr int64_t kMostLevelsFromHost = 32;
+
+  Locations kind = Locations::kFractions;
+  bool has_levels_on_host = true;  // otherwise `shapes` and `starts` point to the device's memory
+  int64_t levels = 1;
+  int64_t points = 0;  // of each level, or -1 if they differ
+  int32_t uneven_points[kMostLevelsFromHost] = {};
+  const int64_t* shapes = nullptr;           // (levels, 2), as (H, W)
+  const int64_t* starts = nullptr;           // (levels)
+  geometry::ConvolutionAxis window[2] = {};  // x, then y; its steps count x slowest
+  double offset_scale = 1;
+
+  bool is_backward = false;
+  View value = {};       // (N, pixels, heads, depth)
+  View locations = {};   // (N, queries, heads, samples * 2)
+  View weights = {};     // (N, queries, heads, samples)
+  View directions = {};  // (order, ...locations' shape), contiguous, in the compute type, or without data
+  View samples = {};     // (N, queries, heads, depth): the result, or its gradient
+  // Results of the backward pass, contiguous. Those that are not wanted have no data.
+  View value_gradient = {}, locations_gradient = {}, weights_gradient = {};
+};
+
+}  // namespace foveal

@@ -1,0 +1,173 @@
+#include "engines/convolution/convolution.h"
+
+#include <ATen/ops/zeros.h>
+
+#include "core/dispatch/tensors.h"
+#include "core/launch.h"
+#include "engines/convolution/job.h"
+#include "engines/convolution/rules.h"
+
+namespace foveal {
+namespace {
+
+using at::Tensor;
+using c10::SymInt;
+
+SymInt window_of(const Tensor& weight) {
+  return c10::multiply_integers(weight.sym_sizes().slice(2));
+}
+
+/// Returns the result's sizes.
+c10::SymDimVector check(const Convolution& call) {
+  const auto& [checks, input, weight, offset, mask, axes, groups, offset_groups, use_mask, directions] = call;
+  const int64_t rank = std::ssize(axes);
+  checks.rank("input", input, rank + 2, rank == 2 ? "(N, C, H, W)" : "(N, C, D, H, W)");
+  checks.floating("input", input);
+  checks.map_extents("input", input.sym_sizes().slice(2));
+  checks.rank("weight", weight, rank + 2, rank == 2 ? "(O, C / groups, KH, KW)" : "(O, C / groups, KD, KH, KW)");
+  checks.map_extents("weight", weight.sym_sizes().slice(2));
+  checks.same_kind("weight", weight, "input", input);
+  checks.rank(
+      "offset", offset, rank + 2,
+      rank == 2 ? "(N, 2 * offset_groups * KH * KW, H', W')" : "(N, 3 * offset_groups * KD * KH * KW, D', H', W')");
+  const SymInt channels = input.sym_size(1), filters = weight.sym_size(0);
+  c10::SymDimVector sizes{input.sym_size(0), filters};
+  for (int64_t axis = 0; axis < rank; ++axis) {
+    sizes.push_back(axes[axis].checked_positions(checks, input.sym_size(2 + axis), weight.sym_size(2 + axis)));
+  }
+
+  checks.at_least("groups", groups, 1);
+  checks.at_least("offset_groups", offset_groups, 1);
+  checks.that((channels % groups).sym_eq(0).sym_and((channels / groups).sym_eq(weight.sym_size(1))), "input must have ",
+              groups, " groups of weight's ", weight.sym_size(1), " channels, but has ", channels, " channels");
+  checks.that((filters % groups).sym_eq(0), "weight's filters must divide into ", groups, " groups, but are ", filters);
+  checks.that((channels % offset_groups).sym_eq(0), "input's channels must divide into ", offset_groups,
+              " offset groups, but are ", channels);
+  checks.that(offset_groups.sym_le(offset.sym_size(1).max(1)),
+              "offset_groups must be at most offset's channels, but is ", offset_groups);
+  const auto check_planes = [&](const char* name, const Tensor& planes, int64_t per_step) {
+    c10::SymDimVector own = sizes;
+    own[1] = call.offset_groups * window_of(call.weight) * per_step;
+    call.checks.shape(name, planes, own);
+    call.checks.real(name, planes);
+    call.checks.same_device(name, planes, "input", call.input);
+  };
+  check_planes("offset", offset, rank);
+  if (use_mask) check_planes("mask", mask, 1);
+  checks.directions(directions, "offset", offset);
+  return sizes;
+}
+
+/// A bias is a constant, so it has no part in a derivative along directions.
+bool has_bias_term(const Convolution& call) {
+  return !call.directions || !call.directions->defined() || call.directions->sym_size(0) == 0;
+}
+
+/// With one axis for the positions. That is a view of every tensor that foveal allocates, and of most others.
+Tensor flat(const Tensor& planes) {
+  return planes.defined() ? planes.flatten(2) : planes;
+}
+
+/// `gradients` are those for the input, the weights, the offsets and the mask, in a backward pass.
+void run(const Convolution& call, const Tensor& weights, const Tensor& bias, const Tensor& samples,
+         at::TensorList gradients = {}) {
+  const at::ScalarType type = compute_type(call.input);
+  const Tensor offsets = flat(readable(call.offset, type)),
+               masks = call.use_mask ? flat(readable(call.mask, type)) : Tensor();
+  const Tensor biases = packed(bias, type), moves = packed(call.directions, type), flat_samples = flat(samples);
+  DeformConvJob job{!gradients.empty(),       {},
+                    call.groups.expect_int(), call.offset_groups.expect_int(),
+                    view_of(call.input),      view_of(weights),
+                    view_of(offsets),         view_of(masks),
+                    view_of(biases),          view_of(moves),
+                    view_of(flat_samples)};
+  job.axes[2] = {1, 1, 0, 1, 1};
+  for (int axis = 0; axis < job.rank(); ++axis) {
+    job.axes[axis] = call.axes.end()[-1 - axis].for_kernels(call.weight.size(-1 - axis), samples.size(-1 - axis));
+  }
+  if (job.is_backward) {
+    job.input_gradient = view_of(gradients[0]);
+    job.weight_gradient = view_of(gradients[1]);
+    job.offset_gradient = view_of(flat(gradients[2]));
+    job.mask_gradient = view_of(flat(gradients[3]));
+  }
+  launch(samples.device(), job);
+}
+
+}  // namespace
+
+Tensor Convolution::forward(const Tensor& bias, bool contiguous) const {
+  const c10::SymDimVector sizes = check(*this);
+  if (bias.defined()) {
+    checks.shape("bias", bias, {sizes[1]});
+    checks.same_kind("bias", bias, "input", input);
+  }
+  Tensor output = allocate(sizes, input.options(), keeps_channels_last(input, contiguous));
+  if (!needs_values(output)) return output;
+  const Tensor constant = has_bias_term(*this) ? bias : Tensor();
+  if (input.numel() > 0) {
+    run(*this, packed(weight, compute_type(input)), constant, output);
+  } else {
+    constant.defined() ? output.transpose(1, -1).copy_(constant) : output.zero_();
+  }
+  return output;
+}
+
+ConvolutionGradients Convolution::backward(const Tensor& grad, const c10::List<bool>& output_mask,
+                                           std::optional<bool> channels_last) const {
+  checks.shape("grad", grad, check(*this));
+  checks.same_kind("grad", grad, "input", input);
+  checks.output_mask(output_mask, 5);
+
+  // Kernels take the weights of each group transposed, and give their gradient likewise.
+  const at::ScalarType type = compute_type(input);
+  const c10::SymDimVector by_group{groups, weight.sym_size(0) / groups, weight.sym_size(1) * window_of(weight)};
+  std::array<Tensor, 4> gradients;
+  if (output_mask[0]) {
+    gradients[0] =
+        allocate(input.sym_sizes(), input.options(), channels_last ? *channels_last : is_channels_last(input));
+  }
+  if (output_mask[1]) gradients[1] = allocate({by_group[0], by_group[2], by_group[1]}, input.options().dtype(type));
+  if (output_mask[2]) gradients[2] = allocate_gradient(offset, input);
+  if (output_mask[3] && use_mask) gradients[3] = allocate_gradient(mask, input);
+  if (std::ranges::any_of(gradients, needs_values)) {
+    if (grad.numel() == 0 || input.numel() == 0) {
+      fill_with_zeros(gradients);
+    } else {
+      run(*this, packed(weight.reshape_symint(by_group).transpose(1, 2), type), {}, grad, gradients);
+    }
+  }
+
+  Tensor grad_weight, grad_bias;
+  if (output_mask[1]) {
+    grad_weight = allocate(weight.sym_sizes(), weight.options());
+    if (needs_values(grad_weight)) grad_weight.view_symint(by_group).copy_(gradients[1].transpose(1, 2));
+  }
+  if (output_mask[4]) {
+    grad_bias =
+        has_bias_term(*this) ? sum_for_each_filter(grad) : at::zeros_symint({weight.sym_size(0)}, grad.options());
+  }
+  return {gradients[0], grad_weight, as_gradient_of(offset, gradients[2]), as_gradient_of(mask, gradients[3]),
+          grad_bias};
+}
+
+bool is_same_padding(const Checks& checks, std::string_view padding) {
+  checks.that(padding == "same" || padding == "valid", "padding must be numbers, \"same\" or \"valid\", but is \"",
+              padding, "\"");
+  return padding == "same";
+}
+
+std::optional<at::ScalarType> widen_mixed_types(std::span<c10::IValue> arguments, c10::DeviceType /*device*/) {
+  const auto type_of = [&](size_t index) {
+    return arguments[arguments[index].isTensor() ? index : 0].toTensor().scalar_type();
+  };
+  constexpr size_t kInput = 0, kWeight = 1, kBias = 4;
+  const at::ScalarType type = type_of(kInput);
+  if (type_of(kWeight) == type && type_of(kBias) == type) return std::nullopt;
+  for (const size_t index : {kInput, kWeight, kBias}) {
+    if (arguments[index].isTensor()) arguments[index] = widened(arguments[index].toTensor());
+  }
+  return type;
+}
+
+}  // namespace foveal

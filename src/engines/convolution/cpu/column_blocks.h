@@ -1,0 +1,44 @@
+#pragma once
+
+#include <algorithm>
+#include <vector>
+
+#include "core/cpu/simd.h"
+#include "core/cpu/tasks.h"
+#include "core/routes.h"
+#include "engines/convolution/job.h"
+
+namespace foveal::cpu::FOVEAL_ISA {
+
+/// Some rows of a convolution's columns: those of some channels at some steps of the window, channel by channel.
+/// The channels are whole offset groups, or a part of one.
+struct ColumnBlock {
+  int64_t rows() const { return channels.size() * steps.size(); }
+
+  Range channels, steps, offset_groups;
+};
+
+/// Cuts the columns into blocks of about `rows` rows. The blocks of one offset group and step follow one another.
+template <typename T>
+std::vector<ColumnBlock> column_blocks(const DeformConvJob& job, int64_t rows) {
+  const int64_t channels = job.input.size[1], per_group = channels / job.offset_groups, window = job.window();
+  if (takes_route("small blocks", /*is_preferred=*/false)) rows = 1;
+  // A block has a vector's worth of channels. Only if that makes it far too large is the window cut as well.
+  const int64_t steps = std::min(window, std::max<int64_t>(4 * rows / kLanes<T>, 3));
+  const int64_t most_channels = std::max<int64_t>(rows / steps / kLanes<T>, 1) * kLanes<T>;
+  const int64_t groups_at_once = std::max<int64_t>(most_channels / per_group, 1);
+  std::vector<ColumnBlock> blocks;
+  for (int64_t step = 0; step < window; step += steps) {
+    for (int64_t group = 0; group < job.offset_groups; group += groups_at_once) {
+      const Range groups{group, std::min(group + groups_at_once, job.offset_groups)};
+      for (int64_t first = groups.begin * per_group; first < groups.end * per_group; first += most_channels) {
+        blocks.push_back({{first, std::min(first + most_channels, groups.end * per_group)},
+                          {step, std::min(step + steps, window)},
+                          groups});
+      }
+    }
+  }
+  return blocks;
+}
+
+}  // namespace foveal::cpu::FOVEAL_ISA

@@ -1,0 +1,19 @@
+#pragma once
+
+#include "core/cuda/sums.h"
+#include "engines/convolution/job.h"
+
+namespace foveal::cuda {
+
+/// A convolution's columns for some positions of some images.
+struct Columns {
+  View entries;  // (C, window, images * positions), in the compute type
+  int64_t first_image, first_position, positions;
+};
+
+void fill_columns(c10::Device device, const DeformConvJob& job, const Columns& columns);
+
+/// From the columns' gradient, adds to the input's, which `sums` holds, and writes those of the offsets and the mask.
+void take_columns_back(c10::Device device, const DeformConvJob& job, const Columns& gradient, const Sums& sums);
+
+}  // namespace foveal::cuda

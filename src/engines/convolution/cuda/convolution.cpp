@@ -1,0 +1,152 @@
+// Columns for a bounded number of positions at a time, and PyTorch's batched product over the groups.
+#include <ATen/core/LegacyTypeDispatch.h>
+#include <ATen/ops/add.h>
+#include <ATen/ops/bmm.h>
+#include <ATen/ops/empty.h>
+
+#include "core/routes.h"
+#include "core/tensor_view.h"
+#include "engines/convolution/cuda/columns.h"
+
+namespace foveal::cuda {
+
+namespace {
+
+/// With one group, the channels of the input and of the columns are put together, so that a tap is read, written and
+/// added to a vector at a time. The columns' rows, and so the weights, then go step by step and not channel by channel.
+bool interleaves_channels(const DeformConvJob& job) {
+  const int64_t channels = job.input.size[1];
+  const bool is_expanded = job.input.stored_bytes() < job.input.elements() * bytes_of(job.input.element);
+  return job.groups == 1 && channels / job.offset_groups % 4 == 0 && !is_expanded &&
+         takes_route("interleaved columns", /*is_preferred=*/true);
+}
+
+class Convolution {
+ public:
+  Convolution(const DeformConvJob& job, c10::Device device)
+      : job_(job),
+        device_(device),
+        is_interleaved_(interleaves_channels(job)),
+        filters_(job.samples.size[1]),
+        channels_(job.input.size[1]),
+        samples_(tensor_of(job.samples, device)),
+        weight_(by_group(tensor_of(job.weight, device))) {
+    if (!is_interleaved_) return;
+    input_ = tensor_of(job.input, device).contiguous(interleaved_format());
+    job_.input = view_of(input_);
+    const int64_t rows = job.is_backward ? 1 : 2;
+    weight_ = weight_.unflatten(rows, {channels_, -1}).transpose(rows, rows + 1).flatten(rows, rows + 1);
+  }
+
+  void forward() const {
+    for_each_chunk([&](const Columns& chunk, at::Tensor samples) {
+      const at::Tensor results = at::bmm(weight_, filled_columns(chunk)).view(samples.sizes());
+      job_.bias.data != nullptr ? at::add_out(samples, results, tensor_of(job_.bias, device_).view({-1, 1, 1}))
+                                : samples.copy_(results);
+    });
+  }
+
+  void backward() {
+    const View result = job_.input_gradient;
+    at::Tensor sums;
+    if (is_interleaved_ && result.data != nullptr && result.stride[1] != 1) {
+      sums = at::empty(input_.sizes(), weight_.options(), interleaved_format());
+      job_.input_gradient = view_of(sums);
+    }
+    if (result.data != nullptr || job_.offset_gradient.data != nullptr || job_.mask_gradient.data != nullptr) {
+      accumulate(device_, {&job_.input_gradient, 1}, [&](std::span<const Sums> input_sums) {
+        for_each_chunk([&](const Columns& chunk, const at::Tensor& samples) {
+          const at::Tensor gradient = new_columns(samples.size(1) * samples.size(2));
+          at::Tensor product = as_matrices(gradient);
+          at::bmm_out(product, weight_, as_gradient(samples));
+          take_columns_back(device_, job_, with_entries(chunk, gradient), input_sums[0]);
+        });
+      });
+    }
+    if (sums.defined()) tensor_of(result, device_).copy_(sums);
+    if (job_.weight_gradient.data != nullptr) find_weight_gradient();
+  }
+
+ private:
+  at::MemoryFormat interleaved_format() const {
+    return job_.rank() == 2 ? at::MemoryFormat::ChannelsLast : at::MemoryFormat::ChannelsLast3d;
+  }
+
+  void find_weight_gradient() const {
+    at::Tensor total;
+    for_each_chunk([&](const Columns& chunk, const at::Tensor& samples) {
+      const at::Tensor columns = filled_columns(chunk), gradient = as_gradient(samples).mT();
+      total = total.defined() ? total.baddbmm_(columns, gradient) : at::bmm(columns, gradient);
+    });
+    const at::Tensor result = tensor_of(job_.weight_gradient, device_);
+    if (is_interleaved_) total = total.view({job_.window(), channels_, -1}).transpose(0, 1);
+    result.view(total.sizes()).copy_(total);
+  }
+
+  /// (groups, filters, rows) for the forward pass, and (groups, rows, filters) for the backward one.
+  at::Tensor by_group(const at::Tensor& weights) const {
+    return weights.view({job_.groups, (job_.is_backward ? channels_ * job_.window() : filters_) / job_.groups, -1});
+  }
+
+  /// (groups, filters, positions)
+  at::Tensor as_gradient(const at::Tensor& samples) const {
+    return samples.to(weight_.scalar_type()).reshape({job_.groups, filters_ / job_.groups, -1});
+  }
+
+  /// (C, window, count)
+  at::Tensor new_columns(int64_t count) const {
+    if (!is_interleaved_) return at::empty({channels_, job_.window(), count}, weight_.options());
+    return at::empty({count, job_.window(), channels_}, weight_.options()).transpose(0, 2);
+  }
+
+  /// (groups, rows, count)
+  at::Tensor as_matrices(const at::Tensor& columns) const {
+    return (is_interleaved_ ? columns.transpose(0, 1) : columns).view({job_.groups, -1, columns.size(2)});
+  }
+
+  static Columns with_entries(Columns chunk, const at::Tensor& entries) {
+    chunk.entries = view_of(entries);
+    return chunk;
+  }
+
+  at::Tensor filled_columns(const Columns& chunk) const {
+    const at::Tensor columns = new_columns(chunk.entries.size[2]);
+    fill_columns(device_, job_, with_entries(chunk, columns));
+    return as_matrices(columns);
+  }
+
+  /// A chunk is some whole images, or a part of one. `visit` gets it without memory for its entries, and its samples as
+  /// (filters, images, positions).
+  template <typename Visit>
+  void for_each_chunk(const Visit& visit) const {
+    const int64_t most_entries = takes_route("small blocks", /*is_preferred=*/false) ? 4096 : 32 << 20;
+    const int64_t room = std::max<int64_t>(most_entries / std::max(channels_ * job_.window(), filters_), 1);
+    const int64_t area = samples_.size(2), images = std::max<int64_t>(room / area, 1);
+    for (int64_t image = 0; image < samples_.size(0); image += images) {
+      for (int64_t position = 0; position < area; position += room) {
+        const at::Tensor samples =
+            samples_.slice(0, image, image + images).slice(2, position, position + room).transpose(0, 1);
+        Columns chunk{{}, image, position, samples.size(2)};
+        chunk.entries.size[2] = samples.size(1) * samples.size(2);
+        visit(chunk, samples);
+      }
+    }
+  }
+
+  DeformConvJob job_;
+  c10::Device device_;
+  bool is_interleaved_;
+  int64_t filters_, channels_;
+  at::Tensor samples_, weight_, input_;
+};
+
+}  // namespace
+
+template <>
+void run(const DeformConvJob& job, c10::Device device) {
+  const at::AutoDispatchBelowADInplaceOrView no_autograd;
+  Convolution convolution(job, device);
+  job.is_backward ? convolution.backward() : convolution.forward();
+}
+
+}  // namespace foveal::cuda

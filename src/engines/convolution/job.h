@@ -1,0 +1,38 @@
+#pragma once
+
+#include "core/backend.h"
+#include "core/view.h"
+#include "geometry/convolution_axis.h"
+#include "geometry/interpolation.h"
+
+namespace foveal {
+
+struct DeformConvJob {
+  FOVEAL_PORTABLE int rank() const { return input.rank - 2; }
+  FOVEAL_PORTABLE int64_t window() const { return axes[0].size * axes[1].size * axes[2].size; }
+  FOVEAL_PORTABLE int64_t positions() const { return samples.size[2]; }
+
+  /// Around a position in pixels, on one axis. Each corner is zero-padded on its own.
+  template <int kRank, typename F>
+  FOVEAL_PORTABLE geometry::AxisStencil<F, 2> stencil(int axis, F at) const {
+    return geometry::AxisStencil<F, 2>::around({at, F(1)}, F(input.size[kRank + 1 - axis]));
+  }
+
+  bool is_backward;
+  geometry::ConvolutionAxis axes[3];  // x first; an image has one step and one position along z
+  int64_t groups, offset_groups;
+  View input;       // (N, C, [D,] H, W)
+  View weight;      // contiguous, in the compute type: (O, C / groups * window) forward, and (C * window, O / groups)
+                    // backward
+  View offset;      // (N, offset_groups * window * rank, positions), as ([dz,] dy, dx)
+  View mask;        // (N, offset_groups * window, positions), or without data
+  View bias;        // (O), contiguous, in the compute type, or without data
+  View directions;  // (order, ...offset's shape), contiguous, in the compute type, or without data
+  View samples;     // (N, O, positions): the result, or its gradient
+  // Results of the backward pass. Those that are not wanted have no data.
+  View input_gradient = {};   // contiguous or channels-last
+  View weight_gradient = {};  // as `weight`
+  View offset_gradient = {}, mask_gradient = {};
+};
+
+}  // namespace foveal

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "core/dispatch/rules.h"
+
+namespace foveal {
+
+/// For an operator that returns the partial derivatives named by `results`, of the family with these two operators.
+std::shared_ptr<const Rules> deform_conv_rules(const char* forward, const char* backward,
+                                               const std::vector<Name>& results);
+
+/// The bias's gradient.
+at::Tensor sum_for_each_filter(const at::Tensor& grad);
+
+}  // namespace foveal

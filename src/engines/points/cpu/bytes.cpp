@@ -1,0 +1,259 @@
+// Bilinear samples of a uint8 image, with vectors across points.
+//
+// One load fetches a row of a point's window with all its channels. Shifts take the bytes apart, and the sums are those
+// of a float32 image, so the only error is the last rounding.
+#include <span>
+
+#include "core/cpu/words.h"
+#include "engines/points/cpu/packed_maps.h"
+#include "engines/points/cpu/pictures.h"
+#include "engines/points/cpu/windows.h"
+
+namespace foveal::cpu::FOVEAL_ISA {
+namespace {
+
+using Floats = Vec<float>;
+using Bytes = CompilerVector<uint32_t, kLanes<float>>::Type;  // four for each point
+constexpr int kPoints = kLanes<float>;
+
+/// How many channels lie together in a pixel: 1 for planes.
+int64_t channels_together(const View& map) {
+  return map.stride[3];
+}
+
+/// One of each point's four bytes.
+FOVEAL_INLINE Floats level_at(Floats words, int byte) {
+#ifdef CPU_CAPABILITY_AVX2  // where one shuffle does the work of a shift and a mask
+  if (byte == 1 || byte == 2) {
+    const __m256i order = _mm256_setr_epi32(0, 4, 8, 12, 0, 4, 8, 12) | _mm256_set1_epi32(byte - 256);
+    return _mm256_cvtepi32_ps(_mm256_shuffle_epi8(_mm256_castps_si256(words), order));
+  }
+#endif
+  return to_floats(Words<float>(with_same_bits<Bytes>(words) >> (8 * byte) & 255));
+}
+
+struct Batch {
+  enum class Kind : uint8_t {
+    kOnMap,
+    kOffMap,
+    kAtEnd,  // a whole load would run past the end of the map
+  };
+
+  Floats weights[4], off_map;
+  alignas(sizeof(Floats)) int32_t corners[kPoints];
+  Kind kind;
+};
+
+template <int kChannels>
+class Blender {
+ public:
+  explicit Blender(const PointsJob& job) : job_(job), row_stride_(job.input.stride[2]) {
+    for (int axis = 0; axis < 2; ++axis) {
+      last_start_[axis] = geometry::largest_not_above<float>(double(job.extent(axis) - 2));
+    }
+  }
+
+  FOVEAL_FLATTEN void plan(const RunValues<float>& coordinates, int64_t count) {
+    // The usual options are constants, which takes their branches out of the loop.
+    using geometry::Padding, geometry::Units;
+    if (job_.options.padding == Padding::kZeros && job_.options.units == Units::kPixels) {
+      return plan_with({2, Padding::kZeros, Units::kPixels}, coordinates, count);
+    }
+    plan_with(job_.options, coordinates, count);
+  }
+
+  /// `samples` has the channels that lie together in `plane`.
+  FOVEAL_FLATTEN void blend(const char* plane, const Block& samples, int64_t first_channel,
+                            const Lookahead& lookahead) {
+    Floats fill[kChannels];
+    for (int channel = 0; channel < kChannels; ++channel) fill[channel] = float(job_.fill.of(first_channel + channel));
+    const Bytes filled = packed([&](int channel) { return fill[channel]; });
+    const int64_t to_row[2] = {0, row_stride_};
+    const int64_t ahead = row_stride_ + lookahead.distance({kChannels, row_stride_});
+    const int asking_lane = lookahead.lane<float>();
+    alignas(64) uint32_t pixels[Run::kMostPoints];
+    uint32_t* next = pixels;
+    for (const Batch& batch : std::span(batches_, divide_up(samples.columns, kPoints))) {
+      Bytes result = filled;
+      if (batch.kind != Batch::Kind::kOffMap) {
+        prefetch(plane, batch.corners[asking_lane] + ahead);
+        Floats rows[2][kWords];
+        if (batch.kind == Batch::Kind::kOnMap) {
+          load_cells<float>(plane, to_row, batch.corners, rows);
+        } else {
+          const Windows exact = load_exactly(plane, batch);
+          for (int i = 0; i < 2 * kWords; ++i) rows[i / kWords][i % kWords] = load<float>(exact.words[i]);
+        }
+        result = packed([&](int channel) {
+          Floats sum = batch.off_map * fill[channel];
+          FOVEAL_UNROLL
+          for (int tap = 0; tap < 4; ++tap) {
+            const int byte = tap % 2 * kChannels + channel;
+            sum = fmadd(batch.weights[tap], level_at(rows[tap / 2][byte / 4], byte % 4), sum);
+          }
+          return sum;
+        });
+      }
+      std::memcpy(std::exchange(next, next + kPoints), &result, sizeof(result));
+    }
+    write(pixels, samples);
+  }
+
+ private:
+  static constexpr int kWords = kChannels <= 2 ? 1 : 2;  // that hold a row of a window
+
+  struct Windows {
+    float words[2 * kWords][kPoints];
+  };
+
+  FOVEAL_INLINE void plan_with(const Interpolation options, const RunValues<float>& coordinates, int64_t count) {
+    const Floats extents[2] = {float(job_.extent(0)), float(job_.extent(1))},
+                 last[2] = {last_start_[0], last_start_[1]};
+    const auto row_stride = int32_t(row_stride_);
+    const int32_t last_corner = int32_t(strides_of(job_.input).span) - 1 + kChannels - row_stride - 4 * kWords;
+    Batch* next = batches_;
+    for (int64_t first = 0; first < count; first += kPoints) {
+      Batch& batch = *next++;
+      geometry::Stencil<Floats, 2, 2> stencil;
+      Floats starts[2];
+      for (int axis = 0; axis < 2; ++axis) {
+        stencil.axes[axis] = inner_stencil<2, 2>(options, load<float>(coordinates.along[axis] + first), extents[axis]);
+        starts[axis] = stencil.axes[axis].index[0];
+      }
+      const auto fits = [&](int axis) { return (starts[axis] >= Floats(0)) & (starts[axis] <= last[axis]); };
+      const auto misses = [&](int axis) { return (starts[axis] < Floats(-1)) | (starts[axis] >= extents[axis]); };
+      if (holds_in_all_lanes(fits(0) & fits(1))) {
+        Floats weights[4];
+        stencil.weights(0, no_direction, -1, weights);
+        for (int tap = 0; tap < 4; ++tap) batch.weights[tap] = weights[tap];
+        batch.off_map = Floats(0);
+      } else if (holds_in_all_lanes((misses(0) | misses(1)) & (stencil.blank() == Floats(0)))) {
+        batch.kind = Batch::Kind::kOffMap;
+        continue;
+      } else {
+        const geometry::Triple<Floats> placed = plan_border(coordinates, first);
+        starts[0] = placed.along[0], starts[1] = placed.along[1];
+      }
+      const Words<float> corners = to_words(starts[0]) * kChannels + to_words(starts[1]) * row_stride;
+      std::memcpy(batch.corners, &corners, sizeof(corners));
+      const bool is_at_end = lanes_where(with_same_bits<Floats>(corners > last_corner)) != 0;
+      batch.kind = is_at_end ? Batch::Kind::kAtEnd : Batch::Kind::kOnMap;
+    }
+  }
+
+  /// Returns the windows' first pixels. A point whose coordinate is NaN gets no weights, and so gives 0.
+  __attribute__((noinline)) FOVEAL_FLATTEN geometry::Triple<Floats> plan_border(const RunValues<float>& coordinates,
+                                                                                int64_t first) {
+    Batch& batch = batches_[first / kPoints];
+    geometry::Stencil<Floats, 2, 2> taps;
+    geometry::Stencil<Floats, 2, 2, WindowAxis<float, 2>> window;
+    geometry::Triple<Floats> starts{};
+    Floats has[2][2];
+    for (int axis = 0; axis < 2; ++axis) {
+      taps.axes[axis] =
+          job_.options.stencil<2, 2>(load<float>(coordinates.along[axis] + first), Floats(float(job_.extent(axis))));
+      starts.along[axis] = window.axes[axis].place(taps.axes[axis], last_start_[axis], has[axis]);
+    }
+    taps.weights(0, no_direction, -1, batch.weights);
+    batch.off_map = taps.weight_off_map(batch.weights, Floats(1)) & (taps.blank() == Floats(0));
+    window.weights(0, no_direction, -1, batch.weights);
+    for (int tap = 0; tap < 4; ++tap) batch.weights[tap] = batch.weights[tap] & has[0][tap % 2] & has[1][tap / 2];
+    return starts;
+  }
+
+  static Floats no_direction(int64_t /*index*/, int /*axis*/) { return {0}; }
+
+  __attribute__((noinline)) Windows load_exactly(const char* plane, const Batch& batch) const {
+    Windows windows;
+    for (int row = 0; row < 2; ++row) {
+      for (int point = 0; point < kPoints; ++point) {
+        float words[kWords] = {};
+        std::memcpy(words, plane + row * row_stride_ + batch.corners[point], size_t{2} * kChannels);
+        for (int word = 0; word < kWords; ++word)
+          std::memcpy(&windows.words[row * kWords + word][point], words + word, 4);
+      }
+    }
+    return windows;
+  }
+
+  /// Rounds `level(channel)`, which lies in [0, 255], into a byte for each channel.
+  template <typename Level>
+  FOVEAL_INLINE static Bytes packed(const Level& level) {
+    Bytes bytes = {};
+    FOVEAL_UNROLL
+    for (int channel = 0; channel < kChannels; ++channel) {
+      // Adding 2^23 rounds to even, and leaves the number in the lowest byte, with only the highest set beside it.
+      const auto bits = with_same_bits<Bytes>(level(channel) + Floats(0x1p23F));
+      bytes |= channel == 0 && kChannels == 4 ? bits & 255 : bits << (8 * channel);
+    }
+    return bytes;
+  }
+
+  FOVEAL_INLINE static void write(const uint32_t* __restrict pixels, const Block samples) {
+    auto* __restrict to = static_cast<uint8_t*>(samples.data);
+    const int64_t count = samples.columns;
+    if (samples.column_stride != kChannels || (kChannels > 1 && samples.lane_stride != 1)) {
+      for (int channel = 0; channel < kChannels; ++channel, to += samples.lane_stride) {
+        for (int64_t i = 0; i < count; ++i) to[i * samples.column_stride] = uint8_t(pixels[i] >> (8 * channel));
+      }
+    } else if constexpr (kChannels == 3) {  // each store's spare byte is overwritten by the next
+      int64_t i = 0;
+#if defined(CPU_CAPABILITY_AVX2) || defined(CPU_CAPABILITY_AVX512)
+      for (; i + 6 <= count; i += 4) {
+        const __m128i four = _mm_load_si128(reinterpret_cast<const __m128i*>(pixels + i));
+        const __m128i order = _mm_setr_epi8(0, 1, 2, 4, 5, 6, 8, 9, 10, 12, 13, 14, 0, 0, 0, 0);
+        _mm_storeu_si128(reinterpret_cast<__m128i*>(to + 3 * i), _mm_shuffle_epi8(four, order));
+      }
+#endif
+      for (; i + 1 < count; ++i) std::memcpy(to + 3 * i, pixels + i, 4);
+      std::memcpy(to + 3 * i, pixels + i, 3);
+    } else {
+      using Pixel = std::conditional_t<kChannels == 1, uint8_t, std::conditional_t<kChannels == 2, uint16_t, uint32_t>>;
+      for (int64_t i = 0; i < count; ++i) {
+        const auto pixel = Pixel(pixels[i]);
+        std::memcpy(to + i * kChannels, &pixel, kChannels);
+      }
+    }
+  }
+
+  Batch batches_[Run::kMostPoints / kPoints];
+  const PointsJob& job_;
+  int64_t row_stride_;
+  float last_start_[2];
+};
+
+template <int kChannels>
+void blend_runs(const PointsJob& job, const Runs& runs, const CoordinateSource<float>& source, NextRun next) {
+  const View& map = job.input;
+  Blender<kChannels> blender(job);
+  RunValues<float> coordinates;
+  Lookahead lookahead;
+  for (Run run{}; next(run);) {
+    source.read(run, coordinates);
+    coordinates.fill_last_vector(2, run.count);
+    lookahead.follow(job, run, coordinates);
+    blender.plan(coordinates, run.count);
+    for (int64_t channel = 0; channel < map.size[1]; channel += kChannels) {
+      const Block samples = runs.samples(run, {channel, channel + kChannels});
+      runs.prefetch_samples(samples);
+      blender.blend(map.as<char>() + run.image * map.stride[0] + channel * map.stride[1], samples, channel, lookahead);
+    }
+  }
+}
+
+}  // namespace
+
+bool can_blend_bytes(const PointsJob& job) {
+  const View& map = job.input;
+  if (map.element != Element::kUInt8 || job.rank() != 2 || job.options.width != 2) return false;
+  const int64_t together = channels_together(map);
+  const bool is_dense = together == 1 || (together <= 4 && together == map.size[1] && map.stride[1] == 1);
+  return is_dense && job.extent(0) >= 2 && job.extent(1) >= 2 && strides_of(map).span < INT32_MAX - 4;
+}
+
+void blend_bytes(const PointsJob& job, const Runs& runs, const CoordinateSource<float>& source, NextRun next) {
+  constexpr std::array kBlenders{blend_runs<1>, blend_runs<2>, blend_runs<3>, blend_runs<4>};
+  kBlenders[channels_together(job.input) - 1](job, runs, source, next);
+}
+
+}  // namespace foveal::cpu::FOVEAL_ISA

@@ -1,0 +1,56 @@
+// Where in the map the next runs will read.
+#pragma once
+
+#include <cmath>
+
+#include "engines/points/cpu/source.h"
+
+namespace foveal::cpu::FOVEAL_ISA {
+
+/// How many pixels a coordinate's unit spans.
+inline double pixels_per_unit(const PointsJob& job, int axis) {
+  return job.options.units == geometry::Units::kPixels ? 1 : double(job.extent(axis)) / 2;
+}
+
+/// In a tile, each run lies beside the last as the next will lie beside it. Otherwise a warp is taken to be upright.
+class Lookahead {
+ public:
+  template <typename T>
+  FOVEAL_INLINE void follow(const PointsJob& job, const Run& run, const RunValues<T>& coordinates) {
+    constexpr double kFarthest = 100;
+    double runs_ahead = 7;
+    const bool is_below_last = run.number == next_in_tile_;
+    for (int axis = 0; axis < job.rank() && (is_below_last || run.rows_below > 0); ++axis) {
+      const double now = coordinates.along[axis][0];
+      const double step = (now - last_[axis]) * pixels_per_unit(job, axis);
+      if (axis == 0 && std::abs(step) > 0.5) runs_ahead = 12;  // along a row, the next cache line is further away
+      const double pixels = step * runs_ahead;
+      if (is_below_last) pixels_[axis] = std::abs(pixels) < kFarthest ? int64_t(pixels) : 0;
+      last_[axis] = now;
+    }
+    next_in_tile_ = run.rows_below > 0 ? run.number + 1 : -1;
+    turn_ = int(run.number & 15);
+  }
+
+  /// From a point's offset to that of one that comes soon. `strides` start with x.
+  template <int kRank>
+  FOVEAL_INLINE int64_t distance(const int64_t (&strides)[kRank]) const {
+    int64_t sum = 0;
+    for (int axis = 0; axis < kRank; ++axis) sum += pixels_[axis] * strides[axis];
+    return sum;
+  }
+
+  /// One point of each batch asks ahead, and they take turns.
+  template <typename T>
+  FOVEAL_INLINE int lane() const {
+    return turn_ % kLanes<T>;
+  }
+
+ private:
+  int64_t pixels_[3] = {0, 3, 0};
+  double last_[3] = {};
+  int64_t next_in_tile_ = -1;
+  int turn_ = 0;
+};
+
+}  // namespace foveal::cpu::FOVEAL_ISA

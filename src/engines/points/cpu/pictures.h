@@ -1,0 +1,18 @@
+// Two gathers that never bring a map into the compute type. Each takes runs until `next(run)` has none left.
+#pragma once
+
+#include "engines/points/cpu/source.h"
+
+namespace foveal::cpu::FOVEAL_ISA {
+
+using NextRun = c10::function_ref<bool(Run&)>;
+
+/// The nearest pixels, bit for bit, in any type and with any strides.
+template <typename T>
+void copy_nearest(const PointsJob& job, const Runs& runs, const CoordinateSource<T>& source, NextRun next);
+
+/// Whether the job is bilinear on a uint8 image whose rows are dense, in planes or with up to four channels together.
+bool can_blend_bytes(const PointsJob& job);
+void blend_bytes(const PointsJob& job, const Runs& runs, const CoordinateSource<float>& source, NextRun next);
+
+}  // namespace foveal::cpu::FOVEAL_ISA

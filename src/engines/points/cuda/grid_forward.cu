@@ -1,0 +1,10 @@
+#include "engines/points/cuda/grid_source.h"
+
+namespace foveal::cuda {
+
+template <>
+void run(const GridJob& job, c10::Device device) {
+  sample_points(device, job.points, GridSource{job});
+}
+
+}  // namespace foveal::cuda

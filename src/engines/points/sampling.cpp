@@ -1,0 +1,147 @@
+#include "engines/points/sampling.h"
+
+#include <ATen/ops/tensor.h>
+
+#include <cmath>
+
+#include "core/dispatch/tensors.h"
+#include "core/launch.h"
+
+namespace foveal {
+
+using at::Tensor;
+
+Sampling::Sampling(const Checks& checks, const Tensor& input, int64_t mode, int64_t padding, geometry::Units units,
+                   MaybeFill fill, const std::optional<Tensor>& directions)
+    : checks(checks), input(input), directions(directions), fill_(fill.value_or(at::ArrayRef<double>())) {
+  checks.rank("input", input, input.defined() && input.dim() == 5 ? 5 : 4, "(N, C, H, W) or (N, C, D, H, W)");
+  checks.map_extents("input", input.sym_sizes().slice(2));
+  checks.that(mode >= 0 && mode <= 2, "interpolation_mode must be 0 (bilinear), 1 (nearest) or 2 (bicubic), but is ",
+              mode);
+  checks.that(padding >= 0 && padding <= 2, "padding_mode must be 0 (zeros), 1 (border) or 2 (reflection), but is ",
+              padding);
+  check_type(mode);
+  if (fill_.size() > 1) {
+    checks.that(input.sym_size(1).sym_eq(std::ssize(fill_)), "fill must be one number or one for each of the ",
+                input.sym_size(1), " channels, but holds ", fill_.size());
+  }
+  for (const double value : fill_) {
+    checks.that(input.is_floating_point() || !std::isnan(value), "fill must be a number for an input of ",
+                input.scalar_type(), ", but is NaN");
+  }
+  constexpr int kWidths[] = {2, 1, 4};
+  options_ = {kWidths[mode], geometry::Padding(padding), units};
+}
+
+void Sampling::check_type(int64_t mode) const {
+  if (directions && directions->defined()) return checks.floating("input", input);
+  const bool is_whole = at::isIntegralType(input.scalar_type(), /*includeBool=*/true);
+  if (!is_whole) return checks.picture("input", input);
+  checks.that(mode == 1 || input.scalar_type() == at::kByte,
+              "input must be floating or uint8 unless the mode is nearest, but is ", input.scalar_type());
+}
+
+void Sampling::read_grid(const char* name, const Tensor& points, bool is_flow) {
+  constexpr const char* kShapes[2][2] = {{"(N, H, W, 2) for an image", "(N, D, H, W, 3) for a volume"},
+                                         {"(N, 2, H, W) for an image", "(N, 3, D, H, W) for a volume"}};
+  checks.rank(name, points, rank() + 2, kShapes[is_flow ? 1 : 0][rank() - 2]);
+  c10::SymDimVector sizes(points.sym_sizes());
+  if (input.sym_size(0).maybe_as_int() != 1) sizes.front() = input.sym_size(0);  // one image serves any number
+  (is_flow ? sizes[1] : sizes.back()) = rank();
+  checks.shape(name, points, sizes);
+  checks.real(name, points);
+  checks.same_device(name, points, "input", input);
+  checks.directions(directions, name, points);
+  set_points(sizes[0], c10::SymIntArrayRef(sizes).slice(is_flow ? 2 : 1, rank()));
+  grid_ = &points;
+  is_flow_ = is_flow;
+}
+
+void Sampling::set_points(const c10::SymInt& entries, c10::SymIntArrayRef sizes) {
+  sample_sizes = {entries, input.sym_size(1)};
+  sample_sizes.append(sizes.begin(), sizes.end());
+}
+
+Tensor Sampling::allocate_samples(bool contiguous) const {
+  return allocate(sample_sizes, input.options(), keeps_channels_last(input, contiguous));
+}
+
+std::array<Tensor, 2> Sampling::allocate_gradients(const Tensor& grad, const Tensor& coordinates,
+                                                   const c10::List<bool>& output_mask,
+                                                   std::optional<bool> channels_last) const {
+  checks.floating("input", input);
+  checks.shape("grad", grad, sample_sizes);
+  checks.same_kind("grad", grad, "input", input);
+  checks.output_mask(output_mask, 2);
+  std::array<Tensor, 2> gradients;
+  if (output_mask[0]) {
+    gradients[0] =
+        allocate(input.sym_sizes(), input.options(), channels_last ? *channels_last : is_channels_last(input));
+  }
+  if (output_mask[1]) gradients[1] = allocate(coordinates.sym_sizes(), input.options().dtype(compute_type(input)));
+  return gradients;
+}
+
+Fill Sampling::fill_for_job() {
+  const bool shows = options_.padding == geometry::Padding::kZeros;
+  if (!shows || std::ranges::all_of(fill_, [](double value) { return value == 0; })) return {};
+  Fill fill{.count = std::ssize(fill_)};
+  std::vector<double> values(fill_.begin(), fill_.end());
+  if (input.scalar_type() == at::kByte) {
+    for (double& value : values) value = std::clamp(value, 0.0, 255.0);
+  }
+  if (fill.count <= Fill::kFew) {
+    std::ranges::copy(values, fill.few);
+  } else {
+    many_fills_ = at::tensor(values, input.options().dtype(at::kDouble));
+    fill.many = many_fills_.const_data_ptr<double>();
+  }
+  return fill;
+}
+
+PointsJob Sampling::job(const Tensor& samples, at::TensorList gradients) {
+  PointsJob job{!gradients.empty(), options_, view_of(input), view_of(samples)};
+  job.order = directions && directions->defined() ? directions->size(0) : 0;
+  job.fill = fill_for_job();
+  if (job.is_backward) {
+    job.input_gradient = view_of(gradients[0]);
+    job.contracts = gradients[1].defined();
+  }
+  if (job.input.size[0] == 1) job.input.stride[0] = job.input_gradient.stride[0] = 0;
+  return job;
+}
+
+void Sampling::run_grid(const Tensor& samples, at::TensorList gradients) {
+  const Tensor points = converted(*grid_, compute_type(input)), moves = packed(directions, compute_type(input));
+  View grid = view_of(points);
+  for (int64_t* numbers : {grid.size, grid.stride}) {
+    if (is_flow_) std::rotate(numbers + 1, numbers + 2, numbers + grid.rank);
+  }
+  launch(input.device(), GridJob{job(samples, gradients), is_flow_, points.numel() / points.size(0) / rank(), grid,
+                                 view_of(moves), gradients.empty() ? View() : view_of(gradients[1]), drops_nan});
+}
+
+Tensor Sampling::gather_grid(bool contiguous) {
+  Tensor samples = allocate_samples(contiguous);
+  if (needs_values(samples)) run_grid(samples);
+  return samples;
+}
+
+std::tuple<Tensor, Tensor> Sampling::backward_grid(const Tensor& grad, const c10::List<bool>& output_mask,
+                                                   std::optional<bool> channels_last) {
+  const std::array<Tensor, 2> gradients = allocate_gradients(grad, *grid_, output_mask, channels_last);
+  if (std::ranges::any_of(gradients, needs_values)) {
+    grad.numel() > 0 ? run_grid(grad, gradients) : fill_with_zeros(gradients);
+  }
+  return {gradients[0], as_gradient_of(*grid_, gradients[1])};
+}
+
+Form sampling_form(const char* forward, const char* backward, Name coordinates) {
+  const auto partials = [=](Call&& call, const Wanted& wanted) {
+    call.set("channels_last", call.keeps_channels_last(call.layout("input")));
+    return fused_partials(forward, backward, {"input", coordinates}, std::move(call), wanted);
+  };
+  return {.factors = {kOutput, "input"}, .coordinates = coordinates, .partials = partials, .fill = "fill"};
+}
+
+}  // namespace foveal

@@ -1,0 +1,64 @@
+// What the operators of the point engine check, allocate and launch alike.
+#pragma once
+
+#include <array>
+#include <optional>
+
+#include "core/dispatch/checks.h"
+#include "core/dispatch/form.h"
+#include "engines/points/job.h"
+
+namespace foveal {
+
+using MaybeFill = std::optional<at::ArrayRef<double>>;
+
+/// A map, and how it is read. The constructor checks both.
+class Sampling {
+ public:
+  Sampling(const Checks& checks, const at::Tensor& input, int64_t mode, int64_t padding, geometry::Units units,
+           MaybeFill fill, const std::optional<at::Tensor>& directions);
+
+  int64_t rank() const { return input.dim() - 2; }
+
+  /// Checks a tensor of points, and takes the samples' sizes from it. `points` must outlive this.
+  void read_grid(const char* name, const at::Tensor& points, bool is_flow);
+  /// For another source of points.
+  void set_points(const c10::SymInt& entries, c10::SymIntArrayRef sizes);
+
+  at::Tensor allocate_samples(bool contiguous) const;
+  /// Checks the arguments of a backward operator, and returns room for the wanted gradients.
+  std::array<at::Tensor, 2> allocate_gradients(const at::Tensor& grad, const at::Tensor& coordinates,
+                                               const c10::List<bool>& output_mask,
+                                               std::optional<bool> channels_last) const;
+
+  /// `gradients` are those for the input and the coordinates, in a backward pass. The job must not outlive this.
+  PointsJob job(const at::Tensor& samples, at::TensorList gradients);
+  /// Launches a job for the points of read_grid().
+  void run_grid(const at::Tensor& samples, at::TensorList gradients = {});
+
+  /// The whole of a forward and of a backward operator, after read_grid().
+  at::Tensor gather_grid(bool contiguous);
+  std::tuple<at::Tensor, at::Tensor> backward_grid(const at::Tensor& grad, const c10::List<bool>& output_mask,
+                                                   std::optional<bool> channels_last);
+
+  const Checks checks;
+  const at::Tensor& input;
+  const std::optional<at::Tensor>& directions;
+  c10::SymDimVector sample_sizes;
+  bool drops_nan = false;  // as in GridJob
+
+ private:
+  void check_type(int64_t mode) const;
+  Fill fill_for_job();
+
+  Interpolation options_{};
+  at::ArrayRef<double> fill_;
+  at::Tensor many_fills_;
+  const at::Tensor* grid_ = nullptr;
+  bool is_flow_ = false;
+};
+
+/// The form of an operator whose arguments are "input" and `coordinates`, and of its backward operator.
+Form sampling_form(const char* forward, const char* backward, Name coordinates);
+
+}  // namespace foveal

@@ -1,0 +1,258 @@
+// Neighbouring threads take neighbouring pixels. The products with whole pixels, and their gradient, pass through a
+// tensor of cells: scratch memory if the window blends, and otherwise the samples themselves.
+#include "engines/points/cuda/point_taps.h"
+#include "ops/correlation/job.h"
+
+namespace foveal::cuda {
+namespace {
+
+/// What the kernels below have in common. A thread has a pixel, and a number along an axis of `count`.
+template <typename T, typename Index>
+struct WindowKernel : Kernel {
+  using Real = T;
+  using Offset = std::make_signed_t<Index>;
+  using Stencil = geometry::Stencil<T, 2, 2>;
+  static constexpr int kRegisters = sizeof(T) == 4 ? 96 : 128;
+
+  struct Thread {
+    Offset image, y, x, number;
+  };
+
+  WindowKernel(const CorrelationJob& job, const View& cells, int64_t count)
+      : job(job),
+        cells(cells),
+        threads(Index(job.first.size[0] * count * job.first.size[2] * job.first.size[3])),
+        columns(job.first.size[3]),
+        rows(job.first.size[2]),
+        numbers(count) {}
+
+  FOVEAL_PORTABLE bool find(Thread& own) const {
+    auto rest = thread_in_launch<Index>();
+    if (rest >= threads) return false;
+    own.x = columns.take(rest), own.y = rows.take(rest), own.number = numbers.take(rest), own.image = Offset(rest);
+    return true;
+  }
+
+  /// In the samples or the cells.
+  FOVEAL_PORTABLE static Offset at(const View& view, const Thread& own, int i, int j) {
+    return offset_in<Offset>(view, own.image, i, j, own.y) + own.x * Offset(view.stride[4]);
+  }
+
+  /// That of one of a step's four cells.
+  FOVEAL_PORTABLE T product(const Thread& own, int dy, int dx, int tap) const {
+    return load(cells.as<T>() + at(cells, own, job.window.cell_of(dy) + tap / 2, job.window.cell_of(dx) + tap % 2));
+  }
+
+  FOVEAL_PORTABLE Stencil stencil_of(const Thread& own) const {
+    Stencil stencil;
+    FOVEAL_DEVICE_UNROLL
+    for (int axis = 0; axis < 2; ++axis) {
+      const T centre =
+          load(job.coordinates.as<T>() + offset_in<Offset>(job.coordinates, own.image, axis, own.y, own.x));
+      stencil.axes[axis] = job.window.around(centre, T(job.second.size[3 - axis]));
+    }
+    return stencil;
+  }
+
+  FOVEAL_PORTABLE void weigh(const Stencil& stencil, const Thread& own, int last_axis, T (&weights)[4]) const {
+    const int64_t area = job.first.size[2] * job.first.size[3];
+    const auto directions = StoredDirections<General<T>>::at(
+        job.directions, 2 * area * own.image + own.y * job.first.size[3] + own.x, area);
+    stencil.weights(directions.order, directions, last_axis, weights);
+  }
+
+  /// The whole pixel at or before the window's centre.
+  FOVEAL_PORTABLE void find_centre(const Thread& own, int64_t& x, int64_t& y) const {
+    x = own.x, y = own.y;
+    if (!job.window.blends) return;
+    const Stencil stencil = stencil_of(own);
+    x = int64_t(stencil.axes[0].index[0]), y = int64_t(stencil.axes[1].index[0]);
+  }
+
+  FOVEAL_PORTABLE bool is_on_map(int64_t x, int64_t y) const {
+    return x >= 0 && x < job.second.size[3] && y >= 0 && y < job.second.size[2];
+  }
+
+  CorrelationJob job;
+  View cells;
+  Index threads;
+  Axis<Index> columns, rows, numbers;
+};
+
+/// A thread for each cell.
+template <typename Base>
+struct Multiply : Base {
+  using Base::Base, Base::job;
+  using T = typename Base::Real;
+  using Offset = typename Base::Offset;
+
+  FOVEAL_PORTABLE void operator()(Kernel::Shared& /*shared*/) const {
+    typename Base::Thread own;
+    if (!this->find(own)) return;
+    const int i = int(own.number) / job.window.cells(), j = int(own.number) % job.window.cells();
+    int64_t x = 0, y = 0;
+    this->find_centre(own, x, y);
+    x += job.window.offset_of(j), y += job.window.offset_of(i);
+    T sum = 0;
+    for (Offset channel = 0; channel < Offset(job.first.size[1]) && this->is_on_map(x, y); ++channel) {
+      sum = std::fma(read_any<T>(job.first, offset_in(job.first, own.image, channel, own.y, own.x)),
+                     read_any<T>(job.second, offset_in(job.second, own.image, channel, Offset(y), Offset(x))), sum);
+    }
+    write_any(this->cells, this->at(this->cells, own, i, j), sum);
+  }
+};
+
+/// A thread for each step.
+template <typename Base>
+struct Blend : Base {
+  using Base::Base, Base::job;
+  using T = typename Base::Real;
+
+  FOVEAL_PORTABLE void operator()(Kernel::Shared& /*shared*/) const {
+    typename Base::Thread own;
+    if (!this->find(own)) return;
+    const int dy = int(own.number) / job.window.side(), dx = int(own.number) % job.window.side();
+    const auto stencil = this->stencil_of(own);
+    T weights[4], sum = stencil.blank();
+    this->weigh(stencil, own, -1, weights);
+    FOVEAL_DEVICE_UNROLL
+    for (int tap = 0; tap < 4; ++tap) sum = std::fma(weights[tap], this->product(own, dy, dx, tap), sum);
+    write_any(job.samples, this->at(job.samples, own, dy, dx), sum);
+  }
+};
+
+/// The transpose of Blend, with a thread for each cell.
+template <typename Base>
+struct Spread : Base {
+  using Base::Base, Base::job;
+  using T = typename Base::Real;
+
+  FOVEAL_PORTABLE void operator()(Kernel::Shared& /*shared*/) const {
+    typename Base::Thread own;
+    if (!this->find(own)) return;
+    const int i = int(own.number) / job.window.cells(), j = int(own.number) % job.window.cells();
+    T weights[4], sum = 0;
+    this->weigh(this->stencil_of(own), own, -1, weights);
+    FOVEAL_DEVICE_UNROLL
+    for (int tap = 0; tap < 4; ++tap) {
+      const int dy = job.window.step_of(i - tap / 2), dx = job.window.step_of(j - tap % 2);
+      if (dy >= 0 && dx >= 0)
+        sum = std::fma(weights[tap], read_any<T>(job.samples, this->at(job.samples, own, dy, dx)), sum);
+    }
+    write_any(this->cells, this->at(this->cells, own, i, j), sum);
+  }
+};
+
+/// The coordinates' gradient, with a thread for each pixel.
+template <typename Base>
+struct Contract : Base {
+  using Base::Base, Base::job;
+  using T = typename Base::Real;
+
+  FOVEAL_PORTABLE void operator()(Kernel::Shared& /*shared*/) const {
+    typename Base::Thread own;
+    if (!this->find(own)) return;
+    T products[4] = {};
+    for (int dy = 0; dy < job.window.side(); ++dy) {
+      for (int dx = 0; dx < job.window.side(); ++dx) {
+        const T sample = read_any<T>(job.samples, this->at(job.samples, own, dy, dx));
+        FOVEAL_DEVICE_UNROLL
+        for (int tap = 0; tap < 4; ++tap)
+          products[tap] = std::fma(sample, this->product(own, dy, dx, tap), products[tap]);
+      }
+    }
+    const auto stencil = this->stencil_of(own);
+    FOVEAL_DEVICE_UNROLL
+    for (int axis = 0; axis < 2; ++axis) {
+      T weights[4], sum = stencil.blank();
+      this->weigh(stencil, own, axis, weights);
+      FOVEAL_DEVICE_UNROLL
+      for (int tap = 0; tap < 4; ++tap) sum = std::fma(weights[tap], products[tap], sum);
+      const View& gradient = job.coordinates_gradient;
+      store(gradient.template as<T>() + offset_in<typename Base::Offset>(gradient, own.image, axis, own.y, own.x), sum);
+    }
+  }
+};
+
+/// The gradients of both maps from that of the cells, with a thread for each channel. Without centres, the second map's
+/// is a gather too: its pixel is a cell of the windows at the opposite offsets.
+template <typename Base>
+struct TakeBack : Base {
+  using Base::job, Base::cells;
+  using T = typename Base::Real;
+  using Offset = typename Base::Offset;
+
+  TakeBack(const CorrelationJob& job, const View& cells, const Sums& sums)
+      : Base(job, cells, job.first.size[1]), sums(sums) {}
+
+  FOVEAL_PORTABLE void operator()(Kernel::Shared& /*shared*/) const {
+    typename Base::Thread own;
+    if (!this->find(own)) return;
+    const auto place = [&](const View& map, int64_t x, int64_t y) {
+      return offset_in(map, own.image, own.number, Offset(y), Offset(x));
+    };
+    const bool wants_first = job.first_gradient.data != nullptr;
+    const bool gathers_second = !job.window.blends && job.second_gradient.data != nullptr;
+    const T feature = sums.is_wanted() ? read_any<T>(job.first, place(job.first, own.x, own.y)) : T(0);
+    int64_t centre_x = 0, centre_y = 0;
+    this->find_centre(own, centre_x, centre_y);
+    T first = 0, second = 0;
+    for (int i = 0; i < job.window.cells(); ++i) {
+      for (int j = 0; j < job.window.cells(); ++j) {
+        const int64_t dx = job.window.offset_of(j), dy = job.window.offset_of(i);
+        if (gathers_second && this->is_on_map(own.x - dx, own.y - dy)) {
+          const typename Base::Thread other{own.image, Offset(own.y - dy), Offset(own.x - dx), own.number};
+          second = std::fma(read_any<T>(cells, this->at(cells, other, i, j)),
+                            read_any<T>(job.first, place(job.first, other.x, other.y)), second);
+        }
+        const int64_t x = centre_x + dx, y = centre_y + dy;
+        if (!this->is_on_map(x, y)) continue;
+        const T factor = read_any<T>(cells, this->at(cells, own, i, j));
+        if (wants_first) first = std::fma(factor, read_any<T>(job.second, place(job.second, x, y)), first);
+        if (sums.is_wanted()) sums.add(place(job.second_gradient, x, y), factor * feature);
+      }
+    }
+    if (wants_first) write_any(job.first_gradient, place(job.first_gradient, own.x, own.y), first);
+    if (gathers_second) write_any(job.second_gradient, place(job.second_gradient, own.x, own.y), second);
+  }
+
+  Sums sums;
+};
+
+template <typename T, typename Index>
+void correlate(c10::Device device, const CorrelationJob& job, const View& cells) {
+  using Base = WindowKernel<T, Index>;
+  const auto start = [&](const auto& work) { launch(device, blocks_for(int64_t(work.threads)), work); };
+  const int64_t all_cells = cells.size[1] * cells.size[2];
+  const bool contracts = job.coordinates_gradient.data != nullptr;
+  if (!job.is_backward || contracts) start(Multiply<Base>(job, cells, all_cells));
+  if (!job.is_backward && job.window.blends) start(Blend<Base>(job, cells, job.samples.size[1] * job.samples.size[2]));
+  if (contracts) start(Contract<Base>(job, cells, 1));
+  if (job.first_gradient.data == nullptr && job.second_gradient.data == nullptr) return;
+  if (job.window.blends) start(Spread<Base>(job, cells, all_cells));
+  const View summed = job.window.blends ? job.second_gradient : View();
+  accumulate(device, {&summed, 1}, [&](std::span<const Sums> sums) { start(TakeBack<Base>(job, cells, sums[0])); });
+}
+
+}  // namespace
+
+template <>
+void run(const CorrelationJob& job, c10::Device device) {
+  in_compute_type(job.first.element, [&]<typename T>(T) {
+    View cells = job.samples;
+    c10::DataPtr memory;
+    if (job.window.blends) {
+      cells.size[1] = cells.size[2] = job.window.cells();
+      for (int64_t axis = 4, stride = 1; axis >= 0; stride *= cells.size[axis--]) cells.stride[axis] = stride;
+      memory = allocate_bytes(device, cells.elements() * int64_t{sizeof(T)});
+      cells.data = memory.get();
+      cells.element = kElementOf<T>;
+    }
+    VariantChoice choice{job.first.element, /*has_vectors=*/false};
+    choice.require_small({&job.first, &job.second, &job.coordinates, &job.samples, &cells});
+    choice.is_lean&& takes_route("lean kernels", /*is_preferred=*/true) ? correlate<T, uint32_t>(device, job, cells)
+                                                                        : correlate<T, uint64_t>(device, job, cells);
+  });
+}
+
+}  // namespace foveal::cuda

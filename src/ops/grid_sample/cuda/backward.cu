@@ -1,8 +1,0 @@
-#include "ops/grid_sample/cuda/grid_source.h"
-
-namespace foveal::cuda {
-
-template void sample_points<2, true>(c10::Device, const PointsJob&, const GridSource&);
-template void sample_points<3, true>(c10::Device, const PointsJob&, const GridSource&);
-
-}  // namespace foveal::cuda

@@ -1,0 +1,104 @@
+#include <foveal/warp.h>
+
+#include "core/dispatch/operator.h"
+#include "core/dispatch/tensors.h"
+#include "core/launch.h"
+#include "engines/points/sampling.h"
+#include "ops/warp/job.h"
+
+namespace foveal {
+namespace {
+
+using at::Tensor;
+
+void read_matrix(Sampling& sampling, const Tensor& matrix, c10::SymIntArrayRef size) {
+  const Checks& checks = sampling.checks;
+  const int64_t rank = sampling.rank();
+  const char* shapes =
+      rank == 2 ? "(N, 2, 3) or (N, 3, 3) for an image, with or without N" : "(N, 3, 4) or (3, 4) for a volume";
+  checks.rank("matrix", matrix, matrix.defined() && matrix.dim() == 2 ? 2 : 3, shapes);
+  checks.that(matrix.sym_size(-1)
+                  .sym_eq(rank + 1)
+                  .sym_and(matrix.sym_size(-2).sym_ge(rank))
+                  .sym_and(matrix.sym_size(-2).sym_le(3)),
+              "matrix must have the shape ", shapes, ", but has ", matrix.sym_sizes());
+  if (matrix.dim() == 3 && matrix.sym_size(0).maybe_as_int() != 1) {
+    checks.shape("matrix", matrix, {sampling.input.sym_size(0), matrix.sym_size(1), matrix.sym_size(2)});
+  }
+  checks.real("matrix", matrix);
+  checks.same_device("matrix", matrix, "input", sampling.input);
+  checks.directions(sampling.directions, "matrix", matrix);
+  checks.that(std::ssize(size) == rank, "size must be ", rank == 2 ? "(H, W) for an image" : "(D, H, W) for a volume",
+              ", but is ", size);
+  for (const c10::SymInt& extent : size) checks.that(extent.sym_ge(1), "size must be at least 1, but is ", size);
+  sampling.set_points(sampling.input.sym_size(0), size);
+}
+
+void run(Sampling& sampling, const Tensor& matrix, const Tensor& samples, at::TensorList gradients = {}) {
+  const at::ScalarType type = compute_type(sampling.input);
+  const Tensor numbers = packed(matrix, type), moves = packed(sampling.directions, type);
+  WarpJob job{sampling.job(samples, gradients), view_of(numbers), view_of(moves),
+              gradients.empty() ? View() : view_of(gradients[1])};
+  job.points.is_projected = job.rows() > sampling.rank();
+  launch(samples.device(), job);
+}
+
+Tensor forward(const Tensor& input, const Tensor& matrix, c10::SymIntArrayRef size, int64_t mode, int64_t padding,
+               MaybeFill fill, const std::optional<Tensor>& directions, bool contiguous) {
+  Sampling sampling(Checks("warp"), input, mode, padding, geometry::Units::kPixels, fill, directions);
+  read_matrix(sampling, matrix, size);
+  Tensor output = sampling.allocate_samples(contiguous);
+  if (needs_values(output)) run(sampling, matrix, output);
+  return output;
+}
+
+std::tuple<Tensor, Tensor> backward(const Tensor& grad, const Tensor& input, const Tensor& matrix, int64_t mode,
+                                    int64_t padding, const c10::List<bool>& output_mask, MaybeFill fill,
+                                    std::optional<bool> channels_last, const std::optional<Tensor>& directions) {
+  Sampling sampling(Checks("warp_backward"), input, mode, padding, geometry::Units::kPixels, fill, directions);
+  sampling.checks.rank("grad", grad, input.dim(), "of the result");
+  read_matrix(sampling, matrix, grad.sym_sizes().slice(2));
+  const std::array<Tensor, 2> gradients = sampling.allocate_gradients(grad, matrix, output_mask, channels_last);
+  if (std::ranges::any_of(gradients, needs_values)) {
+    grad.numel() > 0 ? run(sampling, matrix, grad, gradients) : fill_with_zeros(gradients);
+  }
+  return {gradients[0], as_gradient_of(matrix, gradients[1])};
+}
+
+/// The size comes from the layout of the result, which compiled autograd can make symbolic.
+Form warp_form() {
+  Form form = sampling_form("foveal::warp", "foveal::warp_backward", "matrix");
+  form.partials = [partials = form.partials](Call&& call, const Wanted& wanted) {
+    if (wanted.has(kOutput)) call.set("size", c10::SymIntArrayRef(call.layout(kOutput).sizes).slice(2));
+    return partials(std::move(call), wanted);
+  };
+  return form;
+}
+
+}  // namespace
+
+TORCH_LIBRARY_FRAGMENT(foveal, library) {
+  define<forward>(library,
+                  {"warp(Tensor input, Tensor matrix, SymInt[] size, int interpolation_mode, int padding_mode, "
+                   "float[]? fill=None, Tensor? directions=None, bool contiguous=False) -> Tensor",
+                   rules_of(warp_form(), {kOutput})});
+  define<backward>(library, {"warp_backward(Tensor grad, Tensor input, Tensor matrix, int interpolation_mode, "
+                             "int padding_mode, bool[] output_mask, float[]? fill=None, bool? channels_last=None, "
+                             "Tensor? directions=None) -> (Tensor, Tensor)",
+                             rules_of(warp_form(), {"input", "matrix"})});
+}
+
+at::Tensor warp(const at::Tensor& input, const at::Tensor& matrix, at::IntArrayRef size, int64_t interpolation_mode,
+                int64_t padding_mode, at::ArrayRef<double> fill) {
+  return invoke_for_tensor("foveal::warp", input, matrix, size, interpolation_mode, padding_mode, fill);
+}
+
+std::tuple<at::Tensor, at::Tensor> warp_backward(const at::Tensor& grad, const at::Tensor& input,
+                                                 const at::Tensor& matrix, int64_t interpolation_mode,
+                                                 int64_t padding_mode, at::ArrayRef<double> fill,
+                                                 std::array<bool, 2> output_mask) {
+  return invoke_for_tensors<2>("foveal::warp_backward", grad, input, matrix, interpolation_mode, padding_mode,
+                               output_mask, fill);
+}
+
+}  // namespace foveal

@@ -1,0 +1,96 @@
+import math
+from math import inf, nan
+
+import pytest
+import torch
+from torch.nn import functional
+from torchvision.models.optical_flow.raft import CorrBlock
+
+import foveal
+from correlation.calls import near_own_places
+from foveal import _sampling_definitions
+from support import MB, assert_near, refused, scratch_bytes, value_and_gradients, with_layout
+
+pytestmark = pytest.mark.kernels
+
+
+@pytest.mark.parametrize(("radius", "dilation"), [(0, 1), (1, 1), (4, 1), (6, 2), (2, 30)])
+@pytest.mark.parametrize("pixels", [None, 0.5, 9])
+@pytest.mark.parametrize(("dtype", "layout"), [(torch.float64, "contiguous"), (torch.float32, "channels_last")])
+def test_same_as_the_definition(radius, dilation, pixels, dtype, layout):
+    for shape in [(2, 3, 5, 21), (1, 85, 7, 6), (1, 1, 1, 1)]:
+        inputs = [with_layout(x, layout) for x in torch.randn(2, *shape, dtype=dtype)]
+        inputs += [] if pixels is None else [near_own_places(inputs[0], pixels)]
+        actual, expected = (
+            value_and_gradients(lambda a, b, at=None, f=f: f(a, b, radius, at, dilation), inputs)
+            for f in (foveal.correlation, _sampling_definitions.correlation)
+        )
+        assert_near(actual, expected, 1e-4 if dtype == torch.float32 else None)
+        assert shape[1] == 1 or [x.stride() for x in actual[1:3]] == [x.stride() for x in inputs[:2]]
+
+
+def test_same_as_rafts_lookup():
+    def by_raft(first, second, coordinates):
+        block = CorrBlock(num_levels=2, radius=3)
+        block.build_pyramid(first, second)
+        return block.index_pyramid(coordinates)
+
+    def by_foveal(first, second, coordinates):
+        levels = [foveal.correlation(first, functional.avg_pool2d(second, k), 3, coordinates / k) for k in (1, 2)]
+        return torch.cat([level.transpose(1, 2).flatten(1, 2) for level in levels], 1) / math.sqrt(16)
+
+    inputs = list(torch.randn(2, 2, 16, 12, 18).double())
+    inputs.append(near_own_places(inputs[0], 2))
+    assert_near(value_and_gradients(by_foveal, inputs), value_and_gradients(by_raft, inputs), 1e-6)
+
+
+def test_nan_coordinates_spoil_only_their_own_pixel():
+    first, second = torch.randn(2, 1, 5, 6, 9)
+    coordinates = near_own_places(first, 0.5)
+    far, spoilt = coordinates.clone(), coordinates.clone()
+    far[0, 0, 2, 3], spoilt[0, 0, 2, 3] = inf, nan
+    actual, expected = (
+        value_and_gradients(lambda a, b, at: foveal.correlation(a, b, 2, at), [first, second, at])
+        for at in (spoilt, far)
+    )
+    assert (expected[0][..., 2, 3] == 0).all()
+    expected[0][..., 2, 3] = expected[3][..., 2, 3] = nan
+    assert_near(actual, expected)
+
+
+@pytest.mark.parametrize("has_coordinates", [False, True])
+def test_a_bad_pixel_reaches_only_its_own_windows(has_coordinates):
+    first, second = torch.randn(2, 1, 5, 12, 20)
+    second[0, 0, 5, 9] = inf
+    coordinates = near_own_places(first, 0) + 0.5 if has_coordinates else None
+    assert (~foveal.correlation(first, second, 1, coordinates).isfinite()).sum() == (36 if has_coordinates else 9)
+
+
+@pytest.mark.memory
+def test_memory_is_linear_in_the_pixels():
+    first, second = torch.randn(2, 1, 16, 200, 300)  # whose volume of all pairs would take 14 GB
+    coordinates, grad = near_own_places(first, 3), torch.ones(1, 5, 5, 200, 300)
+    backward = torch.ops.foveal.correlation_backward
+    for at in (None, coordinates):
+        assert scratch_bytes(lambda at=at: foveal.correlation(first, second, 2, at)) < 2 * first.nbytes + MB
+        assert scratch_bytes(lambda at=at: backward(grad, first, second, 2, at, 1, [True] * 3)) < 2 * first.nbytes + MB
+
+
+@pytest.mark.parametrize(("images", "channels"), [(0, 2), (2, 0)])
+def test_empty_inputs(images, channels):
+    inputs = [*torch.randn(2, images, channels, 4, 4), torch.rand(images, 2, 4, 4)]
+    results = value_and_gradients(lambda a, b, at: foveal.correlation(a, b, 1, at), inputs)
+    torch.testing.assert_close(results, [torch.zeros(images, 3, 3, 4, 4), *map(torch.zeros_like, inputs)])
+
+
+def test_bad_arguments():
+    x = torch.ones(1, 3, 4, 5)
+    for words, arguments in [
+        (["input2", "[1, 3, 4, 5]", "[1, 3, 4, 4]"], (x, x[..., :4], 1)),
+        (["input2", "Double"], (x, x.double(), 1)),
+        (["radius", -1], (x, x, -1)),
+        (["dilation", 0], (x, x, 1, None, 0)),
+        (["coordinates", "[1, 2, 4, 5]", "[1, 3, 4, 5]"], (x, x, 1, x)),
+    ]:
+        with refused("correlation", *words):
+            foveal.correlation(*arguments)
