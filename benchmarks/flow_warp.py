@@ -13,7 +13,7 @@ from foveal._sampling_definitions import own_places
 
 def by_opencv(x: Tensor, flow: Tensor) -> Callable[[], Any]:
     pixels, places = (t.movedim(0, 2).contiguous().numpy() for t in (x[0], flow[0] + own_places(x.shape[2:], flow)))
-    return lambda: cv2.remap(pixels, places, None, cv2.INTER_LINEAR)  # type: ignore[call-overload]
+    return lambda: cv2.remap(pixels, places, None, cv2.INTER_LINEAR)
 
 
 def along_flow(operator: str, name: str, shape: tuple[int, ...], pixels: float = 6, kind: str = "float") -> Workload:

@@ -17,6 +17,7 @@ def about_centres(extent: tuple[int, ...], size: tuple[int, ...], degrees: float
     matrix[:2, :2] = torch.tensor([[math.cos(angle), -math.sin(angle)], [math.sin(angle), math.cos(angle)]])
     matrix[:rank, :rank] = (matrix[:rank, :rank] + 0.01 * torch.randn(rank, rank)) / zoom
     matrix[:rank, rank] = (torch.tensor(extent[::-1]) - matrix[:rank, :rank] @ torch.tensor(size[::-1]).float()) / 2
+    matrix[:rank, rank] += torch.rand(rank)  # or the centre would lie on a pixel, where slopes jump
     matrix[rank, 0] = tilt
     return matrix if tilt else matrix[:rank]
 

@@ -128,6 +128,9 @@ FOVEAL_PORTABLE Stored stored_as(T value) {
   if constexpr (std::is_integral_v<Stored>) {
     constexpr Stored kLowest = std::numeric_limits<Stored>::lowest(), kHighest = std::numeric_limits<Stored>::max();
     const T whole = geometry::round_to_even(value);
+    if constexpr (std::is_same_v<Stored, uint8_t>) {  // without branches, so that a loop of these can use vectors
+      return Stored(int32_t(whole > 0 ? geometry::lesser(whole, T(kHighest)) : T(kLowest)));
+    }
     if (whole >= T(kHighest)) return kHighest;
     if (whole <= T(kLowest)) return kLowest;
     return std::isnan(whole) ? Stored(0) : Stored(whole);

@@ -36,3 +36,9 @@ def test_fit_rotated_boxes(tmp_path):
     output = run(sys.executable, ROOT / "examples/fit_rotated_boxes.py", "--output", tmp_path / "fitted.png")
     assert number_after("before", output) < 0.5 < 0.99 < number_after("after", output)
     assert PIL.Image.open(tmp_path / "fitted.png").width > 1000
+
+
+def test_halfway_frame(tmp_path):
+    output = run(sys.executable, ROOT / "examples/halfway_frame.py", "--output", tmp_path / "halfway.png")
+    assert number_after("after", output) < 0.3 * number_after("before", output)
+    assert PIL.Image.open(tmp_path / "halfway.png").width > 800

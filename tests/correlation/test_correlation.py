@@ -1,4 +1,5 @@
 import math
+import sys
 from math import inf, nan
 
 import pytest
@@ -9,7 +10,7 @@ from torchvision.models.optical_flow.raft import CorrBlock
 import foveal
 from correlation.calls import near_own_places
 from foveal import _sampling_definitions
-from support import MB, assert_near, refused, scratch_bytes, value_and_gradients, with_layout
+from support import MB, ROOT, assert_near, refused, run, scratch_bytes, value_and_gradients, with_layout
 
 pytestmark = pytest.mark.kernels
 
@@ -64,6 +65,20 @@ def test_a_bad_pixel_reaches_only_its_own_windows(has_coordinates):
     second[0, 0, 5, 9] = inf
     coordinates = near_own_places(first, 0) + 0.5 if has_coordinates else None
     assert (~foveal.correlation(first, second, 1, coordinates).isfinite()).sum() == (36 if has_coordinates else 9)
+
+
+@pytest.mark.memory
+def test_a_large_cost_volume_on_any_threads_reads_no_stale_memory():
+    program = """
+import torch, foveal
+from support import value_and_gradients
+inputs, results = torch.randn(2, 1, 16, 96, 40), []
+for threads in [1] + [2, 4, 7] * 8:
+    torch.set_num_threads(threads)
+    results.append(value_and_gradients(lambda a, b: foveal.correlation(a, b, 4), inputs))
+torch.testing.assert_close(results[1:], results[:-1], rtol=0, atol=0)
+"""
+    run(sys.executable, "-c", program, cwd=ROOT / "tests", MALLOC_PERTURB_="190")  # glibc then fills fresh memory
 
 
 @pytest.mark.memory

@@ -54,7 +54,7 @@ def test_labels_are_copied_exactly():
 
 def test_bad_arguments():
     x = torch.ones(2, 3, 4, 4)
-    with refused("flow_warp", "flow", "[2, 2, 4, 2]", "[2, 4, 4, 2]"):
+    with refused("flow_warp", "flow", "(N, 2, H, W)", "[2, 4, 4, 2]"):
         foveal.flow_warp(x, torch.ones(2, 4, 4, 2))
     with refused("flow_warp", "flow", "(N, 3, D, H, W)"):
         foveal.flow_warp(x[:, :, None], torch.ones(2, 2, 4, 4))

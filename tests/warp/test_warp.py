@@ -10,6 +10,7 @@ import foveal
 from foveal import _sampling_definitions
 from support import MB, assert_near, refused, scratch_bytes, value_and_gradients, watching, with_layout
 from support.sampling import assert_rounds, each_mode, each_padding, near_identity, photo, turn
+from support.torchscript import script
 
 pytestmark = pytest.mark.kernels
 each_kind = pytest.mark.parametrize(("rank", "rows"), [(2, 2), (2, 3), (3, 3)], ids=["affine", "perspective", "volume"])
@@ -147,6 +148,14 @@ def test_a_fill_may_be_any_sequence():
     for fill in ([2, 3.0], (2, 3), torch.tensor([2, 3]), torch.tensor([2.0, 3]).numpy()):
         assert foveal.warp(x, far, 1, fill=fill).flatten().tolist() == [2, 3]
     assert foveal.warp(x.byte(), far, 1, fill=[-5, 300]).flatten().tolist() == [0, 255]
+
+
+def test_a_fill_of_integers_or_floats_scripts():
+    def filled(x, far):
+        return foveal.warp(x, far, (1, 1), fill=[2, 3]), foveal.warp(x, far, (1, 1), fill=[2.0, 3.0])
+
+    results = script(filled)(torch.ones(1, 2, 3, 3), torch.tensor([[1.0, 0, 9], [0, 1, 0]]))
+    assert torch.cat(results).flatten().tolist() == [2, 3, 2, 3]
 
 
 @pytest.mark.cpu_only

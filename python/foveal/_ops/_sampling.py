@@ -28,17 +28,21 @@ def mode_numbers(operator: str, mode: str, padding_mode: str) -> tuple[int, int]
     )
 
 
-def fill_values(fill: int | float | list[float]) -> list[float] | None:
+def fill_values(fill: int | float | list[int] | list[float]) -> list[float] | None:
     if isinstance(fill, (int, float)):
         return None if fill == 0 else [float(fill)]
     if not torch.jit.is_scripting():
         return _numbers_in(fill)
-    return fill
+    if torch.jit.isinstance(fill, list[int]):
+        return [float(level) for level in fill]
+    return fill  # type: ignore[return-value]
 
 
 @torch.jit.unused
-def _numbers_in(fill: list[float]) -> list[float]:
+def _numbers_in(fill: Any) -> list[float]:
     """Any sequence, array or tensor will do."""
+    if getattr(fill, "requires_grad", False):
+        raise ValueError("fill must be a constant, but requires a gradient")
     return list(fill) if isinstance(fill, (list, tuple)) else torch.as_tensor(fill).double().flatten().tolist()
 
 

@@ -29,7 +29,7 @@ def flow_warp(
     flow: Tensor,
     mode: str = "bilinear",
     padding_mode: str = "zeros",
-    fill: int | float | list[float] = 0.0,
+    fill: int | float | list[int] | list[float] = 0.0,
 ) -> Tensor:
     """Reads each pixel's own place plus its flow.
 

@@ -24,7 +24,7 @@ def warp(
     size: _size_2_t,
     mode: str = "bilinear",
     padding_mode: str = "zeros",
-    fill: int | float | list[float] = 0.0,
+    fill: int | float | list[int] | list[float] = 0.0,
 ) -> Tensor:
     """Warps an image or a volume by a matrix, without building a grid.
 

@@ -81,6 +81,9 @@ void interleave_row(const Stored* from, const Block& block, T* to, int64_t width
     int64_t column = 0;
     for (; column_stride == 1 && is_worth_transposing<T>(count, columns - column); column += kStep) {
       const bool is_full = count == kStep && columns - column >= kStep;
+      // Planes that lie pages apart are too many for the processor to follow.
+      for (int i = 0; i < count && lane_stride >= 4096 && column % 16 == 0; ++i)
+        prefetch(source, column + i * lane_stride + 128);
       (is_full ? transpose_square<true, T, Stored>
                : transpose_square<false, T, Stored>)(source + column, lane_stride, to + column * width + lane, width,
                                                      count, columns - column, width - lane);
@@ -134,16 +137,20 @@ void deinterleave_row(const T* from, int64_t width, Stored* to, const Block& blo
 template <typename T, typename Move>
 bool try_moving_thin_row(const Block& block, const Move& move) {
   const bool is_dense = block.rows == 1 && block.lane_stride == 1 && block.column_stride == block.lanes;
-  if (!is_dense || block.element != kElementOf<T> || block.lanes < 2 || block.lanes > 3) return false;
-  const auto walk = [&, elements = static_cast<T*>(block.data), columns = block.columns]<int kCount>() {
+  if (!is_dense || block.lanes < 2 || block.lanes > 3) return false;
+  const auto walk = [&, columns = block.columns]<int kCount>(auto* __restrict elements) {
     FOVEAL_VECTORIZE
     for (int64_t column = 0; column < columns; ++column) {
       FOVEAL_UNROLL
       for (int lane = 0; lane < kCount; ++lane) move(elements[column * kCount + lane], lane, column);
     }
   };
-  block.lanes == 2 ? walk.template operator()<2>() : walk.template operator()<3>();
-  return true;
+  const auto walk_all = [&](auto* elements) {
+    block.lanes == 2 ? walk.template operator()<2>(elements) : walk.template operator()<3>(elements);
+    return true;
+  };
+  if (block.element == Element::kUInt8) return walk_all(static_cast<uint8_t*>(block.data));
+  return block.element == kElementOf<T> && walk_all(static_cast<T*>(block.data));
 }
 
 }  // namespace
@@ -172,7 +179,7 @@ void deinterleave(const T* from, int64_t width, const Block& to) {
 
 template <typename T>
 void copy_to_planes(const Block& from, T* to, int64_t lane_stride) {
-  if (try_moving_thin_row<T>(from, [=](T element, int lane, int64_t i) { to[lane * lane_stride + i] = element; }))
+  if (try_moving_thin_row<T>(from, [=](auto element, int lane, int64_t i) { to[lane * lane_stride + i] = element; }))
     return;
   for (int64_t lane = 0; lane < from.lanes; ++lane)
     interleave(from.select({lane, lane + 1}), to + lane * lane_stride, 1);
@@ -180,7 +187,9 @@ void copy_to_planes(const Block& from, T* to, int64_t lane_stride) {
 
 template <typename T>
 void copy_from_planes(const T* from, int64_t lane_stride, const Block& to) {
-  if (try_moving_thin_row<T>(to, [=](T& element, int lane, int64_t i) { element = from[lane * lane_stride + i]; }))
+  if (try_moving_thin_row<T>(to, [=]<typename Stored>(Stored& element, int lane, int64_t i) {
+        element = stored_as<Stored>(from[lane * lane_stride + i]);
+      }))
     return;
   for (int64_t lane = 0; lane < to.lanes; ++lane)
     deinterleave(from + lane * lane_stride, 1, to.select({lane, lane + 1}));

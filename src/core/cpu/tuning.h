@@ -18,6 +18,8 @@ inline constexpr int64_t kFirstLevelBytes = 16 << 10;
 inline constexpr int64_t kSecondLevelBytes = 512 << 10;
 /// One core's fair part of the last level, for a copy that is read soon after it is made.
 inline constexpr int64_t kLastLevelBytes = 4 << 20;
+/// A result of this size is out of every cache before anything reads it.
+inline constexpr int64_t kStreamedBytes = 32 << 20;
 
 // Memory. Scratch is promised to stay within one copy of the inputs and a few MB for each thread.
 

@@ -22,7 +22,7 @@ class Checks {
 
   template <typename... Words>
   void that(bool holds, const Words&... words) const {
-    if (!holds) refuse(c10::str(operator_name_, ": ", words...));
+    if (C10_UNLIKELY(!holds)) refuse_with(words...);
   }
 
   /// For a fault on which other libraries' kernels would crash. Its error is no Refusal, so they never get the call.
@@ -33,7 +33,7 @@ class Checks {
 
   template <typename... Words>
   void that(const c10::SymBool& holds, const Words&... words) const {
-    that(holds.expect_true(__FILE__, __LINE__), words...);
+    that(holds.is_heap_allocated() ? holds.expect_true(__FILE__, __LINE__) : holds.as_bool_unchecked(), words...);
   }
 
   /// `axes` spells out the shape for the message, as in "(N, C, H, W)".
@@ -60,6 +60,11 @@ class Checks {
   void few_directions(const std::optional<at::Tensor>& directions) const;
 
  private:
+  /// Out of line, or the messages would spread a call's few checks over many cache lines of code.
+  template <typename... Words>
+  [[noreturn]] __attribute__((noinline, cold)) void refuse_with(const Words&... words) const {
+    refuse(c10::str(operator_name_, ": ", words...));
+  }
   [[noreturn]] static void refuse(std::string message);
 
   const char* operator_name_;

@@ -98,7 +98,8 @@ torch::jit::Stack invoke(const char* name, const Call& call) {
   arguments.reserve(op.schema().arguments().size());
   for (const c10::Argument& formal : op.schema().arguments()) {
     const Name argument = name_in_rules(formal.name());
-    arguments.push_back(call.has(argument) ? call[argument] : formal.default_value().value_or(c10::IValue()));
+    const c10::IValue& given = call[argument];
+    arguments.push_back(given.isNone() && formal.default_value() ? *formal.default_value() : given);
   }
   op.callBoxed(arguments);
   return arguments;

@@ -1,5 +1,6 @@
 #include "core/dispatch/tensors.h"
 
+#include <ATen/EmptyTensor.h>
 #include <ATen/TensorSubclassLikeUtils.h>
 #include <ATen/ops/empty.h>
 
@@ -25,9 +26,12 @@ bool is_channels_last(const at::Tensor& tensor) {
 }
 
 at::Tensor allocate(c10::SymIntArrayRef sizes, const at::TensorOptions& options, bool channels_last) {
-  at::Tensor tensor = at::empty_symint(
-      sizes, options, channels_last ? channels_last_format(sizes.size()) : at::MemoryFormat::Contiguous);
-  if (tensor.is_cpu()) prefer_huge_pages(tensor.data_ptr(), tensor.nbytes());
+  const at::MemoryFormat format = channels_last ? channels_last_format(sizes.size()) : at::MemoryFormat::Contiguous;
+  if (!options.device().is_cpu()) return at::empty_symint(sizes, options, format);
+  // Only a CPU kernel asks for this, so there is nothing left to dispatch.
+  at::Tensor tensor = at::detail::empty_cpu(C10_AS_INTARRAYREF_SLOW(sizes), options.dtype().toScalarType(),
+                                            /*pin_memory=*/false, format);
+  prefer_huge_pages(tensor.data_ptr(), tensor.nbytes());
   return tensor;
 }
 
@@ -57,7 +61,8 @@ at::Tensor allocate_gradient(const at::Tensor& tensor, const at::Tensor& feature
 }
 
 at::Tensor as_gradient_of(const at::Tensor& tensor, const at::Tensor& gradient) {
-  return gradient.defined() && tensor.is_floating_point() ? gradient.to(tensor.scalar_type()) : gradient;
+  const bool differs = gradient.defined() && tensor.is_floating_point() && gradient.dtype() != tensor.dtype();
+  return differs ? gradient.to(tensor.scalar_type()) : gradient;
 }
 
 void fill_with_zeros(at::TensorList tensors) {

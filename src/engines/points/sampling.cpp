@@ -46,8 +46,9 @@ void Sampling::read_grid(const char* name, const Tensor& points, bool is_flow) {
                                          {"(N, 2, H, W) for an image", "(N, 3, D, H, W) for a volume"}};
   checks.rank(name, points, rank() + 2, kShapes[is_flow ? 1 : 0][rank() - 2]);
   c10::SymDimVector sizes(points.sym_sizes());
+  checks.that((is_flow ? sizes[1] : sizes.back()).sym_eq(rank()), name, " must have the shape ",
+              kShapes[is_flow ? 1 : 0][rank() - 2], ", but has ", points.sym_sizes());
   if (input.sym_size(0).maybe_as_int() != 1) sizes.front() = input.sym_size(0);  // one image serves any number
-  (is_flow ? sizes[1] : sizes.back()) = rank();
   checks.shape(name, points, sizes);
   checks.real(name, points);
   checks.same_device(name, points, "input", input);

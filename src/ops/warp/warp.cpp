@@ -30,7 +30,10 @@ void read_matrix(Sampling& sampling, const Tensor& matrix, c10::SymIntArrayRef s
   checks.directions(sampling.directions, "matrix", matrix);
   checks.that(std::ssize(size) == rank, "size must be ", rank == 2 ? "(H, W) for an image" : "(D, H, W) for a volume",
               ", but is ", size);
-  for (const c10::SymInt& extent : size) checks.that(extent.sym_ge(1), "size must be at least 1, but is ", size);
+  for (const c10::SymInt& extent : size) {
+    checks.that(extent.sym_ge(1).sym_and(extent.maybe_as_int().value_or(0) <= INT32_MAX),
+                "size must be in [1, 2^31), but is ", size);
+  }
   sampling.set_points(sampling.input.sym_size(0), size);
 }
 

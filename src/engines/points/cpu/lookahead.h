@@ -30,13 +30,15 @@ class Lookahead {
     }
     next_in_tile_ = run.rows_below > 0 ? run.number + 1 : -1;
     turn_ = int(run.number & 15);
+    const T* rows = coordinates.along[1];
+    is_scattered_ = run.count > 2 && std::abs(rows[0] - 2 * rows[1] + rows[2]) * pixels_per_unit(job, 1) > 8;
   }
 
   /// From a point's offset to that of one that comes soon. `strides` start with x.
   template <int kRank>
   FOVEAL_INLINE int64_t distance(const int64_t (&strides)[kRank]) const {
     int64_t sum = 0;
-    for (int axis = 0; axis < kRank; ++axis) sum += pixels_[axis] * strides[axis];
+    for (int axis = 0; axis < kRank && !is_scattered_; ++axis) sum += pixels_[axis] * strides[axis];
     return sum;
   }
 
@@ -51,6 +53,7 @@ class Lookahead {
   double last_[3] = {};
   int64_t next_in_tile_ = -1;
   int turn_ = 0;
+  bool is_scattered_ = false;  // if so, a guess would only take the bandwidth from what is read
 };
 
 }  // namespace foveal::cpu::FOVEAL_ISA

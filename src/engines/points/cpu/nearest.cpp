@@ -147,7 +147,10 @@ struct Cells {
 
 /// `kBytes` is 0 if it is not a constant.
 template <int kBytes, typename Offset>
-void copy_cells(const Cells cells, const Picks<Offset>& picks, int64_t count) {
+void copy_cells(const Cells& given, const Picks<Offset>& picks, int64_t count) {
+  // A copy, which the stores cannot change. It names every member, as Block does.
+  const Cells cells{given.map,  given.samples,      given.bytes, given.sample_step,
+                    given.fill, given.not_a_number, given.ahead};
   const auto copy = [=](char* to, const char* from) __attribute__((always_inline)) {
     constexpr int64_t kPiece = 16;
     if (kBytes > 0 || cells.bytes < kPiece) return void(std::memcpy(to, from, kBytes > 0 ? kBytes : cells.bytes));

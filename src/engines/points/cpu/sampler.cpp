@@ -33,6 +33,8 @@ class Sampler {
     if (copies()) return gather_with(copy_nearest<T>);
     if constexpr (std::is_same_v<T, float>) {
       if (can_blend_bytes(job_) && takes_route("bytes", /*is_preferred=*/true)) return gather_with(blend_bytes);
+      if (input_.element == Element::kUInt8 && reads_most() && !goes_across_channels(input_, /*scatters=*/false))
+        return read_widened();
     }
     if (job_.input_gradient.data == nullptr) return read();
     const bool contracts = job_.contracts;
@@ -51,6 +53,7 @@ class Sampler {
 
   int64_t map_elements() const { return images_ * channels_ * pixels_; }
 
+  bool reads_most() const { return double(runs_.points()) * taps_ * 2 >= double(pixels_); }
   bool copies() const { return job_.options.width == 1 && !job_.is_backward && job_.order == 0; }
 
   /// Tiles pay for a map beyond the cache whose rows the runs cross at a steady slant. A few runs are looked at for
@@ -99,13 +102,39 @@ class Sampler {
       return takes_route("across channels", scatters && taps_ == 1 ? channels_ >= 16 : is_wide);
     }
     const int64_t fewest = scatters ? tuning::kChannelsToScatterAcross : tuning::kChannelsToGatherAcross;
-    const bool reads_most = double(runs_.points()) * taps_ * 2 >= double(pixels_);
-    return takes_route("across channels", taps_ > 1 && channels_ >= fewest && reads_most);
+    return takes_route("across channels", taps_ > 1 && channels_ >= fewest && reads_most());
   }
 
   double cycles(bool across_channels, int64_t images, int64_t channels) const {
     const double per_tap = across_channels ? 2 + 2.0 * double(channels) / kLanes<T> : double(channels);
     return double(images * runs_.points()) * (4 + taps_ * per_tap);
+  }
+
+  /// Bytes are slow to load window by window, so a picture of which much is read becomes float32 planes first.
+  void read_widened() const {
+    PointsJob widened = job_;
+    View& planes = widened.input;
+    planes.element = kElementOf<T>;
+    int64_t count = 1;
+    for (int axis = planes.rank - 1; axis >= 0; --axis) {
+      if (planes.stride[axis] != 0) planes.stride[axis] = std::exchange(count, count * planes.size[axis]);
+    }
+    const Buffer<T> memory(count);
+    planes.data = memory.data();
+    const auto distinct = [&](int axis) { return planes.stride[axis] == 0 ? 1 : planes.size[axis]; };
+    const int y = planes.rank - 2, x = y + 1;
+    const int64_t slices = y == 3 ? distinct(2) : 1, rows = distinct(y), bands = divide_up(rows, 32);
+    run_tasks(distinct(0) * slices * bands, workers_for(double(count)), [&](int64_t task) {
+      const Range band = Range::piece(rows, 32, task % bands);
+      const auto corner = [&](const View& map) {
+        return map.address(task / bands / slices * map.stride[0] + task / bands % slices * map.stride[2] +
+                           band.begin * map.stride[y]);
+      };
+      const Block bytes{corner(input_), input_.element,   distinct(1),      band.size(),
+                        distinct(x),    input_.stride[1], input_.stride[y], input_.stride[x]};
+      copy_to_planes(bytes.flattened(), static_cast<T*>(corner(planes)), planes.stride[1]);
+    });
+    Sampler(widened, source_).run();
   }
 
   /// A gather or a contraction. Tasks own points.
@@ -119,9 +148,10 @@ class Sampler {
         });
       });
     }
-    // The copy is never larger than the input: a single 16-bit image is taken in halves. A contraction leaves
+    // The copy is never larger than a floating input: a single 16-bit image is taken in halves. A contraction leaves
     // room for the scatter that follows, because the allocator may not hand the same memory out again.
-    const int64_t budget = input_.stored_bytes() / (job_.is_backward ? 2 : 1);
+    const int64_t budget =
+        input_.stored_bytes() * (input_.element == Element::kUInt8 ? 4 : 1) / (job_.is_backward ? 2 : 1);
     const bool is_copied = !PackedMaps<T>::is_packed(input_);
     const int64_t room = std::max(budget, tuning::kNegligibleBytes) / (pixels_ * int64_t{sizeof(T)});
     const int64_t width =
@@ -274,7 +304,7 @@ class Sampler {
   }
 
   const PointsJob& job_;
-  const CoordinateSource<T>& source_;
+  CoordinateSource<T>& source_;
   const View& input_;
   int64_t images_, channels_, pixels_;
   Runs runs_;

@@ -4,7 +4,8 @@
 
 #include <vector>
 
-#include "core/cpu/memory.h"
+#include "core/cpu/streaming.h"
+#include "core/routes.h"
 #include "engines/regions/cpu/slab.h"
 #include "engines/regions/job.h"
 
@@ -50,7 +51,12 @@ template <typename T>
 class BinResults {
  public:
   /// `products` is null for a gather.
-  BinResults(int terms, BoxProducts<T>* products) : terms_(terms), products_(products) {}
+  BinResults(const LinearRegionJob& job, int terms, BoxProducts<T>* products)
+      : terms_(terms),
+        products_(products),
+        streams_(products == nullptr && takes_route("streams", job.samples.stored_bytes() >= tuning::kStreamedBytes)) {}
+
+  bool streams() const { return streams_; }
 
   bool gathers_one_term() const { return products_ == nullptr && terms_ == 1; }
 
@@ -75,12 +81,14 @@ class BinResults {
       for (int64_t i = 0; i < count; i += kLanes<T>) sum = fmadd(load<T>(bins + i), load<T>(&gradient_[i]), sum);
       products_->of(box, lanes)[term] += sum_of_lanes(sum);
     }
-    if (products_ == nullptr) deinterleave(bins, width, samples);
+    if (products_ == nullptr) streams_ ? streamer_.write(bins, width, samples) : deinterleave(bins, width, samples);
   }
 
  private:
   int terms_;
   BoxProducts<T>* products_;
+  bool streams_;
+  Streamer<T> streamer_;
   Buffer<T> bins_, gradient_;
 };
 

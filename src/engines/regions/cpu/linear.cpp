@@ -69,12 +69,12 @@ struct Plan {
 template <typename T>
 class Reader {
  public:
-  Reader(const Plan<T>& plan, BoxProducts<T>* products) : plan_(plan), results_(plan.terms, products) {}
+  Reader(const Plan<T>& plan, BoxProducts<T>* products) : plan_(plan), results_(plan.job, plan.terms, products) {}
 
   void read(int64_t box, const ChannelSlice& lanes, const Slab<T>& slab) {
     if (plan_.job.groups() > 1 && results_.gathers_one_term()) return read_one_bin(box, lanes, slab);
     const auto [taps, samples] = plan_.bins_of(box, lanes, scratch_);
-    Prefetcher results = samples.prefetcher(taps.rows);
+    Prefetcher results = results_.streams() ? Prefetcher() : samples.prefetcher(taps.rows);
     for_each_piece<T>({0, taps.rows}, taps.columns, slab.width, [&](Range rows) {
       emit(box, lanes, samples.crop(rows), slab.width, [&](int term, bool adds, T* bins) {
         for (int64_t row = rows.begin; row < rows.end; ++row, bins += taps.columns * slab.width) {

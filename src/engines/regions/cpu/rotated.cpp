@@ -35,7 +35,7 @@ template <typename T>
 class RotatedReader {
  public:
   RotatedReader(const RotatedPlan<T>& plan, BoxProducts<T>* products)
-      : plan_(plan), results_(plan.boxes.terms(), products) {}
+      : plan_(plan), results_(plan.job, plan.boxes.terms(), products) {}
 
   void read(int64_t box, const ChannelSlice& lanes, const Slab<T>& slab) { read(box, lanes, slab, slab.width); }
   void read(int64_t box, const ChannelSlice& lanes, const Block& planes) { read(box, lanes, planes, kLanes<T>); }

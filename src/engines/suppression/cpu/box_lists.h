@@ -57,12 +57,16 @@ class BoxLists {
     for (int field = 0; field < kFields; ++field) last.lanes[field][lane] = fields[field];
   }
 
+  FOVEAL_INLINE Boxes first_chunk(List list) const {
+    return struct_of<Boxes, T>([&](int field) { return load<T>(chunks_[list].lanes[field]); });
+  }
+
   /// Calls `visit(Boxes)` for each chunk from the oldest on, until it returns true, and returns whether it did. Spare
   /// lanes hold NaN.
   template <typename Visit>
   FOVEAL_INLINE bool any_chunk(List list, const Visit& visit) const {
     do {
-      if (visit(struct_of<Boxes, T>([&](int field) { return load<T>(chunks_[list].lanes[field]); }))) return true;
+      if (visit(first_chunk(list))) return true;
       list = chunks_[list].next;
     } while (list >= 0);
     return false;

@@ -30,18 +30,23 @@ class Grid {
       return count;
     }
 
-    /// Calls `visit(hash)` for each cell until it returns true, and returns whether it did. Hashes spread a block of
-    /// cells evenly over their 32 bits.
-    template <typename Visit>
-    FOVEAL_INLINE bool any(const Visit& visit) const {
+    /// Hashes spread a block of cells evenly over their 32 bits.
+    FOVEAL_INLINE uint32_t hash_of(int32_t x, int32_t y, int32_t z) const {
       // The powers of the golden ratio's counterparts in two and three dimensions, as fractions.
       constexpr uint32_t kSteps[3] = {kRank == 2 ? 0xC13FA9A9U : 0xD1B54A33U, kRank == 2 ? 0x91E10DA5U : 0xABC98389U,
-                                      0x8CB92BA7U};
+                                      kRank == 2 ? 0 : 0x8CB92BA7U};
+      return tier * 0x9E3779B9U + uint32_t(z) * kSteps[2] + uint32_t(y) * kSteps[1] + uint32_t(x) * kSteps[0];
+    }
+
+    FOVEAL_INLINE uint32_t first_hash() const { return hash_of(first[0], first[1], first[kRank - 1]); }
+
+    /// Calls `visit(hash)` for each cell until it returns true, and returns whether it did.
+    template <typename Visit>
+    FOVEAL_INLINE bool any(const Visit& visit) const {
       for (int32_t z = kRank == 3 ? first[kRank - 1] : 0; z <= (kRank == 3 ? last[kRank - 1] : 0); ++z) {
         for (int32_t y = first[1]; y <= last[1]; ++y) {
-          const uint32_t row = tier * 0x9E3779B9U + uint32_t(z) * kSteps[2] + uint32_t(y) * kSteps[1];
           for (int32_t x = first[0]; x <= last[0]; ++x) {
-            if (visit(row + uint32_t(x) * kSteps[0])) return true;
+            if (visit(hash_of(x, y, z))) return true;
           }
         }
       }

@@ -57,6 +57,12 @@ class Neighbours {
     place.cells.any([&](uint32_t hash) { return lists_.prefetch_first(members.bucket_of(hash)), false; });
   }
 
+  /// Some boxes of the class, which are likely to be near one that has been located. There is no branch on the box.
+  FOVEAL_INLINE typename Lists::Boxes likeliest(const Place& place, int64_t class_index) const {
+    const Class& members = classes_[class_index];
+    return lists_.first_chunk(members.is_on_grid() ? members.bucket_of(place.cells.first_hash()) : members.unplaced);
+  }
+
   /// Calls `visit(Lists::Boxes)` until it returns true, and returns whether it did. It sees every neighbour of the box,
   /// some more than once, and other boxes of the class too. If there is a grid, the box must have been located.
   template <typename Visit>

@@ -42,6 +42,7 @@ class Suppressor {
         prefetch(rows_, candidate_at(i).box * Overlap::kColumns);
       }
       sift(batch, size);
+      offered_ += size;
       for (int64_t i = before; i < kept_count_; ++i) keep(batch[i - before], i);
     }
   }
@@ -65,6 +66,23 @@ class Suppressor {
     const Vec<T> threshold(geometry::largest_not_above<T>(rule_.threshold));
     bool is_located = false;
     int64_t comparisons = 0;
+    // In a crowd, most boxes fall to the first few that they meet. Trying those without a branch saves a wrong guess
+    // for each.
+    if (!Overlap::kIsCostly && rule_.is_greedy && earlier_.has_grid() && !earlier_.exceeds_cache() &&
+        offered_ > 2 * kept_count_) {
+      is_located = true;
+      bool stays[kBatch];
+      for (int64_t i = 0; i < count; ++i) earlier_.locate(places[i]);
+      for (int64_t i = 0; i < count; ++i) {
+        const Vec<T> overlaps = overlap.between(earlier_.likeliest(places[i], batch[i].class_index),
+                                                broadcast_fields<Boxes, T>(places[i].box));
+        stays[i] = !any_greater(overlaps, threshold);
+      }
+      comparisons = count * kLanes<T>;
+      int64_t left = 0;
+      for (int64_t i = 0; i < count; left += stays[i++] ? 1 : 0) batch[left] = batch[i], places[left] = places[i];
+      count = left;
+    }
     for (int64_t i = 0, kept = 0; i < count && !is_full(); ++i) {
       if (!is_located && earlier_.has_grid()) {
         is_located = true;
@@ -109,7 +127,7 @@ class Suppressor {
   const T* rows_;
   int64_t first_undecided_;  // of those classes, or 0 if there are none
   Neighbours<Overlap, T> earlier_;
-  int64_t kept_count_ = 0;
+  int64_t offered_ = 0, kept_count_ = 0;
 };
 
 }  // namespace foveal::cpu::FOVEAL_ISA

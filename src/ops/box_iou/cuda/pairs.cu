@@ -2,6 +2,7 @@
 
 #include "core/cuda/collectives.h"
 #include "core/cuda/variants.h"
+#include "engines/suppression/cuda/candidate.h"
 #include "ops/box_iou/job.h"
 
 namespace foveal::cuda {
@@ -10,7 +11,7 @@ namespace {
 template <typename Overlap, typename T>
 struct PairKernel : Kernel {
   using Box = typename Overlap::template Box<T>;
-  static constexpr int kRegisters = sizeof(T) == 8 ? 255 : (Overlap::kIsCostly ? 96 : 64);
+  static constexpr int kRegisters = kRegistersToCompare<Overlap, T>;
 
   FOVEAL_PORTABLE Box box_at(const View& boxes, int64_t image, int64_t index) const {
     const T* row = boxes.as<T>() + image * boxes.stride[0] + index * boxes.stride[1];

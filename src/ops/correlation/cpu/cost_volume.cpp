@@ -34,11 +34,12 @@ class PaddedLines {
     length_ = length;
     stride_ = round_up(length, kLanes<T>) + kLanes<T>;
     if (stride_ * sizeof(T) % 256 == 0) stride_ += kLanes<T>;  // or the lines would compete for a few sets of the cache
-    store(memory_.reserve(lines * stride_ + kLanes<T>), Vec<T>(0));
+    memory_.reserve(lines * stride_ + kLanes<T>);
   }
 
   /// A line for each lane of a single row.
   void copy(const Block& row, int64_t first) {
+    store(line(first) - kLanes<T>, Vec<T>(0));  // the line before may never have been written
     for (int64_t i = first; i < first + row.lanes; ++i) std::fill(line(i) + length_, line(i + 1), T(0));
     if (row.lane_stride != 1 || row.lanes < 4) {
       for (int64_t lane = 0; lane < row.lanes; ++lane) {
@@ -213,7 +214,8 @@ class CostVolume {
       scratch.ring.reserve(std::ssize(scratch.held) * channels_, columns_);
       scratch.channels.reserve(kPair * channels_, columns_);
       scratch.steps.reserve(int64_t{kPair} * side_, columns_);
-      std::fill_n(scratch.steps.line(0), kPair * scratch.steps.stride() * side_, T(0));  // for a row without a partner
+      std::fill(scratch.steps.line(0) - kLanes<T>, scratch.steps.line(int64_t{kPair} * side_),
+                T(0));  // for a row without a partner
       for (int64_t task = 0; queue.pop(task);) {
         const Range part = Range::part(pairs, tasks, task);
         for (int64_t i = part.begin; i < part.end; ++i) {

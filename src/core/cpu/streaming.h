@@ -1,0 +1,53 @@
+// Stores that go around the cache, for a result that is far too large for it. They save reading each line before it is
+// written.
+#pragma once
+
+#include "core/cpu/interleave.h"
+#include "core/cpu/simd.h"
+
+namespace foveal::cpu::FOVEAL_ISA {
+
+/// One thread's. Its stores are visible to others once it is destroyed.
+template <typename T>
+class Streamer {
+ public:
+  Streamer() = default;
+  Streamer(const Streamer&) = delete;
+#if defined(CPU_CAPABILITY_AVX2) || defined(CPU_CAPABILITY_AVX512)
+  ~Streamer() { _mm_sfence(); }
+#endif
+
+  /// As deinterleave(). Only a dense block of whole cache lines is streamed.
+  void write(const T* from, int64_t width, const Block& to) {
+    const Block row = to.flattened();
+    const int64_t count = row.lanes * row.columns;
+    const bool is_planar = row.column_stride == 1 && row.lane_stride == row.columns;
+    const bool is_interleaved = row.lane_stride == 1 && row.column_stride == row.lanes && row.lanes == width;
+    const bool is_aligned = (reinterpret_cast<uintptr_t>(row.data) | count * sizeof(T)) % tuning::kCacheLine == 0;
+    if (!kHasWideVectors || row.element != kElementOf<T> || row.rows > 1 || !is_aligned ||
+        !(is_planar || is_interleaved)) {
+      return deinterleave(from, width, to);
+    }
+    if (is_planar) {
+      Block staged = row;
+      staged.data = stage_.reserve(count);
+      deinterleave(std::exchange(from, stage_.data()), width, staged);
+    }
+    for (int64_t i = 0; i < count; i += kLanes<T>) stream(static_cast<T*>(row.data) + i, load<T>(from + i));
+  }
+
+ private:
+  FOVEAL_INLINE static void stream(T* to, Vec<T> value) {
+#if defined(CPU_CAPABILITY_AVX512)
+    _mm512_stream_ps(reinterpret_cast<float*>(to), at::vec::cast<float>(value));
+#elif defined(CPU_CAPABILITY_AVX2)
+    _mm256_stream_ps(reinterpret_cast<float*>(to), at::vec::cast<float>(value));
+#else
+    store(to, value);
+#endif
+  }
+
+  Buffer<T> stage_;
+};
+
+}  // namespace foveal::cpu::FOVEAL_ISA
