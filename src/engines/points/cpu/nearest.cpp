@@ -114,7 +114,8 @@ class Picker {
       pixel[axis] = inner_stencil<kRank, 1>(options, load<T>(coordinates.along[axis] + first), extents_[axis]).index[0];
       const Vec<T> fits = (pixel[axis] >= Vec<T>(0)) & (pixel[axis] < extents_[axis]);
       is_inside = axis == 0 ? fits : is_inside & fits;
-      is_number = axis == 0 ? pixel[0] == pixel[0] : is_number & (pixel[axis] == pixel[axis]);
+      const Vec<T> is_ordered = pixel[axis] >= Vec<T>(-INFINITY);
+      is_number = axis == 0 ? is_ordered : is_number & is_ordered;
     }
     const PointMask inside = lanes_where(is_inside), exists = TapBatch<T>::first_points(count - first);
     picks.not_a_number.add(first, exists & ~lanes_where(is_number));

@@ -67,7 +67,7 @@ class Sampler {
     if (columns < 2 || !Runs::can_tile(job_)) return {job_, length};
     double slant = 0;  // rows of the map for each point
     const double pixel_bytes = double(channels_ * bytes_of(input_.element));
-    if (columns >= 2 * kShortest && double(pixels_) * pixel_bytes > tuning::kSecondLevelBytes / 2 &&
+    if (columns >= 2 * kShortest && double(pixels_) * pixel_bytes > double(tuning::kSecondLevelBytes) / 2 &&
         pixels_of(job_.samples) >= 32 * columns) {
       const Runs probes(job_, kShortest, /*has_tiles=*/true);
       RunValues<T> points;
