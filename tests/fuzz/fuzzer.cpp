@@ -92,8 +92,10 @@ const std::vector<std::pair<std::string, Family::Make>>& operators() {
 void try_one(Draw& draw) {
   at::set_num_threads(draw.one_in(4) ? 3 : 1);
   const int64_t faults = draw.one_of<int64_t>({0, 1, 0, 2});
-  // The inputs here are too small for a large scene's route.
-  const std::vector<std::string> routes{draw.one_in(4) ? "strips" : "", draw.one_in(4) ? "grid" : ""};
+  std::vector<std::string> routes;  // that the inputs here are too small for
+  for (const char* route : {"strips", "grid", "tiles", "streams"}) {
+    if (draw.one_in(4)) routes.emplace_back(route);
+  }
   torch::jit::Stack choices{routes, std::vector<std::string>()};
   c10::Dispatcher::singleton().findSchemaOrThrow("foveal::_watch", "").callBoxed(choices);
   const auto& [name, make] = operators()[draw.between(0, std::ssize(operators()) - 1)];

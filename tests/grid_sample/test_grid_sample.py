@@ -139,6 +139,12 @@ def test_one_image_serves_a_batch_of_grids(rank, mode, channels):
     assert_near(value_and_gradients(sampler(mode), inputs), value_and_gradients(repeated, inputs))
 
 
+@each_mode
+def test_a_few_points_of_a_large_uint8_picture(mode):
+    x, grid = photo(1, 2, 60, 70), torch.rand(1, 1, 9, 2) * 2 - 1
+    assert_rounds(sampler(mode)(x, grid), sampler(mode)(x.float(), grid))
+
+
 def test_vmap_over_images_that_each_serve_a_batch():
     images, grids = torch.randn(4, 1, 2, 5, 5), torch.randn(4, 3, 2, 6, 2)
     slope = torch.func.grad(lambda x, grid: foveal.grid_sample(x, grid).square().sum(), (0, 1))

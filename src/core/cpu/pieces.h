@@ -78,7 +78,7 @@ FOVEAL_INLINE Vec<T> load_pieces(const char* base, const Offset* offsets, int in
   } else {
     constexpr int kCount = kLanes<T> / kLength, kBytes = kLength * sizeof(Stored);
     offsets += piece_at<T, kLength>(index * kCount);
-    alignas(64) Stored elements[2 * kLanes<T>];
+    alignas(64) Stored elements[sizeof(Vec<T>) / sizeof(Stored)];
 #if defined(CPU_CAPABILITY_AVX2) || defined(CPU_CAPABILITY_AVX512)
     if constexpr (kBytes >= sizeof(float)) {
       const auto bits = blend_pieces<kBytes, kCount>(base, offsets, piece_at<T, kLength>(kCount / 2));
