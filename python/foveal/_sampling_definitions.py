@@ -57,13 +57,14 @@ def splat(input: Tensor, flow: Tensor, weight: Tensor | None = None) -> Tensor:
     sizes = input.shape[2:]
     targets = (own_places(sizes, flow) + flow).flatten(2)
     extents = flow.new_tensor(sizes[::-1])[:, None]
+    strides = extents.long().cumprod(0) // extents.long()
     low, sums = targets.detach().floor(), input.new_zeros(input.shape).flatten(2)
     for corner in itertools.product([False, True], repeat=len(sizes)):
         is_high = flow.new_tensor(corner)[:, None]
         pixel = low + is_high
         shares = ((targets - low) * (2 * is_high - 1) + 1 - is_high) * ((pixel >= 0) & (pixel < extents))
-        places = (pixel.clamp(min=0).minimum(extents - 1) * extents.cumprod(0) / extents).sum(1, keepdim=True)
-        sums = sums.scatter_add(2, places.long().expand_as(sums), input.flatten(2) * math.prod(shares.split(1, 1)))
+        places = (pixel.clamp(min=0).minimum(extents - 1).long() * strides).sum(1, keepdim=True)
+        sums = sums.scatter_add(2, places.expand_as(sums), input.flatten(2) * math.prod(shares.split(1, 1)))
     return sums.view(input.shape)
 
 

@@ -20,7 +20,8 @@ class Convolution {
     workers_ = workers_for(columns * (1 + double(job.samples.size[1]) / double(job.groups * kLanes<T>)));
     // A block stays in the second-level cache beside the results and the pixels that it is made from.
     constexpr int64_t kRowBytes = Tile::kPositions * sizeof(T);
-    blocks_ = column_blocks<T>(job, tuning::kSecondLevelBytes / kRowBytes * 9 / 32);
+    // Each block plans its taps again. In a volume that costs more than a block half as large again does.
+    blocks_ = column_blocks<T>(job, tuning::kSecondLevelBytes / kRowBytes * (kRank == 2 ? 9 : 14) / 32);
     const int64_t tile_bytes = 2 * (blocks_[0].rows() + job.samples.size[1]) * kRowBytes;
     const int64_t per_worker =
         job.is_backward ? std::clamp<int64_t>(tuning::kLastLevelBytes / 2 / tile_bytes, 1, 4) : 1;
@@ -80,8 +81,9 @@ class Convolution {
   }
 
   void add_to_sums(std::span<const Tile> tiles, const ColumnBlock& block, T* sums, int64_t first_image) const {
-    constexpr int64_t kRowsPerTask = 72, kChannelsInCacheLine = tuning::kCacheLine / sizeof(float);
-    const int64_t slab = round_up(divide_up(block.channels.size(), workers_), kChannelsInCacheLine);
+    // Processors fetch cache lines in pairs, so threads that share a pair take it from each other.
+    constexpr int64_t kRowsPerTask = 72, kChannelsInTwoLines = 2 * tuning::kCacheLine / sizeof(float);
+    const int64_t slab = round_up(divide_up(block.channels.size(), workers_), kChannelsInTwoLines);
     const int64_t slabs = divide_up(block.channels.size(), slab), bands = std::min(workers_ / slabs, pixels_);
     const int64_t scatters = sums != nullptr ? slabs * bands : 0;
     const int64_t rows = job_.weight_gradient.data != nullptr ? block.rows() : 0;

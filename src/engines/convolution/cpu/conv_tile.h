@@ -118,12 +118,22 @@ class ConvTile {
   using Taps = ModulatedTaps<T, kRank>;
 
   void start_block(const ColumnBlock& block) {
+    if (block.steps.begin != block_.steps.begin || block_.steps.size() == 0) find_step_places(block.steps);
     block_ = block;
     width_ = round_up(block.channels.size(), kLanes<T>);
     columns_.reserve(block.rows() * kPositions);
     const auto read = [](const Block& planes, T* rows) { interleave(planes, rows, kPositions); };
     for_each_group_of_planes(job_.offset, kRank, offsets_, read);
     for_each_group_of_planes(job_.mask, 1, masks_, read);
+  }
+
+  void find_step_places(Range steps) {
+    T* place = step_places_.reserve(steps.size() * kRank);
+    for (int64_t step = steps.begin; step < steps.end; ++step) {
+      for (int64_t axis = 0, rest = step; axis < kRank; rest /= job_.axes[axis++].size) {
+        *place++ = T(rest % job_.axes[axis].size * job_.axes[axis].dilation);
+      }
+    }
   }
 
   /// Cuts some of the block's rows into stretches whose weights follow one another and belong to one group. Calls
@@ -194,15 +204,11 @@ class ConvTile {
   FOVEAL_INLINE Taps taps_of(int64_t group, int64_t step, int64_t first) const {
     const int64_t plane = plane_of(group, step), in_window = block_.steps.begin + step;
     typename Taps::Stencil stencil;
-    int64_t rest = in_window;
     FOVEAL_UNROLL
     for (int axis = 0; axis < kRank; ++axis) {
-      const geometry::ConvolutionAxis& own = job_.axes[axis];
-      const Vec<T> base =
-          load<T>(bases_[axis] + first) + Vec<T>(T((axis + 1 < kRank ? rest % own.size : rest) * own.dilation));
+      const Vec<T> base = load<T>(bases_[axis] + first) + Vec<T>(step_places_[step * kRank + axis]);
       stencil.axes[axis] =
           job_.stencil<kRank>(axis, base + load<T>(&offsets_[offset_row(plane, axis) * kPositions + first]));
-      rest /= own.size;
     }
     const View& moves = job_.directions;
     const int64_t area = job_.positions(), x_plane = offset_row(group * window_ + in_window, 0);
@@ -262,6 +268,7 @@ class ConvTile {
   ColumnBlock block_{};
   int64_t width_ = 0;  // the block's channels, padded to whole vectors
   T bases_[kRank][kPositions] = {};
+  Buffer<T> step_places_;  // [step][axis], from the window's corner
   Buffer<T> offsets_, masks_, samples_, columns_, offset_gradients_, mask_gradients_;  // [row][position]
   Buffer<T> stage_, samples_by_position_;                                              // [position][channel]
   Buffer<T> column_gradients_;                                                         // [step][position][channel]

@@ -66,9 +66,10 @@ FOVEAL_INLINE void for_each_taps(const TapBatch<T>& batch, T* map, int point, in
     for (int tap = 0; tap < taps; tap += 4) visit(PointTaps<T, 4>(batch, map, tap, point));
     return;
   }
-  for (int tap = 0; tap < taps; ++tap) {
-    if (batch.offset[tap][point] >= 0) visit(PointTaps<T, 1>(batch, map, tap, point));
-  }
+  // One loop over those that exist, so that the processor has one guess to make and not one for each tap.
+  uint64_t existing = 0;
+  for (int tap = 0; tap < taps; ++tap) existing |= uint64_t{batch.offset[tap][point] >= 0} << tap;
+  for (; existing != 0; existing &= existing - 1) visit(PointTaps<T, 1>(batch, map, std::countr_zero(existing), point));
 }
 
 }  // namespace
