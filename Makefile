@@ -64,10 +64,11 @@ format: $(VENV)/requirements.stamp
 clean:
 	rm -rf $(BUILD) $(BUILD)-fuzz out python/foveal/lib python/foveal/include
 
-$(VENV)/requirements.stamp: requirements-dev.txt
+$(VENV)/requirements.stamp: requirements-dev.txt requirements-excluded.txt
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet uv
-	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --requirements requirements-dev.txt
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --requirements requirements-dev.txt \
+	  --excludes requirements-excluded.txt
 	echo "$(CURDIR)/python" > "$$($(BIN)/python -c 'import site; print(site.getsitepackages()[0])')/foveal-source.pth"
 	touch $@
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import chart
 import cv2
-import detector
+import models
 import torch
 from measure import (
     agrees,
@@ -118,8 +118,8 @@ def main() -> None:
         print("Skipped:", "no GPU is visible" if torch.ops.foveal._has_cuda() else "this build has no CUDA back end")
         return
     chosen = [row for row in ROWS if row.name.startswith(tuple(arguments.prefixes))]
-    has_detector = arguments.device == "cpu" and "detector".startswith(tuple(arguments.prefixes))
-    if not chosen and not has_detector:
+    has_models = arguments.device == "cpu" and "models".startswith(tuple(arguments.prefixes))
+    if not chosen and not has_models:
         parser.error("no row's name starts like that")
     torch.set_num_threads(arguments.threads)
     cv2.setNumThreads(arguments.threads)
@@ -136,9 +136,9 @@ def main() -> None:
         print(table_row(row.name, figures), flush=True)
     if chosen == ROWS:
         chart.draw(speedups, machine())
-    if has_detector:
+    if has_models:
         print()
-        detector.print_table()
+        models.print_table()
 
 
 if __name__ == "__main__":

@@ -7,10 +7,12 @@ import pytest
 import torch
 
 from support import watching
+from support.adapters import keep_libraries_offline
 from support.descriptions import descriptions
 from support.gpu import send_cpu_calls_to_gpu
 
 os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # for repeatable products
+keep_libraries_offline()
 
 
 def pytest_addoption(parser):
@@ -23,6 +25,11 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     if config.getoption("--backend") == "gpu":
         send_cpu_calls_to_gpu()
+
+
+def pytest_ignore_collect(collection_path, config):
+    """The adapters' tests import large libraries, which a run of the kernel tests need not wait for."""
+    return (collection_path.name == "adapters" and config.getoption("markexpr") == "kernels") or None
 
 
 def owner_of(path, parameters):

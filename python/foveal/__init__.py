@@ -21,6 +21,7 @@ from foveal._ops.roi_pool import RoIPool, roi_pool
 from foveal._ops.soft_nms import soft_nms
 from foveal._ops.splat import splat
 from foveal._ops.warp import warp
+from foveal._report import Report, Tally
 
 __version__ = "0.1.0"
 
@@ -31,9 +32,11 @@ __all__ = [
     "MultiScaleRoIAlign",
     "PSRoIAlign",
     "PSRoIPool",
+    "Report",
     "RoIAlign",
     "RoIAlignRotated",
     "RoIPool",
+    "Tally",
     "accelerate",
     "batched_nms",
     "box_iou",

@@ -1,6 +1,8 @@
-"""python -m foveal check [--time]"""
+"""python -m foveal check [--time], and python -m foveal run script.py ..."""
 
 import argparse
+import os
+import runpy
 import sys
 
 import torch
@@ -42,12 +44,51 @@ def print_timings() -> None:
             print(f"  {line}", flush=True)
 
 
-if __name__ == "__main__":
+def run(script: str, arguments: list[str], acceleration: foveal.Acceleration) -> None:
+    """As `python script arguments` would. The report goes to stderr, however the script ends."""
+    sys.argv, process = [script, *arguments], os.getpid()
+    if not getattr(sys.flags, "safe_path", False):
+        sys.path[0] = os.path.dirname(os.path.realpath(script))
+    try:
+        runpy.run_path(script, run_name="__main__")
+    finally:
+        if os.getpid() == process:
+            sys.stdout.flush()
+            print(acceleration.report(), file=sys.stderr)
+
+
+def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m foveal")
-    parser.add_argument("command", choices=["check"], help="describe this build, and compare each GPU with the CPU")
-    parser.add_argument("--time", action="store_true", help="also time each operator beside the one that it replaces")
+    commands = parser.add_subparsers(dest="command", required=True)
+    checking = commands.add_parser("check", help="describe this build, and compare each GPU with the CPU")
+    checking.add_argument("--time", action="store_true", help="also time each operator beside the one that it replaces")
+    parser.add_argument("--time", action="store_true", dest="time_first", help=argparse.SUPPRESS)
+    running = commands.add_parser("run", help="run an unmodified script under accelerate(), and print the report")
+    for name, meaning in (("only", "take over nothing but"), ("skip", "leave alone")):
+        running.add_argument(
+            f"--{name}",
+            type=lambda names: names.split(","),
+            metavar="A,B",
+            help=f"{meaning} these libraries and operators",
+        )
+    running.add_argument("script")
+    running.add_argument("arguments", nargs=argparse.REMAINDER, help="for the script")
     options = parser.parse_args()
-    if not check():
-        sys.exit(1)
-    if options.time:
-        print_timings()
+    if options.command == "check":
+        if not check():
+            sys.exit(1)
+        if options.time or options.time_first:
+            print_timings()
+        return
+    if not os.path.exists(options.script):
+        running.error(f"there is no script {options.script}")
+    try:
+        acceleration = foveal.accelerate(only=options.only, skip=options.skip)
+    except (RuntimeError, ValueError) as error:
+        running.error(str(error))
+    # argparse drops a "--", which is the script's.
+    run(options.script, sys.argv[sys.argv.index(options.script, 2) + 1 :], acceleration)
+
+
+if __name__ == "__main__":
+    main()

@@ -73,6 +73,32 @@ FOVEAL_PORTABLE Separable<PoolAxis<T>> average_bins(const Roi<T>& roi, const Map
           PoolAxis<T>::for_average(roi.x1, roi.x2, map.scale, columns, map.width)};
 }
 
+/// mmcv's roi_pool leaves the corners as they are, and rounds each bin outwards.
+template <typename T>
+struct UnroundedPoolAxis {
+  FOVEAL_PORTABLE Span span(int64_t bin) const {
+    if (!(bin_size > 0)) return {0, 0};
+    return {clamped(std::floor(T(bin) * bin_size + start)), clamped(std::ceil(T(bin + 1) * bin_size + start))};
+  }
+
+  FOVEAL_PORTABLE int32_t clamped(T position) const {
+    return position > 0 ? int32_t(lesser(double(extent), double(position))) : 0;
+  }
+
+  T start, bin_size;
+  int32_t extent;
+};
+
+template <typename T>
+FOVEAL_PORTABLE Separable<UnroundedPoolAxis<T>> unrounded_bins(const Roi<T>& roi, const MapShape<T>& map, int64_t rows,
+                                                               int64_t columns) {
+  const auto axis = [&](T low_edge, T high_edge, int64_t bins, int32_t extent) {
+    const T start = low_edge * map.scale;
+    return UnroundedPoolAxis<T>{start, ((high_edge + 1) * map.scale - start) / T(bins), extent};
+  };
+  return {axis(roi.y1, roi.y2, rows, map.height), axis(roi.x1, roi.x2, columns, map.width)};
+}
+
 /// What the search for a bin's maximum starts from, in every type. It stays if the bin holds nothing greater.
 inline constexpr float kBelowAnyMaximum = -3.40282347e+38F;
 

@@ -6,7 +6,7 @@ from torchvision.models.detection.roi_heads import paste_masks_in_image
 
 import foveal
 from foveal import _definitions
-from support import assert_near, refused, value_and_gradients
+from support import assert_near, random_rois, refused, value_and_gradients
 from support.boxes import random_boxes
 from support.draws import seeded
 
@@ -75,3 +75,13 @@ def test_bad_arguments():
         foveal.paste_masks(masks, boxes, (0, 5))
     with refused("paste_masks", "threshold", "(0, 1]", "is 0"):
         foveal.paste_masks(masks, boxes, 5, 0)
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("threshold", [None, 0.5])
+def test_a_result_large_enough_to_start_as_untouched_zeros(threshold):
+    masks, boxes = torch.rand(40, 5, 5), random_rois(40, 1, 900, 1000, 0.3)[:, 1:].float()
+    pasted = foveal.paste_masks(masks, boxes, (900, 1000), threshold)
+    parts = zip(masks.split(4), boxes.split(4), pasted.split(4), strict=True)
+    assert all(torch.equal(foveal.paste_masks(*own, (900, 1000), threshold), part) for *own, part in parts)
+    assert torch.equal(pasted[0].clone(), pasted.resize_(41, 900, 1000)[0])

@@ -54,7 +54,7 @@ def assert_near(actual, expected, tolerance=None):
     """Close to within the rounding of each tensor's type, measured against its largest element."""
     tolerances = {torch.float64: 1e-11, torch.float32: 3e-5, torch.float16: 1e-3, torch.bfloat16: 8e-3}
     for got, want in zip(actual, expected, strict=True):
-        scale = float(want.detach().nan_to_num(0, 0, 0).abs().max()) if want.numel() else 0
+        scale = float(want.detach().double().nan_to_num(0, 0, 0).abs().max()) if want.numel() else 0
         error = (tolerance or tolerances.get(got.dtype, 0)) * scale
         torch.testing.assert_close(got.double().cpu(), want.double().cpu(), rtol=0, atol=error, equal_nan=True)
 

@@ -1,4 +1,4 @@
-"""torchvision's native operators, and the two that it composes in Python."""
+"""torchvision's native operators, and the work on boxes and masks that it composes in Python."""
 
 import contextlib
 import sys
@@ -9,19 +9,14 @@ import torch
 from torch import Tensor
 
 from foveal._accelerate import gives_box_gradients
+from foveal._adapters import _torchvision_raft, _torchvision_transforms
 from foveal._arguments import join_boxes
 from foveal._ops.multi_scale_roi_align import octaves_of
-from foveal._routing import is_plain_cpu, originals, redirect, replaced
+from foveal._routing import Function, Operator, require
 
 
-def suppress_by_class(boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: float) -> Tensor:
-    # A trace must outlive the routing.
-    if is_plain_cpu(boxes) and is_plain_cpu(scores) and is_plain_cpu(idxs) and not torch.jit.is_tracing():
-        try:
-            return torch.ops.foveal.batched_nms(boxes, scores, idxs, iou_threshold)
-        except RuntimeError:  # torchvision may take the call, and otherwise has its own words for it
-            pass
-    return originals["torchvision.ops.boxes.batched_nms"](boxes, scores, idxs, iou_threshold)
+def _batched_nms(boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: float) -> Tensor:
+    return torch.ops.foveal.batched_nms(boxes, scores, idxs, iou_threshold)
 
 
 def _has_usual_levels(scales: list[float] | None, mapper: Any) -> bool:
@@ -32,33 +27,39 @@ def _has_usual_levels(scales: list[float] | None, mapper: Any) -> bool:
     return (mapper.k_min, mapper.k_max) == octaves_of(scales) and type(mapper.s0) is type(mapper.lvl0) is int
 
 
-def read_pyramid(levels: list[Tensor], boxes: list[Tensor], size: Any, ratio: int, scales: Any, mapper: Any) -> Tensor:
-    is_plain = len(levels) > 0 and all(is_plain_cpu(x) for x in (*levels, *boxes)) and not torch.jit.is_tracing()
-    if is_plain and _has_usual_levels(scales, mapper):
-        try:
-            rois = join_boxes("MultiScaleRoIAlign", boxes, levels[0])
-            # If only the boxes require a gradient, torchvision's result requires one too, so that backward() can run.
-            if gives_box_gradients() or not rois.requires_grad or any(level.requires_grad for level in levels):
-                rois = rois if gives_box_gradients() else rois.detach()
-                options = scales, *size, ratio, mapper.s0, mapper.lvl0
-                return torch.ops.foveal.multi_scale_roi_align(levels, rois, *options, contiguous=True)
-        except RuntimeError:
-            pass
-    return originals["torchvision.ops.poolers._multiscale_roi_align"](levels, boxes, size, ratio, scales, mapper)
-
-
-def _batched_nms(boxes: Any, scores: Any, idxs: Any, iou_threshold: Any) -> Tensor:
-    import foveal._adapters.torchvision as adapter
-
-    return adapter.suppress_by_class(boxes, scores, idxs, iou_threshold)
-
-
-def _multiscale_roi_align(
-    x_filtered: Any, boxes: Any, output_size: Any, sampling_ratio: Any, scales: Any, mapper: Any
+def _read_pyramid(
+    x_filtered: list[Tensor], boxes: list[Tensor], output_size: Any, sampling_ratio: int, scales: Any, mapper: Any
 ) -> Tensor:
-    import foveal._adapters.torchvision as adapter
+    require(len(x_filtered) > 0 and _has_usual_levels(scales, mapper), "an unusual choice of levels")
+    rois = join_boxes("MultiScaleRoIAlign", boxes, x_filtered[0])
+    if rois.requires_grad and not gives_box_gradients():
+        # torchvision's result would require one too, so that backward() can run.
+        require(any(level.requires_grad for level in x_filtered), "only the boxes require a gradient")
+    rois = rois if gives_box_gradients() else rois.detach()
+    options = scales, *output_size, sampling_ratio, mapper.s0, mapper.lvl0
+    return torch.ops.foveal.multi_scale_roi_align(x_filtered, rois, *options, contiguous=True)
 
-    return adapter.read_pyramid(x_filtered, boxes, output_size, sampling_ratio, scales, mapper)
+
+def _box_iou(boxes1: Tensor, boxes2: Tensor, fmt: str) -> Tensor:
+    is_rotated = fmt in ("cxcywhr", "xywhr", "xyxyxyxy")
+    require(is_rotated or fmt in ("xyxy", "xywh", "cxcywh"), "an unknown format")
+    require(boxes1.dtype == boxes2.dtype, "tensors of several types")
+    require(boxes1.dtype in (torch.float32, torch.float64), "boxes that are neither float32 nor float64")
+    if is_rotated and not gives_box_gradients():
+        require(not (boxes1.requires_grad or boxes2.requires_grad), "rotated boxes that require a gradient")
+    overlaps = torch.ops.foveal.box_iou(boxes1, boxes2, fmt)
+    return overlaps.float() if is_rotated else overlaps
+
+
+def _paste_masks(masks: Tensor, boxes: Tensor, img_shape: Any, padding: int) -> Tensor:
+    """torchvision frames each mask with zeros, and stretches it over whole pixels."""
+    require(padding >= 1, "masks without padding")
+    require(masks.is_floating_point() and masks.dim() == 4 and masks.size(1) == 1, "unusual masks")
+    roi_heads = sys.modules["torchvision.models.detection.roi_heads"]
+    framed, growth = roi_heads.expand_masks(masks, padding)
+    pixels = roi_heads.expand_boxes(boxes.detach(), growth).long()
+    pixels[:, 2:] += 1
+    return torch.ops.foveal.paste_masks(framed[:, 0], pixels, *img_shape).unsqueeze(1)
 
 
 def _convolution_to_onnx(context: Any, input: Any, weight: Any, offset: Any, *others: Any) -> Any:
@@ -87,14 +88,31 @@ def _convolution_in_torchscript_exporter() -> Iterator[None]:
         torch.onnx.unregister_custom_op_symbolic(name, opset)
 
 
-@contextlib.contextmanager
-def adapted() -> Iterator[None]:
-    for name in ("nms", "ps_roi_align", "ps_roi_pool", "roi_align", "roi_pool"):
-        redirect(f"torchvision::{name}", name)
-    redirect("torchvision::deform_conv2d", "deform_conv2d", has_onnx_mapping=False)
-    with (
-        replaced(sys.modules.get("torchvision.ops.boxes"), "batched_nms", _batched_nms),
-        replaced(sys.modules.get("torchvision.ops.poolers"), "_multiscale_roi_align", _multiscale_roi_align),
-        _convolution_in_torchscript_exporter(),
-    ):
-        yield
+class _Convolution(Operator):
+    @contextlib.contextmanager
+    def applied(self) -> Iterator[None]:
+        with super().applied(), _convolution_in_torchscript_exporter():
+            yield
+
+
+PATCHES = [
+    *(
+        Operator("torchvision", f"torchvision::{name}", name)
+        for name in ("nms", "ps_roi_align", "ps_roi_pool", "roi_align", "roi_pool")
+    ),
+    _Convolution("torchvision", "torchvision::deform_conv2d", "deform_conv2d", has_onnx_mapping=False),
+    # torchvision's own steps for these two cannot be exported for any number of boxes.
+    Function("torchvision", "ops.boxes.batched_nms", "batched_nms", _batched_nms, compiles=True, exports=True),
+    Function(
+        "torchvision",
+        "ops.poolers._multiscale_roi_align",
+        "multi_scale_roi_align",
+        _read_pyramid,
+        compiles=True,
+        exports=True,
+    ),
+    Function("torchvision", "ops.boxes.box_iou", "box_iou", _box_iou),
+    Function("torchvision", "models.detection.roi_heads.paste_masks_in_image", "paste_masks", _paste_masks),
+    *_torchvision_raft.PATCHES,
+    *_torchvision_transforms.PATCHES,
+]

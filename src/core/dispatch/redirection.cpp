@@ -1,6 +1,6 @@
 // What foveal.accelerate() does to the operators of other libraries.
 //
-// Kernels are registered once and never taken away, because another thread may be running them. Each reads one atomic
+// Kernels are registered once and never taken away, because another thread may be running them. Each reads an atomic
 // switch. While that is off, or if foveal cannot serve a call, it does what the dispatcher would have done without it.
 #include <ATen/EmptyTensor.h>
 #include <ATen/core/LegacyTypeDispatch.h>
@@ -11,6 +11,7 @@
 #include <string>
 
 #include "core/dispatch/autograd.h"
+#include "core/dispatch/call_tally.h"
 #include "core/dispatch/checks.h"
 #include "core/dispatch/operator.h"
 
@@ -22,8 +23,7 @@ using c10::DispatchKeySet;
 using torch::jit::Stack;
 using Arguments = c10::ArrayRef<c10::IValue>;
 
-enum class Mode : uint8_t { kOff, kConstantBoxes, kBoxGradients };
-std::atomic<Mode> mode = Mode::kOff;
+std::atomic<bool> gives_box_gradients = false;
 
 constexpr DispatchKeySet kBackends(DispatchKeySet::FULL_AFTER, DispatchKey::BackendSelect);
 
@@ -34,6 +34,8 @@ struct Redirection {
   std::optional<size_t> boxes;       // the argument for which the original has no gradient
   std::optional<size_t> contiguous;  // the replacement's argument that gives it the original's strides
   const Redirection* next;
+  mutable std::atomic<bool> is_on = false;
+  mutable CallTally tally = {};
 };
 
 /// A list that only grows, so kernels read it without a lock. They hold no state of their own, because the dispatcher
@@ -64,22 +66,24 @@ Stack translated(const Redirection& redirection, Arguments arguments) {
   return call;
 }
 
-/// Calls the replacement, and returns false if it refuses.
-bool is_accepted(const Redirection& redirection, Stack& call) {
+/// Calls the replacement. Returns why it refuses, if it does.
+std::optional<std::string> refusal_of(const Redirection& redirection, Stack& call) {
   try {
     redirection.replacement.callBoxed(call);
-  } catch (const Refusal&) {
-    return false;
+  } catch (const Refusal& refusal) {
+    return refusal.msg();
   }
-  return true;
+  return std::nullopt;
 }
 
-/// Puts the replacement's results in the place of the original's arguments, unless it refuses the call.
-bool try_replacement(const Redirection& redirection, Stack call, Stack& stack) {
-  if (!is_accepted(redirection, call)) return false;
+/// Puts the replacement's results in the place of the original's arguments, or returns why it refuses the call.
+std::optional<std::string> replace(const Redirection& redirection, DispatchKeySet keys, Stack call, Stack& stack) {
+  const CallTally::Time start = CallTally::Clock::now();
+  if (auto refusal = refusal_of(redirection, call)) return refusal;
   torch::jit::drop(stack, redirection.original.schema().arguments().size());
   for (const c10::IValue& result : call) stack.emplace_back(result.toTensor().contiguous());
-  return true;
+  if (!keys.has(DispatchKey::Python)) redirection.tally.add_served(start);  // the compiler's stand-ins do no work
+  return std::nullopt;
 }
 
 /// A Refusal does not survive a passage through Python, so a call that will make one is rehearsed on Meta tensors.
@@ -92,7 +96,7 @@ bool passes_checks(const Redirection& redirection, Arguments arguments) {
     argument = at::Tensor(at::detail::empty_symint_meta(tensor.sym_sizes(), tensor.scalar_type(), c10::kStrided,
                                                         c10::kMeta, std::nullopt, std::nullopt));
   }
-  return is_accepted(redirection, call);
+  return !refusal_of(redirection, call);
 }
 
 /// A subclass with its own dispatch knows the original alone. The compiler's stand-ins for plain tensors are such
@@ -104,38 +108,45 @@ bool is_served(const Redirection& redirection, const c10::IValue& argument) {
   return question[0].toBool();
 }
 
-bool try_with_derivatives(const Redirection& redirection, DispatchKeySet keys, Mode now, Stack& stack) {
+bool try_with_derivatives(const Redirection& redirection, DispatchKeySet keys, Stack& stack) {
   const Arguments arguments = arguments_of(redirection, stack);
   const auto serves = [&](const c10::IValue& argument) { return is_served(redirection, argument); };
   if (keys.has(DispatchKey::Python) &&
       !(std::ranges::all_of(arguments, serves) && passes_checks(redirection, arguments))) {
+    redirection.tally.add_left("a tensor subclass, or a graph that is being exported");
     return false;
   }
   Stack call = translated(redirection, arguments);
-  if (redirection.boxes && now == Mode::kConstantBoxes) {
+  if (redirection.boxes && !gives_box_gradients.load(std::memory_order_relaxed)) {
     c10::IValue& boxes = call[*redirection.boxes];
     const bool boxes_need_gradient = needs_gradient(boxes);
     if (boxes_need_gradient || has_tangent(boxes)) boxes = boxes.toTensor().detach();
     // If only the boxes require a gradient, the original's result requires one too, so that backward() can run.
     if (boxes_need_gradient && !needs_gradient(call) && !has_tangent(call)) return false;
   }
-  return try_replacement(redirection, std::move(call), stack);
+  return !replace(redirection, keys, std::move(call), stack);
 }
 
 void above_autograd(const c10::OperatorHandle& op, DispatchKeySet keys, Stack* stack) {
   const Redirection& redirection = *redirection_of(op);
-  const Mode now = mode.load(std::memory_order_relaxed);
-  if (now != Mode::kOff && is_dense_cpu(keys) && try_with_derivatives(redirection, keys, now, *stack)) return;
+  const bool is_on = redirection.is_on.load(std::memory_order_relaxed);
+  if (is_on && is_dense_cpu(keys) && try_with_derivatives(redirection, keys, *stack)) return;
   // NOLINTNEXTLINE(bugprone-unchecked-optional-access): this kernel is registered only where it displaces one
   redirection.displaced_autograd->callBoxed(op, keys, stack);
 }
 
 /// For calls that skip autograd, as under inference mode, and for those that a subclass makes on its plain tensors.
+/// Those that above_autograd() passes on arrive here too, so this is where they are counted.
 void above_backend(const c10::OperatorHandle& op, DispatchKeySet keys, Stack* stack) {
-  if (mode.load(std::memory_order_relaxed) != Mode::kOff && is_dense_cpu(keys)) {
-    const Redirection& redirection = *redirection_of(op);
+  const Redirection& redirection = *redirection_of(op);
+  const bool is_on = redirection.is_on.load(std::memory_order_relaxed);
+  if (is_on && is_dense_cpu(keys)) {
     const at::AutoDispatchBelowADInplaceOrView no_autograd;
-    if (try_replacement(redirection, translated(redirection, arguments_of(redirection, *stack)), *stack)) return;
+    const auto refusal = replace(redirection, keys, translated(redirection, arguments_of(redirection, *stack)), *stack);
+    if (!refusal) return;
+    redirection.tally.add_left(*refusal);
+  } else if (is_on && !keys.has_backend(c10::BackendComponent::MetaBit)) {
+    redirection.tally.add_left("not a plain CPU tensor");
   }
   op.redispatchBoxed(keys & kBackends, stack);
 }
@@ -178,15 +189,31 @@ bool redirect(std::string original_name, std::string replacement_name) {
   return true;  // NOLINT(clang-analyzer-cplusplus.NewDeleteLeaks): the library lives as long as the process
 }
 
-void switch_redirections(bool is_on, bool box_gradients) {
-  mode = !is_on ? Mode::kOff : (box_gradients ? Mode::kBoxGradients : Mode::kConstantBoxes);
+const Redirection& redirection_named(const std::string& original_name) {
+  const Redirection* redirection = redirection_of(find_operator(original_name.c_str()));
+  TORCH_CHECK(redirection != nullptr, "foveal: ", original_name, " is not redirected");
+  return *redirection;
+}
+
+void switch_redirection(std::string original_name, bool is_on) {
+  redirection_named(original_name).is_on = is_on;
+}
+
+void give_box_gradients(bool gives) {
+  gives_box_gradients = gives;
+}
+
+CallTally::Totals tally_of(std::string original_name) {
+  return redirection_named(original_name).tally.totals();
 }
 
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(foveal, library) {
   library.def("_redirect(str original, str replacement) -> bool", redirect);
-  library.def("_switch_redirections(bool is_on, bool box_gradients) -> ()", switch_redirections);
+  library.def("_switch_redirection(str original, bool is_on) -> ()", switch_redirection);
+  library.def("_give_box_gradients(bool gives) -> ()", give_box_gradients);
+  library.def("_tally_of(str original) -> (int calls, float seconds, str[] reasons, int[] calls_left)", tally_of);
   library.def("_serves_subclass(str original, Tensor tensor) -> bool");  // implemented in Python
 }
 

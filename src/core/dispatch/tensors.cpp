@@ -3,6 +3,9 @@
 #include <ATen/EmptyTensor.h>
 #include <ATen/TensorSubclassLikeUtils.h>
 #include <ATen/ops/empty.h>
+#include <c10/core/CPUAllocator.h>
+
+#include <cstdlib>
 
 #include "core/huge_pages.h"
 
@@ -32,6 +35,24 @@ at::Tensor allocate(c10::SymIntArrayRef sizes, const at::TensorOptions& options,
   at::Tensor tensor = at::detail::empty_cpu(C10_AS_INTARRAYREF_SLOW(sizes), options.dtype().toScalarType(),
                                             /*pin_memory=*/false, format);
   prefer_huge_pages(tensor.data_ptr(), tensor.nbytes());
+  return tensor;
+}
+
+at::Tensor allocate_untouched(c10::SymIntArrayRef sizes, const at::TensorOptions& options) {
+  // From this size on, calloc() always takes fresh pages from the system, and knows that it need not clear them.
+  constexpr size_t kLeastBytes = 32 << 20, kAlignment = 64;
+  if (!options.device().is_cpu()) return {};
+  const at::IntArrayRef numbers = C10_AS_INTARRAYREF_SLOW(sizes);
+  const size_t bytes = at::detail::computeStorageNbytesContiguous(numbers, options.dtype().itemsize());
+  void* block = bytes >= kLeastBytes ? std::calloc(bytes + kAlignment, 1) : nullptr;
+  if (block == nullptr) return {};
+  void* data = static_cast<char*>(block) + -reinterpret_cast<uintptr_t>(block) % kAlignment;
+  prefer_huge_pages(data, bytes);
+  c10::Storage storage(c10::Storage::use_byte_size_t(), bytes, c10::DataPtr(data, block, std::free, options.device()),
+                       c10::GetCPUAllocator(), /*resizable=*/true);
+  at::Tensor tensor = at::detail::make_tensor<c10::TensorImpl>(
+      std::move(storage), c10::DispatchKeySet(c10::DispatchKey::CPU), options.dtype());
+  tensor.unsafeGetTensorImpl()->set_sizes_contiguous(numbers);
   return tensor;
 }
 

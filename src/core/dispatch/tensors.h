@@ -20,6 +20,10 @@ inline bool keeps_channels_last(const at::Tensor& features, bool contiguous) {
 /// An uninitialised result. `channels_last` applies to ranks 4 and 5.
 at::Tensor allocate(c10::SymIntArrayRef sizes, const at::TensorOptions& options, bool channels_last = false);
 
+/// Zeros that cost nothing until they are written, for a large CPU result of which little will be. Undefined for any
+/// other size or device, where clearing is as quick.
+at::Tensor allocate_untouched(c10::SymIntArrayRef sizes, const at::TensorOptions& options);
+
 /// False for a Meta tensor, whose shape is all that is asked for, and for an empty one.
 bool needs_values(const at::Tensor& result);
 

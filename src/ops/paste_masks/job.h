@@ -23,6 +23,7 @@ struct PasteJob {
   View pictures;          // (K, H, W): the contiguous result, or its gradient
   bool* flags = nullptr;  // the result in the place of `pictures`' data, if there is a threshold
   double threshold = 0;
+  bool is_cleared = false;  // whether the result starts as zeros
 };
 
 }  // namespace foveal

@@ -65,12 +65,15 @@ Tensor forward(const Tensor& masks, const Tensor& boxes, c10::SymInt height, c10
   checks.map_extents("size", {height, width});
   checks.that(!threshold || (*threshold > 0 && *threshold <= 1), "threshold must be in (0, 1], but is ",
               threshold.value_or(0));
-  Tensor result = allocate({masks.sym_size(0), height, width},
-                           masks.options().dtype(threshold ? at::kBool : pasting.result_type()));
+  const c10::SymDimVector sizes{masks.sym_size(0), height, width};
+  const at::TensorOptions options = masks.options().dtype(threshold ? at::kBool : pasting.result_type());
+  const Tensor zeros = allocate_untouched(sizes, options);
+  Tensor result = zeros.defined() ? zeros : allocate(sizes, options);
   if (!needs_values(result)) return result;
   const at::ScalarType type = compute_type(masks);
   const Tensor cells = readable(masks, type), corners = packed(boxes, type), moves = packed(directions, type);
   PasteJob job{false, view_of(cells), view_of(corners), view_of(moves), threshold ? View{} : view_of(result)};
+  job.is_cleared = zeros.defined();
   if (threshold) {
     job.pictures = {nullptr, job.boxes.element, 3, {result.size(0), result.size(1), result.size(2)}};
     job.flags = result.data_ptr<bool>();

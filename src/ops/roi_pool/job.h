@@ -2,15 +2,24 @@
 
 #include "core/backend.h"
 #include "engines/regions/level.h"
+#include "geometry/pixel_bins.h"
 
 namespace foveal {
 
 /// Finds the maximum of each bin.
 struct RoiPoolJob {
+  /// Calls `visit` with the two axes of a box's bins.
+  template <typename T, typename Visit>
+  FOVEAL_PORTABLE void with_bins(const geometry::Roi<T>& roi, const Visit& visit) const {
+    rounds_corners ? visit(geometry::maximum_bins(roi, level.shape<T>(), samples.size[2], samples.size[3]))
+                   : visit(geometry::unrounded_bins(roi, level.shape<T>(), samples.size[2], samples.size[3]));
+  }
+
   Level level;
   View rois;     // (K, 5), contiguous, in the compute type
   View samples;  // result: (K, C, PH, PW)
   View argmax;   // result: the same in int32 or int64, or without data
+  bool rounds_corners;
 };
 
 /// With the argmax fixed, roi_pool is linear: it reads the chosen pixels, and its transpose adds to them.

@@ -18,7 +18,7 @@ using at::Tensor;
 using c10::SymInt;
 
 std::tuple<Tensor, Tensor> pool(const Tensor& input, const Regions& regions, double spatial_scale, bool contiguous,
-                                bool has_argmax) {
+                                bool has_argmax, bool rounds_corners = true) {
   const Checks checks("roi_pool");
   check_feature_map(checks, "input", input);
   checks.floating("input", input);
@@ -34,8 +34,9 @@ std::tuple<Tensor, Tensor> pool(const Tensor& input, const Regions& regions, dou
         allocate(sizes, input.options().dtype(fits ? at::kInt : at::kLong), keeps_channels_last(input, contiguous));
   }
   if (needs_values(output)) {
-    launch(input.device(),
-           RoiPoolJob{{view_of(input), spatial_scale}, view_of(rois), view_of(output), view_of(argmax)});
+    launch(
+        input.device(),
+        RoiPoolJob{{view_of(input), spatial_scale}, view_of(rois), view_of(output), view_of(argmax), rounds_corners});
   }
   return {output, argmax};
 }
@@ -48,6 +49,13 @@ std::tuple<Tensor, Tensor> with_argmax(const Tensor& input, const Tensor& rois, 
 Tensor without_argmax(const Tensor& input, const Tensor& rois, double spatial_scale, SymInt rows, SymInt columns,
                       bool contiguous) {
   return std::get<0>(pool(input, {rois, rows, columns}, spatial_scale, contiguous, /*has_argmax=*/false));
+}
+
+/// With mmcv's bins, for its adapter. Its backward pass is the usual one.
+std::tuple<Tensor, Tensor> unrounded(const Tensor& input, const Tensor& rois, double spatial_scale, SymInt rows,
+                                     SymInt columns) {
+  return pool(input, {rois, rows, columns}, spatial_scale, /*contiguous=*/true, /*has_argmax=*/true,
+              /*rounds_corners=*/false);
 }
 
 void check_argmax(const Checks& checks, const Tensor& argmax, const Regions& regions, c10::SymIntArrayRef map_sizes) {
@@ -107,6 +115,9 @@ TORCH_LIBRARY_FRAGMENT(foveal, library) {
                          {.schema = "roi_pool_values(Tensor input, Tensor rois, float spatial_scale, "
                                     "SymInt pooled_height, SymInt pooled_width, bool contiguous=False) -> Tensor",
                           .differentiable_twin = "foveal::roi_pool"});
+  define<unrounded>(library, {"_unrounded_roi_pool(Tensor input, Tensor rois, float spatial_scale, "
+                              "SymInt pooled_height, SymInt pooled_width) -> (Tensor, Tensor)",
+                              rules_of(form, {kOutput, "argmax"})});
   define<gather>(library,
                  {"roi_pool_at(Tensor input, Tensor rois, Tensor argmax) -> Tensor", rules_of(form, {kOutput})});
   define<scatter>(library, {"roi_pool_backward(Tensor grad, Tensor rois, Tensor argmax, float spatial_scale, "

@@ -110,7 +110,9 @@ void paste(const PasteJob& job, int64_t box, Range band) {
 
   std::vector<T> pixels(columns.size());
   int64_t written = band.begin * width;
-  const auto clear_up_to = [&](int64_t pixel) { std::memset(picture + written * bytes, 0, (pixel - written) * bytes); };
+  const auto clear_up_to = [&](int64_t pixel) {
+    if (!job.is_cleared) std::memset(picture + written * bytes, 0, (pixel - written) * bytes);
+  };
   for (int64_t row = rows.begin; row < rows.end; ++row) {
     std::ranges::fill(pixels, blank);
     for (size_t term = 0; term < terms.size() && blank == 0; ++term) terms[term].gather(row, pixels.data());

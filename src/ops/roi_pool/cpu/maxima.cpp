@@ -21,10 +21,11 @@ class Bins {
       const auto roi = geometry::Roi<T>::at(job.rois.as<T>(), box);
       Placement& placement = placements.emplace_back(Placement{.image = roi.image()});
       if (!roi.is_finite()) continue;
-      const auto axes = geometry::maximum_bins(roi, job.level.shape<T>(), rows_, columns_);
       Span* spans = &spans_[box * (rows_ + columns_)];
-      for (int64_t bin = 0; bin < rows_; ++bin) spans[bin] = axes.y.span(bin);
-      for (int64_t bin = 0; bin < columns_; ++bin) spans[rows_ + bin] = axes.x.span(bin);
+      job.with_bins(roi, [&](const auto& axes) {
+        for (int64_t bin = 0; bin < rows_; ++bin) spans[bin] = axes.y.span(bin);
+        for (int64_t bin = 0; bin < columns_; ++bin) spans[rows_ + bin] = axes.x.span(bin);
+      });
       const Footprint footprint{{y(box).front().begin, y(box).back().end}, {x(box).front().begin, x(box).back().end}};
       if (!footprint.empty()) placement.footprint = footprint;
       const float reads = float(footprint.rows.size() + rows_) * float(footprint.columns.size() + columns_);

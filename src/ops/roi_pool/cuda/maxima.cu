@@ -18,9 +18,10 @@ struct FindMaxima : Kernel {
     const View& map = job.level.map;
     const auto roi = geometry::Roi<Real>::at(job.rois.as<Real>(), bin.box);
     const Offset origin = offset_in<Offset>(map, Offset(checked_image(roi.index(), map.size[0])), bin.channel, 0, 0);
-    const auto axes = geometry::maximum_bins(roi, job.level.shape<Real>(), job.samples.size[2], job.samples.size[3]);
-    const geometry::Span rows = roi.is_finite() ? axes.y.span(bin.row) : geometry::Span{0, 0};
-    const geometry::Span columns = axes.x.span(bin.column);
+    geometry::Span rows{0, 0}, columns{0, 0};
+    if (roi.is_finite()) {
+      job.with_bins(roi, [&](const auto& axes) { rows = axes.y.span(bin.row), columns = axes.x.span(bin.column); });
+    }
 
     // geometry::find_maximum(), for a pack of channels at once.
     const Real if_empty = roi.is_finite() ? 0 : NAN;
