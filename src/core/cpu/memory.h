@@ -28,6 +28,11 @@ class Prefetcher {
     for (due_ += per_step_; asked_ < due_ && asked_ < bytes_; asked_ += tuning::kCacheLine) prefetch(data_, asked_);
   }
 
+  __attribute__((always_inline)) void finish() {
+    due_ = bytes_;
+    step();
+  }
+
  private:
   const char* data_ = nullptr;
   int64_t bytes_ = 0, per_step_ = 0, due_ = 0, asked_ = 0;

@@ -7,6 +7,7 @@
 #include <exception>
 
 #include "core/cpu/tuning.h"
+#include "core/huge_pages.h"
 
 namespace foveal::cpu {
 
@@ -43,6 +44,16 @@ void run_workers(int64_t tasks, int64_t workers, c10::function_ref<void(TaskQueu
 void run_tasks(int64_t tasks, int64_t workers, c10::function_ref<void(int64_t)> task) {
   run_workers(tasks, workers, [&](TaskQueue& queue) {
     for (int64_t index = 0; queue.pop(index);) task(index);
+  });
+}
+
+void touch_pages(void* data, int64_t bytes) {
+  if (bytes < tuning::kStreamedBytes) return;  // the allocator keeps smaller blocks, with their pages
+  const int64_t pages = bytes / int64_t{kHugePage}, workers = std::min(workers_for(double(bytes)), pages);
+  if (workers == 1) return;
+  run_tasks(workers, workers, [&](int64_t task) {
+    const Range own = Range::part(pages, workers, task);
+    for (int64_t page = own.begin; page < own.end; ++page) static_cast<char*>(data)[page * kHugePage] = 0;
   });
 }
 

@@ -65,4 +65,8 @@ void run_workers(int64_t tasks, int64_t workers, c10::function_ref<void(TaskQueu
 /// The same for tasks that share no scratch memory.
 void run_tasks(int64_t tasks, int64_t workers, c10::function_ref<void(int64_t)> task);
 
+/// Has each thread fault in its own part of a large, fresh result. Threads that write all over one would otherwise meet
+/// at every huge page, and each clear a copy of it.
+void touch_pages(void* data, int64_t bytes);
+
 }  // namespace foveal::cpu

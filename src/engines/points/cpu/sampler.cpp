@@ -154,8 +154,13 @@ class Sampler {
         input_.stored_bytes() * (input_.element == Element::kUInt8 ? 4 : 1) / (job_.is_backward ? 2 : 1);
     const bool is_copied = !PackedMaps<T>::is_packed(input_);
     const int64_t room = std::max(budget, tuning::kNegligibleBytes) / (pixels_ * int64_t{sizeof(T)});
-    const int64_t width =
-        is_copied ? std::clamp<int64_t>(room, 1, std::min(channels_, kMostPackedChannels)) : channels_;
+    // A gather is quicker from a narrow copy that stays in the cache, unless it then plans each pixel's many points
+    // anew.
+    constexpr int64_t kLine = tuning::kCacheLine / sizeof(T);
+    const int64_t cached = std::max(tuning::kLastLevelBytes / (pixels_ * tuning::kCacheLine), int64_t{1}) * kLine;
+    const bool keeps_to_cache = !job_.is_backward && runs_.points() <= 2 * pixels_ && job_.samples.stride[1] != 1;
+    const int64_t widest = std::min({channels_, kMostPackedChannels, keeps_to_cache ? cached : channels_});
+    const int64_t width = is_copied ? std::clamp<int64_t>(room, 1, widest) : channels_;
     const int64_t at_once = is_copied ? PackedMaps<T>::images_at_once(input_) : images_;
     PackedMaps<T> packed(input_);
     for (int64_t group = 0; group * at_once < images_; ++group) {

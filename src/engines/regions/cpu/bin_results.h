@@ -96,7 +96,10 @@ class BinResults {
 template <typename T>
 void read_bins(const LinearRegionJob& job, int terms, c10::function_ref<T(int64_t box)> blank_of,
                c10::function_ref<void(BoxProducts<T>*)> read) {
-  if (job.pass == Pass::kGather) return read(nullptr);
+  if (job.pass == Pass::kGather) {
+    touch_pages(job.samples.data, job.samples.stored_bytes());
+    return read(nullptr);
+  }
   BoxProducts<T> products(job, terms);
   if (!products.empty()) read(&products);
   for (int64_t box = 0; box < job.rois.size[0]; ++box) products.finish(box, blank_of(box));

@@ -136,9 +136,13 @@ class Writer {
   explicit Writer(const Plan<T>& plan) : plan_(plan) {}
 
   /// No hardware guesses the next box. The samples of one bin lie in as many cache lines as there are lanes.
-  FOVEAL_INLINE void prepare(int64_t box, const ChannelSlice& lanes) const {
+  FOVEAL_INLINE void prepare(int64_t box, const ChannelSlice& lanes) {
     const View& samples = plan_.job.samples;
-    if (plan_.job.groups() == 1) return Block::of(samples, box, lanes.channels).prefetcher(/*steps=*/1).step();
+    if (plan_.job.groups() == 1) {
+      coming_.finish();
+      coming_ = Block::of(samples, box, lanes.channels).prefetcher(/*steps=*/samples.size[2]);
+      return;
+    }
     for (int64_t channel = lanes.channels.begin; channel < lanes.channels.end; ++channel) {
       const int64_t offset = box * samples.stride[0] + channel * samples.stride[1] + lanes.group * samples.stride[3];
       prefetch(static_cast<const char*>(samples.data), offset * bytes_of(samples.element));
@@ -189,6 +193,7 @@ class Writer {
       T* bins = bins_.reserve(piece.size() * x.bins * slab.width);
       interleave(samples.crop(piece), bins, slab.width);
       for (int64_t row = piece.begin; row < piece.end; ++row, bins += x.bins * slab.width) {
+        coming_.step();
         scatter_bin_row(slab, y.within(row, canvas.band()), x, bins);
       }
     });
@@ -198,6 +203,7 @@ class Writer {
   TapTable<T> scratch_;
   PlaneTaps<T> plane_taps_;
   Buffer<T> bins_;
+  Prefetcher coming_;
 };
 
 }  // namespace

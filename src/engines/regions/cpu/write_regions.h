@@ -47,6 +47,7 @@ void write_regions(std::span<const Level> levels, int64_t groups, std::span<cons
     tasks.add_scene(slabs * divide_up(map.size[2], band_rows));
   }
 
+  for (const Level& level : levels) touch_pages(level.map.data, level.map.stored_bytes());
   run_workers(tasks.count(), workers, [&](TaskQueue& queue) {
     auto writer = make_writer();
     Canvas<T> canvas;
