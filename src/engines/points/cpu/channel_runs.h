@@ -34,8 +34,7 @@ class ChannelRuns {
     const AcrossChannels<T> map = start_reading(run, image);
     for_each_batch(run, image, /*weighs=*/false, [&](int batch, const T* samples) {
       std::fill_n(products_, batches_[batch].taps, Vec<T>(0));
-      if (batches_[batch].taps > 1)
-        map.contract(batches_[batch], samples, products_);  // the nearest pixel has no slope
+      map.contract(batches_[batch], samples, products_);
       planner_->find_gradient(batch, products_);
     });
     planner_->emit_gradient(held_samples(run, image), image.channels);

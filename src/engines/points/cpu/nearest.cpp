@@ -144,6 +144,7 @@ struct Cells {
   int64_t bytes, sample_step;
   const char *fill, *not_a_number;
   int64_t ahead;  // from a point's cell to one that a later run will read
+  int64_t asker;  // which of each eight points asks for that; channels that share cache lines take turns
 };
 
 /// `kBytes` is 0 if it is not a constant.
@@ -151,7 +152,7 @@ template <int kBytes, typename Offset>
 void copy_cells(const Cells& given, const Picks<Offset>& picks, int64_t count) {
   // A copy, which the stores cannot change. It names every member, as Block does.
   const Cells cells{given.map,  given.samples,      given.bytes, given.sample_step,
-                    given.fill, given.not_a_number, given.ahead};
+                    given.fill, given.not_a_number, given.ahead, given.asker};
   const auto copy = [=](char* to, const char* from) __attribute__((always_inline)) {
     constexpr int64_t kPiece = 16;
     if (kBytes > 0 || cells.bytes < kPiece) return void(std::memcpy(to, from, kBytes > 0 ? kBytes : cells.bytes));
@@ -166,7 +167,7 @@ void copy_cells(const Cells& given, const Picks<Offset>& picks, int64_t count) {
     constexpr int kAtOnce = kBytes == 1 ? 16 : 8;
     int64_t point = copied.begin;
     for (; point + kAtOnce <= copied.end; point += kAtOnce) {
-      prefetch(cells.map, picks.offsets[point] + cells.ahead);
+      prefetch(cells.map, picks.offsets[point + cells.asker] + cells.ahead);
       if (kBytes == 1 && step == 1) {  // single bytes are collected in a vector, which saves their stores
         prefetch(cells.map, picks.offsets[point + kAtOnce / 2] + cells.ahead);
         CompilerVector<char, 16>::Type bytes = {};
@@ -225,7 +226,8 @@ void copy_runs(const PointsJob& job, const Runs& runs, const CoordinateSource<T>
       runs.prefetch_samples(samples);
       copy({map.as<char>() + (run.image * map.stride[0] + channel * map.stride[1]) * bytes,
             static_cast<char*>(samples.data), together * bytes, samples.column_stride * bytes,
-            &constants[channel * bytes], &constants[(channels + channel) * bytes], picker.ahead(lookahead)},
+            &constants[channel * bytes], &constants[(channels + channel) * bytes], picker.ahead(lookahead),
+            channel * 3 % 8},
            picks, run.count);
     }
   }

@@ -95,6 +95,7 @@ class Sampler {
 
   /// Interleaving a map pays if its channels fill a good part of a vector, and a good part of its pixels are read.
   bool goes_across_channels(const View& map, bool scatters) const {
+    if (taps_ == 1 && job_.is_backward && !scatters) return false;  // the nearest pixel has no slope to read
     // Four channels fill a short vector. Other partial vectors overlap their neighbours, which stalls a scatter.
     const int64_t half_vector = std::max(kLanes<T> / 2, 3);
     if (PackedMaps<T>::is_packed(map)) {
