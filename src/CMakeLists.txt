@@ -71,8 +71,10 @@ foveal_add_host_objects(foveal_backend core/backend.cpp)
 foveal_add_host_objects(foveal_operators ${operator_sources})
 foveal_add_objects(foveal_cpu_support ${cpu_support_sources})
 
-foveal_add_kernels(baseline DEFAULT $<$<CONFIG:Release>:-O2>)
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+if(NOT CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  foveal_add_kernels(baseline DEFAULT)  # which on 64-bit Arm is NEON
+else()
+  foveal_add_kernels(baseline DEFAULT $<$<CONFIG:Release>:-O2>)  # which few processors run
   set(avx2 -mavx2 -mfma -mf16c -mbmi -mbmi2 -mtune=skylake)
   foveal_add_kernels(avx2 AVX2 ${avx2})
   foveal_add_kernels(avx512 AVX512 ${avx2} -mavx512f -mavx512bw -mavx512vl -mavx512dq

@@ -26,8 +26,12 @@ Backend cpu_backend() {
 }
 
 std::string cpu_instruction_set() {
+#ifdef __aarch64__
+  return "neon";  // which every such processor has, so it is the baseline
+#else
   if (cpu_backend() == Backend::kAvx512) return "avx512";
   return cpu_backend() == Backend::kAvx2 ? "avx2" : "baseline";
+#endif
 }
 
 bool has_cuda() {

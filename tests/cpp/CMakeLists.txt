@@ -15,3 +15,9 @@ set_target_properties(foveal_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_S
 # The Python tests build the examples against the installed package. This target is for clang-tidy.
 add_library(foveal_examples OBJECT EXCLUDE_FROM_ALL ../../examples/cpp/run_model.cpp ../../examples/cpp/slide_box.cpp)
 target_link_libraries(foveal_examples PRIVATE foveal)
+
+# For `make test-arm`, where there is no Python.
+add_executable(foveal_replay EXCLUDE_FROM_ALL ../arm/replay.cpp)
+target_link_libraries(foveal_replay PRIVATE foveal GTest::gtest_main)
+target_compile_options(foveal_replay PRIVATE -O0)
+target_link_options(foveal_replay PRIVATE $<$<PLATFORM_ID:Linux>:LINKER:--no-as-needed>)  # it calls nothing by name

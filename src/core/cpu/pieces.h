@@ -8,7 +8,7 @@
 #include <tuple>
 #include <utility>
 
-#include "core/cpu/simd.h"
+#include "core/cpu/words.h"
 
 namespace foveal::cpu::FOVEAL_ISA {
 
@@ -86,6 +86,20 @@ FOVEAL_INLINE Vec<T> load_pieces(const char* base, const Offset* offsets, int in
       bits.store(elements);
       return load<T>(elements);
     }
+#elif defined(__aarch64__)  // where one instruction loads a piece into its lane
+    if constexpr (kCount > 1) {
+      using Short = std::conditional_t<kBytes == 1, uint8_t, uint16_t>;
+      using Piece = std::conditional_t<kBytes <= 2, Short, std::conditional_t<kBytes == 4, uint32_t, uint64_t>>;
+      typename CompilerVector<Piece, kCount>::Type pieces = {};
+      FOVEAL_UNROLL
+      for (int i = 0; i < kCount; ++i) {
+        Piece piece = 0;
+        std::memcpy(&piece, base + offsets[i], kBytes);
+        pieces[i] = piece;
+      }
+      std::memcpy(static_cast<void*>(elements), &pieces, sizeof(pieces));
+      return load<T>(elements);
+    }
 #endif
     for (int i = 0; i < kCount; ++i)
       std::memcpy(elements + i * kLength, base + offsets[piece_at<T, kLength>(i)], kBytes);
@@ -95,29 +109,29 @@ FOVEAL_INLINE Vec<T> load_pieces(const char* base, const Offset* offsets, int in
 
 /// The even and the odd elements of two vectors, or of their halves.
 template <typename T, bool kByHalves>
-FOVEAL_INLINE std::pair<Vec<T>, Vec<T>> even_and_odd(Vec<T> a, Vec<T> b) {
+FOVEAL_INLINE std::pair<Vec<T>, Vec<T>> split_pieces(Vec<T> a, Vec<T> b) {
 #ifdef CPU_CAPABILITY_AVX2
   if constexpr (kByHalves && sizeof(T) == 4) return {_mm256_shuffle_ps(a, b, 0x88), _mm256_shuffle_ps(a, b, 0xDD)};
   if constexpr (kByHalves && sizeof(T) == 8) return {_mm256_unpacklo_pd(a, b), _mm256_unpackhi_pd(a, b)};
 #endif
-  return at::vec::deinterleave2(a, b);
+  return even_and_odd<T>(a, b);
 }
 
 /// The reverse.
 template <typename T, bool kByHalves>
-FOVEAL_INLINE std::pair<Vec<T>, Vec<T>> in_turns(Vec<T> even, Vec<T> odd) {
+FOVEAL_INLINE std::pair<Vec<T>, Vec<T>> join_pieces(Vec<T> even, Vec<T> odd) {
 #ifdef CPU_CAPABILITY_AVX2
   if constexpr (kByHalves && sizeof(T) == 4) return {_mm256_unpacklo_ps(even, odd), _mm256_unpackhi_ps(even, odd)};
   if constexpr (kByHalves && sizeof(T) == 8) return {_mm256_unpacklo_pd(even, odd), _mm256_unpackhi_pd(even, odd)};
 #endif
-  return at::vec::interleave2(even, odd);
+  return in_turns<T>(even, odd);
 }
 
 /// From the vectors of load_pieces() to one vector for each element of a piece.
 template <typename T, int kLength>
 FOVEAL_INLINE void unzip(Vec<T> (&v)[kLength]) {
   const auto step = [&](int a, int b) {
-    std::tie(v[a], v[b]) = even_and_odd<T, kKeepsToHalves<T, kLength>>(v[a], v[b]);
+    std::tie(v[a], v[b]) = split_pieces<T, kKeepsToHalves<T, kLength>>(v[a], v[b]);
   };
   if constexpr (kLength >= 2) step(0, 1);
   if constexpr (kLength == 4) step(2, 3), step(0, 2), step(1, 3);
@@ -125,7 +139,9 @@ FOVEAL_INLINE void unzip(Vec<T> (&v)[kLength]) {
 
 template <typename T, int kLength>
 FOVEAL_INLINE void zip(Vec<T> (&v)[kLength]) {
-  const auto step = [&](int a, int b) { std::tie(v[a], v[b]) = in_turns<T, kKeepsToHalves<T, kLength>>(v[a], v[b]); };
+  const auto step = [&](int a, int b) {
+    std::tie(v[a], v[b]) = join_pieces<T, kKeepsToHalves<T, kLength>>(v[a], v[b]);
+  };
   if constexpr (kLength == 4) step(1, 3), step(0, 2), step(2, 3);
   if constexpr (kLength >= 2) step(0, 1);
 }

@@ -7,9 +7,11 @@
 #include <array>
 #include <bit>
 #include <cstring>
+#include <tuple>
 #include <type_traits>
 #include <utility>
 
+#include "core/cpu/neon.h"
 #include "core/view.h"
 #include "geometry/portable.h"
 
@@ -28,16 +30,6 @@
 namespace at::vec {
 inline namespace CPU_CAPABILITY {
 
-template <typename T>
-FOVEAL_INLINE Vectorized<T> lesser(Vectorized<T> a, Vectorized<T> b) {
-  return clamp_max(a, b);
-}
-
-template <typename T>
-FOVEAL_INLINE Vectorized<T> greater(Vectorized<T> a, Vectorized<T> b) {
-  return clamp_min(a, b);
-}
-
 /// `a < b ? then : otherwise`, lane by lane.
 template <typename T>
 FOVEAL_INLINE Vectorized<T> if_less(Vectorized<T> a, Vectorized<T> b, Vectorized<T> then, Vectorized<T> otherwise) {
@@ -48,6 +40,26 @@ FOVEAL_INLINE Vectorized<T> if_less(Vectorized<T> a, Vectorized<T> b, Vectorized
   return Vectorized<T>::blendv(otherwise, then, a < b);
 }
 
+// Both give `a` if either is NaN, as x86's instructions do. Arm's would give the NaN.
+
+template <typename T>
+FOVEAL_INLINE Vectorized<T> lesser(Vectorized<T> a, Vectorized<T> b) {
+#ifdef __aarch64__
+  return if_less(b, a, b, a);
+#else
+  return clamp_max(a, b);
+#endif
+}
+
+template <typename T>
+FOVEAL_INLINE Vectorized<T> greater(Vectorized<T> a, Vectorized<T> b) {
+#ifdef __aarch64__
+  return if_less(a, b, b, a);
+#else
+  return clamp_min(a, b);
+#endif
+}
+
 template <typename T>
 FOVEAL_INLINE Vectorized<T> multiply_add(Vectorized<T> a, Vectorized<T> b, Vectorized<T> c) {
   return fmadd(a, b, c);
@@ -55,6 +67,9 @@ FOVEAL_INLINE Vectorized<T> multiply_add(Vectorized<T> a, Vectorized<T> b, Vecto
 
 template <typename T>
 FOVEAL_INLINE Vectorized<T> round_down(Vectorized<T> a) {
+#ifdef __aarch64__
+  if constexpr (std::is_same_v<T, float>) return vrndmq_f32(a);
+#endif
   return a.floor();
 }
 
@@ -65,6 +80,9 @@ FOVEAL_INLINE Vectorized<T> round_to_zero(Vectorized<T> a) {
 
 template <typename T>
 FOVEAL_INLINE Vectorized<T> round_to_even(Vectorized<T> a) {
+#ifdef __aarch64__
+  if constexpr (std::is_same_v<T, float>) return vrndnq_f32(a);
+#endif
   return a.round();
 }
 
@@ -80,6 +98,9 @@ FOVEAL_INLINE Vectorized<T> square_root(Vectorized<T> a) {
 
 template <typename T>
 FOVEAL_INLINE Vectorized<T> exponential(Vectorized<T> a) {
+#ifdef __aarch64__
+  if constexpr (std::is_same_v<T, float>) return a.exp_u20();
+#endif
   return a.exp();
 }
 
@@ -94,10 +115,11 @@ using Vec = at::vec::Vectorized<T>;
 template <typename T>
 inline constexpr int kLanes = Vec<T>::size();
 
-#ifdef CPU_CAPABILITY_DEFAULT
-inline constexpr bool kHasWideVectors = false;
+/// Whether a Vec is one of the processor's registers, and not a loop.
+#if defined(CPU_CAPABILITY_DEFAULT) && !defined(__aarch64__)
+inline constexpr bool kHasVectorRegisters = false;
 #else
-inline constexpr bool kHasWideVectors = true;
+inline constexpr bool kHasVectorRegisters = true;
 #endif
 
 using at::vec::fmadd;
@@ -107,6 +129,8 @@ FOVEAL_INLINE Vec<float> load_bytes(const uint8_t* from) {
   return _mm512_cvtepi32_ps(_mm512_cvtepu8_epi32(_mm_loadu_si128(reinterpret_cast<const __m128i*>(from))));
 #elif defined(CPU_CAPABILITY_AVX2)
   return _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(_mm_loadu_si64(from)));
+#elif defined(__aarch64__)
+  return neon::widen(from);
 #else
   float values[kLanes<float>];
   for (int i = 0; i < kLanes<float>; ++i) values[i] = from[i];
@@ -123,6 +147,8 @@ FOVEAL_INLINE void store_bytes(uint8_t* to, Vec<float> value) {
   const __m256i whole = _mm256_cvtps_epi32(lesser(value, Vec<float>(255)));
   const __m128i halves = _mm_packus_epi32(_mm256_castsi256_si128(whole), _mm256_extracti128_si256(whole, 1));
   _mm_storeu_si64(to, _mm_packus_epi16(halves, halves));
+#elif defined(__aarch64__)
+  neon::narrow(to, value);
 #else
   float values[kLanes<float>];
   value.store(values);
@@ -137,9 +163,13 @@ FOVEAL_INLINE Vec<T> load(const Stored* from) {
   } else if constexpr (std::is_same_v<Stored, uint8_t>) {
     return load_bytes(from);
   } else {
+#ifdef __aarch64__
+    return neon::widen(from);
+#else
     Vec<T> value;
     at::vec::load_to_float(from, value);
     return value;
+#endif
   }
 }
 
@@ -157,6 +187,9 @@ FOVEAL_INLINE Vec<T> load(const Stored* from, int64_t count) {
   if constexpr (std::is_same_v<Stored, float>) {
     if (__builtin_constant_p(count) && count == 4) return _mm256_zextps128_ps256(_mm_loadu_ps(from));
   }
+#endif
+#ifdef __aarch64__
+  if constexpr (std::is_same_v<Stored, float>) return neon::load_some(from, count);
 #endif
   if constexpr (std::is_same_v<T, Stored>) {
     return Vec<T>::loadu(from, count);
@@ -190,6 +223,9 @@ FOVEAL_INLINE void store_some(T* to, Vec<T> value, int64_t count) {
   if ((floats & 2) != 0) _mm_storeu_si64(next, _mm_castps_si128(rest)), rest = _mm_movehl_ps(rest, rest), next += 2;
   if ((floats & 1) != 0) _mm_store_ss(next, rest);
 #else
+#ifdef __aarch64__
+  if constexpr (std::is_same_v<T, float>) return neon::store_some(to, value, count);
+#endif
   value.store(to, int(count));
 #endif
 }
@@ -245,6 +281,9 @@ FOVEAL_INLINE uint32_t lanes_where(Vec<T> mask) {
 #ifdef CPU_CAPABILITY_AVX2
   if constexpr (std::is_same_v<T, float>) return _mm256_movemask_ps(mask);
 #endif
+#ifdef __aarch64__
+  if constexpr (std::is_same_v<T, float>) return neon::lanes_where(mask);
+#endif
   return ~uint32_t((mask & Vec<T>(1)).zero_mask()) & ((1U << kLanes<T>)-1);
 }
 
@@ -253,6 +292,8 @@ template <typename T>
 FOVEAL_INLINE bool holds_in_all_lanes(Vec<T> mask) {
 #ifdef CPU_CAPABILITY_AVX2
   return _mm256_movemask_ps(at::vec::cast<float>(mask)) == 0xFF;
+#elif defined(__aarch64__)
+  return vminvq_u32(std::bit_cast<uint32x4_t>(mask)) != 0;
 #else
   return (mask & Vec<T>(1)).zero_mask() == 0;
 #endif
@@ -266,17 +307,16 @@ FOVEAL_INLINE bool any_greater(Vec<T> a, Vec<T> b) {
 #ifdef CPU_CAPABILITY_AVX2
   return _mm256_movemask_ps(at::vec::cast<float>(a > b)) != 0;
 #endif
+#ifdef __aarch64__
+  return vmaxvq_u32(std::bit_cast<uint32x4_t>(a > b)) != 0;
+#endif
   return (a > b).zero_mask() != (1 << kLanes<T>)-1;
 }
 
 /// The greater, or `best` where `value` is NaN.
 template <typename T>
 FOVEAL_INLINE Vec<T> max_unless_nan(Vec<T> best, Vec<T> value) {
-#ifdef __x86_64__
-  return clamp_min(best, value);
-#else
-  return if_less(best, value, value, best);
-#endif
+  return greater(best, value);
 }
 
 template <typename T>
@@ -292,6 +332,26 @@ FOVEAL_INLINE T least_of_lanes(Vec<T> value) {
 template <typename T>
 FOVEAL_INLINE T greatest_of_lanes(Vec<T> value) {
   return at::vec::vec_reduce_all<T>([](const Vec<T>& a, const Vec<T>& b) { return greater(a, b); }, value);
+}
+
+/// The even and the odd elements of two vectors.
+template <typename T>
+FOVEAL_INLINE std::pair<Vec<T>, Vec<T>> even_and_odd(Vec<T> a, Vec<T> b) {
+#ifdef __aarch64__
+  return neon::even_and_odd(a, b);
+#else
+  return at::vec::deinterleave2(a, b);
+#endif
+}
+
+/// The reverse.
+template <typename T>
+FOVEAL_INLINE std::pair<Vec<T>, Vec<T>> in_turns(Vec<T> even, Vec<T> odd) {
+#ifdef __aarch64__
+  return neon::in_turns(even, odd);
+#else
+  return at::vec::interleave2(even, odd);
+#endif
 }
 
 /// A square of numbers in registers, one vector for each row.
@@ -313,6 +373,11 @@ FOVEAL_INLINE void transpose(Square<T>& square) {
     square[3] = _mm256_permute2f128_pd(odd[0], odd[1], 0x31);
     return;
   }
+#endif
+#ifdef __aarch64__
+  const auto mix = [&](int a, int b) { std::tie(square[a], square[b]) = in_turns<T>(square[a], square[b]); };
+  if constexpr (kLanes<T> == 4) mix(0, 2), mix(1, 3), mix(2, 3);
+  return mix(0, 1);
 #endif
   T rows[kLanes<T>][kLanes<T>], columns[kLanes<T>][kLanes<T>];
   for (int i = 0; i < kLanes<T>; ++i) square[i].store(rows[i]);
@@ -339,7 +404,7 @@ FOVEAL_INLINE Vec<T> sums_of_rows(const T* square) {
   for (int count = kLanes<T> / 2; count > 0; count /= 2) {
     FOVEAL_UNROLL
     for (int i = 0; i < count; ++i) {
-      const auto [even, odd] = at::vec::deinterleave2(rows[2 * i], rows[2 * i + 1]);
+      const auto [even, odd] = even_and_odd<T>(rows[2 * i], rows[2 * i + 1]);
       rows[i] = even + odd;
     }
   }

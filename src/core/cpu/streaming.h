@@ -15,6 +15,9 @@ class Streamer {
   Streamer(const Streamer&) = delete;
 #if defined(CPU_CAPABILITY_AVX2) || defined(CPU_CAPABILITY_AVX512)
   ~Streamer() { _mm_sfence(); }
+  static constexpr bool kCanStream = true;
+#else
+  static constexpr bool kCanStream = false;
 #endif
 
   /// As deinterleave(). Only a dense block of whole cache lines is streamed.
@@ -24,8 +27,7 @@ class Streamer {
     const bool is_planar = row.column_stride == 1 && row.lane_stride == row.columns;
     const bool is_interleaved = row.lane_stride == 1 && row.column_stride == row.lanes && row.lanes == width;
     const bool is_aligned = (reinterpret_cast<uintptr_t>(row.data) | count * sizeof(T)) % tuning::kCacheLine == 0;
-    if (!kHasWideVectors || row.element != kElementOf<T> || row.rows > 1 || !is_aligned ||
-        !(is_planar || is_interleaved)) {
+    if (!kCanStream || row.element != kElementOf<T> || row.rows > 1 || !is_aligned || !(is_planar || is_interleaved)) {
       return deinterleave(from, width, to);
     }
     if (is_planar) {

@@ -35,7 +35,7 @@ FOVEAL_INLINE void multiply_block(int64_t depth, Matrix<T> a, Matrix<T> b, Matri
 
 template <typename T, int kRows>
 FOVEAL_INLINE void multiply_rows(int64_t columns, int64_t depth, Matrix<T> a, Matrix<T> b, Matrix<T> c, bool adds) {
-  constexpr int kVectors = sizeof(Vec<T>) == 64 || kRows <= 2 ? 4 : 2;  // by the number of registers
+  constexpr int kVectors = sizeof(Vec<T>) != 32 || kRows <= 2 ? 4 : 2;  // by the number of registers
   int64_t j = 0;
   for (; j + kVectors * kLanes<T> <= columns; j += kVectors * kLanes<T>) {
     multiply_block<T, kRows, kVectors>(depth, a, {b.data + j, b.stride}, {c.data + j, c.stride}, adds, kLanes<T>);
@@ -51,8 +51,9 @@ FOVEAL_INLINE void multiply_rows(int64_t columns, int64_t depth, Matrix<T> a, Ma
 
 template <typename T>
 void multiply(int64_t rows, int64_t columns, int64_t depth, Matrix<T> a, Matrix<T> b, Matrix<T> c, bool adds) {
-  // PyTorch's product for tiles has no float64, and costs too much to call for a thin group. With AVX2 it is no faster.
-#ifdef CPU_CAPABILITY_AVX2
+  // PyTorch's product for tiles has no float64, and costs too much to call for a thin group. With AVX2 it is no faster,
+  // and on Arm it is only the BLAS.
+#if defined(CPU_CAPABILITY_AVX2) || defined(__aarch64__)
   constexpr int64_t kSmallestForPyTorch = INT64_MAX;
 #else
   constexpr int64_t kSmallestForPyTorch = 1024;

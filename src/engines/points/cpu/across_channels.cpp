@@ -22,7 +22,7 @@ FOVEAL_INLINE void for_each_point_of(const TapBatch<T>& batch, int64_t channels,
     const auto walk_all = [&](auto taps) __attribute__((always_inline)) {
       _Pragma("GCC unroll 1") for (int point = 0; point < batch.kPoints; ++point) visit(point, count, taps);
     };
-    if (kHasWideVectors && batch.regular == batch.kAll) {
+    if (kHasVectorRegisters && batch.regular == batch.kAll) {
       if (batch.taps == 4) return walk_all(std::integral_constant<int, 4>());
       if (batch.taps == 1) return walk_all(std::integral_constant<int, 1>());
     }

@@ -76,7 +76,8 @@ class Kernels final : public AcrossPoints<T> {
   FOVEAL_FLATTEN void backward(const Run& run, bool contracts, const Band* band) override {
     const Samples samples = samples_of(run);
     const Planes planes = planes_of(run);
-    if (samples.data == buffer_.data()) move_samples(run, /*to_buffer=*/true);
+    const bool reads_samples = kWidth > 1 || band != nullptr || job_.fill.count > 0;
+    if (reads_samples && samples.data == buffer_.data()) move_samples(run, /*to_buffer=*/true);
     for_each_batch(run, band, [&](int64_t first, const auto& batch) {
       if (contracts) contract(planes, batch, samples, first);
       if (band != nullptr) scatter(*band, batch, samples, first);
@@ -91,6 +92,7 @@ class Kernels final : public AcrossPoints<T> {
   using Layout = WindowLayout<T, kRank, kWidth>;
   static constexpr int kRows = Layout::kRows;
   static constexpr int kMostBatches = Run::kMostPoints / kLanes<T>;
+  using BatchBits = std::conditional_t<kMostBatches <= 64, uint64_t, __uint128_t>;
 
   /// The channels of a run's image. The stride counts bytes.
   struct Planes {
@@ -145,8 +147,8 @@ class Kernels final : public AcrossPoints<T> {
     band_ahead_ = band_layout_.ahead(points_.lookahead());
     const int64_t count = divide_up(run.count, kLanes<T>);
     const bool can_scatter = band == nullptr || (band->holds_run && band_layout_.is_small);
-    uint64_t inner = 0;
-    if constexpr (kHasWideVectors)
+    BatchBits inner = 0;
+    if constexpr (kHasVectorRegisters)
       inner = has_inner_batches_ && can_scatter ? plan_inner(run.count / kLanes<T>, band != nullptr) : 0;
     for (int64_t batch = 0; batch < count; ++batch) {
       if ((inner >> batch & 1) != 0) {
@@ -159,13 +161,13 @@ class Kernels final : public AcrossPoints<T> {
   }
 
   /// Plans the whole batches of a run as if they were inner ones, and returns a bit for each that is.
-  __attribute__((noinline)) FOVEAL_FLATTEN uint64_t plan_inner(int64_t count, bool scatters) {
+  __attribute__((noinline)) FOVEAL_FLATTEN BatchBits plan_inner(int64_t count, bool scatters) {
     const Layout layout = layout_, band_layout = band_layout_;
     Vec<T> extents[kRank], last_starts[kRank];
     for (int axis = 0; axis < kRank; ++axis)
       extents[axis] = T(job_.extent(axis)), last_starts[axis] = last_start_[axis];
     const auto plan_with = [&](const Interpolation options) __attribute__((always_inline)) {
-      uint64_t inner = 0;
+      BatchBits inner = 0;
       for (int64_t index = 0; index < count; ++index) {
         Inner& batch = inner_[index];
         Vec<T> starts[kRank], is_inside;
@@ -179,7 +181,7 @@ class Kernels final : public AcrossPoints<T> {
           is_inside = axis == 0 ? fits : is_inside & fits;
         }
         if (!holds_in_all_lanes(is_inside)) continue;
-        inner |= uint64_t{1} << index;
+        inner |= BatchBits{1} << index;
         layout.find_near_corners(starts, batch.corners);
         if (scatters) band_layout.find_near_corners(starts, batch.band_corners);
       }
@@ -237,7 +239,7 @@ class Kernels final : public AcrossPoints<T> {
       walk(load_dense);
     } else {
       const Element element = job_.input.element;
-      if (kHasWideVectors && element == kElementOf<T> && layout_.has_dense_rows) return walk(load_dense);
+      if (kHasVectorRegisters && element == kElementOf<T> && layout_.has_dense_rows) return walk(load_dense);
       if (is_thin_) load_thin_rows<T, kRows, kWidth>(planes.data, channels_, layout_.to_row, batch.corners, thin_rows_);
       walk([&](const char* plane, int64_t channel, int first_row, Cells& cells) {
         if (is_thin_) {

@@ -28,6 +28,12 @@ FOVEAL_INLINE Floats level_at(Floats words, int byte) {
     const __m256i order = _mm256_setr_epi32(0, 4, 8, 12, 0, 4, 8, 12) | _mm256_set1_epi32(byte - 256);
     return _mm256_cvtepi32_ps(_mm256_shuffle_epi8(_mm256_castps_si256(words), order));
   }
+#elif defined(__aarch64__)
+  if (byte == 1 || byte == 2) {
+    const uint32x4_t order = uint32x4_t{0, 4, 8, 12} + uint32_t(byte - 256);
+    const uint8x16_t levels = vqtbl1q_u8(vreinterpretq_u8_f32(words), vreinterpretq_u8_u32(order));
+    return vcvtq_f32_u32(vreinterpretq_u32_u8(levels));
+  }
 #endif
   return to_floats(Words<float>(with_same_bits<Bytes>(words) >> (8 * byte) & 255));
 }
@@ -203,6 +209,11 @@ class Blender {
         const __m128i four = _mm_load_si128(reinterpret_cast<const __m128i*>(pixels + i));
         const __m128i order = _mm_setr_epi8(0, 1, 2, 4, 5, 6, 8, 9, 10, 12, 13, 14, 0, 0, 0, 0);
         _mm_storeu_si128(reinterpret_cast<__m128i*>(to + 3 * i), _mm_shuffle_epi8(four, order));
+      }
+#elif defined(__aarch64__)
+      for (; i + 16 <= count; i += 16) {
+        const uint8x16x4_t channels = vld4q_u8(reinterpret_cast<const uint8_t*>(pixels + i));
+        vst3q_u8(to + 3 * i, uint8x16x3_t{{channels.val[0], channels.val[1], channels.val[2]}});
       }
 #endif
       for (; i + 1 < count; ++i) std::memcpy(to + 3 * i, pixels + i, 4);

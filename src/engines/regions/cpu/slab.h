@@ -9,7 +9,7 @@
 namespace foveal::cpu::FOVEAL_ISA {
 
 /// Kernels take a slab one vector at a time, or this many if it is that wide.
-inline constexpr int kWideVectors = sizeof(Vec<float>) < tuning::kCacheLine ? 2 : 4;
+inline constexpr int kWideVectors = sizeof(Vec<float>) == 32 ? 2 : 4;  // by the number of registers
 
 /// A window of rows onto interleaved channels. Rows above `origin` wrap round to the end of the window.
 template <typename T>

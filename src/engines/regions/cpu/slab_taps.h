@@ -30,7 +30,7 @@ struct WeightedRows {
       };
       kVectors == 1 || width == kStep ? walk(std::integral_constant<int64_t, kStep>()) : walk(width);
     };
-    if constexpr (kHasWideVectors && sizeof(T) == 4) return x.with_taps_of_bins(gather_bins);
+    if constexpr (kHasVectorRegisters && sizeof(T) == 4) return x.with_taps_of_bins(gather_bins);
     gather_bins([&](int64_t bin) { return x[bin]; });
   }
 
