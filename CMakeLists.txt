@@ -28,8 +28,15 @@ target_link_libraries(foveal PUBLIC foveal::torch)
 if(LINUX)
   target_link_options(foveal PRIVATE "LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map"
                                      $<$<NOT:$<BOOL:${FOVEAL_SANITIZE}>>:LINKER:--no-undefined>)
+elseif(APPLE)
+  target_link_options(foveal PRIVATE "LINKER:-exported_symbol,__ZN6foveal*")
 endif()
-set_target_properties(foveal PROPERTIES INSTALL_RPATH "$ORIGIN/../../torch/lib;${foveal_torch_root}/lib")
+# In a Python environment, torch lies beside the package. A wheel finds it loaded already, and names no other folder.
+set(library_paths "$<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>/../../torch/lib")
+if(NOT SKBUILD)
+  list(APPEND library_paths "${foveal_torch_root}/lib")
+endif()
+set_target_properties(foveal PROPERTIES INSTALL_RPATH "${library_paths}")
 add_subdirectory(src)
 
 include(CMakePackageConfigHelpers)

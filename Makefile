@@ -11,7 +11,7 @@ export PATH := $(BIN):$(PATH)
 
 CXX_FILES := $(shell find include src tests examples -name '*.h' -o -name '*.cpp' -o -name '*.cu')
 
-.PHONY: configure build demo test bench sweep counts fuzz compatibility lint format clean
+.PHONY: configure build demo test test-arm bench sweep counts fuzz compatibility wheel docs lint format clean
 
 # The library is installed into the source package, which then has the layout of a wheel.
 build: configure
@@ -33,6 +33,10 @@ else
 	FOVEAL_BUILD=$(abspath $(BUILD)) OMP_WAIT_POLICY=PASSIVE pytest
 endif
 
+test-arm: build $(BUILD)-arm/build.ninja
+	cmake --build $(BUILD)-arm --target foveal_tests foveal_replay --parallel $(shell getconf _NPROCESSORS_ONLN)
+	tests/arm/run $(BUILD)-arm
+
 bench: build $(VENV)/openvino.stamp
 	python benchmarks/run.py $(ROWS)
 
@@ -50,6 +54,16 @@ fuzz: $(BUILD)-fuzz/build.ninja
 compatibility: $(VENV)/requirements.stamp
 	python tools/compatibility.py $(OPTIONS)
 
+# torch's libraries stay out, because the wheel must use those of the torch that it runs beside.
+wheel: $(VENV)/requirements.stamp
+	rm -rf $(BUILD)-wheel
+	python -m pip wheel --verbose --no-deps --no-build-isolation --wheel-dir $(BUILD)-wheel .
+	auditwheel repair --strip --exclude 'libtorch*' --exclude 'libc10*' --wheel-dir dist $(BUILD)-wheel/*.whl
+
+docs: build
+	sphinx-build --quiet --fail-on-warning --fresh-env docs/api out/api
+	@echo "The API reference is out/api/index.html"
+
 lint: configure
 	clang-format --dry-run --Werror $(CXX_FILES)
 	ruff format --check
@@ -62,7 +76,7 @@ format: $(VENV)/requirements.stamp
 	ruff format
 
 clean:
-	rm -rf $(BUILD) $(BUILD)-fuzz out python/foveal/lib python/foveal/include
+	rm -rf $(BUILD) $(BUILD)-arm $(BUILD)-fuzz $(BUILD)-wheel dist out python/foveal/lib python/foveal/include
 
 $(VENV)/requirements.stamp: requirements-dev.txt requirements-excluded.txt
 	$(PYTHON) -m venv $(VENV)
@@ -92,4 +106,15 @@ configure: $(VENV)/requirements.stamp
 $(BUILD)-fuzz/build.ninja: $(VENV)/requirements.stamp
 	CXX=$(CLANG) cmake -S . -B $(@D) -G Ninja -DPython_EXECUTABLE=$(BIN)/python -DFOVEAL_TESTS=ON \
 	  -DFOVEAL_SANITIZE=ON -DFOVEAL_CUDA=OFF
+	touch $@
+
+# Of the packages that torch asks for, its CPU library needs only these two.
+$(BUILD)-arm/build.ninja: $(VENV)/requirements.stamp
+	tests/arm/install-tools
+	uv pip install --quiet --python $(BIN)/python --python-platform aarch64-manylinux_2_28 --target $(@D)/packages \
+	  --no-deps $(shell grep '^torch==' requirements-dev.txt) 'nvidia-cuda-runtime==13.2.*' 'nvidia-cuda-cupti==13.2.*'
+	cmake -S . -B $(@D) -G Ninja -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 \
+	  -DCMAKE_C_COMPILER=aarch64-linux-gnu-gcc -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++ \
+	  -DFOVEAL_TORCH_ROOT=$(abspath $(@D))/packages/torch -DFOVEAL_TESTS=ON -DFOVEAL_CUDA=OFF \
+	  -DFETCHCONTENT_TRY_FIND_PACKAGE_MODE=NEVER -DFETCHCONTENT_SOURCE_DIR_GTEST=/usr/src/googletest -DBUILD_GMOCK=OFF
 	touch $@

@@ -7,14 +7,12 @@ set(foveal_torch_root "${FOVEAL_TORCH_ROOT}")
 
 if(NOT foveal_torch_root)
   find_package(Python COMPONENTS Interpreter)
-  # -I sees through pip's build isolation to the user's torch. Any other torch would give a library that cannot load.
+  # Any other torch would give a library that cannot load. In an isolated build, tools/foveal_backend.py has found it.
   set(find_torch "import importlib.util as u; print(u.find_spec('torch').submodule_search_locations[0])")
-  foreach(isolation -I -E)
-    if(Python_EXECUTABLE AND NOT foveal_torch_root)
-      execute_process(COMMAND "${Python_EXECUTABLE}" ${isolation} -c "${find_torch}"
-                      OUTPUT_VARIABLE foveal_torch_root OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
-    endif()
-  endforeach()
+  if(Python_EXECUTABLE)
+    execute_process(COMMAND "${Python_EXECUTABLE}" -c "${find_torch}"
+                    OUTPUT_VARIABLE foveal_torch_root OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+  endif()
 endif()
 
 foveal_follow_torch_links(foveal_torch_root)
@@ -22,8 +20,7 @@ foveal_torch_version("${foveal_torch_root}" FOVEAL_TORCH_VERSION)
 if(NOT FOVEAL_TORCH_VERSION OR FOVEAL_TORCH_VERSION VERSION_LESS 2.11)
   message(FATAL_ERROR
     "foveal is built against the torch that you run, and found no torch 2.11 or newer.\n"
-    "  With pip: run `pip install 'torch>=2.11'` first, then install foveal again.\n"
-    "  With uv: install torch, scikit-build-core, cmake and ninja first, and pass --no-build-isolation.\n"
+    "  With Python: run `pip install 'torch>=2.11'` first.\n"
     "  With LibTorch alone: set FOVEAL_TORCH_ROOT to its folder.")
 endif()
 message(STATUS "Building against torch ${FOVEAL_TORCH_VERSION} in ${foveal_torch_root}")

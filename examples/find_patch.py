@@ -91,6 +91,22 @@ def panel(image: Image.Image, title: str, boxes: Tensor, truth: Tensor | None) -
     return picture
 
 
+def legend(patch: Tensor, aspect: float, height: int, has_truth: bool) -> Image.Image:
+    """The patch that is looked for, and what the boxes' colours mean."""
+    picture = Image.new("RGB", (220, max(height, 380)), "dimgray")
+    pixels = Image.fromarray((255 * patch[0].clamp(0, 1)).byte().permute(1, 2, 0).numpy())
+    sides = 196 * min(aspect, 1), 196 / max(aspect, 1)
+    picture.paste(pixels.resize((max(round(sides[0]), 1), max(round(sides[1]), 1)), Image.Resampling.NEAREST), (12, 40))
+    pen = ImageDraw.Draw(picture)
+    pen.text((12, 6), "the patch to find", fill="white", font_size=22)
+    meanings = {"red": "the best match", "white": "other finalists"} | ({"lime": "its true place"} if has_truth else {})
+    for line, (colour, meaning) in enumerate(meanings.items()):
+        top = 264 + 36 * line
+        pen.rectangle((12, top, 40, top + 22), outline=colour, width=3)
+        pen.text((52, top), meaning, fill="white", font_size=19)
+    return picture
+
+
 def load(path: Path) -> Image.Image:
     try:
         return ImageOps.exif_transpose(Image.open(path)).convert("RGB")
@@ -134,10 +150,12 @@ def main() -> None:
     )
     compare("nms", lambda: foveal.nms(boxes, scores, 0.4), lambda: torchvision.ops.nms(boxes, scores, 0.4))
 
-    before, after = panel(image, "before", finalists, truth), panel(image, "after", found[None], truth)
-    sheet = Image.new("RGB", (2 * before.width + 8, before.height), "white")
-    sheet.paste(before)
-    sheet.paste(after, (before.width + 8, 0))
+    before, after = panel(image, "searched", finalists, truth), panel(image, "refined", found[None], truth)
+    key = legend(patch, aspect, before.height, truth is not None)
+    sheet = Image.new("RGB", (key.width + 2 * before.width + 16, key.height), "white")
+    sheet.paste(key)
+    sheet.paste(before, (key.width + 8, 0))
+    sheet.paste(after, (key.width + before.width + 16, 0))
     arguments.output.parent.mkdir(parents=True, exist_ok=True)
     sheet.save(arguments.output)
     print(f"Drew {arguments.output}")

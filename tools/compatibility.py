@@ -16,7 +16,9 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 PINNED = dict(re.findall(r"^([\w-]+)==(\S+)", (ROOT / "requirements-dev.txt").read_text(), re.MULTILINE))
-FOR_TESTS = ["cmake", "expecttest", "onnx", "onnxruntime", "onnxscript", "pytest", "pytest-xdist", "scikit-image"]
+FOR_TESTS = (
+    "cmake expecttest ninja onnx onnxruntime onnxscript pytest pytest-xdist scikit-build-core scikit-image shapely"
+)
 
 
 def run(*command: str | Path, cwd: Path | None = None, **environment: str) -> None:
@@ -54,8 +56,10 @@ def sdist(python: Path, scratch: Path) -> str:
 
 
 def wheel(python: Path, scratch: Path) -> str:
-    run(python, "-m", "pip", "wheel", "--quiet", "--no-deps", "--wheel-dir", scratch, scratch / "clone")
-    return str(next(scratch.glob("*.whl")))
+    """For the pinned torch, which is the one in .venv."""
+    tools = ROOT / ".venv"
+    run("make", "wheel", f"VENV={tools}", f"--assume-old={tools}/requirements.stamp", cwd=scratch / "clone")
+    return str(next(scratch.glob("clone/dist/*manylinux*.whl")))
 
 
 ENVIRONMENTS = {
@@ -71,7 +75,7 @@ def try_environment(name: str, pytest_options: list[str]) -> None:
     python = folder / "bin/python"
     if not python.exists():
         create(folder)
-    add_packages(folder, *[f"{tool}=={PINNED[tool]}" for tool in FOR_TESTS])
+    add_packages(folder, *[f"{tool}=={PINNED[tool]}" for tool in FOR_TESTS.split()])
     with tempfile.TemporaryDirectory() as temporary:
         scratch = Path(temporary)
         run("git", "clone", "--quiet", ROOT, scratch / "clone")

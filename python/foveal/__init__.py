@@ -23,7 +23,7 @@ from foveal._ops.splat import splat
 from foveal._ops.warp import warp
 from foveal._report import Report, Tally
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "Acceleration",

@@ -51,6 +51,54 @@ def test_other_torch_imports_and_explains(tmp_path):
     assert "pip install --force-reinstall" in message
 
 
+def test_an_editable_install_loads_the_library_from_its_second_folder(tmp_path):
+    (tmp_path / "built").mkdir()
+    shutil.move(copy_of_package(tmp_path) / "lib", tmp_path / "built")
+    program = f"""
+import importlib.util, sys
+folders = ["{tmp_path}/python/foveal", "{tmp_path}/built"]
+spec = importlib.util.spec_from_file_location("foveal", folders[0] + "/__init__.py", submodule_search_locations=folders)
+spec.loader.exec_module(sys.modules.setdefault("foveal", importlib.util.module_from_spec(spec)))
+"""
+    output = run(sys.executable, "-c", program + FIRST_CALL + "print(foveal.cmake_prefix_path)")
+    assert output == f"{tmp_path}/built\n"
+
+
+def wheel_metadata(folder, version):
+    """With a torch of that version on the PYTHONPATH, which is then overwritten for the backend, as pip does."""
+    (folder / "torch").mkdir()
+    (folder / "torch/__init__.py").touch()
+    (folder / "torch/version.py").write_text(f"__version__ = '{version}'")
+    hook = f"import foveal_backend; foveal_backend.prepare_metadata_for_build_wheel('{folder}')"
+    as_pip = f"""
+import os, subprocess, sys
+os.environ["PYTHONPATH"] = "/pip-build-env-1/site:tools"
+print(subprocess.run([sys.executable, "-c", {hook!r}], capture_output=True, text=True).stderr)
+"""
+    errors = run(sys.executable, "-c", as_pip, cwd=ROOT, PYTHONPATH=str(folder))
+    return "".join(path.read_text() for path in folder.glob("*.dist-info/METADATA")) or errors
+
+
+def test_a_wheel_is_for_the_torch_that_its_user_imports(tmp_path):
+    lines = wheel_metadata(tmp_path, "2.99.1+cpu").splitlines()
+    assert {f"Version: {foveal.__version__}+torch2.99", "Requires-Dist: torch==2.99.*"} <= set(lines)
+
+
+def test_pip_with_too_old_a_torch_says_what_to_do(tmp_path):
+    assert "run `pip install 'torch>=2.11'` first" in wheel_metadata(tmp_path, "2.3.0")
+
+
+def test_progress_reaches_the_terminal(tmp_path):
+    (tmp_path / "terminal").touch()
+    program = f"""
+import foveal_backend, os
+with foveal_backend.showing_progress("{tmp_path}/terminal"):
+    os.system("echo '[7/90] Building'; echo other")
+"""
+    assert run(sys.executable, "-c", program, cwd=ROOT / "tools") == "[7/90] Building\nother\n"
+    assert (tmp_path / "terminal").read_text().endswith("Compiling foveal: 7/90 ")
+
+
 def failed_configuration(folder, *options, **environment):
     command = [shutil.which("cmake"), "-S", ROOT, "-B", folder, *options]
     done = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
@@ -107,7 +155,7 @@ def test_every_operator_has_all_its_kernels():
 def test_kernels_under_each_instruction_set(capability, expected):
     order = ["baseline", "avx2", "avx512"]
     best = torch.ops.foveal._cpu_instruction_set()
-    if order.index(expected) > order.index(best):
+    if best not in order or order.index(expected) > order.index(best):
         pytest.skip(f"this processor lacks {expected}")
     program = "import foveal, torch; print(torch.ops.foveal._cpu_instruction_set())"
     assert run(sys.executable, "-c", program, ATEN_CPU_CAPABILITY=capability).strip() == expected

@@ -32,6 +32,11 @@ def box_iou(boxes1: Tensor, boxes2: Tensor, fmt: str = "xyxy", mode: str = "iou"
 
     Returns:
         (..., N, M), or (..., N) if ``paired``. It is float64 if either list is, and otherwise float32.
+
+    Example:
+        >>> a, b = torch.tensor([[0.0, 0, 4, 2, 0]]), torch.tensor([[0.0, 0, 4, 2, 90]])
+        >>> foveal.box_iou(a, b, fmt="cxcywhr")
+        tensor([[0.3333]])
     """
     return torch.ops.foveal.box_iou(boxes1, boxes2, fmt, mode, paired)
 

@@ -35,6 +35,11 @@ def correlation(
 
     Returns:
         (N, steps along y, steps along x, H, W), in the type of ``input1``.
+
+    Example:
+        >>> first, second = torch.rand(2, 1, 16, 24, 32)
+        >>> foveal.correlation(first, second, radius=4).shape
+        torch.Size([1, 9, 9, 24, 32])
     """
     return torch.ops.foveal.correlation(input1, input2, radius, coordinates, dilation)
 

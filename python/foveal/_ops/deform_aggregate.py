@@ -44,6 +44,11 @@ def deform_aggregate(
 
     Returns:
         (N, H', W', groups * depth), in the type of ``input``.
+
+    Example:
+        >>> offset, mask = torch.randn(1, 8, 8, 4, 9, 2), torch.rand(1, 8, 8, 4, 9)
+        >>> foveal.deform_aggregate(torch.rand(1, 8, 8, 64), offset, mask, kernel_size=3, padding=1).shape
+        torch.Size([1, 8, 8, 64])
     """
     return torch.ops.foveal.deform_aggregate(
         input,

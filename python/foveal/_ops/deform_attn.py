@@ -44,6 +44,12 @@ def deform_attn(
 
     Returns:
         (N, queries, heads * depth), in the type of ``value``.
+
+    Example:
+        >>> shapes, starts = torch.tensor([[8, 8], [4, 4]]), torch.tensor([0, 64])
+        >>> locations, weights = torch.rand(1, 10, 8, 2, 4, 2), torch.rand(1, 10, 8, 2, 4)
+        >>> foveal.deform_attn(torch.rand(1, 80, 8, 32), shapes, starts, locations, weights).shape
+        torch.Size([1, 10, 256])
     """
     if mode not in ("bilinear", "discrete"):
         raise ValueError(f"deform_attn: mode must be 'bilinear' or 'discrete', but is '{mode}'")

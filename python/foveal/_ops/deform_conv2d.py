@@ -39,6 +39,11 @@ def deform_conv2d(
 
     Returns:
         (N, O, H', W'), in the type and memory format of ``input``.
+
+    Example:
+        >>> offset, weight = torch.randn(1, 18, 8, 8), torch.rand(5, 3, 3, 3)
+        >>> foveal.deform_conv2d(torch.rand(1, 3, 8, 8), offset, weight, padding=1).shape
+        torch.Size([1, 5, 8, 8])
     """
     stride_h, stride_w = pair("deform_conv2d", "stride", stride)
     if isinstance(padding, str):

@@ -52,6 +52,11 @@ def deform_conv3d(
 
     Returns:
         (N, O, D', H', W'), in the type and memory format of ``input``.
+
+    Example:
+        >>> offset, weight = torch.randn(1, 81, 4, 8, 8), torch.rand(5, 2, 3, 3, 3)
+        >>> foveal.deform_conv3d(torch.rand(1, 2, 4, 8, 8), offset, weight, padding="same").shape
+        torch.Size([1, 5, 4, 8, 8])
     """
     if isinstance(padding, str):
         pads, is_same = [0, 0, 0], is_same_padding("deform_conv3d", padding)

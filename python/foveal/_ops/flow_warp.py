@@ -44,6 +44,11 @@ def flow_warp(
 
     Returns:
         The flow's size, with the channels, type and memory format of ``input``.
+
+    Example:
+        >>> row, flow = torch.tensor([[[[0.0, 10, 20]]]]), torch.tensor([[[[0.5, 0.5, 0.5]], [[0, 0, 0]]]])
+        >>> foveal.flow_warp(row, flow, padding_mode="border")
+        tensor([[[[ 5., 15., 20.]]]])
     """
     interpolation, padding = mode_numbers("flow_warp", mode, padding_mode)
     return torch.ops.foveal.flow_warp(input, flow, interpolation, padding, fill_values(fill))

@@ -32,6 +32,11 @@ def grid_sample(
 
     Returns:
         (N, C, H', W') or (N, C, D', H', W'), in the type and memory format of ``input``.
+
+    Example:
+        >>> image, centre = torch.tensor([[[[0.0, 1], [2, 3]]]]), torch.zeros(1, 1, 1, 2)
+        >>> foveal.grid_sample(image, centre)
+        tensor([[[[1.5000]]]])
     """
     interpolation, padding = mode_numbers("grid_sample", mode, padding_mode)
     return torch.ops.foveal.grid_sample(

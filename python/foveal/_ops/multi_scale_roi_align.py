@@ -142,6 +142,12 @@ class MultiScaleRoIAlign(nn.Module):
         sampling_ratio: As for :func:`roi_align`.
         canonical_scale: The side of a box that is read from ``canonical_level``.
         canonical_level: The level whose stride is two to this power.
+
+    Example:
+        >>> pyramid = {"fine": torch.rand(1, 8, 64, 64), "coarse": torch.rand(1, 8, 32, 32)}
+        >>> pool = foveal.MultiScaleRoIAlign(["fine", "coarse"], output_size=7, sampling_ratio=2)
+        >>> pool(pyramid, [torch.tensor([[10.0, 10, 90, 200]])], [(256, 256)]).shape
+        torch.Size([1, 8, 7, 7])
     """
 
     scales: list[float] | None

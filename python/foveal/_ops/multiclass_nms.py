@@ -33,6 +33,12 @@ def multiclass_nms(
     Returns:
         The detections' box indices and classes, best first, each (B, max_output) and padded with -1; and their counts,
         (B,). All are int64.
+
+    Example:
+        >>> boxes = torch.tensor([[[0.0, 0, 10, 10], [0, 0, 10, 8]]])
+        >>> scores = torch.tensor([[[0.9, 0.1], [0.8, 0.7]]])
+        >>> foveal.multiclass_nms(boxes, scores, score_threshold=0.2, iou_threshold=0.5, max_output=3)
+        (tensor([[ 0,  1, -1]]), tensor([[ 0,  1, -1]]), tensor([2]))
     """
     return torch.ops.foveal.multiclass_nms(boxes, scores, score_threshold, iou_threshold, max_output, fmt)
 

@@ -39,6 +39,11 @@ def nms(
 
     Returns:
         The int64 indices of the kept boxes, best first.
+
+    Example:
+        >>> boxes = torch.tensor([[0.0, 0, 10, 10], [0, 0, 10, 8], [20, 20, 30, 30]])
+        >>> foveal.nms(boxes, torch.tensor([0.9, 0.8, 0.7]), iou_threshold=0.5)
+        tensor([0, 2])
     """
     return torch.ops.foveal.nms(boxes, scores, iou_threshold, max_output, fmt, mode, greedy)
 
@@ -68,6 +73,11 @@ def batched_nms(
 
     Returns:
         The int64 indices of the kept boxes of all classes, best first.
+
+    Example:
+        >>> boxes, classes = torch.tensor([[0.0, 0, 10, 10]] * 3), torch.tensor([0, 0, 1])
+        >>> foveal.batched_nms(boxes, torch.tensor([0.9, 0.8, 0.7]), classes, iou_threshold=0.5)
+        tensor([0, 2])
     """
     if iou_threshold is None and boxes.numel() == 0:  # torchvision looks at nothing else when there are no boxes
         return boxes.new_empty(0, dtype=torch.int64)

@@ -31,6 +31,10 @@ def paste_masks(masks: Tensor, boxes: Tensor, size: _size_2_t, threshold: float 
 
     Returns:
         (K, height, width), in the type of ``masks`` (float32 for integer and bool ones), or bool with a threshold.
+
+    Example:
+        >>> foveal.paste_masks(torch.ones(1, 28, 28), torch.tensor([[1.0, 0, 3, 1]]), (1, 4), threshold=0.5)
+        tensor([[[False,  True,  True, False]]])
     """
     height, width = pair("paste_masks", "size", size)
     return torch.ops.foveal.paste_masks(masks, boxes, height, width, threshold)

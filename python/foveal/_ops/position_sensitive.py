@@ -33,6 +33,11 @@ def ps_roi_align(
 
     Bin (i, j) of channel c reads the input's channel (c * height + i) * width + j, so the result is
     (K, C / (height * width), height, width). Differentiable to any order in ``input`` and ``boxes``.
+
+    Example:
+        >>> boxes = torch.tensor([[0.0, 4, 4, 20, 28]])
+        >>> foveal.ps_roi_align(torch.rand(1, 2 * 7 * 7, 32, 32), boxes, 7).shape
+        torch.Size([1, 2, 7, 7])
     """
     height, width = pair("ps_roi_align", "output_size", output_size)
     rois = as_rois("ps_roi_align", boxes, input)
@@ -46,6 +51,11 @@ def ps_roi_pool(
     """As :func:`ps_roi_align`, but a box is rounded to whole pixels and a bin is their mean, as in R-FCN.
 
     The map's last row and column are never read, and the boxes' gradient is zero.
+
+    Example:
+        >>> boxes = torch.tensor([[0.0, 4, 4, 20, 28]])
+        >>> foveal.ps_roi_pool(torch.rand(1, 2 * 7 * 7, 32, 32), boxes, 7).shape
+        torch.Size([1, 2, 7, 7])
     """
     height, width = pair("ps_roi_pool", "output_size", output_size)
     rois = as_rois("ps_roi_pool", boxes, input)

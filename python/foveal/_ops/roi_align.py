@@ -49,6 +49,11 @@ def roi_align(
 
     Returns:
         (K, C, [depth,] height, width), in the type and memory format of ``input``.
+
+    Example:
+        >>> boxes = torch.tensor([[0.0, 4, 4, 20, 28]])
+        >>> foveal.roi_align(torch.rand(1, 16, 32, 32), boxes, 7, aligned=True).shape
+        torch.Size([1, 16, 7, 7])
     """
     if input.dim() == 5:
         depth, height, width = triple("roi_align", "output_size", output_size)

@@ -42,6 +42,11 @@ def roi_align_rotated(
 
     Returns:
         (K, C, height, width), in the type and memory format of ``input``.
+
+    Example:
+        >>> boxes = torch.tensor([[0.0, 16, 16, 20, 6, 30]])
+        >>> foveal.roi_align_rotated(torch.rand(1, 16, 32, 32), boxes, (2, 8)).shape
+        torch.Size([1, 16, 2, 8])
     """
     height, width = pair("roi_align_rotated", "output_size", output_size)
     rois = as_rois("roi_align_rotated", boxes, input, 5)

@@ -17,6 +17,11 @@ def roi_pool(input: Tensor, boxes: Tensor | list[Tensor], output_size: _size_2_t
     """Rounds each box to whole pixels, cuts it into bins, and takes each bin's maximum, as in Fast R-CNN.
 
     The arguments and the result are as for :func:`roi_align`. An empty bin gives 0, and the boxes' gradient is zero.
+
+    Example:
+        >>> features = torch.arange(16.0).view(1, 1, 4, 4)
+        >>> foveal.roi_pool(features, torch.tensor([[0.0, 0, 0, 3, 3]]), (1, 2))
+        tensor([[[[13., 15.]]]])
     """
     height, width = pair("roi_pool", "output_size", output_size)
     rois = as_rois("roi_pool", boxes, input)

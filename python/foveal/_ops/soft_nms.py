@@ -38,6 +38,11 @@ def soft_nms(
 
     Returns:
         The int64 indices of the boxes in the order taken, and the scores that they had then. Neither has a gradient.
+
+    Example:
+        >>> boxes = torch.tensor([[0.0, 0, 10, 10], [0, 0, 10, 8], [20, 20, 30, 30]])
+        >>> foveal.soft_nms(boxes, torch.tensor([0.9, 0.8, 0.7]))
+        (tensor([0, 2, 1]), tensor([0.9000, 0.7000, 0.1600]))
     """
     return torch.ops.foveal.soft_nms(boxes, scores, iou_threshold, sigma, min_score, method, max_output, fmt, idxs)
 

@@ -30,6 +30,11 @@ def splat(input: Tensor, flow: Tensor, weight: Tensor | None = None) -> Tensor:
 
     Returns:
         The shape, type and memory format of ``input``.
+
+    Example:
+        >>> row, flow = torch.tensor([[[[8.0, 0, 0]]]]), torch.tensor([[[[1.25, 0, 0]], [[0, 0, 0]]]])
+        >>> foveal.splat(row, flow)
+        tensor([[[[0., 6., 2.]]]])
     """
     if weight is None:
         return torch.ops.foveal.splat(input, flow)

@@ -41,6 +41,11 @@ def warp(
 
     Returns:
         (N, C, *size), in the type and memory format of ``input``.
+
+    Example:
+        >>> row = torch.tensor([[[[10, 20, 30]]]], dtype=torch.uint8)
+        >>> foveal.warp(row, torch.tensor([[1.0, 0, 1], [0, 1, 0]]), (1, 3), fill=99)
+        tensor([[[[20, 30, 99]]]], dtype=torch.uint8)
     """
     interpolation, padding = mode_numbers("warp", mode, padding_mode)
     sizes = list(triple("warp", "size", size)) if input.dim() == 5 else list(pair("warp", "size", size))

@@ -1,0 +1,129 @@
+"""foveal's build backend: scikit-build-core's, with the user's own torch and a line of progress."""
+
+import contextlib
+import functools
+import os
+import re
+import subprocess
+import sys
+import threading
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from scikit_build_core import build
+from scikit_build_core.build import *  # noqa: F403 (the hooks that stay as they are)
+
+_OLDEST = 2, 11
+_REMEDY = f"""
+foveal is compiled against the torch that you run, and found no torch 2.11 or newer for {sys.executable}.
+  With pip: run `pip install 'torch>=2.11'` first, then install foveal again.
+  With uv: run `uv pip install torch scikit-build-core cmake ninja` first, and pass --no-build-isolation.
+  With a torch elsewhere: set FOVEAL_TORCH_ROOT to its folder, the one that holds include/ and lib/.
+"""
+
+
+def _users_environment() -> dict[str, str]:
+    """pip isolates a build by overwriting two variables. Linux still shows those with which pip itself was started."""
+    environment = dict(os.environ)
+    if "pip-build-env" not in environment.get("PYTHONPATH", ""):
+        return environment
+    try:
+        of_pip = os.fsdecode(Path(f"/proc/{os.getppid()}/environ").read_bytes()).split("\0")
+    except OSError:
+        of_pip = []
+    for name in ("PYTHONPATH", "PYTHONNOUSERSITE"):
+        environment.pop(name, None)
+        environment |= {name: line.partition("=")[2] for line in of_pip if line.startswith(f"{name}=")}
+    return environment
+
+
+def _imported_torch() -> str:
+    environment = _users_environment()
+    folder = None
+    with contextlib.suppress(OSError):  # from where a relative PYTHONPATH counts
+        folder = os.readlink(f"/proc/{os.getppid()}/cwd")
+    program = "import importlib.util as u; print(u.find_spec('torch').submodule_search_locations[0])"
+    done = subprocess.run([sys.executable, "-c", program], env=environment, cwd=folder, capture_output=True, text=True)
+    return done.stdout.strip()
+
+
+@functools.cache
+def find_torch() -> tuple[str, tuple[int, int]]:
+    """Its folder, and its major and minor version."""
+    root = os.environ.get("FOVEAL_TORCH_ROOT") or _imported_torch()
+    # conda's package may have no headers, and a LibTorch has no Python.
+    sources = {
+        "version.py": r"__version__ = .(\d+)\.(\d+)",
+        "include/torch/headeronly/version.h": r"TORCH_VERSION_MAJOR (\d+).*TORCH_VERSION_MINOR (\d+)",
+    }
+    for name, pattern in sources.items():
+        path = Path(root, name)
+        if root and path.exists() and (found := re.search(pattern, path.read_text(), re.DOTALL)):
+            version = int(found[1]), int(found[2])
+            if version >= _OLDEST:
+                return root, version
+    raise SystemExit(_REMEDY)
+
+
+class Metadata:
+    """A wheel works with one minor version of torch. So it requires that one, and carries it in its own version."""
+
+    is_source = False
+
+    def build_state(self, state: str) -> None:
+        self.is_source = state == "sdist"
+
+    def dynamic_metadata(self, settings: Mapping[str, Any], project: Mapping[str, Any]) -> dict[str, Any]:
+        (version,) = re.findall(r'__version__ = "(.*)"', Path("python/foveal/__init__.py").read_text())
+        if self.is_source:
+            return {"version": version, "dependencies": ["torch>={}.{}".format(*_OLDEST)]}
+        major, minor = find_torch()[1]
+        return {"version": f"{version}+torch{major}.{minor}", "dependencies": [f"torch=={major}.{minor}.*"]}
+
+    def dynamic_wheel(self, settings: Mapping[str, Any]) -> dict[str, bool]:
+        return {"dependencies": True}
+
+
+@contextlib.contextmanager
+def showing_progress(terminal: str = "/dev/tty") -> Iterator[None]:
+    """Installers hide a build's output, which takes minutes. So its count of steps goes straight to the terminal."""
+    try:
+        screen = os.open(terminal, os.O_WRONLY | os.O_NOCTTY)
+    except OSError:
+        yield
+        return
+    output, (reading, writing) = os.dup(1), os.pipe()
+
+    def pass_on() -> None:
+        with open(reading, "rb") as lines, open(os.dup(output), "wb", buffering=0) as hidden:
+            for line in lines:
+                hidden.write(line)
+                if step := re.match(rb"\[ *(\d+/\d+|\d+%)\]", line):
+                    os.write(screen, b"\r\033[K  Compiling foveal: %s " % step[1])
+
+    watcher = threading.Thread(target=pass_on, daemon=True)
+    watcher.start()
+    sys.stdout.flush()
+    os.dup2(writing, 1)
+    os.close(writing)
+    try:
+        yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(output, 1)
+        watcher.join(timeout=5)  # a compiler's server may keep the pipe open
+        os.close(output)
+        os.close(screen)
+
+
+def build_wheel(*arguments: Any, **keywords: Any) -> str:  # type: ignore[no-redef]
+    os.environ["FOVEAL_TORCH_ROOT"] = find_torch()[0]
+    with showing_progress():
+        return build.build_wheel(*arguments, **keywords)
+
+
+def build_editable(*arguments: Any, **keywords: Any) -> str:  # type: ignore[no-redef]
+    os.environ["FOVEAL_TORCH_ROOT"] = find_torch()[0]
+    with showing_progress():
+        return build.build_editable(*arguments, **keywords)
