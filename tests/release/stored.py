@@ -1,6 +1,6 @@
 """What users store with a release, and what they call. Run with that release's foveal, this writes a folder of files:
 
-python tests/release/stored.py tests/release/<its commit>
+python tests/release/stored.py tests/release/<its version or commit>
 """
 
 import inspect
@@ -24,6 +24,8 @@ def modules():
         "pool": foveal.RoIPool(2, 0.5),
         "ps_align": foveal.PSRoIAlign(2, 0.5, 2),
         "ps_pool": foveal.PSRoIPool(2, 0.5),
+        "rotated": foveal.RoIAlignRotated(2, 0.5, 2),
+        "convolve3d": foveal.DeformConv3d(4, 2, 1),
     }
 
 
@@ -39,6 +41,13 @@ class Model(torch.nn.Module):
         crops += [self.align(fine, [boxes]), self.pool(fine, [boxes])]
         crops += [self.ps_align(fine, [boxes]), self.ps_pool(fine, [boxes])]
         scores = boxes[:, 0]
+        if hasattr(self, "rotated"):  # which the first release lacks
+            turned = torch.cat([boxes, 20 * scores[:, None]], 1)
+            crops += [self.rotated(fine, [turned])]
+            volume = self.convolve3d(x[:, :, None], offset[:, :3, None])[:, :, 0]
+            warped = foveal.warp(foveal.flow_warp(volume, offset[:, :2]), offset[:, 0, :2, :3], (8, 8))
+            costs = foveal.correlation(foveal.splat(warped, offset[:, :2]), volume, 1).flatten(1, 2)
+            crops += [self.align(costs, [boxes]), foveal.box_iou(turned, turned[:4], "cxcywhr").view(-1, 1, 2, 2)]
         kept = foveal.nms(boxes, scores, 0.3), foveal.batched_nms(boxes, scores, (scores > 4).long(), 0.3, 5)
         return torch.cat(crops, 1), foveal.deform_attn(value, shapes, starts, locations, weights), kept[0], kept[1]
 

@@ -25,7 +25,8 @@ def assert_same_call(model, folder):
 
 
 def test_state_dict(folder):
-    model = Model(modules())
+    names = released(folder)["python"]
+    model = Model({name: part for name, part in modules().items() if type(part).__name__ in names})
     model.load_state_dict(torch.load(folder / "state_dict.pt"))
     assert_same_call(model, folder)
 
