@@ -190,6 +190,8 @@ def test_mmdetection_infers_and_trains(acceleration, configuration, operators):
     batch = {"inputs": [torch.randint(256, (3, 96, 128), dtype=torch.uint8)], "data_samples": [sample]}
     with DefaultScope.overwrite_default_scope("mmdet"):
         model = move_samples(MODELS.build(Config(with_few_boxes(settings))._cfg_dict))
+        if hasattr(model, "level_embed"):  # which a DETR leaves uninitialised until its training starts
+            torch.nn.init.normal_(model.level_embed)
         with torch.no_grad():
             (found,) = model.eval().test_step(batch)
         loss, _ = model.parse_losses(model.train()(**model.data_preprocessor(batch, True), mode="loss"))

@@ -40,7 +40,7 @@ def warp(
         fill: What stands in place of those zeros: a number, or one for each channel.
 
     Returns:
-        (N, C, *size), in the type and memory format of ``input``.
+        ``(N, C, *size)``, in the type and memory format of ``input``.
 
     Example:
         >>> row = torch.tensor([[[[10, 20, 30]]]], dtype=torch.uint8)
