@@ -48,12 +48,12 @@ inline constexpr double kPixelsPerBoxToStream = 64;
 inline constexpr int64_t kChannelsToGatherAcross = 16;
 inline constexpr int64_t kChannelsToScatterAcross = 8;
 
-// When the point engine goes by tiles, from timing pictures of 1080p at several angles.
+// When the point engine goes by tiles, from timing pictures of 256 to 1,920 columns at several angles.
 
 /// The *slant* is how many rows of the map a row of points crosses for each point. A smooth flow stays below this.
 inline constexpr double kSlantOfTiles = 0.15;
 /// A row of points that crosses no more rows than this finds them all in the cache again.
-inline constexpr double kRowsOfUprightLine = 56;
+inline constexpr double kRowsOfUprightLine = 160;
 /// A run is halved while the rows that it crosses, times a pixel's bytes, exceed this.
 inline constexpr double kSlantedBytesOfRun = 1600;
 
