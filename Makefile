@@ -65,14 +65,14 @@ docs: build
 	@echo "The API reference is out/api/index.html"
 
 lint: configure
-	clang-format --dry-run --Werror $(CXX_FILES)
+	@clang-format --dry-run --Werror $(CXX_FILES)
 	ruff format --check
 	ruff check
 	mypy
 	python tools/tidy.py $(BUILD)
 
 format: $(VENV)/requirements.stamp
-	clang-format -i $(CXX_FILES)
+	@clang-format -i $(CXX_FILES)
 	ruff format
 
 clean:

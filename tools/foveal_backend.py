@@ -32,9 +32,10 @@ def _users_environment() -> dict[str, str]:
         of_pip = os.fsdecode(Path(f"/proc/{os.getppid()}/environ").read_bytes()).split("\0")
     except OSError:
         of_pip = []
-    for name in ("PYTHONPATH", "PYTHONNOUSERSITE"):
+    names = "PYTHONPATH", "PYTHONNOUSERSITE"
+    for name in names:
         environment.pop(name, None)
-        environment |= {name: line.partition("=")[2] for line in of_pip if line.startswith(f"{name}=")}
+    environment.update((name, value) for name, _, value in (line.partition("=") for line in of_pip) if name in names)
     return environment
 
 
