@@ -147,6 +147,23 @@ struct Cells {
   int64_t asker;  // which of each eight points asks for that; channels that share cache lines take turns
 };
 
+/// Copies narrow cells to neighbouring samples by way of a vector, which saves most of their stores.
+template <typename Cell, int kCount, typename Offset>
+FOVEAL_INLINE void collect(const char* map, const Offset* offsets, char* samples) {
+  constexpr int kTogether = 16 / sizeof(Cell);
+  FOVEAL_UNROLL
+  for (int first = 0; first < kCount; first += kTogether) {
+    typename CompilerVector<Cell, kTogether>::Type cells = {};
+    FOVEAL_UNROLL
+    for (int i = 0; i < kTogether; ++i) {
+      Cell cell = 0;
+      std::memcpy(&cell, map + offsets[first + i], sizeof(cell));
+      cells[i] = cell;
+    }
+    std::memcpy(samples + first * sizeof(Cell), &cells, sizeof(cells));
+  }
+}
+
 /// `kBytes` is 0 if it is not a constant.
 template <int kBytes, typename Offset>
 void copy_cells(const Cells& given, const Picks<Offset>& picks, int64_t count) {
@@ -168,12 +185,10 @@ void copy_cells(const Cells& given, const Picks<Offset>& picks, int64_t count) {
     int64_t point = copied.begin;
     for (; point + kAtOnce <= copied.end; point += kAtOnce) {
       prefetch(cells.map, picks.offsets[point + cells.asker] + cells.ahead);
-      if (kBytes == 1 && step == 1) {  // single bytes are collected in a vector, which saves their stores
-        prefetch(cells.map, picks.offsets[point + kAtOnce / 2] + cells.ahead);
-        CompilerVector<char, 16>::Type bytes = {};
-        FOVEAL_UNROLL
-        for (int i = 0; i < kAtOnce; ++i) bytes[i] = cells.map[picks.offsets[point + i]];
-        std::memcpy(cells.samples + point, &bytes, sizeof(bytes));
+      if ((kBytes == 1 || kBytes == 4) && step == kBytes) {
+        if (kBytes == 1) prefetch(cells.map, picks.offsets[point + kAtOnce / 2] + cells.ahead);
+        using Cell = std::conditional_t<kBytes == 1, uint8_t, uint32_t>;
+        collect<Cell, kAtOnce>(cells.map, picks.offsets + point, cells.samples + point * kBytes);
         continue;
       }
       FOVEAL_UNROLL
