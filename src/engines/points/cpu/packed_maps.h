@@ -48,7 +48,7 @@ class PackedMaps {
                                map.size[0]);
   }
 
-  /// Replaces what is held, using all threads.
+  /// Replaces what is held, using all threads unless it is called from a task.
   void pack(Range images, Range channels) {
     if (is_packed(map_)) {
       data_ = map_.as<T>() + channels.begin;

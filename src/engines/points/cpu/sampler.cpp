@@ -162,6 +162,10 @@ class Sampler {
     const bool keeps_to_cache = !job_.is_backward && runs_.points() <= 2 * pixels_ && job_.samples.stride[1] != 1;
     const int64_t widest = std::min({channels_, kMostPackedChannels, keeps_to_cache ? cached : channels_});
     const int64_t width = is_copied ? std::clamp<int64_t>(room, 1, widest) : channels_;
+    const int64_t workers = workers_for(cycles(true, images_, channels_));
+    const bool shares_evenly = images_ % workers == 0 || images_ >= 4 * workers;
+    if (is_copied && width == channels_ && shares_evenly && workers * width <= room) return read_own_images(workers);
+
     const int64_t at_once = is_copied ? PackedMaps<T>::images_at_once(input_) : images_;
     PackedMaps<T> packed(input_);
     for (int64_t group = 0; group * at_once < images_; ++group) {
@@ -170,13 +174,28 @@ class Sampler {
         packed.pack(images, channels);
         for_each_run(images, cycles(true, images.size(), channels.size()), [&](NextRun next) {
           ChannelRuns<T> kernels(job_, runs_, source_);
-          for (Run run{}; next(run);) {
-            const PackedImage<T> map{packed.pixels(run.image), packed.strides(), channels};
-            job_.is_backward ? kernels.contract(run, map) : kernels.gather(run, map);
-          }
+          for (Run run{}; next(run);) read_packed(kernels, run, packed, channels);
         });
       }
     }
+  }
+
+  /// Each thread packs the image that it then reads, so that the copy never leaves its core's cache.
+  void read_own_images(int64_t workers) const {
+    run_workers(images_, workers, [&](TaskQueue& queue) {
+      const Range channels{0, channels_};
+      PackedMaps<T> packed(input_);
+      ChannelRuns<T> kernels(job_, runs_, source_);
+      for (int64_t image = 0; queue.pop(image);) {
+        packed.pack({image, image + 1}, channels);
+        for (int64_t run = 0; run < runs_.count(); ++run) read_packed(kernels, runs_.at(image, run), packed, channels);
+      }
+    });
+  }
+
+  void read_packed(ChannelRuns<T>& kernels, const Run& run, const PackedMaps<T>& packed, Range channels) const {
+    const PackedImage<T> map{packed.pixels(run.image), packed.strides(), channels};
+    job_.is_backward ? kernels.contract(run, map) : kernels.gather(run, map);
   }
 
   /// Each thread calls `work` once, which sets up its kernels and then takes runs, all into one variable.
