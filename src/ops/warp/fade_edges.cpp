@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "core/cpu/tasks.h"
 #include "core/dispatch/checks.h"
 #include "core/tensor_view.h"
 #include "geometry/projection.h"
@@ -14,6 +15,9 @@ namespace {
 
 using at::Tensor;
 using Matrix = geometry::PixelMatrix<double, 2>;
+
+constexpr int64_t kRowsPerTask = 32;
+constexpr double kCyclesPerRow = 400;
 
 struct Place {
   double x, y;
@@ -65,7 +69,12 @@ void for_each_row(const Checks& checks, const Tensor& warped, int64_t height, in
   in_compute_type(view.element, [&]<typename T>(T) {
     in_pixel_type<T>(view.element, [&]<typename Stored>(Stored) {
       const Fader<Stored> fader(view, height, width, fill);
-      for (int64_t row = 0; row < view.size[2]; ++row) body(fader, row);
+      const int64_t rows = view.size[2];
+      cpu::run_tasks(cpu::divide_up(rows, kRowsPerTask), cpu::workers_for(kCyclesPerRow * double(rows)),
+                     [&](int64_t task) {
+                       const cpu::Range band = cpu::Range::piece(rows, kRowsPerTask, task);
+                       for (int64_t row = band.begin; row < band.end; ++row) body(fader, row);
+                     });
     });
   });
 }
