@@ -1,0 +1,128 @@
+#include "ops/warp/fade.h"
+
+#include <c10/util/SmallVector.h>
+
+#include <algorithm>
+
+#include "core/cpu/tasks.h"
+
+namespace foveal::cpu {
+namespace {
+
+using Matrix = geometry::PixelMatrix<double, 2>;
+
+constexpr int64_t kRowsPerTask = 32;
+constexpr double kCyclesPerRow = 400;
+
+struct Place {
+  double x, y;
+};
+
+template <typename Stored>
+class Fader {
+ public:
+  explicit Fader(const FadeJob& job)
+      : warped_(job.warped), height_(double(job.height)), width_(double(job.width)), fill_(job.fill) {}
+
+  /// `from` is where the pixel was read.
+  void fade(int64_t row, int64_t column, Place from) const {
+    if (is_inside(from)) return;
+    const auto covered = [](double place, double extent) {
+      return std::max(std::min({place + 1, extent - place, 1.0}), 0.0);
+    };
+    const double share = covered(from.x, width_) * covered(from.y, height_);
+    if (!(share > 0)) return;
+    Stored* first = warped_.as<Stored>() + row * warped_.stride[2] + column * warped_.stride[3];
+    for (int64_t image = 0; image < warped_.size[0]; ++image) {
+      for (int64_t channel = 0; channel < warped_.size[1]; ++channel) {
+        Stored& pixel = first[image * warped_.stride[0] + channel * warped_.stride[1]];
+        pixel = stored_as<Stored>(share * double(pixel) +
+                                  (1 - share) * (1 - share) * fill_[fill_.size() > 1 ? channel : 0]);
+      }
+    }
+  }
+
+ private:
+  bool is_inside(Place place) const {
+    return place.x >= 0 && place.x <= width_ - 1 && place.y >= 0 && place.y <= height_ - 1;
+  }
+
+  View warped_;
+  double height_, width_;
+  std::span<const double> fill_;
+};
+
+template <typename Body>
+void for_each_row(const FadeJob& job, const Body& body) {
+  in_compute_type(job.warped.element, [&]<typename T>(T) {
+    in_pixel_type<T>(job.warped.element, [&]<typename Stored>(Stored) {
+      const Fader<Stored> fader(job);
+      const int64_t rows = job.warped.size[2];
+      run_tasks(divide_up(rows, kRowsPerTask), workers_for(kCyclesPerRow * double(rows)), [&](int64_t task) {
+        const Range band = Range::piece(rows, kRowsPerTask, task);
+        for (int64_t row = band.begin; row < band.end; ++row) body(fader, row);
+      });
+    });
+  });
+}
+
+/// Columns from `first` up to `end`.
+struct Stretch {
+  /// Leaves those at which `slope * column + level` may be positive.
+  void keep_positive(double slope, double level) {
+    if (slope > 0) first = std::max(first, -level / slope);
+    if (slope < 0) end = std::min(end, -level / slope + 1);
+    if (slope == 0 && level <= 0) end = 0;
+  }
+
+  double first, end;
+};
+
+/// Each edge has a band of one pixel. On either side of the horizon, a row crosses a band in one stretch.
+template <typename Stored>
+void fade_row(const Fader<Stored>& fader, const Matrix& matrix, int64_t row, int64_t columns, Place extent) {
+  const geometry::Triple<double> start = matrix.times({{0, double(row), 0}});
+  const double depth = start.along[2], depth_slope = matrix.entries[2][0];
+  c10::SmallVector<Stretch, 8> stretches;
+  for (const double side : {1.0, -1.0}) {
+    if (side * depth <= 0 && side * (depth + depth_slope * double(columns)) <= 0) continue;
+    for (int axis = 0; axis < 2; ++axis) {
+      for (const double low : {-1.0, (axis == 0 ? extent.x : extent.y) - 1}) {
+        const double slope = matrix.entries[axis][0] - low * depth_slope, level = start.along[axis] - low * depth;
+        Stretch stretch{0, double(columns)};
+        stretch.keep_positive(side * slope, side * level);
+        stretch.keep_positive(side * (depth_slope - slope), side * (depth - level));
+        if (stretch.first < stretch.end) stretches.push_back(stretch);
+      }
+    }
+  }
+  std::ranges::sort(stretches, {}, &Stretch::first);
+  int64_t column = 0;  // bands meet at the corners, and no pixel may fade twice
+  for (const Stretch& stretch : stretches) {
+    for (column = std::max(column, int64_t(stretch.first)); double(column) < stretch.end; ++column) {
+      const geometry::Projection<double> from(matrix.times({{double(column), double(row), 0}}));
+      fader.fade(row, column, {from.point.along[0], from.point.along[1]});
+    }
+  }
+}
+
+}  // namespace
+
+void fade_warp(const FadeJob& job, const Matrix& matrix) {
+  for_each_row(job, [&](const auto& fader, int64_t row) {
+    fade_row(fader, matrix, row, job.warped.size[3], {double(job.width), double(job.height)});
+  });
+}
+
+void fade_flow_warp(const FadeJob& job, const View& flow) {
+  for_each_row(job, [&](const auto& fader, int64_t row) {
+    in_compute_type(flow.element, [&]<typename T>(T) {
+      for (int64_t column = 0; column < job.width; ++column) {
+        const T* move = flow.as<T>() + row * flow.stride[1] + column * flow.stride[2];
+        fader.fade(row, column, {double(column) + move[0], double(row) + move[flow.stride[0]]});
+      }
+    });
+  });
+}
+
+}  // namespace foveal::cpu
