@@ -26,6 +26,8 @@ def table_row(row: Workload, registers: dict[str, int]) -> str:
     def total(what: str) -> int:
         return sum(count for name, count in counts.items() if name.startswith(f"{what} of "))
 
+    if not total("loads"):  # as in soft_nms, whose kernel reads what it wrote itself
+        return f"| {row.name} | no counted loads |  |  |  |  |"
     _, busiest = max(
         (count, name.partition(" of ")[2]) for name, count in counts.items() if name.startswith("loads of")
     )
