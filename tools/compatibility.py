@@ -17,7 +17,8 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 PINNED = dict(re.findall(r"^([\w-]+)==(\S+)", (ROOT / "requirements-dev.txt").read_text(), re.MULTILINE))
 FOR_TESTS = (
-    "cmake expecttest ninja onnx onnxruntime onnxscript pytest pytest-xdist scikit-build-core scikit-image shapely"
+    "cmake expecttest matplotlib ninja onnx onnxruntime onnxscript opencv-python-headless pytest pytest-xdist "
+    "scikit-build-core scikit-image shapely"
 )
 
 

@@ -21,16 +21,29 @@ def own_places(sizes: Sequence[int], like: Tensor) -> Tensor:
     return torch.stack(torch.meshgrid([torch.arange(n).to(like) for n in sizes], indexing="ij")).flip(0)
 
 
+def tricubic(x: Tensor, grid: Tensor, mode: str, padding: str, corners: bool) -> Tensor:
+    """PyTorch's bicubic on every slice, and then along z, as an image of one column."""
+    images, channels, depth = x.shape[:3]
+    points = grid.flatten(1, 3)
+    slices = functional.grid_sample(x.flatten(1, 2), points[:, None, :, :2], mode, padding, corners)
+    columns = slices.view(images, channels, depth, -1).permute(0, 3, 1, 2).flatten(0, 1)[..., None]
+    along_z = functional.pad(points[..., 2].reshape(-1, 1, 1, 1), (1, 0))
+    values = functional.grid_sample(columns, along_z, mode, padding, corners)
+    return values.view(images, -1, channels).transpose(1, 2).reshape(images, channels, *grid.shape[1:4])
+
+
 def read_at(input: Tensor, points: Tensor, mode: str = "bilinear", padding: str = "zeros", fill: Fill = 0.0) -> Tensor:
     """`points` is (N, rank, ...), in pixels."""
     pixels = input if input.is_floating_point() else input.float()
     extents = pixels.new_tensor(input.shape[2:][::-1])
     grid = (points.movedim(1, -1).to(pixels) + 0.5) * (2 / extents) - 1
+    torch_lacks_it = mode == "bicubic" and input.dim() == 5 and torch.__version__ < "2.16"
+    sample = tricubic if torch_lacks_it else functional.grid_sample
     if fill != 0:
         backdrop = pixels.new_tensor(fill).view([-1] + [1] * len(extents))
-        samples = functional.grid_sample(pixels - backdrop, grid, mode, padding, False) + backdrop
+        samples = sample(pixels - backdrop, grid, mode, padding, False) + backdrop
     else:
-        samples = functional.grid_sample(pixels, grid, mode, padding, False)
+        samples = sample(pixels, grid, mode, padding, False)
     return samples if input.is_floating_point() else samples.round().clamp(0, 255).to(input.dtype)
 
 

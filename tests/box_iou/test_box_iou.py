@@ -117,7 +117,11 @@ def test_probiou_is_the_hellinger_distance_of_the_covariances():
 
 def test_upright_boxes_on_a_lattice_agree_with_torchvision():
     a, b = (random_boxes("xyxy", count).div(3).round().float() + torch.tensor([0, 0, 1, 1]) for count in (40, 60))
-    actual, expected = (value_and_gradients(f, [a, b]) for f in (foveal.box_iou, torchvision.ops.box_iou))
+
+    def peer(a, b):  # boxes that only touch have no slope, though older versions of torch's clamp give them one
+        return torchvision.ops.box_iou(a, b).relu()
+
+    actual, expected = (value_and_gradients(f, [a, b]) for f in (foveal.box_iou, peer))
     assert torch.equal(actual[0], expected[0])
     assert torch.equal(foveal.box_iou(a.long(), b.to(torch.int16)), expected[0])
     assert_near(actual, expected)
