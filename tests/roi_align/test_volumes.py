@@ -53,7 +53,7 @@ def test_an_expanded_depth_is_not_materialised():
 
 def test_bad_arguments():
     x = torch.ones(1, 2, 5, 5, 5)
-    with refused("roi_align:", "boxes", "[2, 7]", "[2, 5]"):
+    with refused("roi_align:", "boxes", "(K, 7)", "[2, 5]"):
         foveal.roi_align(x, torch.zeros(2, 5), 2)
     with refused("roi_align:", "output_size", "three", "[2, 2]"):
         foveal.roi_align(x, torch.zeros(2, 7), (2, 2))

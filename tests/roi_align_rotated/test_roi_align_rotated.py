@@ -98,7 +98,7 @@ def test_lists_of_boxes_and_empty_calls():
 @pytest.mark.cpu_only
 def test_bad_arguments():
     x = torch.ones(1, 2, 5, 5)
-    with refused("roi_align_rotated", "boxes", "[2, 6]", "[2, 5]"):
+    with refused("roi_align_rotated", "boxes", "(K, 6)", "[2, 5]"):
         foveal.roi_align_rotated(x, torch.zeros(2, 5), 2)
     with refused("roi_align_rotated", "boxes[0]", "(L, 5)", "[2, 4]"):
         foveal.roi_align_rotated(x, [torch.zeros(2, 4)], 2)

@@ -37,8 +37,10 @@ void check_extents(const Checks& checks, const char* name, c10::SymIntArrayRef e
 }  // namespace
 
 void Regions::check(const Checks& checks, const char* features_name, const at::Tensor& features) const {
-  checks.rank("rois", rois, 2, is_rotated ? "(K, 6)" : (pooled_depth ? "(K, 7)" : "(K, 5)"));
-  checks.shape("rois", rois, {rois.sym_size(0), is_rotated ? 6 : 1 + 2 * rank()});
+  const char* shape = is_rotated ? "(K, 6)" : (pooled_depth ? "(K, 7)" : "(K, 5)");
+  checks.rank("rois", rois, 2, shape);
+  checks.that(rois.sym_size(1).sym_eq(is_rotated ? 6 : 1 + 2 * rank()), "rois must have the shape ", shape,
+              ", with the batch index first, but has ", rois.sym_sizes());
   checks.real("rois", rois);
   checks.same_device("rois", rois, features_name, features);
   checks.directions(directions, "rois", rois);
