@@ -20,7 +20,7 @@ from foveal._vmap import MappedCall, register_vmap
 def paste_masks(masks: Tensor, boxes: Tensor, size: _size_2_t, threshold: float | None = None) -> Tensor:
     """Stretches each mask bilinearly over its box, in a picture of its own that is zero elsewhere.
 
-    Without a threshold it is differentiable to any order in ``masks`` and ``boxes``.
+    Without a threshold it is differentiable to any order in ``masks``, and to the 16th in ``boxes``.
 
     Args:
         masks: (K, h, w).

@@ -28,7 +28,7 @@ def roi_align_rotated(
 ) -> Tensor:
     """As :func:`roi_align`, with the samples laid around each box's centre and turned by its angle.
 
-    Differentiable to any order in ``input`` and in all five numbers of a box.
+    Differentiable to any order in ``input``, and to the 16th in all five numbers of a box.
 
     Args:
         input: The features, (N, C, H, W).
