@@ -39,6 +39,11 @@ function(foveal_import_torch root)
     target_link_libraries(foveal::torch INTERFACE
                           "${root}/lib/${CMAKE_SHARED_LIBRARY_PREFIX}${name}${CMAKE_SHARED_LIBRARY_SUFFIX}")
   endforeach()
+  # torch's vector types call SLEEF, which PyPI's torch contains and conda's has beside it.
+  set(sleef "${root}/lib/${CMAKE_SHARED_LIBRARY_PREFIX}sleef${CMAKE_SHARED_LIBRARY_SUFFIX}")
+  if(EXISTS "${sleef}")
+    target_link_libraries(foveal::torch INTERFACE "${sleef}")
+  endif()
   # conda's torch needs the C++ runtime that lies beside it, which is often newer than the compiler's.
   if(EXISTS "${root}/lib/libstdc++.so.6")
     target_link_libraries(foveal::torch INTERFACE "${root}/lib/libstdc++.so.6")
