@@ -41,7 +41,10 @@ function(foveal_import_torch root)
   endforeach()
   # torch's vector types call SLEEF, which PyPI's torch contains and conda's has beside it.
   set(sleef "${root}/lib/${CMAKE_SHARED_LIBRARY_PREFIX}sleef${CMAKE_SHARED_LIBRARY_SUFFIX}")
-  if(EXISTS "${sleef}")
+  if(EXISTS "${sleef}" AND CMAKE_SYSTEM_NAME STREQUAL "Linux")
+    # A program must name it too, because the program's run path does not serve the libraries that foveal needs.
+    target_link_libraries(foveal::torch INTERFACE "-Wl,--push-state,--no-as-needed,${sleef},--pop-state")
+  elseif(EXISTS "${sleef}")
     target_link_libraries(foveal::torch INTERFACE "${sleef}")
   endif()
   # conda's torch needs the C++ runtime that lies beside it, which is often newer than the compiler's.
