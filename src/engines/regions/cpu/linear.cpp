@@ -13,6 +13,7 @@ namespace foveal::cpu::FOVEAL_ISA {
 namespace {
 
 /// The bins of one box that some lanes feed: all of them, or in a position-sensitive operator one.
+/// Lambdas capture its unpacked members by name, because Clang 16 cannot capture a structured binding under OpenMP.
 template <typename T>
 struct BoxBins {
   BoxTaps<T> taps;
@@ -75,7 +76,7 @@ class Reader {
     if (plan_.job.groups() > 1 && results_.gathers_one_term()) return read_one_bin(box, lanes, slab);
     const auto [taps, samples] = plan_.bins_of(box, lanes, scratch_);
     Prefetcher results = results_.streams() ? Prefetcher() : samples.prefetcher(taps.rows);
-    for_each_piece<T>({0, taps.rows}, taps.columns, slab.width, [&](Range rows) {
+    for_each_piece<T>({0, taps.rows}, taps.columns, slab.width, [&, &taps = taps, &samples = samples](Range rows) {
       emit(box, lanes, samples.crop(rows), slab.width, [&](int term, bool adds, T* bins) {
         for (int64_t row = rows.begin; row < rows.end; ++row, bins += taps.columns * slab.width) {
           results.step();
@@ -88,7 +89,7 @@ class Reader {
   void read(int64_t box, const ChannelSlice& lanes, const Block& planes) {
     const auto [taps, samples] = plan_.bins_of(box, lanes, scratch_);
     plane_taps_.start_box(taps, planes.column_stride);
-    for_each_lines<T>(samples, {0, taps.rows}, [&](const Lines& lines) {
+    for_each_lines<T>(samples, {0, taps.rows}, [&, &taps = taps](const Lines& lines) {
       emit(box, lanes, lines.samples, kLanes<T>, [&](int term, bool adds, T* bins) {
         plane_taps_.gather(planes, lines, taps.y(term), taps.x(term), adds, bins);
       });
@@ -110,7 +111,7 @@ class Reader {
     }
     T values[kLanes<T>];
     store(values, sum);
-    in_pixel_type<T>(samples.element, [&]<typename Stored>(Stored) {
+    in_pixel_type<T>(samples.element, [&, &samples = samples]<typename Stored>(Stored) {
       for (int64_t lane = 0; lane < samples.lanes; ++lane)
         samples.template at<Stored>(lane, 0, 0) = stored_as<Stored>(values[lane]);
     });
@@ -159,7 +160,7 @@ class Writer {
         write_slab(samples, rows, taps.y(term), taps.x(term), canvas);
         continue;
       }
-      for_each_lines<T>(samples, rows, [&](const Lines& lines) {
+      for_each_lines<T>(samples, rows, [&, &taps = taps](const Lines& lines) {
         interleave(lines.samples, bins_.reserve(taps.columns * kLanes<T>), kLanes<T>);
         plane_taps_.scatter(canvas, lines, taps.y(term), taps.x(term), bins_.data());
       });
@@ -171,7 +172,7 @@ class Writer {
   FOVEAL_INLINE void write_one_bin(int64_t box, const ChannelSlice& lanes, const Canvas<T>& canvas) {
     const auto [taps, samples] = plan_.bins_of(box, lanes, scratch_);
     T values[kLanes<T>] = {};
-    in_storage_type<T>(samples.element, [&]<typename Stored>(Stored) {
+    in_storage_type<T>(samples.element, [&, &samples = samples]<typename Stored>(Stored) {
       for (int64_t lane = 0; lane < samples.lanes; ++lane) values[lane] = T(samples.template at<Stored>(lane, 0, 0));
     });
     const Slab<T> slab = canvas.layer();
