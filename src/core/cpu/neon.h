@@ -1,4 +1,4 @@
-// The operations that at::vec leaves to loops or to memcpy() on 64-bit Arm. simd.h chooses them.
+// The operations that at::vec leaves to loops or to memcpy() on 64-bit Arm. load_store.h and simd.h choose them.
 #pragma once
 
 #ifdef __aarch64__

@@ -1,0 +1,118 @@
+// at::vec's vectors, with the arithmetic that geometry asks of a number. FOVEAL_ISA names the instruction set being
+// compiled.
+#pragma once
+
+#include <ATen/cpu/vec/vec.h>
+
+#include <type_traits>
+
+#define FOVEAL_INLINE inline __attribute__((always_inline))
+// For a short loop that GCC would otherwise unroll before it thinks of vectors.
+#define FOVEAL_VECTORIZE _Pragma("omp simd")
+#define FOVEAL_UNROLL _Pragma("GCC unroll 16")
+// Inlines all that a kernel calls. Where at::vec is made of loops, that takes minutes to compile and gains little.
+#if defined(CPU_CAPABILITY_DEFAULT) && defined(__x86_64__)
+#define FOVEAL_FLATTEN
+#else
+#define FOVEAL_FLATTEN __attribute__((flatten))
+#endif
+
+// Geometry finds these by argument-dependent lookup when it runs on vectors.
+namespace at::vec {
+inline namespace CPU_CAPABILITY {
+
+/// `a < b ? then : otherwise`, lane by lane.
+template <typename T>
+FOVEAL_INLINE Vectorized<T> if_less(Vectorized<T> a, Vectorized<T> b, Vectorized<T> then, Vectorized<T> otherwise) {
+#ifdef CPU_CAPABILITY_AVX512  // where at::vec would turn the mask into a vector and back
+  if constexpr (std::is_same_v<T, float>)
+    return _mm512_mask_blend_ps(_mm512_cmp_ps_mask(a, b, _CMP_LT_OQ), otherwise, then);
+#endif
+  return Vectorized<T>::blendv(otherwise, then, a < b);
+}
+
+// Both give `a` if either is NaN, as x86's instructions do. Arm's would give the NaN.
+
+template <typename T>
+FOVEAL_INLINE Vectorized<T> lesser(Vectorized<T> a, Vectorized<T> b) {
+#ifdef __aarch64__
+  return if_less(b, a, b, a);
+#else
+  return clamp_max(a, b);
+#endif
+}
+
+template <typename T>
+FOVEAL_INLINE Vectorized<T> greater(Vectorized<T> a, Vectorized<T> b) {
+#ifdef __aarch64__
+  return if_less(a, b, b, a);
+#else
+  return clamp_min(a, b);
+#endif
+}
+
+template <typename T>
+FOVEAL_INLINE Vectorized<T> multiply_add(Vectorized<T> a, Vectorized<T> b, Vectorized<T> c) {
+  return fmadd(a, b, c);
+}
+
+template <typename T>
+FOVEAL_INLINE Vectorized<T> round_down(Vectorized<T> a) {
+#ifdef __aarch64__
+  if constexpr (std::is_same_v<T, float>) return vrndmq_f32(a);
+#endif
+  return a.floor();
+}
+
+template <typename T>
+FOVEAL_INLINE Vectorized<T> round_to_zero(Vectorized<T> a) {
+  return a.trunc();
+}
+
+template <typename T>
+FOVEAL_INLINE Vectorized<T> round_to_even(Vectorized<T> a) {
+#ifdef __aarch64__
+  if constexpr (std::is_same_v<T, float>) return vrndnq_f32(a);
+#endif
+  return a.round();
+}
+
+template <typename T>
+FOVEAL_INLINE Vectorized<T> magnitude(Vectorized<T> a) {
+  return a.abs();
+}
+
+template <typename T>
+FOVEAL_INLINE Vectorized<T> square_root(Vectorized<T> a) {
+  return a.sqrt();
+}
+
+template <typename T>
+FOVEAL_INLINE Vectorized<T> exponential(Vectorized<T> a) {
+#ifdef __aarch64__
+  if constexpr (std::is_same_v<T, float>) return a.exp_u20();
+#endif
+  return a.exp();
+}
+
+}  // namespace CPU_CAPABILITY
+}  // namespace at::vec
+
+namespace foveal::cpu::FOVEAL_ISA {
+
+template <typename T>
+using Vec = at::vec::Vectorized<T>;
+
+template <typename T>
+inline constexpr int kLanes = Vec<T>::size();
+
+/// Whether a Vec is one of the processor's registers, and not a loop.
+#if defined(CPU_CAPABILITY_DEFAULT) && !defined(__aarch64__)
+inline constexpr bool kHasVectorRegisters = false;
+#else
+inline constexpr bool kHasVectorRegisters = true;
+#endif
+
+using at::vec::fmadd;
+
+}  // namespace foveal::cpu::FOVEAL_ISA
