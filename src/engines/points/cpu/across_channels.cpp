@@ -75,13 +75,13 @@ FOVEAL_INLINE void for_each_taps(const TapBatch<T>& batch, T* map, int point, in
 }  // namespace
 
 template <typename T>
-__attribute__((flatten)) void AcrossChannels<T>::gather(const TapBatch<T>& batch, T* samples, bool adds) const {
+__attribute__((flatten)) void AcrossChannels<T>::gather(const TapBatch<T>& batch, T* samples) const {
   T* const map = pixels;
   const int64_t stride = sample_stride;
   for_each_point_of(batch, channels, [&](int point, auto count, auto known_taps) {
     T* sample = samples + point * stride;
     const Vec<T> blank(batch.blank[point]);
-    bool has_sums = adds, has_taps = false;
+    bool has_sums = false;
     for_each_taps(batch, map, point, known_taps, [&](const auto& taps) {
       for_each_vector<T>(count, [&](int64_t channel, int64_t lanes) {
         Vec<T> sum = has_sums ? load<T>(sample + channel, lanes) : blank;
@@ -89,12 +89,10 @@ __attribute__((flatten)) void AcrossChannels<T>::gather(const TapBatch<T>& batch
           sum = fmadd(taps.weights[k], load<T>(taps.pixels[k] + channel, lanes), sum);
         store(sample + channel, sum, lanes);
       });
-      has_sums = has_taps = true;
+      has_sums = true;
     });
-    if (has_taps) return;
-    for_each_vector<T>(count, [&](int64_t channel, int64_t lanes) {
-      store(sample + channel, adds ? load<T>(sample + channel, lanes) + blank : blank, lanes);
-    });
+    if (has_sums) return;
+    for_each_vector<T>(count, [&](int64_t channel, int64_t lanes) { store(sample + channel, blank, lanes); });
   });
 }
 

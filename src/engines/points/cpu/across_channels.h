@@ -9,7 +9,7 @@ namespace foveal::cpu::FOVEAL_ISA {
 /// Samples are `[point][sample_stride]`.
 template <typename T>
 struct AcrossChannels {
-  void gather(const TapBatch<T>& batch, T* samples, bool adds = false) const;
+  void gather(const TapBatch<T>& batch, T* samples) const;
   void scatter(const TapBatch<T>& batch, const T* samples) const;
   /// Adds, for each tap, the sum over channels of pixel times sample.
   void contract(const TapBatch<T>& batch, const T* samples, Vec<T>* products) const;

@@ -24,8 +24,8 @@ struct ModulatedTaps {
     Vec<T> along[kRank], factor;
   };
 
-  FOVEAL_INLINE void plan(TapBatch<T>& batch, const PixelStrides& strides, int64_t origin = 0) const {
-    batch.place(stencil, directions.count, strides, origin);
+  FOVEAL_INLINE void plan(TapBatch<T>& batch, const PixelStrides& strides) const {
+    batch.place(stencil, directions.count, strides);
     typename Stencil::Weights weights;
     stencil.weights(directions.order, directions, -1, weights);
     for (Vec<T>& weight : weights) weight = weight * factor;

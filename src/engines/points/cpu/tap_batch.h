@@ -29,13 +29,12 @@ struct TapBatch {
   static constexpr int kPoints = kLanes<T>;
   static constexpr int kMostTaps = 64;
 
-  /// Takes the pixels of the first `count` points. Offsets count from `origin`.
+  /// Takes the pixels of the first `count` points.
   template <int kRank, int kWidth>
   FOVEAL_INLINE void place(const geometry::Stencil<Vec<T>, kRank, kWidth>& stencil, int64_t count,
-                           const PixelStrides& strides, int64_t origin = 0) {
+                           const PixelStrides& strides) {
     // A real number is quicker to multiply than a 64-bit integer, and holds the offsets of most maps exactly.
-    strides.span <= (sizeof(T) == 4 ? 1 << 24 : 1 << 28) ? place_near(stencil, strides, origin)
-                                                         : place_far(stencil, strides, origin);
+    strides.span <= (sizeof(T) == 4 ? 1 << 24 : 1 << 28) ? place_near(stencil, strides) : place_far(stencil, strides);
     Vec<T> lowest(0);
     for (const auto& axis : stencil.axes) lowest = lesser(lowest, lesser(axis.index[0], axis.index[kWidth - 1]));
     taps = stencil.kTaps;
@@ -45,15 +44,14 @@ struct TapBatch {
   }
 
   template <int kRank, int kWidth>
-  FOVEAL_INLINE void place_near(const geometry::Stencil<Vec<T>, kRank, kWidth>& stencil, const PixelStrides& strides,
-                                int64_t origin) {
+  FOVEAL_INLINE void place_near(const geometry::Stencil<Vec<T>, kRank, kWidth>& stencil, const PixelStrides& strides) {
     const Vec<T> missing(-(1 << 29));  // stays negative in any sum
     Vec<T> along[kRank][kWidth];
     FOVEAL_UNROLL
     for (int i = 0; i < kRank * kWidth; ++i) {
       const int axis = i / kWidth;
       const Vec<T> index = stencil.axes[axis].index[i % kWidth];
-      const Vec<T> step = fmadd(index, Vec<T>(T(strides.along[axis])), Vec<T>(T(axis == 0 ? origin : 0)));
+      const Vec<T> step = index * Vec<T>(T(strides.along[axis]));
       along[axis][i % kWidth] = if_less(index, Vec<T>(0), missing, step);
     }
     FOVEAL_UNROLL
@@ -66,7 +64,7 @@ struct TapBatch {
 
   template <int kRank, int kWidth>
   __attribute__((noinline)) void place_far(const geometry::Stencil<Vec<T>, kRank, kWidth> stencil,
-                                           const PixelStrides& strides, int64_t origin) {
+                                           const PixelStrides& strides) {
     constexpr int64_t kMissing = INT64_MIN / 4;
     alignas(64) int64_t along[kRank][kWidth][kPoints];
     for (int axis = 0; axis < kRank; ++axis) {
@@ -86,7 +84,7 @@ struct TapBatch {
       const int64_t *x = along[0][stencil.step(tap, 0)], *y = along[1][stencil.step(tap, 1)];
       const int64_t* z = along[kRank - 1][stencil.step(tap, kRank - 1)];
       FOVEAL_VECTORIZE
-      for (int i = 0; i < kPoints; ++i) offset[tap][i] = origin + x[i] + y[i] + (kRank == 3 ? z[i] : 0);
+      for (int i = 0; i < kPoints; ++i) offset[tap][i] = x[i] + y[i] + (kRank == 3 ? z[i] : 0);
     }
   }
 
