@@ -65,6 +65,8 @@ _KINDS: dict[Any, tuple[str, Callable[[Any], bool]]] = {
     list[float]: ("a list of numbers", lambda value: isinstance(value, Sequence) and all(map(_is_number, value))),
     type(None): ("None", lambda value: value is None),
 }
+# TorchScript needs both in a union, but a message need name only the wider.
+_WIDER: dict[Any, Any] = {int: float, list[int]: list[float]}
 
 
 def _refuse_wrong_types(name: str, function: Callable[..., Any], arguments: Any, keywords: Any) -> None:
@@ -76,7 +78,8 @@ def _refuse_wrong_types(name: str, function: Callable[..., Any], arguments: Any,
     for argument, value in given.items():
         annotation = signature.parameters[argument].annotation
         is_union = typing.get_origin(annotation) in (typing.Union, types.UnionType)
-        kinds = [_KINDS.get(kind, ("", lambda _: True)) for kind in (annotation.__args__ if is_union else [annotation])]
+        members = annotation.__args__ if is_union else [annotation]
+        kinds = [_KINDS.get(kind, ("", lambda _: True)) for kind in members if _WIDER.get(kind) not in members]
         if not any(fits(value) for _, fits in kinds):
             received = "a tensor" if isinstance(value, Tensor) else f"{value!r:.60} ({type(value).__name__})"
             allowed = " or ".join(words for words, _ in kinds)

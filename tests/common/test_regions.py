@@ -100,11 +100,11 @@ def test_bad_arguments(name):
     x, rois = torch.ones(1, 4, 8, 8), box(0, 0, 0, 4, 4)
     for words, arguments in [
         (["input", "(N, C, H, W)", "[4, 8, 8]"], (x[0], rois, 2)),
-        (["input", "float32", "Long"], (x.long(), rois, 2)),
+        (["input", "float32", "int64"], (x.long(), rois, 2)),
         (["input", "empty", "[0, 8]"], (x[:, :, :0], rois, 2)),
         (["boxes", "(K, 5)", "batch index", "[1, 4]"], (x, rois[:, 1:], 2)),
         (["boxes", "(K, 5)", "[5]"], (x, rois[0], 2)),
-        (["boxes", "Bool"], (x, rois.bool(), 2)),
+        (["boxes", "bool"], (x, rois.bool(), 2)),
         (["boxes", "device", "meta"], (x, rois.to("meta"), 2)),
         (["boxes", "1 images", "holds 2"], (x, [rois[:, 1:]] * 2, 2)),
         (["boxes[0]", "(L, 4)", "[1, 5]"], (x, [rois], 2)),

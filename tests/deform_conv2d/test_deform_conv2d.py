@@ -179,7 +179,7 @@ def test_bad_arguments():
         (["input", "empty"], {"input": x[:, :, :0]}),
         (["input", "channels", 4, 6], {"weight": weight[:, :4]}),
         (["filters", "3 groups", 4], {"weight": weight[:, :2]}),
-        (["weight", "Float"], {"weight": weight.float()}),
+        (["weight", "but is float32"], {"weight": weight.float()}),
         (["offset", "[2, 18, 5, 5]", "[2, 17, 5, 5]"], {"offset": offset[:, :17]}),
         (["offset", "[1, 18, 5, 5]"], {"offset": offset[:1]}),
         (["4 offset groups", 6], {"offset": offset.repeat(1, 4, 1, 1)}),

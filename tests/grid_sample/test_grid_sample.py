@@ -223,7 +223,7 @@ def test_bad_arguments():
     x, grid = torch.ones(2, 3, 4, 4), torch.ones(2, 5, 5, 2)
     for words, arguments in [
         (["input", "[3, 4, 4]"], (x[0], grid)),
-        (["input", "Int"], (x.int(), grid)),
+        (["input", "int32"], (x.int(), grid)),
         (["input", "empty"], (x[..., :0], grid)),
         (["grid", "[2, 5, 5, 2]", "[1, 5, 5, 2]"], (x, grid[:1])),
         (["grid", "[2, 5, 5, 1]"], (x, grid[..., :1])),

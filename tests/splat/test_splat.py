@@ -44,7 +44,7 @@ def test_bad_arguments():
     for words, arguments in [
         (["flow", "[1, 2, 4, 5]", "[1, 2, 4, 4]"], (x, flow[..., :4])),
         (["flow", "[1, 2, 4, 5]", "[2, 2, 4, 5]"], (x, flow.repeat(2, 1, 1, 1))),
-        (["input", "Byte"], (x.byte(), flow)),
+        (["input", "but is uint8"], (x.byte(), flow)),
         (["weight", "[1, 1, 4, 5]", "[1, 3, 4, 5]"], (x, flow, x)),
     ]:
         with refused("splat", *words):

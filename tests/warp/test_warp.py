@@ -201,11 +201,18 @@ def test_bad_arguments():
         (["matrix", "[2, 2, 3]", "[5, 2, 3]"], (x, matrix.expand(5, 2, 3), 4)),
         (["size", "[1, 2, 3]"], (x, matrix, (1, 2, 3))),
         (["size", "[0, 4]"], (x, matrix, (0, 4))),
-        (["input", "nearest", "Long"], (x.long(), matrix, 4)),
+        (["input", "nearest", "int64"], (x.long(), matrix, 4)),
         (["fill", "3 channels", "holds 2"], (x, matrix, 4, "bilinear", "zeros", [1, 2])),
+        (["fill must be a number or a list of numbers, but is None"], (x, matrix, 4, "bilinear", "zeros", None)),
         (["fill", "NaN"], (x.byte(), matrix, 4, "bilinear", "zeros", nan)),
     ]:
         with refused("warp", *words):
             foveal.warp(*arguments)
     with pytest.raises(ValueError, match=r"warp: mode.*'area'"):
         foveal.warp(x, matrix, 4, "area")
+
+
+@pytest.mark.parametrize("name", ["bool", "int16", "uint16", "complex64", "float8_e4m3fn", "bits8"])
+def test_errors_name_a_type_as_python_does(name):
+    with refused("warp", "input", f"but is {name}"):
+        foveal.warp(torch.empty(1, 1, 2, 2, dtype=getattr(torch, name)), torch.eye(2, 3), 2)

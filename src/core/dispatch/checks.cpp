@@ -11,6 +11,10 @@ bool is_supported_float(at::ScalarType type) {
 
 }  // namespace
 
+std::string Checks::spelled(at::ScalarType type) {
+  return type == at::ScalarType::Undefined ? "undefined" : std::string(c10::getDtypeNames(type).first);
+}
+
 void Checks::refuse(std::string message) {
   throw Refusal({__func__, __FILE__, __LINE__}, std::move(message));
 }

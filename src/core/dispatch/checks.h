@@ -5,6 +5,7 @@
 #include <ATen/core/ivalue.h>
 
 #include <optional>
+#include <string>
 
 namespace foveal {
 
@@ -28,7 +29,7 @@ class Checks {
   /// For a fault on which other libraries' kernels would crash. Its error is no Refusal, so they never get the call.
   template <typename... Words>
   void is_safe(bool holds, const Words&... words) const {
-    TORCH_CHECK(holds, operator_name_, ": ", words...);
+    TORCH_CHECK(holds, operator_name_, ": ", spelled(words)...);
   }
 
   template <typename... Words>
@@ -60,10 +61,17 @@ class Checks {
   void few_directions(const std::optional<at::Tensor>& directions) const;
 
  private:
+  template <typename Word>
+  static const Word& spelled(const Word& word) {
+    return word;  // NOLINT(bugprone-return-const-ref-from-parameter): it is printed within the same expression
+  }
+  /// As users write it: "int64", where a stream would print "Long".
+  static std::string spelled(at::ScalarType type);
+
   /// Out of line, or the messages would spread a call's few checks over many cache lines of code.
   template <typename... Words>
   [[noreturn]] __attribute__((noinline, cold)) void refuse_with(const Words&... words) const {
-    refuse(c10::str(operator_name_, ": ", words...));
+    refuse(c10::str(operator_name_, ": ", spelled(words)...));
   }
   [[noreturn]] static void refuse(std::string message);
 
