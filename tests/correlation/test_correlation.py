@@ -102,7 +102,7 @@ def test_bad_arguments():
     x = torch.ones(1, 3, 4, 5)
     for words, arguments in [
         (["input2", "[1, 3, 4, 5]", "[1, 3, 4, 4]"], (x, x[..., :4], 1)),
-        (["input2", "float64"], (x, x.double(), 1)),
+        (["input2", "but is float64"], (x, x.double(), 1)),
         (["radius", -1], (x, x, -1)),
         (["dilation", 0], (x, x, 1, None, 0)),
         (["coordinates", "[1, 2, 4, 5]", "[1, 3, 4, 5]"], (x, x, 1, x)),

@@ -62,7 +62,7 @@ def test_bad_arguments():
         (["spatial_shapes", "13 pixels", 11], "spatial_shapes", torch.tensor([[3, 3], [1, 2]])),
         (["spatial_shapes", "[-2, -2]"], "spatial_shapes", torch.tensor([[3, 3], [-2, -2]])),
         (["spatial_shapes", 2**40], "spatial_shapes", torch.tensor([[3, 3], [2**40, 2**40]])),
-        (["spatial_shapes", "integer", "float32"], "spatial_shapes", torch.ones(2, 2)),
+        (["spatial_shapes", "integer", "but is float32"], "spatial_shapes", torch.ones(2, 2)),
         (["level_start_index", -1], "level_start_index", torch.tensor([-1, 9])),
         (["level_start_index", "[2]", "[1]"], "level_start_index", torch.tensor([0])),
         (["sampling_locations", "[1, 3, 2, 1, 2, 2]"], "sampling_locations", torch.ones(1, 3, 2, 1, 2, 2)),

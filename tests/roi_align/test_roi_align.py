@@ -116,7 +116,7 @@ def test_backward_operators_check_their_arguments():
         backward(grad, rois, 1.0, 2, 2, 0, 4, 6, 6, 2, True)
     with refused("roi_align_backward", "height", "-6"):
         backward(grad, rois, 1.0, 2, 2, 1, 4, -6, 6, 2, True)
-    with refused("roi_align_backward_rois", "grad", "type", "float64"):
+    with refused("roi_align_backward_rois", "grad", "type", "but is float64"):
         backward_rois(grad.double(), x, rois, 1.0, 2, 2, 2, True)
     with refused("roi_align_backward_rois", "directions", "[1, 1, 5]"):
         backward_rois(grad, x, rois, 1.0, 2, 2, 2, True, rois)
