@@ -11,7 +11,7 @@ export PATH := $(BIN):$(PATH)
 
 CXX_FILES := $(shell find include src tests examples -name '*.h' -o -name '*.cpp' -o -name '*.cu')
 
-.PHONY: configure build demo test test-arm bench sweep counts fuzz compatibility wheel docs lint format clean
+.PHONY: configure build demo test test-arm bench sweep counts known fuzz compatibility wheel docs lint format clean
 
 # The library is installed into the source package, which then has the layout of a wheel.
 build: configure
@@ -46,6 +46,9 @@ sweep: build
 counts: build
 	cmake --build $(BUILD) --target foveal_simulated --parallel $(shell getconf _NPROCESSORS_ONLN)
 	PYTHONPATH=tools python benchmarks/counts.py $(BUILD) $(ROWS)
+
+known: build
+	PYTHONPATH=tests python tools/known_functions.py $(BUILD)/releases $(LIBRARIES)
 
 fuzz: $(BUILD)-fuzz/build.ninja
 	cmake --build $(BUILD)-fuzz --target foveal_tests foveal_fuzzer --parallel $(shell getconf _NPROCESSORS_ONLN)
@@ -84,6 +87,7 @@ $(VENV)/requirements.stamp: requirements-dev.txt requirements-excluded.txt
 	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --requirements requirements-dev.txt \
 	  --excludes requirements-excluded.txt
 	echo "$(CURDIR)/python" > "$$($(BIN)/python -c 'import site; print(site.getsitepackages()[0])')/foveal-source.pth"
+	printf '#!$(BIN)/python\nfrom foveal.__main__ import main\nmain()\n' > $(BIN)/foveal && chmod +x $(BIN)/foveal
 	touch $@
 
 # Without its dependencies, because one of them sends telemetry.

@@ -1,6 +1,6 @@
 """Fast, fully differentiable vision operators for PyTorch."""
 
-from foveal._accelerate import Acceleration, accelerate
+from foveal._accelerate import Acceleration, accelerate, report
 from foveal._library import cmake_prefix_path
 from foveal._ops.box_iou import box_iou
 from foveal._ops.correlation import correlation
@@ -23,7 +23,7 @@ from foveal._ops.splat import splat
 from foveal._ops.warp import warp
 from foveal._report import Report, Tally
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "Acceleration",
@@ -53,6 +53,7 @@ __all__ = [
     "paste_masks",
     "ps_roi_align",
     "ps_roi_pool",
+    "report",
     "roi_align",
     "roi_align_rotated",
     "roi_pool",

@@ -3,25 +3,36 @@
 import contextlib
 import functools
 import importlib
+import mmap
+import os
 import pkgutil
+import sys
 import threading
 from collections.abc import Iterable, Iterator
 
 import torch
-import torch.compiler.config
 
 import foveal._adapters
+from foveal._features import describe, optional
 from foveal._imports import after_import
+from foveal._known.live import Unknown, installed
 from foveal._library import require
-from foveal._report import Report, Tally
-from foveal._routing import Patch, UnknownVersion
+from foveal._report import ABSENT, ACTIVE, FAULT, IDLE, LEDGER_BYTES, SKIPPED, UNKNOWN, Report, read_ledger, report_of
+from foveal._routing import COMPILED, Patch
 
+with optional(COMPILED):
+    import torch.compiler.config
+
+# Its holder imports no other library, whose import could be waiting for it in turn.
 _lock = threading.RLock()
-_watching = threading.Lock()  # apart from _lock, because it waits for imports, whose last step takes _lock
+os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+
 _active: list["Acceleration"] = []  # the last one decides
+_ended: list["Acceleration"] = []  # the last outermost one, if any
 _ready: list[Patch] = []  # those whose modules have been imported
 _applied: dict[Patch, contextlib.ExitStack] = {}
-_unknown: dict[Patch, str] = {}
+_outcomes: dict[Patch, str] = {}  # of applying them, as a report's facts
+_broken_adapters: dict[str, str] = {}
 _compiler_cache = contextlib.ExitStack()
 _box_gradients = False
 
@@ -31,21 +42,61 @@ def gives_box_gradients() -> bool:
 
 
 @functools.cache
-def _patches() -> list[Patch]:
-    names = [found.name for found in pkgutil.iter_modules(foveal._adapters.__path__) if not found.name.startswith("_")]
-    return [patch for name in names for patch in importlib.import_module(f"foveal._adapters.{name}").PATCHES]
+def _libraries() -> list[str]:
+    return [found.name for found in pkgutil.iter_modules(foveal._adapters.__path__) if not found.name.startswith("_")]
 
 
-def _add_ready(patch: Patch) -> None:
+@functools.cache
+def patches() -> list[Patch]:
+    found = []
     with _lock:
-        _ready.append(patch)
+        for library in _libraries():
+            try:
+                found += importlib.import_module(f"foveal._adapters.{library}").PATCHES
+            except Exception as error:
+                _broken_adapters[library] = FAULT + describe(error)
+    return found
+
+
+def _add_ready(members: list[Patch]) -> None:
+    with _lock:
+        _ready.extend(members)
         _update()
 
 
 @functools.cache
 def _watch_libraries() -> None:
-    for patch in _patches():
-        after_import(patch.module, functools.partial(_add_ready, patch))
+    """A patch waits for the whole library too, because its function may call helpers from anywhere in that."""
+    groups: dict[tuple[str, str], list[Patch]] = {}
+    for patch in patches():
+        groups.setdefault((patch.library, patch.module), []).append(patch)
+    for (library, module), members in groups.items():
+        after_import(library, functools.partial(after_import, module, functools.partial(_add_ready, members)))
+    for library in _libraries():
+        after_import(library, functools.partial(_add_ready, []))
+
+
+def _open_ledger(memory: mmap.mmap, is_owner: bool) -> mmap.mmap:
+    with torch._C._DisableTorchDispatch():  # a mode has no business with this tensor
+        torch.ops.foveal._open_ledger(torch.frombuffer(memory, dtype=torch.uint8), is_owner)
+    return memory
+
+
+@functools.cache
+def _ledger_of(process: int) -> mmap.mmap:
+    """Its forked workers share the memory, and so add their counts."""
+    return _open_ledger(mmap.mmap(-1, LEDGER_BYTES), is_owner=True)
+
+
+def _apply(patch: Patch) -> None:
+    _applied[patch] = contextlib.ExitStack()
+    try:
+        _applied[patch].enter_context(patch.applied())
+        _outcomes[patch] = ACTIVE
+    except Unknown as error:
+        _outcomes[patch] = UNKNOWN + str(error)
+    except Exception as error:
+        _outcomes[patch] = FAULT + describe(error)
 
 
 def _update() -> None:
@@ -56,14 +107,13 @@ def _update() -> None:
     for patch in _ready:
         if not (_active and _active[-1]._chooses(patch)):
             if patch in _applied:
-                _applied.pop(patch).close()
+                with optional(f"taking back a patch of {patch.library}"):
+                    _applied.pop(patch).close()
         elif patch not in _applied:
-            _applied[patch] = contextlib.ExitStack()
-            _unknown.pop(patch, None)
-            try:
-                _applied[patch].enter_context(patch.applied())
-            except UnknownVersion as error:
-                _unknown[patch] = str(error)
+            _apply(patch)
+    installed.cache_clear()
+    for library, fact in _active[-1]._facts() if _active else ():  # for the report of a process that started this one
+        torch.ops.foveal._count("adapter", library, fact, 0.0)
 
 
 @contextlib.contextmanager
@@ -72,7 +122,8 @@ def _own_compiler_cache() -> Iterator[None]:
 
     The setting itself belongs to the user, and to one thread. A property in front of it holds for all.
     """
-    config = torch.compiler.config
+    config = sys.modules["torch.compiler.config"]
+    config.__getattr__("cache_key_tag")  # which must exist
 
     def tag(_: object) -> str:
         choices = [(call.box_gradients, call._only, call._skip) for call in _active[-1:]]
@@ -85,18 +136,10 @@ def _own_compiler_cache() -> Iterator[None]:
         del type(config).cache_key_tag  # type: ignore[attr-defined]
 
 
-def _tallies() -> dict[str, Tally]:
-    totals: dict[str, Tally] = {}
-    for patch in _ready:
-        for operator, tally in patch.tallies().items():
-            totals[operator] = totals[operator] + tally if operator in totals else tally
-    return totals
-
-
-def _checked_names(argument: str, given: str | Iterable[str]) -> list[str]:
+def checked_names(argument: str, given: str | Iterable[str]) -> list[str]:
     names = [given] if isinstance(given, str) or not isinstance(given, Iterable) else list(given)
-    libraries = sorted({patch.library for patch in _patches()})
-    operators = sorted({operator for patch in _patches() for operator in patch.operators})
+    libraries = _libraries()
+    operators = sorted({operator for patch in patches() for operator in patch.operators})
     for name in names:
         if name not in libraries + operators:
             raise ValueError(
@@ -114,15 +157,16 @@ class Acceleration:
     ) -> None:
         require()
         self.box_gradients = box_gradients
-        self._only = None if only is None else _checked_names("only", only)
-        self._skip = [] if skip is None else _checked_names("skip", skip)
+        self._only = None if only is None else checked_names("only", only)
+        self._skip = [] if skip is None else checked_names("skip", skip)
         self._last_report: Report | None = None
-        with _watching:
-            _watch_libraries()
         with _lock:
             if not _active:
-                _compiler_cache.enter_context(_own_compiler_cache())
-            self._earlier = _tallies()
+                with optional(COMPILED):
+                    _compiler_cache.enter_context(_own_compiler_cache())
+            self._ledger = _ledger_of(os.getpid())
+            self._earlier = read_ledger(self._ledger)
+            _watch_libraries()
             _active.append(self)
             try:
                 _update()
@@ -139,22 +183,17 @@ class Acceleration:
             _active.remove(self)
             _update()
             if not _active:
+                _ended[:] = [self]
                 _compiler_cache.close()
 
     def report(self) -> Report:
         """The calls that foveal served and left, and the state of each adapter.
 
-        It covers all threads of this process, from the call of :func:`accelerate` until now, or until it was undone.
+        It covers all threads of this process, and the workers that are forked from it, from the call of
+        :func:`accelerate` until now, or until it was undone.
         """
         with _lock:
-            if self._last_report is not None:
-                return self._last_report
-            since = {name: tally - self._earlier.get(name, Tally()) for name, tally in _tallies().items()}
-            libraries = dict.fromkeys(patch.library for patch in _patches())
-            return Report(
-                {name: tally for name, tally in since.items() if tally.calls or tally.left},
-                {library: self._state_of(library) for library in libraries},
-            )
+            return self._last_report or report_of(read_ledger(self._ledger, self._earlier), self._facts())
 
     def _chooses(self, patch: Patch) -> bool:
         return patch.library not in self._skip and any(
@@ -162,15 +201,13 @@ class Acceleration:
             for operator in patch.operators
         )
 
-    def _state_of(self, library: str) -> str:
-        chosen = [patch for patch in _patches() if patch.library == library and self._chooses(patch)]
-        ready = [patch for patch in chosen if patch in _ready]
-        if not ready:
-            return "not imported" if chosen else "skipped"
-        reasons = "; ".join(dict.fromkeys(_unknown[patch] for patch in ready if patch in _unknown))
-        if all(patch in _unknown for patch in ready):
-            return f"left alone: {reasons}"
-        return f"active, but left alone in part: {reasons}" if reasons else "active"
+    def _facts(self) -> set[tuple[str, str]]:
+        """What has become of each library in this process."""
+        chosen = [patch for patch in patches() if self._chooses(patch)]
+        facts = {(library, SKIPPED) for library in set(_libraries()) - {patch.library for patch in chosen}}
+        facts |= {(patch.library, IDLE if sys.modules.get(patch.library) else ABSENT) for patch in chosen}
+        facts |= {(patch.library, _outcomes[patch]) for patch in chosen if patch in _outcomes}
+        return facts | set(_broken_adapters.items())
 
     def __enter__(self) -> "Acceleration":
         return self
@@ -199,3 +236,32 @@ def accelerate(
         1
     """
     return Acceleration(box_gradients, only, skip)
+
+
+def report() -> Report:
+    """The report of the outermost :func:`accelerate` that holds, or else of the last one that ended.
+
+    Under ``foveal run`` it covers all the program's processes.
+
+    Example:
+        >>> with foveal.accelerate():
+        ...     _ = torch.nn.functional.grid_sample(torch.rand(1, 3, 8, 8), torch.rand(1, 4, 4, 2), align_corners=False)
+        >>> foveal.report().operators["grid_sample"].calls
+        1
+    """
+    with _lock:
+        known = _active + _ended
+        return known[0].report() if known else Report({}, dict.fromkeys(_libraries(), "accelerate() was not called"))
+
+
+def join_run(ledger: str, is_first: bool, only: list[str] | None, skip: list[str] | None) -> None:
+    """Accelerates one process of `foveal run`. All of them count in one file."""
+    require()
+    try:
+        with open(ledger, "r+b") as file:
+            memory = _open_ledger(mmap.mmap(file.fileno(), LEDGER_BYTES), is_first)
+    except FileNotFoundError:  # this process has started after the report
+        accelerate(only=only, skip=skip)
+    else:
+        acceleration = accelerate(only=only, skip=skip)
+        acceleration._ledger, acceleration._earlier = memory, {}

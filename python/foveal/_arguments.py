@@ -13,7 +13,7 @@ _size_2_t = int | Sequence[int]
 
 def _listed(value: Any, count: int) -> list[int]:
     if not isinstance(value, int) and (isinstance(value, Sequence) or getattr(value, "ndim", 0) > 0):
-        return [index(number) for number in value]
+        return list(value) if torch.jit.is_tracing() else [index(number) for number in value]
     return [value] * count
 
 

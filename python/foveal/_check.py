@@ -1,9 +1,10 @@
-"""Compares every operator on a device with the CPU, and times it beside what it replaces."""
+"""`foveal check`: compares every operator with plain PyTorch, and each GPU with the CPU. It can time them too."""
 
 import importlib
 import importlib.util
 import itertools
 import statistics
+import sys
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -11,6 +12,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+import foveal
+from foveal._features import lost
+from foveal._library import require
 from foveal._samples import SAMPLES, Sample
 
 Outcomes = dict[str, list[Tensor]]
@@ -35,6 +39,20 @@ def outcomes(device: str) -> Outcomes:
             results += [*slopes, *torch.autograd.grad([slope.square().sum() for slope in slopes], trainable)]
         found[f"{sample.name}, {dtype}, {layout}"] = [result.detach().cpu() for result in results]
     return found
+
+
+def wrong_on_cpu() -> list[str]:
+    """The operators whose result, or gradient for their first input, is not that of their plain definition."""
+    actual: Outcomes = {}
+    expected: Outcomes = {}
+    for sample, dtype in itertools.product(SAMPLES, (torch.float32, torch.float64)):
+        first, *others = _inputs(sample, 1, "cpu", dtype)
+        for found, function in ((actual, sample.function), (expected, sample.definition)):
+            results = [sample.call(function, first.requires_grad_(), *others)]
+            if results[0].is_floating_point():
+                results += torch.autograd.grad(results[0].sin().sum(), first)
+            found[f"{sample.name}, {dtype}"] = [result.detach() for result in results]
+    return disagreements(actual, expected)
 
 
 def disagreements(actual: Outcomes, expected: Outcomes) -> list[str]:
@@ -63,11 +81,56 @@ def timings(device: str) -> Iterator[str]:
     """A line for each operator."""
     torchvision = importlib.import_module("torchvision.ops") if importlib.util.find_spec("torchvision") else None
     for sample in SAMPLES:
-        peer = sample.peer or getattr(torchvision, sample.function.__name__, None)
+        namesake = None if sample.label else getattr(torchvision, sample.function.__name__, None)
+        peer = namesake or sample.definition
         inputs, parts = _inputs(sample, 4 if device == "cpu" else 8, device, torch.float32), []
         for with_backward in (False, True)[: 1 + sample.call(sample.function, *inputs).is_floating_point()]:
             inputs[0].requires_grad_(with_backward)
             ours = _seconds(sample, sample.function, inputs)
-            ratio = f"{_seconds(sample, peer, inputs) / ours:5.1f}x" if peer else "(needs torchvision)"
+            ratio = f"{_seconds(sample, peer, inputs) / ours:5.1f}x"
             parts.append(f"{'with backward' if with_backward else 'forward'} {1e3 * ours:7.3f} ms {ratio}")
-        yield f"{sample.name:26}" + "    ".join(parts)
+        yield f"{sample.name:26}{'torchvision' if namesake else 'PyTorch':13}" + "    ".join(parts)
+
+
+def _why_no_gpu() -> str | None:
+    if torch.version.hip is not None:  # whose devices are called "cuda" too
+        return "this torch is built for ROCm, and foveal has no kernels for it"
+    if not torch.ops.foveal._has_cuda():
+        return "this build has no CUDA back end"
+    return None if torch.cuda.is_available() else "no GPU is visible"
+
+
+def check() -> bool:
+    print(f"foveal {foveal.__version__}, torch {torch.__version__}, Python {sys.version.split()[0]}")
+    try:
+        require()
+    except RuntimeError as error:
+        print(error)
+        return False
+    print(f"Instruction set: {torch.ops.foveal._cpu_instruction_set()}")
+    print(f"Back ends: {'CPU, CUDA' if torch.ops.foveal._has_cuda() else 'CPU'}")
+    for feature, error in lost.items():
+        print(f"Not available with this torch: {feature} ({error})")
+
+    def judge(device: str, wrong: list[str], peer: str) -> bool:
+        print(
+            f"{device}: " + (f"DIFFERS from {peer} in: {'; '.join(wrong)}" if wrong else f"all cases agree with {peer}")
+        )
+        return not wrong
+
+    passes = judge("cpu", wrong_on_cpu(), "plain PyTorch")
+    if reason := _why_no_gpu():
+        print(f"cuda: skipped, because {reason}")
+        return passes
+    expected = outcomes("cpu")
+    for index in range(torch.cuda.device_count()):
+        wrong = disagreements(outcomes(f"cuda:{index}"), expected)
+        passes &= judge(f"cuda:{index} ({torch.cuda.get_device_name(index)})", wrong, "the CPU")
+    return passes
+
+
+def print_timings() -> None:
+    for device in ["cpu"] if _why_no_gpu() else ["cpu", "cuda"]:
+        print(f"{device}: foveal's time, and how many times as fast that is as its peer")
+        for line in timings(device):
+            print(f"  {line}", flush=True)

@@ -1,6 +1,6 @@
 """Operators that PyTorch lacks, in plain tensor operations, as a user would write them without foveal.
 
-`python -m foveal check --time` and the benchmarks time these, and the tests compare with them.
+`foveal check` and the tests compare with these, and the benchmarks time them.
 """
 
 import math
@@ -41,7 +41,7 @@ def soft_nms(
     method: str = "linear",
     fmt: str = "xyxy",
 ) -> tuple[Tensor, Tensor]:
-    live = torch.arange(len(boxes), device=boxes.device)
+    live = torch.arange(0 if (scores < min_score).all() else len(boxes), device=boxes.device)
     taken, taken_scores = [live[:0]], [scores[:0]]
     while len(live) > 0:
         best = scores.argmax(0, keepdim=True)
@@ -117,7 +117,7 @@ def roi_align_rotated(
     return _mean_of_samples(input, boxes, sides, output_size, sampling_ratio, lambda k, d: centres[k] + d @ turns[k])
 
 
-def roi_align_3d(
+def roi_align(
     input: Tensor,
     boxes: Tensor,
     output_size: int | Sequence[int],

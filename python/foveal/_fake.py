@@ -4,10 +4,10 @@ import functools
 from typing import Any
 
 import torch
-from torch._subclasses import FakeTensorMode
-from torch.utils._pytree import tree_leaves, tree_map
 
+from foveal._features import optional
 from foveal._library import is_loaded
+from foveal._trees import tree_leaves, tree_map
 
 
 def _some_of_the_longest(name: str, *arguments: Any, **keywords: Any) -> Any:
@@ -20,8 +20,10 @@ def _some_of_the_longest(name: str, *arguments: Any, **keywords: Any) -> Any:
     return tree_map(lambda result: result.new_empty(length), longest)
 
 
+@optional("compiling attention whose level sizes are on the host")
 def register_host_arguments(names: tuple[str, ...], *operators: str) -> None:
     """These arguments may be on the CPU while the first is on a GPU, which fake tensors would refuse."""
+    from torch._subclasses import FakeTensorMode
 
     def on_one_device(mode: Any, operator: Any, types: Any, arguments: Any, keywords: Any) -> Any:
         with mode:

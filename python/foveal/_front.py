@@ -15,13 +15,25 @@ from typing import Any, ParamSpec, TypeVar
 
 import torch
 from torch import Tensor
-from torch.fx import _symbolic_trace
-from torch.utils._pytree import tree_leaves
 
+from foveal._features import optional
 from foveal._library import require
+from foveal._tracing import TracedNumbers
+from foveal._trees import tree_leaves
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
+
+
+_fx: Any = types.SimpleNamespace(CURRENT_PATCHER=None, is_fx_symbolic_tracing=lambda: False)
+with optional("torch.fx"):
+    from torch.fx._symbolic_trace import CURRENT_PATCHER, is_fx_symbolic_tracing  # noqa: F401 (they must exist)
+
+    _fx = torch.fx._symbolic_trace
+
+
+def is_fx_tracing() -> bool:
+    return _fx.is_fx_symbolic_tracing()
 
 
 def is_exporting() -> bool:
@@ -97,11 +109,14 @@ def public(name: str = "", **names_in_python: str) -> Callable[[Callable[_P, _R]
     def decorate(function: Callable[_P, _R]) -> Callable[_P, _R]:
         @functools.wraps(function)
         def call(*arguments: _P.args, **keywords: _P.kwargs) -> _R:
-            if _symbolic_trace.CURRENT_PATCHER is not None:  # the cheapest sign that torch.fx is tracing
+            if _fx.CURRENT_PATCHER is not None:  # the cheapest sign that torch.fx is tracing
                 for value in tree_leaves((arguments, keywords)):
                     if isinstance(value, torch.fx.Proxy):
                         return value.tracer.create_proxy("call_function", call, arguments, keywords)  # type: ignore[return-value]
             try:
+                if torch._C._is_tracing():
+                    with TracedNumbers():
+                        return function(*arguments, **keywords)
                 return function(*arguments, **keywords)
             except (AttributeError, RuntimeError, TypeError, ValueError) as error:
                 require()

@@ -1,53 +1,70 @@
-"""Acts on another library once the user has imported it, so that foveal itself imports none."""
+"""Acts on another library once the user has imported it, so that foveal itself imports none.
 
-import importlib
-import importlib.abc
-import importlib.machinery
+`foveal run` loads this file into every Python process as that starts, so it imports next to nothing.
+"""
+
+from __future__ import annotations
+
+import _thread
 import importlib.util
 import sys
-import threading
-from collections.abc import Callable
-from types import ModuleType
-from typing import Any
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from importlib.machinery import ModuleSpec
+    from typing import Any
+
+_actions: dict[str, list[Callable[[], None]]] = {}
 
 
-class _Watcher(importlib.abc.MetaPathFinder):
+def _act(name: str) -> None:
+    for action in _actions.pop(name, []):
+        action()
+
+
+def _act_at_end(spec: ModuleSpec) -> None:
+    """importlib clears a flag of the spec as an import ends. Watching that also catches one that is under way."""
+    plain = type(spec)
+
+    def set_attribute(self: ModuleSpec, name: str, value: Any) -> None:
+        plain.__setattr__(self, name, value)
+        if name == "_initializing" and not value:
+            self.__class__ = plain
+            if sys.modules.get(self.name) is not None:  # which a failed import is not
+                _act(self.name)
+
+    spec.__class__ = type(plain.__name__, (plain,), {"__setattr__": set_attribute})
+
+
+class _Watcher:
     def __init__(self) -> None:
-        self.actions: dict[str, list[Callable[[], None]]] = {}
-        self.searching = threading.local()
+        self.searches: set[tuple[int, str]] = set()
 
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> importlib.machinery.ModuleSpec | None:
-        if name not in self.actions or getattr(self.searching, "name", None) == name:
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        search = _thread.get_ident(), name
+        if name not in _actions or search in self.searches:
             return None
-        self.searching.name = name
+        self.searches.add(search)
         try:
             spec = importlib.util.find_spec(name)
         finally:
-            self.searching.name = None
-        if spec is None or spec.loader is None:
-            return None
-        loader, execute = spec.loader, spec.loader.exec_module
-
-        def execute_and_act(module: ModuleType) -> None:
-            execute(module)
-            if module.__name__ == name:  # a loader may serve other modules too
-                vars(loader).pop("exec_module", None)
-                for action in self.actions.pop(name, []):
-                    action()
-
-        loader.exec_module = execute_and_act  # type: ignore[method-assign]
+            self.searches.remove(search)
+        if spec is not None:
+            _act_at_end(spec)
         return spec
 
 
 # It stays for good, because changing this list could derail an import in another thread.
-_watcher = _Watcher()
-sys.meta_path.insert(0, _watcher)
+sys.meta_path.insert(0, _Watcher())
 
 
 def after_import(name: str, action: Callable[[], None]) -> None:
-    """Runs the action now if the module has been imported, and otherwise as soon as it is."""
-    if sys.modules.get(name) is None:
-        _watcher.actions.setdefault(name, []).append(action)
-    else:
-        importlib.import_module(name)  # waits, if another thread is in the middle of it
-        action()
+    """Runs the action now if the module has been imported, and otherwise as soon as it is. The action must not raise."""
+    _actions.setdefault(name, []).append(action)
+    module = sys.modules.get(name)
+    spec: Any = getattr(module, "__spec__", None)
+    if getattr(spec, "_initializing", False):
+        _act_at_end(spec)
+    if module is not None and not getattr(spec, "_initializing", False):
+        _act(name)

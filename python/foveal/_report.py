@@ -1,8 +1,37 @@
-"""What accelerate() has done."""
+"""What accelerate() has done. This file needs only the standard library, so that `foveal run` can print without torch."""
 
-from collections import Counter
-from collections.abc import Mapping
+import struct
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import Any
+
+LEDGER_BYTES = 1 << 19
+_ENTRY = struct.Struct("8xqqq480s")  # as in src/core/dispatch/ledger.cpp
+
+Counts = dict[tuple[str, str, str], tuple[int, float]]
+"""How often, and for how many seconds, by (kind, subject, reason). The kinds are:
+
+- "served", "backward", "left" and "fault", for the calls of one of foveal's operators;
+- "worker", for each process besides the ledger's owner that made a call;
+- "adapter", for what became of a library: one of STATES, or UNKNOWN or FAULT with the details.
+"""
+
+STATES = ACTIVE, IDLE, SKIPPED, ABSENT = "active", "imported, but no part that foveal serves", "skipped", "not imported"
+UNKNOWN, FAULT = "unknown: ", "fault: "
+
+
+def read_ledger(memory: Any, since: Counts | None = None) -> Counts:
+    """Its entries, less an earlier reading."""
+    counts: Counts = {}
+    for index, length in enumerate(memoryview(memory).cast("q")[3 :: _ENTRY.size // 8].tolist()):
+        if length:
+            count, nanoseconds, _, text = _ENTRY.unpack_from(memory, index * _ENTRY.size)
+            kind, subject, reason = text[: length - 1].decode(errors="replace").split("\t", 2)
+            earlier, seconds = (since or {}).get((kind, subject, reason), (0, 0.0))
+            if count > earlier:
+                counts[kind, subject, reason] = count - earlier, nanoseconds / 1e9 - seconds
+    return counts
 
 
 @dataclass(frozen=True)
@@ -13,42 +42,81 @@ class Tally:
         calls: How many foveal served.
         seconds: Their time, without that of their backward passes.
         left: For each reason, how many went to the original.
+        faults: For each error in foveal itself, how many went to the original because of it.
+        backward_calls: How many backward passes foveal's operator ran for them.
+        backward_seconds: Their time.
     """
 
     calls: int = 0
     seconds: float = 0.0
     left: Mapping[str, int] = field(default_factory=dict)
-
-    def __add__(self, other: "Tally") -> "Tally":
-        left = Counter(self.left) + Counter(other.left)
-        return Tally(self.calls + other.calls, self.seconds + other.seconds, dict(left))
-
-    def __sub__(self, other: "Tally") -> "Tally":
-        left = Counter(self.left) - Counter(other.left)
-        return Tally(self.calls - other.calls, self.seconds - other.seconds, dict(left))
+    faults: Mapping[str, int] = field(default_factory=dict)
+    backward_calls: int = 0
+    backward_seconds: float = 0.0
 
 
 @dataclass(frozen=True, repr=False)
 class Report:
-    """What :meth:`Acceleration.report` returns. It prints as a table.
+    """What :func:`report` and :meth:`Acceleration.report` return. It prints as a table.
 
     Attributes:
         operators: A :class:`Tally` for each of foveal's operators that had a call.
         adapters: For each library, ``"active"``, ``"not imported"`` or ``"skipped"``, or what was left alone and why.
+        workers: How many other processes made some of these calls.
     """
 
     operators: Mapping[str, Tally]
     adapters: Mapping[str, str]
+    workers: int = 0
 
     def __repr__(self) -> str:
-        served = sorted((item for item in self.operators.items() if item[1].calls), key=lambda item: -item[1].seconds)
-        lines = [f"{'foveal served':<26}{'calls':>8}{'ms':>12}" if served else "foveal served no calls"]
-        lines += [f"  {name:<24}{tally.calls:>8}{1e3 * tally.seconds:>12.2f}" for name, tally in served]
-        left = [
-            f"  {name:<24}{calls:>8}  {reason}"
-            for name, tally in self.operators.items()
-            for reason, calls in tally.left.items()
+        served = [
+            f"  {name:<24}{own.calls:>8}{1e3 * own.seconds:>12.2f}{own.backward_calls:>12}{1e3 * own.backward_seconds:>12.2f}"
+            for name, own in sorted(self.operators.items(), key=lambda item: -item[1].seconds)
+            if own.calls or own.backward_calls
         ]
-        if left:
-            lines += ["Left to the original", *left]
-        return "\n".join([*lines, "Adapters", *(f"  {name:<24}{state}" for name, state in self.adapters.items())])
+        heading = f"{'foveal served':<26}{'calls':>8}{'ms':>12}{'backward':>12}{'ms':>12}"
+        lines = [heading, *served] if served else ["foveal served no calls"]
+        for title, kind in (("Left to the original", "left"), ("Faults in foveal, served by the original", "faults")):
+            rows = [
+                f"  {name:<24}{calls:>8}  {reason}"
+                for name, own in self.operators.items()
+                for reason, calls in getattr(own, kind).items()
+            ]
+            lines += [title, *rows] if rows else []
+        if self.adapters:
+            lines += ["Adapters", *(f"  {name:<24}{state}" for name, state in self.adapters.items())]
+        workers = f"{self.workers or 'no'} worker{'' if self.workers == 1 else 's'}"
+        return "\n".join([*lines, f"Counted in the main process and {workers}. Compiled graphs are not counted."])
+
+
+def _state(facts: set[str]) -> str:
+    """Of one library, from all that became of it."""
+    notes = []
+    for prefix, words in ((UNKNOWN, "left alone"), (FAULT, "failed")):
+        if details := sorted(fact.removeprefix(prefix) for fact in facts if fact.startswith(prefix)):
+            notes.append(f"{words}{' in part' if ACTIVE in facts else ''}: {'; '.join(details)}")
+    if not notes:
+        return next(state for state in (*STATES, *facts) if state in facts)
+    return ("active, but " if ACTIVE in facts else "") + ", and ".join(notes)
+
+
+def report_of(counts: Counts, adapters: Iterable[tuple[str, str]] = ()) -> Report:
+    """`adapters` are further (library, fact), besides those among the counts."""
+    facts: dict[str, set[str]] = defaultdict(set)
+    for library, fact in (*adapters, *(key[1:] for key in counts if key[0] == "adapter")):
+        facts[library].add(fact)
+    reasons: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
+    for (kind, name, reason), (count, _) in sorted(counts.items()):
+        reasons[kind, name][reason] += count
+
+    def tally(name: str) -> Tally:
+        served, backward = (counts.get((kind, name, ""), (0, 0.0)) for kind in ("served", "backward"))
+        return Tally(*served, dict(reasons["left", name]), dict(reasons["fault", name]), *backward)
+
+    operators = sorted({name for kind, name, _ in counts if kind not in ("adapter", "worker")})
+    return Report(
+        {name: tally(name) for name in operators},
+        {library: _state(facts[library]) for library in sorted(facts)},
+        reasons["worker", ""].total(),
+    )

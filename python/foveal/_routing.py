@@ -1,28 +1,31 @@
 """The changes by which an adapter takes over another library's work: its operators, and its Python functions."""
 
-import collections
 import contextlib
 import functools
 import inspect
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from types import CodeType, FunctionType
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch._subclasses.fake_tensor import FakeTensor
-from torch._subclasses.functional_tensor import FunctionalTensor
 
+from foveal._features import describe, lost, optional
 from foveal._front import is_exporting
+from foveal._known.live import Unknown, Watch
 from foveal._library import is_loaded
-from foveal._report import Tally
 
-_STAND_INS = FakeTensor, FunctionalTensor  # the compiler's, for plain tensors
-_PLAIN_TYPES = Tensor, torch.nn.Parameter, *_STAND_INS
-_MOST_REASONS = 32  # an error names sizes, so there is no end of them
+COMPILED = "accelerate() in compiled graphs"
+
+_STAND_INS: tuple[type, ...] = ()  # the compiler's, for plain tensors
+with optional(COMPILED):
+    from torch._subclasses.fake_tensor import FakeTensor
+    from torch._subclasses.functional_tensor import FunctionalTensor
+
+    _STAND_INS = FakeTensor, FunctionalTensor
 _without_onnx_mapping: set[str] = set()
 
 functions: dict[str, "Function"] = {}
@@ -33,10 +36,6 @@ class Unserved(Exception):
     """Leaves a call to the original, for the reason given."""
 
 
-class UnknownVersion(Exception):
-    """Leaves a patch out, because the library is not as the adapter knows it."""
-
-
 def require(holds: Any, otherwise: str) -> None:
     if not holds:
         raise Unserved(otherwise)
@@ -45,21 +44,18 @@ def require(holds: Any, otherwise: str) -> None:
 class Patch:
     """One change to another library, which can be made once `module` has been imported."""
 
-    def __init__(self, module: str, *operators: str) -> None:
+    def __init__(self, module: str, *operators: str, library: str = "") -> None:
         self.module, self.operators = module, operators
-        self.library = module.partition(".")[0]
+        self.library = library or module.partition(".")[0]
 
     def applied(self) -> AbstractContextManager[None]:
+        """Raises Unknown, if the library is not as the adapter knows it."""
         raise NotImplementedError
-
-    def tallies(self) -> dict[str, Tally]:
-        """For each of foveal's operators, since the process began."""
-        return {}
 
 
 def _serves_subclass(original: str, tensor: Tensor) -> bool:
     """An exported graph keeps the original operators, so that it needs no foveal, unless ONNX could not take them."""
-    if type(tensor) not in _STAND_INS:
+    if type(tensor) not in _STAND_INS or COMPILED in lost:
         return False
     if "torch.onnx" in sys.modules and torch.onnx.is_in_onnx_export():
         return original in _without_onnx_mapping
@@ -82,11 +78,13 @@ class Operator(Patch):
 
     @contextlib.contextmanager
     def applied(self) -> Iterator[None]:
+        namespace, name = self.original.split("::")
+        if f"{namespace}/{name}/CPU" in getattr(torch.library, "_impls", ()):
+            raise Unknown(f"{self.original} has a kernel that was registered from Python")
         if not self.is_redirected:
-            namespace, name = self.original.split("::")
             operator = getattr(getattr(torch.ops, namespace), name, None)
             if operator is None or not torch.ops.foveal._redirect(self.original, f"foveal::{self.operators[0]}"):
-                raise UnknownVersion(f"{self.original} is missing, or has another schema")
+                raise Unknown(f"{self.original} is missing, or has another schema")
             operator.default._dispatch_cache.clear()  # torch.compile remembers which kernel a key leads to
             self.is_redirected = True
         torch.ops.foveal._switch_redirection(self.original, True)
@@ -95,23 +93,35 @@ class Operator(Patch):
         finally:
             torch.ops.foveal._switch_redirection(self.original, False)
 
-    def tallies(self) -> dict[str, Tally]:
-        if not self.is_redirected:
-            return {}
-        calls, seconds, reasons, counts = torch.ops.foveal._tally_of(self.original)
-        left: collections.Counter[str] = collections.Counter()
-        for reason, count in zip(reasons, counts, strict=True):  # two threads may have added the same one
-            left[reason] += count
-        return {self.operators[0]: Tally(calls, seconds, left)}
 
-
-def _is_plain(value: Any) -> bool:
+def _is_plain(value: Any, types: tuple[type, ...]) -> bool:
     """False if the value is or holds a tensor that foveal should not touch."""
     if isinstance(value, Tensor):
-        return type(value) in _PLAIN_TYPES and value.is_cpu and value.layout == torch.strided and not value.is_quantized
+        is_dense = value.layout == torch.strided and not value.is_quantized and not value.is_nested
+        return type(value) in types and value.is_cpu and is_dense
     if type(value) in (list, tuple):
-        return all(map(_is_plain, value))
+        return all(_is_plain(member, types) for member in value)
     return not isinstance(value, torch.fx.Proxy)
+
+
+def _failure(error: Exception) -> tuple[str, str]:
+    """Its kind, as the report's ledger has it, and its reason."""
+    if isinstance(error, Unserved):
+        return "left", str(error)
+    refusal = torch.ops.foveal._last_refusal()
+    return ("left", refusal) if refusal and refusal in str(error) else ("fault", describe(error))
+
+
+def _is_the_programs(error: Exception) -> bool:
+    """Whether an error only passes through an adapter: an alarm, or activation checkpointing's early stop."""
+    return isinstance(error, TimeoutError) or type(error).__module__ == "torch.utils.checkpoint"
+
+
+def _is_intact(title: str) -> bool:
+    return functions[title].watch.changed() is None
+
+
+_is_intact._dynamo_marked_constant = True  # type: ignore[attr-defined]  # torch.compiler's decorator would import dynamo
 
 
 @functools.cache
@@ -128,14 +138,17 @@ def {key.rpartition(".")[2]}({names}):
 
 
 class Function(Patch):
-    """Swaps the code of a function or a method, which also reaches those who hold the function itself.
+    """Swaps the code of a known function or method, which also reaches those who hold the function itself.
 
     Args:
         name: Within the module, with its class if it has one.
-        serve: Does the work, or raises. It has the names of the original's parameters.
+        serve: Does the work, or raises Unserved. It has the names of the original's parameters.
+        relies_on: The (module, name) of what callers hand to the original, and `serve` stands for too.
         compiles: Whether torch.compile can follow `serve`.
         exports: Whether an exported graph should hold foveal's operator too.
     """
+
+    watch: Watch
 
     def __init__(
         self,
@@ -144,81 +157,86 @@ class Function(Patch):
         operator: str,
         serve: Callable[..., Any],
         *,
+        relies_on: Sequence[tuple[str, str]] = (),
         compiles: bool = False,
         exports: bool = False,
     ) -> None:
         super().__init__(module, operator)
-        self.name, self.serve, self.compiles, self.exports = name, serve, compiles, exports
+        self.name, self.title, self.roots = name, f"{module}.{name}", [(module, name), *relies_on]
+        self.serve, self.compiles, self.exports = serve, compiles, exports
         self.parameters = tuple(inspect.signature(serve).parameters)
+        self.types = Tensor, torch.nn.Parameter, *(_STAND_INS if compiles else ())
         self.original: Any = None  # a working copy, which outlives undo(), as a call in progress may
-        self.calls, self.seconds, self.left = 0, 0.0, collections.Counter[str]()
-        functions[f"{module}.{name}"] = self
+        self._verdict: str | None = None  # on its source, which is read only once
+        functions[self.title] = self
 
     def accepts(self, arguments: tuple[Any, ...]) -> bool:
-        return _is_plain(arguments)
+        return _is_plain(arguments, self.types)
 
     def call(self, *arguments: Any) -> Any:
         if torch.compiler.is_compiling():
-            may_serve = self.compiles and (self.exports or not is_exporting()) and self.accepts(arguments)
-            result = self._attempt(arguments) if may_serve else ""
-        elif not self.accepts(arguments):
-            result = self._leave("not a plain CPU tensor")
-        elif torch.jit.is_tracing():  # a trace must outlive the routing
-            result = self._leave("torch.jit.trace")
-        else:
-            start = time.perf_counter()
-            result = self._attempt(arguments)
-            if isinstance(result, str):
-                self._leave(result)
-            else:
-                self.calls += 1
-                self.seconds += time.perf_counter() - start
-        return self.original(*arguments) if isinstance(result, str) else result
-
-    def _attempt(self, arguments: tuple[Any, ...]) -> Any:
-        """The result, or a string that says why there is none."""
+            return self._call_in_graph(arguments)
+        (operator,), may_record = self.operators, torch.is_grad_enabled()
+        start = time.perf_counter()
         try:
-            return self.serve(*arguments)
-        except (Unserved, RuntimeError, TypeError, ValueError, IndexError, AttributeError) as error:
-            # The original may take the call, and otherwise has its own words for it.
-            return "" if torch.compiler.is_compiling() else str(error).partition("\n")[0]
+            if may_record:
+                torch.ops.foveal._serve(operator)
+            self._require_plain_call(arguments)
+            result = self.serve(*arguments)
+        except Exception as error:
+            if _is_the_programs(error):
+                raise
+            kind, reason = _failure(error)
+        else:
+            torch.ops.foveal._count("served", operator, "", time.perf_counter() - start)
+            return result
+        finally:
+            if may_record:
+                torch.ops.foveal._serve("")
+        result = self.original(*arguments)  # if this raises too, the call was at fault, and the original says how
+        torch.ops.foveal._count(kind, operator, reason, 0.0)
+        return result
 
-    def _leave(self, reason: str) -> str:
-        self.left[reason if reason in self.left or len(self.left) < _MOST_REASONS else "other reasons"] += 1
-        return reason
+    def _require_plain_call(self, arguments: tuple[Any, ...]) -> None:
+        require(self.accepts(arguments), "not a plain CPU tensor")
+        require(not torch.jit.is_tracing(), "torch.jit.trace")  # a trace must outlive the routing
+        if name := self.watch.changed() or (self.watch.methods and self.watch.override_in(arguments[0])):
+            raise Unserved(f"{name} has been replaced or overridden")
 
-    def check_version(self) -> None:
-        """May raise UnknownVersion, for what the parameters do not show."""
+    def _call_in_graph(self, arguments: tuple[Any, ...]) -> Any:
+        may_serve = self.compiles and COMPILED not in lost and (self.exports or not is_exporting())
+        if may_serve and self.accepts(arguments) and _is_intact(self.title):
+            try:  # noqa: SIM105, because torch.compile follows this form
+                return self.serve(*arguments)
+            except (Unserved, RuntimeError, TypeError, ValueError, LookupError, AttributeError):
+                pass
+        return self.original(*arguments)
 
     def _find(self) -> FunctionType:
-        function: Any = sys.modules.get(self.module)
-        for part in self.name.split("."):
-            function = getattr(function, part, None)
-        if isinstance(function, FunctionType):
-            code = function.__code__
-            has_more = code.co_kwonlyargcount or code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS)
-            if code.co_varnames[: code.co_argcount] == self.parameters and not has_more and not code.co_freevars:
-                return function
-        raise UnknownVersion(f"{self.module}.{self.name} is missing, or has other parameters")
+        if self._verdict is None:
+            try:
+                self.watch, self._verdict = Watch(self.roots), ""
+            except Unknown as error:
+                self._verdict = str(error)
+        if self._verdict:
+            raise Unknown(self._verdict)
+        return self.watch.find()
 
     @contextlib.contextmanager
     def applied(self) -> Iterator[None]:
-        self.check_version()
         function = self._find()
-        code = function.__code__
+        code, forwarding = function.__code__, _forwarding_code(self.title, self.parameters)
         if self.original is None or self.original.__code__ is not code:
             self.original = FunctionType(code, function.__globals__, function.__name__, function.__defaults__)
             self.original.__annotations__ = function.__annotations__
         # What is scripted meanwhile must outlive the routing. It still reaches foveal through the operators.
         marks = {"__wrapped__": self.original, "__prepare_scriptable__": lambda: self.original}
+        function.__code__ = forwarding
         vars(function).update(marks)
-        function.__code__ = _forwarding_code(f"{self.module}.{self.name}", self.parameters)
         try:
             yield
         finally:
-            function.__code__ = code
+            if function.__code__ is forwarding:  # or the program has put in its own since
+                function.__code__ = code
             for mark in marks:
-                del vars(function)[mark]
-
-    def tallies(self) -> dict[str, Tally]:
-        return {self.operators[0]: Tally(self.calls, self.seconds, dict(self.left))}
+                vars(function).pop(mark, None)

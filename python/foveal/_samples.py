@@ -1,4 +1,4 @@
-"""A sample call of each operator, for `python -m foveal check`."""
+"""A sample call of each operator, for `foveal check`."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,10 +11,10 @@ from torch import Tensor
 @dataclass(frozen=True)
 class Sample:
     function: Callable[..., Any]
-    call: Callable[..., Tensor]  # takes the function or its peer, and the inputs
+    call: Callable[..., Tensor]  # takes the function or its definition, and the inputs
     inputs: Callable[[int], list[Tensor]]  # random ones, for a scale of 1 (small) to 8 (as in a model)
-    peer: Callable[..., Any] | None = None  # what users would call instead, unless that is torchvision's namesake
-    label: str = ""
+    definition: Callable[..., Any]  # in plain PyTorch; what users would call instead, unless torchvision has a namesake
+    label: str = ""  # for a variant, which torchvision lacks
 
     @property
     def name(self) -> str:

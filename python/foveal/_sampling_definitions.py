@@ -66,7 +66,8 @@ def flow_warp(
 
 def splat(input: Tensor, flow: Tensor, weight: Tensor | None = None) -> Tensor:
     if weight is not None:
-        return splat(input * weight, flow) / (splat(weight, flow) + 1e-7)
+        shares = splat(weight, flow)
+        return splat(input * weight, flow) / shares.masked_fill(shares == 0, math.inf)
     sizes = input.shape[2:]
     targets = (own_places(sizes, flow) + flow).flatten(2)
     extents = flow.new_tensor(sizes[::-1])[:, None]

@@ -9,9 +9,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves, tree_map
 
 from foveal._library import is_loaded
+from foveal._trees import tree_leaves, tree_map
 
 
 class MappedCall:

@@ -5,16 +5,46 @@
 
 namespace foveal::geometry {
 
-struct GaussianOverlap : RotatedBoxes {
-  /// A Gaussian has no edge. Its bounds are those beyond which no overlap exceeds `threshold`.
-  static GaussianOverlap above(double threshold) {
-    if (!(threshold >= 0)) return {};
-    // The coefficient must exceed this, and falls with the distance of the centres at least as fast as a Gaussian.
-    const double shortfall = 1 - lesser(threshold, 1.0), least = 1 - shortfall * shortfall;
-    const double exponent = -std::log(greater(0.99 * least - kFloor, kFloor / 4));
-    return {{}, float(2 * std::sqrt(exponent / 3))};
+/// These keep the root's slope finite. They are 1e-7, and 1 - exp(-1e-7).
+inline constexpr double kHellingerFloor = 1e-7, kLeastShortfall = 9.9999995e-8;
+
+/// A Gaussian has no edge. No overlap exceeds `threshold` beyond this many times sqrt(3) standard deviations.
+inline float gaussian_reach(double threshold) {
+  if (!(threshold >= 0)) return 1e12F;
+  // The coefficient must exceed this, and falls with the distance of the centres at least as fast as a Gaussian.
+  const double shortfall = 1 - lesser(threshold, 1.0), least = 1 - shortfall * shortfall;
+  const double exponent = -std::log(greater(0.99 * least - kHellingerFloor, kHellingerFloor / 4));
+  return float(2 * std::sqrt(exponent / 3));
+}
+
+/// The distance of two Gaussians. Their covariances are taken three times, which makes a rectangle's variances the
+/// squares of its half sides.
+template <typename F>
+struct Hellinger {
+  /// `determinant` is that of the summed covariances, and `least` what it would be if they had one shape. `spread` is
+  /// the centres' squared Mahalanobis distance under that sum, times the determinant.
+  FOVEAL_PORTABLE Hellinger(F least, F determinant, F spread)
+      : determinant(determinant), exponent(F(0.75) * spread / determinant) {
+    const F full = exponential(-lesser(exponent, F(50))) * square_root(least / determinant);
+    coefficient = if_less(F(0), least, if_less(exponent, F(50), full, F(0)), F(0));
+    distance = square_root(greater(F(1) - coefficient, F(kLeastShortfall)) + F(kHellingerFloor));
   }
 
+  /// Turns five derivatives of the Bhattacharyya distance into those of the overlap.
+  FOVEAL_PORTABLE void chain(F* slopes) const {
+    const F factor = F(-0.5) * coefficient / distance;
+    const F is_smooth = lesser(coefficient, F(1) - coefficient - F(kLeastShortfall));
+    for (int column = 0; column < 5; ++column) slopes[column] = if_less(F(0), is_smooth, factor * slopes[column], F(0));
+  }
+
+  F determinant;
+  F exponent;     // the part of the Bhattacharyya distance that is due to the centres
+  F coefficient;  // Bhattacharyya's
+  F distance;     // Hellinger's
+};
+
+/// For rotated rectangles.
+struct GaussianOverlap : RotatedBoxes {
   template <typename F>
   FOVEAL_PORTABLE Box<F> from_row(const F* row) const {
     Box<F> box = without_reach(row);
@@ -28,32 +58,25 @@ struct GaussianOverlap : RotatedBoxes {
   template <typename F>
   FOVEAL_PORTABLE F between(const Box<F>& a, const Box<F>& b) const {
     const F blank = (a.x - b.x) * F(0);
-    return if_less(F(0), a.area() + b.area(), F(1) - Pair<F>(a, b).distance + blank, blank);
+    return if_less(F(0), a.area() + b.area(), F(1) - compare(a, b).distance + blank, blank);
   }
 
   template <typename F>
   FOVEAL_PORTABLE void differentiate(const Box<F>& a, const Box<F>& b, F* for_a, F* for_b) const {
-    const Pair<F> pair(a, b);
+    const Hellinger<F> pair = compare(a, b);
     differentiate_one(pair, a, b, for_a);
     differentiate_one(pair, b, a, for_b);
     for (int axis = 0; axis < 2; ++axis) {  // each has found only the part from its own covariance
       for_a[axis] = for_a[axis] - for_b[axis];
       for_b[axis] = -for_a[axis];
     }
-    const F factor = F(-0.5) * pair.coefficient / pair.distance;
-    const F is_smooth = lesser(pair.coefficient, F(1) - pair.coefficient - F(kLeastShortfall));
-    for (int column = 0; column < kColumns; ++column) {
-      for_a[column] = if_less(F(0), is_smooth, factor * for_a[column], F(0));
-      for_b[column] = if_less(F(0), is_smooth, factor * for_b[column], F(0));
-    }
+    pair.chain(for_a);
+    pair.chain(for_b);
   }
 
-  float spreads = 1e12F;  // from a box's centre to its bounds, in units of sqrt(3) standard deviations
+  float spreads;  // from gaussian_reach()
 
  private:
-  /// These keep the root's slope finite. They are 1e-7, and 1 - exp(-1e-7).
-  static constexpr double kFloor = 1e-7, kLeastShortfall = 9.9999995e-8;
-
   template <typename F>
   FOVEAL_PORTABLE static F squared(F value) {
     return value * value;
@@ -61,24 +84,14 @@ struct GaussianOverlap : RotatedBoxes {
 
   /// All sums here have positive terms, so thin boxes lose no digits.
   template <typename F>
-  struct Pair {
-    FOVEAL_PORTABLE Pair(const Box<F>& a, const Box<F>& b) {
-      const Turn<F> turn = a.turn.relative_to(b.turn);
-      const F least = a.area() * b.area() * F(0.25);
-      determinant = least + squared(a.half_width * a.half_height - b.half_width * b.half_height) +
-                    squared(turn.cos * (a.half_width * b.half_height - a.half_height * b.half_width)) +
-                    squared(turn.sin * (a.half_width * b.half_width - a.half_height * b.half_height));
-      exponent = F(0.75) * (spread_across(a, b) + spread_across(b, a)) / determinant;
-      const F full = exponential(-lesser(exponent, F(50))) * square_root(least / determinant);
-      coefficient = if_less(F(0), least, if_less(exponent, F(50), full, F(0)), F(0));
-      distance = square_root(greater(F(1) - coefficient, F(kLeastShortfall)) + F(kFloor));
-    }
-
-    F determinant;  // of the sum of both covariances, times 9
-    F exponent;     // the part of the Bhattacharyya distance that is due to the centres
-    F coefficient;  // Bhattacharyya's
-    F distance;     // Hellinger's
-  };
+  FOVEAL_PORTABLE static Hellinger<F> compare(const Box<F>& a, const Box<F>& b) {
+    const Turn<F> turn = a.turn.relative_to(b.turn);
+    const F least = a.area() * b.area() * F(0.25);
+    const F determinant = least + squared(a.half_width * a.half_height - b.half_width * b.half_height) +
+                          squared(turn.cos * (a.half_width * b.half_height - a.half_height * b.half_width)) +
+                          squared(turn.sin * (a.half_width * b.half_width - a.half_height * b.half_height));
+    return {least, determinant, spread_across(a, b) + spread_across(b, a)};
+  }
 
   template <typename F>
   FOVEAL_PORTABLE static F spread_across(const Box<F>& box, const Box<F>& other) {
@@ -89,7 +102,7 @@ struct GaussianOverlap : RotatedBoxes {
 
   /// The derivatives of the Bhattacharyya distance.
   template <typename F>
-  FOVEAL_PORTABLE static void differentiate_one(const Pair<F>& pair, const Box<F>& box, const Box<F>& other,
+  FOVEAL_PORTABLE static void differentiate_one(const Hellinger<F>& pair, const Box<F>& box, const Box<F>& other,
                                                 F* slopes) {
     const F per_spread = F(1.5) / pair.determinant, per_determinant = (F(1) - F(2) * pair.exponent) / pair.determinant;
     const F dx = box.x - other.x, dy = box.y - other.y;
@@ -106,6 +119,66 @@ struct GaussianOverlap : RotatedBoxes {
     slopes[3] = F(0.5) * box.half_height * (per_spread * u * u + per_determinant * (ww + other_along)) -
                 F(0.25) / box.half_height;
     slopes[4] = F(kRadiansPerDegree) * (ww - hh) * (per_spread * u * v + per_determinant * twist);
+  }
+};
+
+/// For any other shape. A row is its mean and three times its covariance: (x, y, xx, xy, yy). Unlike sides and an
+/// angle, those are smooth at a square too.
+struct CovarianceOverlap : CentredBoxes {
+  static constexpr int kColumns = 5, kFields = 8;
+  static constexpr bool kIsAlwaysDouble = true;
+
+  template <typename F>
+  struct Box {
+    FOVEAL_PORTABLE F area() const { return F(4) * root; }
+
+    F x, y, xx, xy, yy;
+    F root;  // of the determinant
+    F reach_x, reach_y;
+  };
+
+  template <typename F>
+  FOVEAL_PORTABLE Box<F> from_row(const F* row) const {
+    const F blank = blank_of(row, kColumns), root = square_root(greater(row[2] * row[4] - row[3] * row[3], F(0)));
+    const F reach_x = F(spreads) * square_root(row[2]), reach_y = F(spreads) * square_root(row[4]);
+    return {row[0] + blank, row[1] + blank, row[2], row[3], row[4], root, reach_x, reach_y};
+  }
+
+  template <typename F>
+  FOVEAL_PORTABLE F between(const Box<F>& a, const Box<F>& b) const {
+    const F blank = (a.x - b.x) * F(0);
+    return if_less(F(0), a.root + b.root, F(1) - compare(a, b).distance + blank, blank);
+  }
+
+  template <typename F>
+  FOVEAL_PORTABLE void differentiate(const Box<F>& a, const Box<F>& b, F* for_a, F* for_b) const {
+    const Hellinger<F> pair = compare(a, b);
+    differentiate_one(pair, a, b, for_a);
+    differentiate_one(pair, b, a, for_b);
+  }
+
+  float spreads;  // from gaussian_reach()
+
+ private:
+  template <typename F>
+  FOVEAL_PORTABLE static Hellinger<F> compare(const Box<F>& a, const Box<F>& b) {
+    const F xx = a.xx + b.xx, xy = a.xy + b.xy, yy = a.yy + b.yy, dx = a.x - b.x, dy = a.y - b.y;
+    const F least = F(4) * a.root * b.root;
+    return {least, greater(xx * yy - xy * xy, least), dx * (yy * dx - xy * dy) + dy * (xx * dy - xy * dx)};
+  }
+
+  template <typename F>
+  FOVEAL_PORTABLE static void differentiate_one(const Hellinger<F>& pair, const Box<F>& box, const Box<F>& other,
+                                                F* slopes) {
+    const F inverse = F(1) / pair.determinant, own = F(0.25) / (box.root * box.root);
+    const F xx = (box.xx + other.xx) * inverse, xy = (box.xy + other.xy) * inverse, yy = (box.yy + other.yy) * inverse;
+    const F dx = box.x - other.x, dy = box.y - other.y, u = yy * dx - xy * dy, v = xx * dy - xy * dx;
+    slopes[0] = F(1.5) * u;
+    slopes[1] = F(1.5) * v;
+    slopes[2] = F(0.5) * yy - own * box.yy - F(0.75) * u * u;
+    slopes[3] = F(2) * own * box.xy - xy - F(1.5) * u * v;
+    slopes[4] = F(0.5) * xx - own * box.xx - F(0.75) * v * v;
+    pair.chain(slopes);
   }
 };
 

@@ -11,6 +11,13 @@
 #define FOVEAL_PORTABLE inline __attribute__((always_inline))
 #endif
 
+// For a long loop that gains nothing from unrolling on a CPU. A GPU unrolls it, to keep its arrays in registers.
+#ifdef __CUDACC__
+#define FOVEAL_ROLLED
+#else
+#define FOVEAL_ROLLED _Pragma("GCC unroll 1")
+#endif
+
 namespace foveal::geometry {
 
 /// A pixel along one axis, and its share in a result.
@@ -70,12 +77,6 @@ FOVEAL_PORTABLE T square_root(T a) {
 template <typename T>
 FOVEAL_PORTABLE T exponential(T a) {
   return std::exp(a);
-}
-
-/// Of the vector (x, y), in radians.
-template <typename T>
-FOVEAL_PORTABLE T angle_of(T x, T y) {
-  return std::atan2(y, x);
 }
 
 /// 0 if all the values are finite, and otherwise NaN.

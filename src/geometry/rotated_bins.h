@@ -97,6 +97,9 @@ class Lattice {
   FOVEAL_PORTABLE T blank() const { return blank_; }
   FOVEAL_PORTABLE int64_t count(int axis) const { return count_[axis]; }
 
+  /// Whether one running sum over a bin's samples would lose digits.
+  FOVEAL_PORTABLE bool has_large_bins() const { return double(per_bin_[0]) * double(per_bin_[1]) > 512; }
+
   FOVEAL_PORTABLE Indices in_bin(int axis, int64_t bin) const {
     return {greater<int64_t>(bin * per_bin_[axis] - first_[axis], 0),
             lesser((bin + 1) * per_bin_[axis] - first_[axis], count_[axis])};

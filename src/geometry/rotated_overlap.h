@@ -6,10 +6,51 @@
 
 namespace foveal::geometry {
 
-/// What the overlaps of rotated boxes share. A row is (cx, cy, width, height, degrees).
-struct RotatedBoxes {
-  static constexpr int kRank = 2, kColumns = 5, kFields = 8;
+/// What the overlaps of boxes that are not upright share. Such a box has a centre (x, y), an area(), and the distances
+/// reach_x and reach_y from the centre to its bounds.
+struct CentredBoxes {
+  static constexpr int kRank = 2;
   static constexpr bool kIsCostly = true;
+
+  template <typename Box>
+  FOVEAL_PORTABLE static auto gap(const Box& a, const Box& b) {
+    return greater(magnitude(a.x - b.x) - (a.reach_x + b.reach_x), magnitude(a.y - b.y) - (a.reach_y + b.reach_y));
+  }
+
+  template <typename Box>
+  FOVEAL_PORTABLE static auto position(const Box& box) {
+    return box.x;
+  }
+
+  template <typename Box>
+  FOVEAL_PORTABLE static bool competes(const Box& box, double threshold) {
+    return !std::isnan(box.x) && (threshold < 0 || box.area() > 0);
+  }
+
+  template <typename Box, typename F = decltype(Box::x)>
+  FOVEAL_PORTABLE static Bounds<F, 2> bounds(const Box& box) {
+    const F x = box.reach_x * F(1.001), y = box.reach_y * F(1.001);  // with room for the rounding in gap()
+    return {{box.x - x, box.y - y}, {box.x + x, box.y + y}};
+  }
+
+  static double least_shared(double /*threshold*/) { return 0; }
+
+ protected:
+  template <typename F>
+  FOVEAL_PORTABLE static F clamped(F value, F low, F high) {
+    return lesser(greater(value, low), high);
+  }
+
+  /// 0 in place of a quotient that would overflow.
+  template <typename F>
+  FOVEAL_PORTABLE static F inverse_of(F value) {
+    return if_less(F(1e-30), magnitude(value), F(1) / value, F(0));
+  }
+};
+
+/// A row is (cx, cy, width, height, degrees).
+struct RotatedBoxes : CentredBoxes {
+  static constexpr int kColumns = 5, kFields = 8;
 
   template <typename F>
   struct Box {
@@ -17,31 +58,8 @@ struct RotatedBoxes {
 
     F x, y, half_width, half_height;
     Turn<F> turn;
-    F reach_x, reach_y;  // from the centre to its bounds
+    F reach_x, reach_y;
   };
-
-  template <typename F>
-  FOVEAL_PORTABLE static F gap(const Box<F>& a, const Box<F>& b) {
-    return greater(magnitude(a.x - b.x) - (a.reach_x + b.reach_x), magnitude(a.y - b.y) - (a.reach_y + b.reach_y));
-  }
-
-  template <typename F>
-  FOVEAL_PORTABLE static F position(const Box<F>& box) {
-    return box.x;
-  }
-
-  template <typename T>
-  FOVEAL_PORTABLE static bool competes(const Box<T>& box, double threshold) {
-    return !std::isnan(box.x) && (threshold < 0 || box.area() > 0);
-  }
-
-  template <typename F>
-  FOVEAL_PORTABLE static Bounds<F, 2> bounds(const Box<F>& box) {
-    const F x = box.reach_x * F(1.001), y = box.reach_y * F(1.001);  // with room for the rounding in gap()
-    return {{box.x - x, box.y - y}, {box.x + x, box.y + y}};
-  }
-
-  static double least_shared(double /*threshold*/) { return 0; }
 
  protected:
   /// A negative side counts as zero. A box that is not finite gets a NaN centre.
@@ -103,26 +121,24 @@ struct RotatedOverlap : RotatedBoxes {
     return {{x - box.half_width, y - box.half_height}, {x + box.half_width, y + box.half_height}};
   }
 
-  template <typename F>
-  FOVEAL_PORTABLE static F clamped(F value, F low, F high) {
-    return lesser(greater(value, low), high);
-  }
-
-  /// 0 in place of a quotient that would overflow.
-  template <typename F>
-  FOVEAL_PORTABLE static F inverse_of(F value) {
-    return if_less(F(1e-30), magnitude(value), F(1) / value, F(0));
-  }
-
-  /// The area that a's outline encloses once each of its points has been clamped into b. It is exactly 0 if an edge of
+  /// The area that b's outline encloses once each of its points has been clamped into a. It is exactly 0 if an edge of
   /// either separates them, or if one is NaN.
+  ///
+  /// The outline is first cropped to a's surroundings, and the sums are taken in a's frame. Rounding errors are then
+  /// small beside a's area, however long or thin either box is.
   template <typename F>
   FOVEAL_PORTABLE static F intersection(const Box<F>& a, const Box<F>& b) {
-    const Bounds<F, 2> window = window_of(b, a);
+    const Bounds<F, 2> outline = window_of(b, a);
+    const Bounds<F, 2> window{{-a.half_width, -a.half_height}, {a.half_width, a.half_height}};
     const Turn<F> turn = a.turn.relative_to(b.turn);
-    const F ux = a.half_width * turn.cos, uy = -a.half_width * turn.sin;
-    const F vx = a.half_height * turn.sin, vy = a.half_height * turn.cos;
-    const F x[4] = {-ux - vx, ux - vx, ux + vx, vx - ux}, y[4] = {-uy - vy, uy - vy, uy + vy, vy - uy};
+    const F crop_u = F(2) * reach(a, turn.cos, turn.sin), crop_v = F(2) * reach(a, turn.sin, turn.cos);
+    const F u[2] = {greater(outline.low[0], -crop_u), lesser(outline.high[0], crop_u)};
+    const F v[2] = {greater(outline.low[1], -crop_v), lesser(outline.high[1], crop_v)};
+    F x[4], y[4];
+    for (int corner = 0; corner < 4; ++corner) {
+      x[corner] = turn.along_width(u[(corner + 1) / 2 % 2], v[corner / 2]);
+      y[corner] = turn.along_height(u[(corner + 1) / 2 % 2], v[corner / 2]);
+    }
     const F per_rise[2] = {inverse_of(y[1] - y[0]), inverse_of(y[2] - y[1])};
     F area(0);
     for (int from = 0; from < 4; ++from) {  // each edge adds the integral of clamped x over clamped y
@@ -135,7 +151,7 @@ struct RotatedOverlap : RotatedBoxes {
       const F mean = c0 + (c1 - c0) * inverse_of(x1 - x0) * (x1 - (c0 + c1) * F(0.5));
       area = area + mean * (y1 - y0);
     }
-    const F apart = greater(greater(separation(a, window, turn), separation(b, window_of(a, b), turn)), gap(a, b));
+    const F apart = greater(greater(separation(a, outline, turn), separation(b, window_of(a, b), turn)), gap(a, b));
     return if_less(apart, F(0), lesser(area, lesser(a.area(), b.area())), F(0));
   }
 

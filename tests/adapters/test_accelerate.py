@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
+import torch.utils.checkpoint
 import torchvision
 from torch.nn.functional import grid_sample
 from torch.testing._internal.two_tensor import TwoTensor
@@ -176,6 +177,52 @@ def test_backward_runs_when_only_the_boxes_require_a_gradient():
             pool(x, rois, 2).sum().backward()
         ops.MultiScaleRoIAlign(["a"], 2, 2)({"a": x}, [rois[:, 1:]], [(8, 8)]).sum().backward()
     assert rois.grad is None or not rois.grad.any()
+
+
+def test_distributed_training_with_learned_boxes(tmp_path):
+    program = f"""
+import foveal, torch, torchvision
+torch.distributed.init_process_group("gloo", init_method="file://{tmp_path}/store", rank=0, world_size=1)
+class Head(torch.nn.Conv2d):
+    def forward(self, x):
+        x, pyramid = super().forward(x), torchvision.ops.MultiScaleRoIAlign(["a", "b"], 2, 2)
+        crops = pyramid(dict(a=x, b=x[:, :, ::2, ::2]), [self.second * 1], [(8, 8)])
+        return crops.sum() + torchvision.ops.roi_pool(x, [self.first * 1], 2).sum()
+head = Head(3, 4, 1)
+head.first, head.second = map(torch.nn.Parameter, torch.tensor([[[1.0, 1, 6, 6]]] * 2))
+foveal.accelerate()
+model = torch.nn.parallel.DistributedDataParallel(head)
+for _ in range(3):
+    model(torch.rand(1, 3, 8, 8)).backward()
+print(*(tally.backward_calls for tally in foveal.report().operators.values()))
+"""
+    assert run(sys.executable, "-c", program, GLOO_SOCKET_IFNAME="lo") == "3 3\n"
+
+
+@pytest.mark.parametrize("compiles", [False, True])
+def test_what_was_finite_stays_finite(compiles):
+    def results(x, grid, boxes):
+        masked = grid_sample(x, grid, "bilinear", "border", True), grid_sample(x, grid, "nearest", "zeros", False)
+        pooled = ops.MultiScaleRoIAlign(["a", "b"], 2, 2)({"a": x, "b": x[:, :, ::2, ::2]}, [boxes], [(8, 8)])
+        return *masked, pooled, ops.roi_pool(x, [boxes], 2)
+
+    inputs = torch.rand(1, 2, 8, 8), torch.randn(1, 3, 3, 2), torch.tensor([[1.0, 1, 5, 5], [torch.nan] * 4])
+    inputs[1][0, 1] = torch.nan
+    expected = results(*inputs)
+    torch._dynamo.reset()
+    with foveal.accelerate():
+        actual = torch.compile(results, backend="aot_eager", disable=not compiles)(*inputs)
+        gradients = value_and_gradients(lambda x, grid: grid_sample(x, grid, "bilinear", "border", True), inputs[:2])
+    assert_near(actual, expected)
+    assert all(x.isfinite().all() for x in (*actual, *gradients))
+
+
+def test_activation_checkpointing_may_stop_inside_an_adapter():
+    boxes = random_rois(5, 1, 9, 9)[:, 1:].requires_grad_()
+    expected = torch.autograd.grad(ops.box_iou(boxes, boxes + 1).sum(), boxes)
+    with foveal.accelerate():
+        overlaps = torch.utils.checkpoint.checkpoint(lambda x: ops.box_iou(x, x + 1), boxes, use_reentrant=False)
+        assert_near(torch.autograd.grad(overlaps.sum(), boxes), expected)
 
 
 @pytest.mark.parametrize("layout", ["expanded", "channels_last"])

@@ -25,7 +25,9 @@ def test_warps(rows, mode, padding, align_corners):
     def work():
         return value_and_gradients(lambda *x: warp(*x, *options), [images, matrices[:, :rows]])
 
-    if padding == "reflection" and align_corners:
+    if mode == "nearest":
+        assert_left("warp", "nearest", work)
+    elif padding == "reflection" and align_corners:
         assert_left("warp", "reflection", work)
     else:
         assert_served("warp", work, 1e-9)
@@ -68,22 +70,32 @@ def test_remap(align_corners, is_normalized):
 
 def test_what_is_left_to_kornia():
     images, matrices = images_and_matrices(torch.float32)
-    still, halfway = torch.eye(2, 3)[None], torch.tensor([[[1, 0, 0.5], [0, 1, 0]]])
 
     def warp(image, matrix, *options):
         return geometry.warp_affine(image, matrix, (17, 23), *options)
 
-    assert_left("warp", "halfway", lambda: warp(images, halfway, "nearest"))
-    assert_left("warp", "whole pixels", lambda: value_and_gradients(warp, [images, still])[0])
+    for rows in ([[1.0, 0, 0], [0, 1, 0]], [[0.9, 0, 0], [0, 1.07, 0.3]], [[0.6, -0.8, 0], [0.8, 0.6, 0]]):
+        inputs = images.double(), torch.tensor([rows], dtype=torch.float64)
+        assert_left("warp", "whole pixels", lambda inputs=inputs: value_and_gradients(warp, inputs)[0])
+    assert_left("warp", "not finite", lambda: warp(images, 0 * matrices[:, :2], "bilinear", "border"))
     assert_left("warp", "one pixel", lambda: warp(images[:, :, :1], matrices[:, :2]))
     assert_left("warp", "fill", lambda: warp(images, matrices[:, :2], "bilinear", "fill", True, torch.rand(2, 3, 1, 1)))
     with foveal.accelerate(), pytest.raises(ValueError, match="Bx2x3"):
         warp(images, matrices)
 
 
-def test_an_older_version_is_left_alone(monkeypatch):
-    monkeypatch.setattr(kornia, "__version__", "0.7.4")
-    code = geometry.warp_affine.__code__
-    with foveal.accelerate() as acceleration:
-        assert geometry.warp_affine.__code__ is code
-    assert acceleration.report().adapters["kornia"] == "left alone: version 0.7.4 is older than 0.9.2"
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_a_16_bit_picture_is_served(dtype):
+    images, matrices = images_and_matrices(torch.float32)
+    assert_served("warp", lambda: geometry.warp_perspective(images.to(dtype), matrices.to(dtype), (9, 9)))
+    assert_served("warp", lambda: geometry.warp_affine(images.to(dtype), matrices[:, :2].to(dtype), (9, 9)))
+
+
+def test_the_fill_has_its_derivative_under_torch_func():
+    images, matrices = images_and_matrices()
+
+    def filled(fill):
+        return geometry.warp_affine(images, matrices[:, :2], (20, 20), "bilinear", "fill", True, fill)
+
+    fill = torch.ones(3).double()
+    assert_left("warp", "fill", lambda: (torch.func.jvp(filled, (fill,), (fill,)), torch.func.jacrev(filled)(fill)))

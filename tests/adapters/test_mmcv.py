@@ -7,14 +7,14 @@ from pathlib import Path
 import pytest
 import shapely
 import torch
-from torchvision.ops import sigmoid_focal_loss
+from torchvision.ops import deform_conv2d, sigmoid_focal_loss
 
 import foveal
 from adapters import mmcv_calls
 from deform_attn.calls import attention_inputs
 from foveal._adapters._mmcv_extension import focal_loss
 from foveal._ops.deform_attn import attention_by_grid_sample
-from support import assert_near, random_rois, run, value_and_gradients
+from support import assert_near, random_rois, refused, run, value_and_gradients
 from support.adapters import assert_served, move_samples
 from support.gpu import needs_gpu
 
@@ -37,12 +37,66 @@ def test_values_are_those_of_compiled_mmcv(acceleration):
     record = torch.load(mmcv_calls.RECORD)
     torch.testing.assert_close(mmcv_calls.results(record["inputs"]), record["results"], rtol=1e-4, atol=1e-4)
     assert acceleration.report().operators["deform_conv2d"].calls == 3
+    assert acceleration.report().operators["roi_align"].backward_calls == 2
 
 
 def test_naive_soft_nms_with_no_least_score_keeps_all(ops):
     boxes = torch.tensor([[0.0, 0, 9, 9], [0, 0, 9, 8], [20, 20, 25, 25]])
     dets, kept = ops.soft_nms(boxes, torch.tensor([0.75, 0.5, 0.25]), min_score=0, method="naive")
     assert (kept.tolist(), dets[:, 4].tolist()) == ([0, 2, 1], [0.75, 0.25, 0])
+
+
+def test_soft_nms_keeps_its_first_box_as_mmcv_does(ops):
+    dets, kept = ops.soft_nms(
+        torch.tensor([[0.0, 0, 9, 9], [20, 20, 25, 25]]), torch.tensor([0.25, 0.5]), min_score=0.75
+    )
+    assert (kept.tolist(), dets.tolist()) == ([1], [[20, 20, 25, 25, 0.5]])
+    assert not torch.empty(0).set_(dets.untyped_storage())[5:].any()
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_16_bit_boxes_are_not_rounded_again(ops, dtype):
+    a, b = torch.tensor([[[64.0, 64, 320, 8, 3.0]], [[64.0, 64, 320, 8, 3.03125]]])
+    x, rois = torch.rand(1, 2, 128, 128).to(dtype), torch.tensor([[0.0, 64, 64, 100, 8, 3.03125]])
+
+    def results(own):
+        overlaps = ops.box_iou_rotated(a.to(own), b.to(own)), ops.diff_iou_rotated_2d(a[None].to(own), b[None].to(own))
+        return *overlaps, ops.roi_align_rotated(x.to(own), rois.to(own), 7, 1.0, 2)
+
+    assert_near(results(dtype), results(torch.float32))
+
+
+def test_a_larger_offset_is_read_from_its_start(ops):
+    """DyHead and GLIP give a level the offsets of a finer one."""
+
+    def start(planes):
+        return planes.flatten(1)[:, : planes.size(1) * 20].view(2, -1, 4, 5)
+
+    inputs = [torch.rand(shape) for shape in ((2, 3, 4, 5), (2, 18, 8, 9), (2, 9, 8, 9), (5, 3, 3, 3))]
+    assert_near(
+        value_and_gradients(lambda *t: ops.modulated_deform_conv2d(*t, None, 1, 1), inputs),
+        value_and_gradients(lambda x, o, m, w: deform_conv2d(x, start(o), w, padding=1, mask=start(m)), inputs),
+    )
+    with refused("offset"):
+        ops.modulated_deform_conv2d(inputs[0], inputs[1][:, :, :2, :2], *inputs[2:], None, 1, 1)
+
+
+@pytest.mark.parametrize("is_modulated", [False, True])
+def test_an_offset_has_no_slope_from_minus_one_down(ops, is_modulated):
+    x, weight, mask = torch.rand(1, 2, 6, 7) + 1, torch.rand(3, 2, 3, 2) + 1, torch.ones(1, 12, 3, 9)
+    offset, window = torch.randint(-1, 2, (1, 24, 3, 9)).float(), ((2, 1), (1, 2), (1, 2))
+
+    def convolve(offset):
+        if is_modulated:
+            return ops.modulated_deform_conv2d(x, offset, mask, weight, None, *window, 1, 2)
+        return ops.deform_conv2d(x, offset, weight, *window, 1, 2)
+
+    expected = value_and_gradients(lambda offset: deform_conv2d(x, offset, weight, None, *window), [offset])[1]
+    for tap, row, column in itertools.product(range(12), range(3), range(9)):
+        dy, dx = offset[0, 2 * tap : 2 * tap + 2, row, column]
+        if min(2 * row - 1 + tap % 6 // 2 + dy, column - 2 + 2 * (tap % 2) + dx) <= -1:
+            expected[0, 2 * tap : 2 * tap + 2, row, column] = 0
+    assert_near(value_and_gradients(convolve, [offset])[1:], [expected])
 
 
 # Compiled mmcv has the next four for GPUs alone, so they are compared with their definitions.

@@ -1,7 +1,11 @@
-"""report(), the choice of what to take over, and `python -m foveal run`."""
+"""report(), and the choice of what to take over."""
 
-import subprocess
+import os
+import signal
 import sys
+import threading
+import time
+from unittest import mock
 
 import pytest
 import torch
@@ -10,6 +14,8 @@ from torch.testing._internal.two_tensor import TwoTensor
 from torchvision import ops
 
 import foveal
+from foveal._routing import functions
+from support import run
 
 X, GRID, BOXES = torch.ones(1, 1, 4, 4), torch.zeros(1, 2, 2, 2), torch.tensor([[0.0, 0, 3, 3]])
 
@@ -80,31 +86,111 @@ def test_an_unknown_name_changes_nothing(options):
     assert ops.box_iou.__code__ is code
 
 
-def test_a_function_with_other_parameters_is_left_alone(monkeypatch):
-    monkeypatch.setattr(ops.boxes, "box_iou", lambda boxes1, boxes2, fmt="xyxy", eps=0: "theirs")
+def test_backward_passes_are_counted_apart():
+    x, boxes = X.clone().requires_grad_(), BOXES.clone().requires_grad_()
+    with foveal.accelerate():
+        (grid_sample(x, GRID, align_corners=False).sum() + ops.box_iou(boxes, BOXES).sum()).backward()
+        foveal.grid_sample(x, GRID).sum().backward()  # by name, which is not accelerate()'s work
+    tallies = foveal.report().operators
+    assert {name: (own.calls, own.backward_calls) for name, own in tallies.items()} == {
+        "grid_sample": (1, 1),
+        "box_iou": (1, 1),
+    }
+    assert tallies["box_iou"].backward_seconds > 0
+
+
+def in_child(function):
+    """The exit status of a forked child that calls the function."""
+    if (child := os.fork()) == 0:
+        signal.alarm(20)
+        try:
+            function()
+        except BaseException:
+            os._exit(1)
+        os._exit(0)
+    return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_forked_workers_are_counted_even_if_they_are_killed():
+    def on_its_own():
+        with foveal.accelerate() as own:
+            work()
+        assert (calls(own)["nms"], own.report().workers) == (1, 0)
+
     with foveal.accelerate() as acceleration:
-        assert ops.boxes.box_iou(BOXES, BOXES) == "theirs"
-    assert "left alone in part: torchvision.ops.boxes.box_iou" in acceleration.report().adapters["torchvision"]
+        assert in_child(lambda: (work(), os.kill(os.getpid(), signal.SIGKILL))) == -signal.SIGKILL
+        assert in_child(on_its_own) == 0
+    assert (calls(acceleration)["nms"], acceleration.report().workers) == (2, 2)
+    assert "and 2 workers" in str(acceleration.report())
 
 
-def test_run_command(tmp_path):
-    (tmp_path / "sibling.py").write_text("import torch, torchvision\n")
-    (tmp_path / "script.py").write_text("""
-import sys
-from sibling import torch, torchvision
-torchvision.ops.nms(torch.ones(1, 4), torch.ones(1), 0.5)
-torchvision.ops.box_iou(torch.ones(1, 4), torch.ones(1, 4))
-print(__name__, *sys.argv[1:])
-sys.exit(3)
-""")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_fork_inherits_no_held_lock():
+    done = threading.Event()
 
-    def command(*words):
-        return subprocess.run([sys.executable, "-m", "foveal", "run", *words], capture_output=True, text=True)
+    def keep_busy():
+        while not done.is_set():
+            with foveal.accelerate() as acceleration:
+                acceleration.report()
 
-    done = command("--skip", "box_iou,kornia", tmp_path / "script.py", "--", "--only", "x")
-    assert (done.returncode, done.stdout) == (3, "__main__ -- --only x\n")
-    table = [line.split() for line in done.stderr.splitlines()]
-    assert ["nms", "1"] in [row[:2] for row in table]
-    assert ["kornia", "skipped"] in table
-    assert "box_iou" not in done.stderr
-    assert "there is no script" in command(tmp_path / "absent.py").stderr
+    (thread := threading.Thread(target=keep_busy)).start()
+    try:
+        statuses = [in_child(lambda: (foveal.accelerate(), work())) for _ in range(5) if not time.sleep(0.01)]
+    finally:
+        done.set()
+        thread.join()
+    assert statuses == [0] * 5
+
+
+@pytest.mark.faulty
+@pytest.mark.parametrize(
+    "error", [KeyError("k"), RuntimeError("box_iou: must"), TypeError("t"), OSError("o")], ids=repr
+)
+def test_an_adapters_own_error_is_no_refusal(error):
+    with mock.patch.object(functions["torchvision.ops.boxes.box_iou"], "serve", side_effect=error), foveal.accelerate():
+        assert ops.box_iou(BOXES, BOXES) == 1
+    tally = foveal.report().operators["box_iou"]
+    assert (tally.left, tally.faults) == ({}, {f"{type(error).__name__}: {error}": 1})
+    assert "Faults in foveal" in str(foveal.report())
+
+
+def test_a_call_that_the_original_rejects_too_is_no_fault():
+    with foveal.accelerate(), pytest.raises(AttributeError):
+        ops.box_iou([[0, 0, 1, 1]], BOXES)
+    assert not foveal.report().operators
+
+
+def test_endless_reasons_crowd_out_nothing():
+    program = """
+import foveal, torch
+foveal.accelerate()
+for size in range(2000):
+    torch.ops.foveal._count("left", "nms", str(size), 0.0)
+torch.ops.foveal._count("served", "nms", "", 0.0)
+tally = foveal.report().operators["nms"]
+print(tally.calls, sum(tally.left.values()), "other reasons" in tally.left)
+"""
+    assert run(sys.executable, "-c", program) == "1 2000 True\n"
+
+
+@pytest.mark.parametrize(
+    "modules",
+    [
+        "torch.onnx._internal.torchscript_exporter.registration torch._subclasses.functional_tensor",
+        "torch._subclasses torch.fx._symbolic_trace torch.utils._pytree torch.compiler.config torch.onnx.symbolic_helper "
+        "foveal._adapters.kornia",
+    ],
+    ids=["some", "others"],
+)
+def test_a_moved_private_module_costs_one_feature(modules):
+    program = f"""
+import sys, torch, torchvision, torch.onnx
+sys.modules.update(dict.fromkeys("{modules}".split()))
+import foveal
+foveal.accelerate()
+torchvision.ops.batched_nms(torch.ones(1, 4), torch.ones(1), torch.ones(1), 0.5)
+foveal.nms(torch.ones(1, 4), torch.ones(1), 0.5)
+print(foveal.report().operators["batched_nms"].calls, "failed" in str(foveal.report()), len(foveal._features.lost) > 0)
+"""
+    assert run(sys.executable, "-c", program) == "1 True True\n"

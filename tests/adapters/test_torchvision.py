@@ -12,7 +12,8 @@ from torchvision.transforms import InterpolationMode, v2
 from torchvision.transforms import functional as v1
 
 import foveal
-from support import assert_near, random_rois, value_and_gradients
+from foveal._adapters import _torchvision_raft
+from support import MB, assert_near, random_rois, scratch_bytes, value_and_gradients
 from support.adapters import assert_left, assert_served, both_ways, with_gradients
 from support.torchscript import script
 
@@ -42,28 +43,51 @@ def test_transforms(name, functions, interpolation, fill):
     def work():
         batch = torch.stack([photo, photo.flip(1)]).float()
         packed = photo.permute(1, 2, 0).contiguous().permute(2, 0, 1)
-        gradients = value_and_gradients(lambda x: transform(x, v1), [batch])  # with a fill, v2's own backward fails
-        return transform(photo), transform(packed), transform(batch), gradients
+        results = transform(photo), transform(packed), transform(batch)
+        if interpolation == NEAREST:
+            return results
+        return *results, value_and_gradients(
+            lambda x: transform(x, v1), [batch]
+        )  # with a fill, v2's own backward fails
 
     actual, expected, report = both_ways(work)
-    assert {name: (tally.calls, tally.left) for name, tally in report.operators.items()} == {
-        "flow_warp" if name == "elastic" else "warp": (4, {})
-    }
+    tally = report.operators["flow_warp" if name == "elastic" else "warp"]
+    is_left = name == "elastic" and interpolation == NEAREST
+    assert (tally.calls, len(tally.left)) == ((0, 1) if is_left else (3 + (interpolation == BILINEAR), 0))
     for got, want in zip(actual, expected, strict=True):
-        assert got.is_contiguous()
-        wrong = (got.double() - want).abs() > (1 if got.dtype == torch.uint8 else 1e-3 * want.abs().max())
-        assert wrong.double().mean() <= (2e-3 if interpolation == NEAREST else 0)  # a few ties may round the other way
+        error = 1 if got.dtype == torch.uint8 else 1e-3 * want.abs().max()
+        assert (got.double() - want).abs().max() <= (0 if interpolation == NEAREST else error)
+    assert [x.stride() for x in actual[:3]] == [x.stride() for x in expected[:3]]
+
+
+@pytest.mark.parametrize("scale", [0.3, 0.5, 0.7, 0.9, 1.1, 1.2, 2.0])
+@pytest.mark.parametrize("angle", [0.0, 36.86989764584402, 11.0])
+def test_nearest_picks_the_very_same_pixels(angle, scale):
+    labels = torch.arange(400 * 333, dtype=torch.int32).view(1, 400, 333)
+    assert_served("warp", lambda: v2.functional.affine(labels, angle, [3, 2], scale, [0.0, 0.0]))
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("name", ["rotate", "perspective"])
+def test_a_16_bit_picture_stays_sharp(name, dtype):
+    image = torch.rand(1, 300, 600).to(dtype)
+    for interpolation in (NEAREST, BILINEAR):
+        expected = TRANSFORMS[name](v2.functional, image.float(), interpolation=interpolation, fill=[0.5])
+        with foveal.accelerate():
+            actual = TRANSFORMS[name](v2.functional, image, interpolation=interpolation, fill=[0.5])
+        assert actual.dtype == dtype
+        assert_near([actual], [expected])
 
 
 @pytest.mark.parametrize("dtype", [torch.uint8, torch.int64, torch.bool])
 def test_a_pipeline_moves_images_masks_and_videos_alike(dtype):
     sample = (
-        tv_tensors.Image(torch.rand(3, 30, 41).double()),
+        tv_tensors.Image(torch.rand(3, 30, 41)),
         tv_tensors.Mask(torch.randint(2, (30, 41)).to(dtype)),
-        tv_tensors.Video(torch.rand(2, 2, 3, 30, 41).double()),
+        tv_tensors.Video(torch.rand(2, 2, 3, 30, 41)),
     )
     pipeline = v2.Compose([v2.RandomRotation(40, BILINEAR, fill=1), v2.RandomAffine(9, (0.2, 0.1), (0.8, 1.3))])
-    actual, _ = assert_served("warp", lambda: pipeline(sample), 1e-6)
+    actual, _ = assert_served("warp", lambda: pipeline(sample))
     assert [type(x) for x in actual] == [type(x) for x in sample]
 
 
@@ -77,9 +101,7 @@ def test_gradient_of_a_displacement():
 
 def test_transforms_that_are_left_to_torchvision():
     photo, affine = torch.randint(256, (3, 20, 30), dtype=torch.uint8), v2.functional.affine
-    assert_left("warp", "halfway", lambda: affine(photo, 0, [0, 0], 0.5, [0, 0]))
-    assert_left("warp", "halfway", lambda: affine(photo, 0, [0.5, 0], 1, [0, 0]))
-    assert_served("warp", lambda: affine(photo, 0, [3, -2], 1, [0, 0]))
+    assert_left("warp", "float64", lambda: affine(photo.double(), 0, [0, 0], 0.5, [0, 0]))
     assert_left("warp", "quarter turns", lambda: v2.functional.rotate(photo, 180))
     assert_left("warp", "fill", lambda: v2.functional.rotate(photo, 10, fill=[300]))
     with foveal.accelerate(), pytest.raises(ValueError, match="cannot broadcast"):
@@ -130,11 +152,54 @@ def test_overlaps_in_other_formats(fmt, dtype):
     assert_served("box_iou", lambda: ops.box_iou(boxes[:20], boxes[20:], fmt), 1e-4)
 
 
+@pytest.fixture
+def _on_any_map(monkeypatch):
+    monkeypatch.setattr(_torchvision_raft, "_LEAST_PIXELS", 0)
+
+
+def look_up(block, maps, centres, edit=lambda volumes: None):
+    block.build_pyramid(*maps)
+    edit(block.corr_pyramid)
+    return block.index_pyramid(centres)
+
+
+def test_raft_keeps_its_volume_on_a_small_map():
+    maps, centres = torch.rand(2, 1, 4, 16, 16), torch.rand(1, 2, 16, 16) * 16
+    assert_left("correlation", "a small map", lambda: look_up(raft.CorrBlock(), maps, centres))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_raft_builds_no_volume_under_autocast(dtype):
+    maps, centres = torch.rand(2, 1, 8, 60, 70).to(dtype), torch.rand(1, 2, 60, 70) * 60
+    with torch.autocast("cpu"):
+        assert_served("correlation", lambda: look_up(raft.CorrBlock(radius=1), maps, centres), 2e-2)
+        with foveal.accelerate():
+            assert scratch_bytes(lambda: look_up(raft.CorrBlock(radius=1), maps, centres)) < 8 * MB
+
+
+@pytest.mark.usefixtures("_on_any_map")
+@pytest.mark.parametrize("name", ["in place", "assigned", "reversed", "features"])
+def test_a_lookup_sees_what_torchvisions_would_of_an_edit(name):
+    def work():
+        maps = torch.rand(2, 1, 4, 8, 8)
+        edits = {
+            "in place": lambda volumes: volumes[0].mul_(2),
+            "assigned": lambda volumes: volumes.__setitem__(1, torch.ones(64, 1, 4, 4)),
+            "reversed": lambda volumes: volumes.reverse(),
+            "features": lambda volumes: maps.zero_(),
+        }
+        return look_up(raft.CorrBlock(num_levels=2, radius=1), maps, torch.rand(1, 2, 8, 8) * 8, edits[name])
+
+    assert_near(*both_ways(work)[:2])
+
+
+@pytest.mark.usefixtures("_on_any_map")
 def test_raft_trains_alike():
     model, frames = raft_small().train(), torch.rand(2, 1, 3, 128, 152)
     assert_served("correlation", lambda: with_gradients(model, model(*frames, num_flow_updates=2)[-1]), 2e-3)
 
 
+@pytest.mark.usefixtures("_on_any_map")
 def test_a_pyramid_outlives_the_routing_in_either_direction():
     block, (first, second) = raft.CorrBlock(num_levels=3, radius=2), torch.randn(2, 2, 7, 9, 13).double()
     centres = torch.rand(2, 2, 9, 13).double() * 15 - 2
@@ -151,6 +216,7 @@ def test_a_pyramid_outlives_the_routing_in_either_direction():
     assert results[1].stride() == expected.stride()
 
 
+@pytest.mark.usefixtures("_on_any_map")
 def test_raft_scripts_after_an_accelerated_call():
     model, frames = raft_small().eval(), torch.rand(2, 1, 3, 128, 128)
     with foveal.accelerate(), torch.no_grad():

@@ -109,6 +109,8 @@ def test_imported_afterwards_and_undone():
 import foveal, sys, torch
 acceleration = foveal.accelerate()
 print("transformers" in sys.modules, acceleration.report().adapters["transformers"])
+import transformers
+print(acceleration.report().adapters["transformers"])
 from transformers.models.mask2former.modeling_mask2former import multi_scale_deformable_attention as attend
 inputs = torch.rand(1, 4, 1, 2, requires_grad=True), [(2, 2)], torch.rand(1, 3, 1, 1, 2, 2), torch.rand(1, 3, 1, 1, 2)
 print(attend(*inputs).grad_fn.name(), acceleration.report().adapters["transformers"])
@@ -116,4 +118,9 @@ acceleration.undo()
 print("foveal" in attend(*inputs).grad_fn.name(), vars(attend))
 """
     lines = run(sys.executable, "-c", program).splitlines()
-    assert lines == ["False not imported", "foveal::deform_attnBackward active", "False {}"]
+    assert lines == [
+        "False not imported",
+        "imported, but no part that foveal serves",
+        "foveal::deform_attnBackward active",
+        "False {}",
+    ]

@@ -5,6 +5,8 @@ from unittest import mock
 import pytest
 import torch
 
+import foveal
+from support import MB, scratch_bytes
 from support.adapters import assert_left, assert_served, move_samples, with_gradients
 
 pytestmark = pytest.mark.skipif(importlib.util.find_spec("ultralytics") is None, reason="needs ultralytics")
@@ -50,6 +52,18 @@ def test_what_is_left_to_ultralytics(nms):
     assert_left(
         "nms", "not finite", lambda: nms.TorchNMS.nms(boxes.index_fill(0, torch.tensor(3), torch.nan), scores, 0.3)
     )
+
+
+def test_one_tiny_box_does_not_make_oriented_suppression_quadratic(nms):
+    boxes, scores = scene(2000) * torch.tensor([5, 5, 1, 1, 1]), torch.rand(2000)
+    boxes[7, 2:4], boxes[9, 2], boxes[11, 3] = 0.4, 0, torch.nan
+
+    def suppress():
+        return nms.TorchNMS.fast_nms(boxes, scores, 0.5, iou_func=nms.batch_probiou)
+
+    assert_served("nms", suppress)
+    with foveal.accelerate():
+        assert scratch_bytes(suppress) < 8 * MB
 
 
 def test_oriented_postprocessing(nms):

@@ -8,7 +8,7 @@ from torch.autograd import gradcheck, gradgradcheck
 
 import foveal
 from foveal import _definitions
-from support import MB, assert_near, refused, scratch_bytes, value_and_gradients
+from support import MB, assert_near, refused, scratch_bytes, value_and_gradients, watching
 from support.boxes import MEASURES, random_boxes
 
 pytestmark = pytest.mark.kernels
@@ -166,6 +166,76 @@ def test_backward_keeps_nothing_for_each_pair():
     result = foveal.box_iou(a, b, "cxcywhr")
     grad = torch.ones(()).expand_as(result)
     assert scratch_bytes(lambda: torch.autograd.grad(result, (a, b), grad, retain_graph=True)) < 4 * MB
+
+
+@pytest.mark.memory
+@pytest.mark.parametrize(
+    ("fmt", "shapes", "paired"),
+    [
+        ("xywhr", [(400_000,), (400_000,)], True),
+        ("xyxyxyxy", [(200_000,), (2,)], False),
+        ("cxcywh", [(100_000, 2), (100_000, 3)], False),
+        ("xyxy", [(1500, 1), (1500,)], True),
+    ],
+)
+def test_converted_and_broadcast_boxes_take_little_memory(fmt, shapes, paired):
+    lists = [random_boxes(fmt, *shape).float().requires_grad_() for shape in shapes]
+    assert scratch_bytes(lambda: foveal.box_iou(*lists, fmt, paired=paired)) < 4 * MB
+    result = foveal.box_iou(*lists, fmt, paired=paired)
+    grad = torch.ones(()).expand_as(result)
+    assert scratch_bytes(lambda: torch.autograd.grad(result, lists, grad, retain_graph=True)) < 24 * MB
+
+
+@pytest.mark.parametrize(
+    ("shapes", "paired"), [([(300,), (280,)], False), ([(9, 1, 30), (7, 20)], False), ([(40, 1), (2, 1, 30)], True)]
+)
+def test_a_call_in_parts_is_the_whole(shapes, paired):
+    def outcomes():
+        def call(a, b):
+            return foveal.box_iou(a, b, "xywh", paired=paired)
+
+        return *value_and_gradients(call, lists), torch.func.jvp(call, lists, lists)[1]
+
+    lists = tuple(random_boxes("xywh", *shape) for shape in shapes)
+    expected = outcomes()
+    with watching({"small parts": True}):
+        assert_near(outcomes(), expected, 1e-9)
+
+
+@pytest.mark.parametrize("mode", ["iou", "iof"])
+@pytest.mark.parametrize("lattice", [False, True])
+def test_four_corners_in_any_order_count_as_their_hull(lattice, mode):
+    """On a lattice, corners coincide or lie in a line, and edges meet."""
+    a, b = (torch.rand(2, 600, 4, 2).double() * 4).round(decimals=0 if lattice else 9)
+    first, second = (shapely.convex_hull(shapely.multipoints(x.numpy())) for x in (a, b))
+    common = torch.from_numpy(shapely.area(shapely.intersection(first, second)))
+    areas = [torch.from_numpy(shapely.area(x)) for x in (first, second)]
+    expected = (common / (areas[0] if mode == "iof" else sum(areas) - common)).nan_to_num(0)
+    for function in (foveal.box_iou, _definitions.box_iou):
+        assert_near([function(a.flatten(1), b.flatten(1), "xyxyxyxy", mode, True)], [expected], 1e-9)
+    assert not foveal.box_iou(a.flatten(1), b.flatten(1), "xyxyxyxy", mode, True)[expected == 0].any()
+
+
+@pytest.mark.parametrize("mode", ["iou", "probiou"])
+def test_rectangles_by_their_corners_in_either_direction(mode):
+    a, b = random_boxes("cxcywhr", 2, 50, scene=8)
+    a[0], b[0] = torch.tensor([4, 4, 2, 2, 0]), torch.tensor([5, 4.5, 3, 3, 0])
+    first, second = (torchvision.ops.box_convert(x, "cxcywhr", "xyxyxyxy").view(-1, 4, 2) for x in (a, b))
+    actual = foveal.box_iou(first.flip(1).flatten(1), second.roll(1, 1).flatten(1), "xyxyxyxy", mode)
+    assert_near([actual], [foveal.box_iou(a, b, "cxcywhr", mode)], 1e-9)
+    shapes = [torch.cat([x[:1], torch.rand(5, 4, 2) * 6]).flatten(1).requires_grad_() for x in (first, second)]
+    assert gradcheck(lambda *x: foveal.box_iou(*x, "xyxyxyxy", mode, True), shapes, nondet_tol=1e-12)
+
+
+@pytest.mark.parametrize("mode", ["iou", "iof"])
+@pytest.mark.parametrize("sides", [(1e-6, 2e10), (2e10, 1e-6), (1e-4, 300), (30, 1e9)])
+def test_slivers_keep_their_digits_in_float32(sides, mode):
+    slivers, others = (random_boxes("cxcywhr", 200, scene=60, largest=200).float() for _ in range(2))
+    slivers[:, 2:4] = torch.tensor(sides)
+    for a, b in ((slivers, others), (others, slivers), (slivers, slivers.flip(0))):
+        expected = foveal.box_iou(a.double(), b.double(), "cxcywhr", mode, paired=True)
+        torch.testing.assert_close(foveal.box_iou(a, b, "cxcywhr", mode, True).double(), expected, rtol=0, atol=1e-4)
+    assert foveal.box_iou(slivers, others, "cxcywhr").max() < 1e-3
 
 
 def test_bad_arguments():

@@ -188,4 +188,4 @@ def test_check_command():
     assert f"torch {torch.__version__}" in output
     assert ("Back ends: CPU, CUDA" in output) == torch.ops.foveal._has_cuda()
     assert "cuda: skipped, because" in output or "agree with the CPU" in output
-    assert re.search(r"roi_align +forward .* ms +[\d.]+x +with backward .* ms +[\d.]+x", output)
+    assert re.search(r"roi_align +torchvision +forward .* ms +[\d.]+x +with backward .* ms +[\d.]+x", output)

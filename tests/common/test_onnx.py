@@ -14,6 +14,7 @@ from support.boxes import MEASURES, random_boxes
 from support.descriptions import Wrapper, dynamic_sizes, entries
 from support.regions import map_and_boxes
 from support.sampling import near_identity, photo
+from support.torchscript import trace
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::torch.jit.TracerWarning", "ignore::DeprecationWarning", "ignore::FutureWarning"
@@ -282,3 +283,45 @@ def test_named_padding_and_uneven_points(exporter):
 
     inputs = torch.randn(1, 2, 5, 6), torch.randn(1, 12, 5, 6), torch.randn(3, 2, 2, 3), *floats(uneven_inputs(1))
     assert_near(export(model, inputs, inputs, exporter)(*inputs), model(*inputs))
+
+
+@pytest.mark.parametrize("mode", ["bilinear", "nearest", "bicubic"])
+def test_a_fill_reaches_only_the_points_with_taps_off_the_map(mode):
+    def model(x, flow):
+        labels = [foveal.flow_warp((9 * x).to(torch.int8), flow, "nearest", fill=300).float()]
+        return [foveal.flow_warp(x, flow, mode, fill=fill) for fill in (-32768.0, 1e30, [torch.nan, 3.0])] + labels
+
+    inputs = torch.rand(1, 2, 9, 11), torch.randn(1, 2, 9, 11) * (torch.rand(1, 1, 9, 11) < 0.5)
+    for got, want in zip(export(model, inputs, inputs, "torchscript")(*inputs), model(*inputs), strict=True):
+        is_small = want.abs() < 10
+        assert_near([got[is_small], got], [want[is_small], want], 1e-4)
+
+
+@both
+def test_sizes_follow_the_picture(exporter):
+    def model(x):
+        masks = foveal.paste_masks(x[:, 0, :4, :4], torch.tensor([[1.0, 1, 9, 9]]), x.shape[-2:])
+        return (
+            masks,
+            foveal.warp(x, 1e-20 * torch.eye(3), (2 * x.size(2), x.size(3))),
+            foveal.warp(x, torch.eye(2, 3), x.size(2)),
+        )
+
+    traced, other = (torch.rand(1, 3, 20, 30),), (torch.rand(1, 3, 41, 50),)
+    assert_near(export(model, traced, other, exporter)(*other), model(*other))
+
+
+@pytest.mark.parametrize(
+    ("argument", "model"),
+    [
+        ("pooled_height", lambda x, rois: foveal.roi_align(x, rois, x.size(2) // 4)),
+        ("spatial_scale", lambda x, rois: foveal.roi_pool(x, rois, 2, x.size(2) / 64)),
+        ("max_output", lambda x, rois: foveal.nms(rois[:, 1:], rois[:, 1], 0.5, x.size(2))),
+    ],
+)
+def test_a_number_that_must_be_constant_is_never_frozen_silently(argument, model):
+    traced, other = ((torch.rand(1, 1, side, 9), random_rois(5, 1, 9, 9).float().abs()) for side in (8, 16))
+    with pytest.raises(RuntimeError, match=f"{argument} must be a constant"):
+        export(model, traced, other, "torchscript")
+    assert_near(export(model, traced, traced, "torchscript")(*traced), [model(*traced)])
+    assert_near([trace(model, traced)(*other)], [model(*other)])

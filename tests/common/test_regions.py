@@ -242,3 +242,14 @@ def test_the_align_operators_round_uint8_once(choices, layout):
         x = with_layout(photo(2, channels, 14, 40), layout)
         with watching(choices):
             assert_rounds(call(x), call(x.float()))
+
+
+@pytest.mark.parametrize("channels", [1, 16])
+@pytest.mark.parametrize("is_rotated", [False, True])
+def test_the_mean_of_a_large_bin_does_not_drift(is_rotated, channels):
+    x = torch.full((1, 700, 700, channels), 0.1).movedim(3, 1)
+    if is_rotated:
+        means = foveal.roi_align_rotated(x, torch.tensor([[0, 350, 350, 480, 480, 30.0]]), (1, 2))
+    else:
+        means = foveal.roi_align(x, torch.tensor([[0.0, 10, 10, 690, 690]]), 1)
+    assert_near([means], [torch.full_like(means, 0.1)], 2e-5)

@@ -43,6 +43,14 @@ def test_pickled_modules(folder):
     assert_near([traced(x, offset, torch.ones(1, 9, 8, 8))], [parts["convolve"](x, offset)])
 
 
+def test_a_pickled_module_needs_only_its_public_class(folder):
+    """Each class goes by the path that it had when it was first released."""
+    safe = [getattr(foveal, type(part).__name__) for part in modules().values()]
+    needed = torch.serialization.get_unsafe_globals_in_checkpoint(folder / "modules.pt")
+    assert "foveal._regions.RoIAlign" in needed
+    assert set(needed) <= {f"{own.__module__}.{own.__name__}" for own in safe}
+
+
 def test_torchscript_file(folder):
     assert_same_call(load(folder / "torchscript.pt"), folder)
 
@@ -71,5 +79,7 @@ def test_schemas_only_gain_arguments_with_defaults(folder):
         assert all(added.has_default_value() for added in new.arguments[count:])
 
 
-def test_cpp_functions_stay(folder):
-    assert set(released(folder)["c++"]) <= set(interface()["c++"])
+def test_cpp_functions_only_gain_arguments(folder):
+    """tests/cpp/ makes the short calls, which shows that the further ones have defaults."""
+    now = interface()["c++"]
+    assert [old for old in released(folder)["c++"] if not any(new.startswith(old[:-1]) for new in now)] == []

@@ -22,7 +22,7 @@ def test_same_as_the_definition():
             x = x.narrow(draw.randint(0, 4), 0, 1).expand_as(x)
         else:
             x = with_layout(x, draw.choice(LAYOUTS))
-        calls = [lambda x, r, f=f, o=options: f(x, r, *o) for f in (foveal.roi_align, _definitions.roi_align_3d)]
+        calls = [lambda x, r, f=f, o=options: f(x, r, *o) for f in (foveal.roi_align, _definitions.roi_align)]
         torch.testing.assert_close(*[value_and_gradients(call, [x, rois]) for call in calls], rtol=0, atol=1e-9)
 
 
@@ -31,7 +31,7 @@ def test_the_module_takes_lists_and_scripts():
     for size in (2, (1, 2, 3)):
         module = foveal.RoIAlign(size, 1.0, 2)
         assert_near(
-            [module(x, [rois[:, 1:]]), script(module)(x, rois)], [_definitions.roi_align_3d(x, rois, size, 1, 2)] * 2
+            [module(x, [rois[:, 1:]]), script(module)(x, rois)], [_definitions.roi_align(x, rois, size, 1, 2)] * 2
         )
 
 

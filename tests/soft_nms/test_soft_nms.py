@@ -45,9 +45,10 @@ def test_classes_do_not_touch_each_other():
     assert_near(foveal.soft_nms(boxes, scores, min_score=0.2, idxs=classes * 2**40), apart)
 
 
-def test_the_first_box_always_stays_and_max_output_gives_a_prefix():
+def test_not_even_the_first_box_is_below_min_score_and_max_output_gives_a_prefix():
     boxes, scores = crowds("xyxy", 50).float(), torch.rand(50)
-    assert foveal.soft_nms(boxes, scores, min_score=2)[0].tolist() == [scores.argmax()]
+    assert foveal.soft_nms(boxes, scores, min_score=2)[0].tolist() == []
+    assert foveal.soft_nms(boxes, scores, min_score=float(scores.max()))[0].tolist() == [scores.argmax()]
     for limit in (0, 7, 99):
         assert_near(
             foveal.soft_nms(boxes, scores, max_output=limit), [x[:limit] for x in foveal.soft_nms(boxes, scores)]
@@ -72,6 +73,26 @@ def test_work_and_memory_are_near_linear():
         return counts["comparisons of boxes"]
 
     assert comparisons(100_000) < 15 * comparisons(10_000)
+
+
+@pytest.mark.memory
+@pytest.mark.parametrize("fmt", ["xyxy", "xyzxyz"])
+@pytest.mark.parametrize(("clusters", "distance", "scale"), [(2, 1e9, 1), (7, 1e8, 1), (300, 1e7, 1), (2, 0, 1e-5)])
+def test_work_is_near_linear_on_clusters_far_apart_or_of_other_scales(fmt, clusters, distance, scale):
+    rank = len(fmt) // 2
+    boxes = crowds(fmt, 30_000, 14 * (30_000 / clusters) ** (1 / rank))
+    cluster = torch.randint(clusters, (len(boxes), 1))
+
+    def comparisons(scene):
+        with watching() as counts:
+            foveal.soft_nms(scene, torch.ones(len(scene)), fmt=fmt)
+        return counts["comparisons of boxes"]
+
+    apart = (
+        boxes * scale ** cluster.double()
+        + (distance * torch.randn(clusters, rank).double()).repeat(1, 2)[cluster[:, 0]]
+    )
+    assert comparisons(apart) < 3 * comparisons(crowds(fmt, 30_000, 14 * 30_000 ** (1 / rank)))
 
 
 def test_bad_arguments():

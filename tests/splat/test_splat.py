@@ -49,3 +49,24 @@ def test_bad_arguments():
     ]:
         with refused("splat", *words):
             foveal.splat(*arguments)
+
+
+@pytest.mark.parametrize("scale", [1e-30, 1e-9, 1e20])
+def test_a_weighted_mean_does_not_depend_on_the_weights_scale(scale):
+    x, flow, weight = torch.rand(1, 3, 6, 7), 2 * torch.randn(1, 2, 6, 7), 0.5 + torch.rand(1, 1, 6, 7)
+    scaled, plain = (value_and_gradients(lambda *t, s=s: foveal.splat(*t, weight * s), [x, flow]) for s in (scale, 1))
+    assert_near(scaled, plain, 1e-3)
+
+
+def test_a_weighted_mean_is_zero_where_nothing_lands():
+    inputs = [torch.tensor([[[[4.0, 8]]]]), torch.tensor([[[[1.0, 0]], [[0, 0]]]]), torch.ones(1, 1, 1, 2)]
+    means, *gradients = value_and_gradients(foveal.splat, inputs)
+    assert means.flatten().tolist() == [0, 6]
+    assert all(gradient.abs().max() < 10 for gradient in gradients)
+
+
+def test_weights_under_vmap_keep_channels_last():
+    x, weight, flows = torch.rand(2, 6, 7, 4).movedim(3, 1), torch.rand(2, 1, 6, 7), torch.rand(3, 2, 2, 6, 7)
+    mapped = torch.vmap(lambda flow: foveal.splat(x, flow, weight))(flows)
+    assert_near(mapped, [foveal.splat(x, flow, weight) for flow in flows])
+    assert mapped.stride(2) == 1

@@ -16,6 +16,11 @@ def keep_libraries_offline():
     os.environ.update(YOLO_OFFLINE="true", YOLO_AUTOINSTALL="false", YOLO_CONFIG_DIR=tempfile.gettempdir())
 
 
+def faults_in(report):
+    failed = [state for state in report.adapters.values() if "failed" in state]
+    return failed + [reason for tally in report.operators.values() for reason in tally.faults]
+
+
 def both_ways(function, **options):
     """The tensors in the plain and in the accelerated result, and the report."""
     torch.manual_seed(1)

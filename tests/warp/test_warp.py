@@ -216,3 +216,40 @@ def test_bad_arguments():
 def test_errors_name_a_type_as_python_does(name):
     with refused("warp", "input", f"but is {name}"):
         foveal.warp(torch.empty(1, 1, 2, 2, dtype=getattr(torch, name)), torch.eye(2, 3), 2)
+
+
+@pytest.mark.parametrize(
+    ("scale", "dtype"),
+    [(1e-30, torch.float32), (-1e-20, torch.float32), (3e37, torch.float32), (1e-200, torch.float64)],
+)
+def test_a_perspective_does_not_depend_on_its_matrixs_scale(scale, dtype):
+    x, move = torch.rand(2, 2, 8, 9), 0.01 * torch.randn(2, 3, 3, dtype=dtype)
+    matrix = torch.eye(3, dtype=dtype) + torch.rand(2, 3, 3, dtype=dtype) * torch.tensor([[0.2], [0.2], [0.01]])
+
+    def outcomes(factor):
+        def call(x, matrix):
+            return foveal.warp(x, matrix * factor, (7, 8))
+
+        value, tangent = torch.func.jvp(call, (x, matrix), (x, move))
+        return value, tangent, *value_and_gradients(call, [x, matrix], None if dtype == torch.float32 else [0])
+
+    assert_near(outcomes(scale), outcomes(1), 1e-3)
+
+
+@pytest.mark.parametrize("part", [..., (..., slice(3, 30), slice(5, None, 2)), (slice(None), slice(3))], ids=str)
+def test_a_decoded_photo_stays_interleaved(part):
+    x = torch.randint(256, (40, 50, 4), dtype=torch.uint8).permute(2, 0, 1)[None][part]
+    results = (
+        foveal.warp(x, torch.eye(2, 3), (20, 30)),
+        foveal.flow_warp(x, torch.zeros(1, 2, 20, 30)),
+        foveal.grid_sample(x, torch.zeros(1, 20, 30, 2)),
+        foveal.roi_align(x, [torch.tensor([[0.0, 0, 9, 9]])], 4),
+    )
+    assert [result.stride(1) for result in results] == [1] * 4
+
+
+def test_a_fill_with_a_tangent_is_refused():
+    with pytest.raises(ValueError, match="fill must be a constant"):
+        torch.func.jvp(
+            lambda fill: foveal.warp(torch.ones(1, 1, 2, 2), torch.eye(2, 3), 2, fill=fill), *[(torch.ones(1),)] * 2
+        )

@@ -4,14 +4,13 @@ Most write into tensors that their caller has made. Arguments that only tune mmc
 passed over.
 """
 
-import math
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
-from foveal._adapters._boxes import as_compared, from_clockwise_radians
+from foveal._adapters._boxes import as_compared, at_or_above, from_clockwise_radians, widened
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 _ops = torch.ops.foveal
@@ -42,11 +41,7 @@ def _fill(targets: list[Tensor | None], values: Any) -> None:
 
 def _grown(boxes: Tensor, offset: int) -> Tensor:
     """With an offset of 1, a box includes the pixel at its high corner."""
-    return boxes + boxes.new_tensor([0, 0, offset, offset]) if offset else boxes
-
-
-def _at_or_above(threshold: float, dtype: torch.dtype) -> float:
-    return math.nextafter(as_compared(threshold, dtype), -math.inf)
+    return widened(boxes) + boxes.new_tensor([0, 0, offset, offset]) if offset else boxes
 
 
 @_serves("nms")
@@ -56,7 +51,7 @@ def nms(boxes: Tensor, scores: Tensor, iou_threshold: float, offset: int) -> Ten
 
 def _suppress_outright(boxes: Tensor, scores: Tensor, threshold: float, min_score: float) -> tuple[Tensor, Tensor]:
     """Soft-NMS whose factor is 0 from the threshold on. The first box always stays."""
-    kept = _ops.nms(boxes, scores, _at_or_above(threshold, torch.float32))
+    kept = _ops.nms(boxes, scores, at_or_above(threshold, torch.float32))
     if min_score > 0:
         kept = kept[: max(int((scores[kept] >= min_score).sum()), 1)]
         return kept, scores[kept]
@@ -80,6 +75,10 @@ def softnms(
     else:
         decay = "linear" if method == 1 else "gaussian"
         kept, lowered = _ops.soft_nms(_grown(boxes, offset), scores, iou_threshold, sigma, min_score, decay)
+        if len(kept) == 0 and len(scores) > 0:  # in mmcv, the first box stays even below min_score
+            kept = scores.argmax(0, keepdim=True)
+            lowered = scores[kept]
+    dets[len(kept) :] = 0  # mmcv returns a slice of this, whose whole storage torch.save() would write
     dets[: len(kept), :4], dets[: len(kept), 4] = boxes[kept], lowered
     return kept
 
@@ -90,7 +89,7 @@ def nms_rotated(
 ) -> Tensor:
     """mmcv's own takes labels, and lets all boxes compete nonetheless."""
     boxes = from_clockwise_radians(dets[:, :5])
-    limit = _at_or_above(threshold, torch.float32) if dets.is_cpu else as_compared(threshold, torch.float32)
+    limit = at_or_above(threshold, torch.float32) if dets.is_cpu else as_compared(threshold, torch.float32)
     return _ops.nms(boxes, scores, limit, None, "cxcywhr")
 
 
@@ -157,10 +156,56 @@ def deform_conv_forward(
     output.copy_(_ops.deform_conv2d(input, weight, offset, None, None, *_window(options, False)))
 
 
+def _start_of(planes: Tensor, channels: int, size: torch.Size) -> Tensor:
+    """mmcv does not check the size of a modulated convolution's offset or mask, and reads each image's first numbers.
+
+    DyHead and GLIP rely on that: they give a level the offsets of a finer one.
+    """
+    count = channels * size.numel()
+    if (
+        planes.shape[1:] == (channels, *size) or planes.shape[1:].numel() < count
+    ):  # too few are the operator's to refuse
+        return planes
+    return planes.flatten(1)[:, :count].unflatten(1, (channels, *size))
+
+
+def _padded_to(gradient: Tensor, shape: torch.Size) -> Tensor:
+    """The transpose of _start_of()."""
+    if gradient.shape == shape:
+        return gradient
+    return torch.nn.functional.pad(gradient.flatten(1), (0, shape[1:].numel() - gradient.shape[1:].numel())).view(shape)
+
+
+def _as_read(offset: Tensor, mask: Tensor, weight: Tensor, output: Tensor, options: dict[str, Any]) -> list[Tensor]:
+    taps = options["deformable_group"] * weight.shape[2:].numel()
+    return [_start_of(offset, 2 * taps, output.shape[2:]), _start_of(mask, taps, output.shape[2:])]
+
+
+def _zero_slopes_at_edge(slopes: Tensor, offset: Tensor, weight: Tensor, window: list[Any]) -> None:
+    """mmcv gives a sample no slope from -1 down. foveal's is the right-hand one, which at exactly -1 is not zero.
+
+    With a padding of 1 and fresh offsets of zero, all samples along the top and the left lie just there.
+    """
+    kernel, sizes = weight.shape[2:], offset.shape[2:]
+    moves, is_off = offset.unflatten(1, (-1, *kernel, 2)), []
+    for axis in range(2):
+        stride, padding, dilation = window[axis:6:2]
+        taps, places = (torch.arange(count, device=offset.device) for count in (kernel[axis], sizes[axis]))
+        starts = (dilation * taps).view(-1, *[1] * (3 - axis)) + (stride * places - padding).view(-1, *[1] * (1 - axis))
+        is_off.append(widened(moves[:, :, :, :, axis]) + starts <= -1)
+    slopes.unflatten(1, (-1, *kernel, 2)).masked_fill_((is_off[0] | is_off[1]).unsqueeze(4), 0)
+
+
 def _convolve_back(grad: Tensor, factors: list[Any], options: dict[str, Any], results: list[Tensor | None]) -> None:
     """Both lists go input, weight, offset and mask. The results go on with the bias."""
     wanted = [result is not None for result in results]
-    _fill(results, _ops.deform_conv2d_backward(grad, *factors, *_window(options, factors[3] is not None), wanted))
+    window = _window(options, factors[3] is not None)
+    gradients = _ops.deform_conv2d_backward(grad, *factors, *window, wanted)
+    if wanted[2]:
+        _zero_slopes_at_edge(gradients[2], factors[2], factors[1], window)
+    for result, gradient in zip(results, gradients, strict=True):
+        if result is not None:
+            result.copy_(_padded_to(gradient, result.shape))
 
 
 @_serves("deform_conv2d")
@@ -190,14 +235,18 @@ def deform_conv_backward_parameters(
 def modulated_deform_conv_forward(*tensors: Tensor, **options: Any) -> None:
     input, weight, bias, _, offset, mask, output, _ = tensors
     own_bias = bias if options["with_bias"] else None
-    output.copy_(_ops.deform_conv2d(input, weight, offset, mask, own_bias, *_window(options, True)))
+    output.copy_(
+        _ops.deform_conv2d(
+            input, weight, *_as_read(offset, mask, weight, output, options), own_bias, *_window(options, True)
+        )
+    )
 
 
 @_serves("deform_conv2d")
 def modulated_deform_conv_backward(*tensors: Tensor, **options: Any) -> None:
     input, weight, _, _, offset, mask, _, for_input, for_weight, for_bias, for_offset, for_mask, grad = tensors
     results = [for_input, for_weight, for_offset, for_mask, for_bias if options["with_bias"] else None]
-    _convolve_back(grad, [input, weight, offset, mask], options, results)
+    _convolve_back(grad, [input, weight, *_as_read(offset, mask, weight, grad, options)], options, results)
 
 
 @_serves("deform_attn")
@@ -208,6 +257,9 @@ def ms_deform_attn_forward(*tensors: Tensor, im2col_step: int) -> Tensor:
 @_serves("deform_attn")
 def ms_deform_attn_backward(*tensors: Tensor, im2col_step: int) -> None:
     _fill([*tensors[6:]], _ops.deform_attn_backward(tensors[5], *tensors[:5], [True] * 3))
+    # Here too a sample has no slope from -1 down.
+    places = widened(tensors[3]) * tensors[1].flip(1)[:, None].to(tensors[3].device) - 0.5
+    tensors[7].masked_fill_((places <= -1).any(-1, keepdim=True), 0)
 
 
 def _correlate(first: Tensor, second: Tensor, size: torch.Size, options: dict[str, int]) -> Tensor:

@@ -1,64 +1,89 @@
 """RAFT's lookup in torchvision, without the volume of all pairs of pixels."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from foveal._adapters._matrices import require_no_autocast
 from foveal._routing import Function, require
+
+# A volume is paid for once, and a lookup in each of a dozen updates. So the volume wins on maps with fewer pixels.
+_LEAST_PIXELS = 1500
 
 
 class _Pyramid(list[Tensor]):
-    """The features, in the place of torchvision's list of volumes. It turns into that list if anyone reads it, as
-    torchvision's own lookup does after undo()."""
+    """The features, in the place of torchvision's list of volumes. It turns into that list for good as soon as anyone
+    reads or changes it, as torchvision's own lookup does after undo()."""
 
     def __init__(self, block: Any, first: Tensor, second: Tensor) -> None:
         super().__init__([first.new_zeros(())])  # from which TorchScript learns the type
-        self.block, self.first, self.levels = copy.copy(block), first, [second]
+        self.block, self.dtype, self.is_built = copy.copy(block), first.dtype, False
         self.block.corr_pyramid = []
+        self.autocast = torch.get_autocast_dtype("cpu"), torch.is_autocast_enabled("cpu")
+        # Copies, because the volumes would not follow a later change to the features.
+        wide = torch.promote_types(first.dtype, torch.float32)
+        self.maps = [x.to(wide, memory_format=torch.channels_last, copy=True) for x in (first, second)]
         for _ in range(block.num_levels - 1):
-            self.levels.append(torch.nn.functional.avg_pool2d(self.levels[-1], 2))
+            self.maps.append(torch.nn.functional.avg_pool2d(self.maps[-1], 2))
 
-    def volumes(self) -> list[Tensor]:
-        if not self.block.corr_pyramid:
-            _BUILD.original(self.block, self.first, self.levels[0])
-        return self.block.corr_pyramid
+    def build(self) -> None:
+        if self.is_built:
+            return
+        with torch.set_grad_enabled(any(x.requires_grad for x in self.maps)), torch.autocast("cpu", *self.autocast):
+            _BUILD.original(self.block, *(x.to(self.dtype).contiguous() for x in self.maps[:2]))
+        list.__setitem__(self, slice(None), self.block.corr_pyramid)
+        self.block, self.maps, self.is_built = None, [], True
 
-    def __iter__(self) -> Iterator[Tensor]:
-        return iter(self.volumes())
-
-    def __getitem__(self, index: Any) -> Any:
-        return self.volumes()[index]
+    def __radd__(self, other: list[Tensor]) -> list[Tensor]:
+        return [*other, *self]
 
     def __len__(self) -> int:
-        return len(self.levels)
+        return super().__len__() if self.is_built else len(self.maps) - 1
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        return list, (self.volumes(),)
+        return list, ([*self],)
+
+
+def _after_building(method: Callable[..., Any]) -> Callable[..., Any]:
+    def call(self: _Pyramid, *arguments: Any, **keywords: Any) -> Any:
+        self.build()
+        return method(self, *arguments, **keywords)
+
+    return call
+
+
+for _name in vars(list).keys() - vars(_Pyramid).keys() - vars(object).keys() - {"__class_getitem__"}:
+    setattr(_Pyramid, _name, _after_building(getattr(list, _name)))
 
 
 def _build_pyramid(self: Any, fmap1: Tensor, fmap2: Tensor) -> None:
-    require_no_autocast()
     require(type(self).__module__ == _BUILD.module, "a subclass")
-    require(fmap1.dtype in (torch.float32, torch.float64), "16-bit features")
-    require(fmap1.shape == fmap2.shape and min(fmap1.shape[2:]) >= 2**self.num_levels, "unusual shapes")
+    is_wide = fmap1.dtype in (torch.float32, torch.float64)
+    require(is_wide or (fmap1.is_floating_point() and torch.is_autocast_enabled("cpu")), "16-bit features")
+    require(fmap1.dtype == fmap2.dtype, "tensors of several types")
+    require(fmap1.dim() == 4 and fmap1.shape == fmap2.shape, "unusual shapes")
+    require(min(fmap1.shape[2:]) >= 2**self.num_levels, "unusual shapes")
+    require(fmap1.size(2) * fmap1.size(3) >= _LEAST_PIXELS, "a small map, on which the whole volume is faster")
     self.corr_pyramid = _Pyramid(self, fmap1, fmap2)
 
 
 def _index_pyramid(self: Any, centroids_coords: Tensor) -> Tensor:
     pyramid = self.corr_pyramid
-    require(type(pyramid) is _Pyramid, "the whole volume was built")
-    first = pyramid.first
+    require(type(pyramid) is _Pyramid and not pyramid.is_built, "the whole volume was built")
+    first, *levels = pyramid.maps
+    require(self.out_channels == len(levels) * (2 * self.radius + 1) ** 2, "unusual shapes")
+    centres = centroids_coords.to(first.dtype)
     windows = [
-        torch.ops.foveal.correlation(first, level, self.radius, centroids_coords / 2**octave, 1).transpose(1, 2)
-        for octave, level in enumerate(pyramid.levels)
+        torch.ops.foveal.correlation(first, level, self.radius, centres / 2**octave, 1).transpose(1, 2)
+        for octave, level in enumerate(levels)
     ]
     root = float(torch.tensor(first.size(1), device="cpu").sqrt())  # in float32, as torchvision's is
     return torch.stack(windows, 1).flatten(1, 3).div_(root)
 
 
-_BUILD = Function("torchvision.models.optical_flow.raft", "CorrBlock.build_pyramid", "correlation", _build_pyramid)
-PATCHES = [_BUILD, Function(_BUILD.module, "CorrBlock.index_pyramid", "correlation", _index_pyramid)]
+_MODULE = "torchvision.models.optical_flow.raft"
+_BUILD = Function(_MODULE, "CorrBlock.build_pyramid", "correlation", _build_pyramid)
+_INDEX = Function(_MODULE, "CorrBlock.index_pyramid", "correlation", _index_pyramid)
+PATCHES = [_BUILD, _INDEX]

@@ -1,49 +1,63 @@
 """kornia's warps. Its matrices go from input pixels to output pixels."""
 
-import re
-import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from foveal._adapters._matrices import meets_fraction, require_no_autocast, require_no_ties
+from foveal._adapters._guards import is_tracked, require_finite, require_no_autocast, values_of
 from foveal._ops._sampling import mode_numbers
-from foveal._routing import Function, UnknownVersion, require
+from foveal._routing import Function, require
+
+_MODULE = "kornia.geometry.transform.imgwarp"
 
 
-def _require_one_type(image: Tensor, *others: Tensor) -> None:
+def _require_floats(image: Tensor, *others: Tensor) -> None:
+    """kornia computes a 16-bit image in float32 too."""
     require_no_autocast()
-    require(image.dtype in (torch.float32, torch.float64), "an image that is neither float32 nor float64")
+    require(image.is_floating_point(), "an image that is not floating")
     require(all(other.dtype == image.dtype for other in others), "tensors of several types")
+
+
+def _meets_whole_pixels(inverse: Tensor, size: Sequence[int]) -> bool:
+    """Whether a matrix takes lines of pixels to whole pixels, where a slope has two sides.
+
+    A grid's rounding errors then choose a side for each pixel, and only the same grid can repeat them. Such a line
+    shows along the result's edges at its first corner: many times, or once where it runs along an axis.
+    """
+    rank, extents = len(size), list(size)[::-1]
+    steps = [torch.arange(extent, dtype=inverse.dtype, device="cpu") for extent in extents]
+    edges = torch.cat([torch.block_diag(*steps), inverse.new_ones(1, sum(extents))])
+    products = inverse @ edges
+    places = products[:, :rank] / products[:, rank:]
+    hits = (places - places.round()).abs_().lt(2e-7 * max(extents)).sum(2)
+    is_along_axis = (inverse[:, :rank, :rank].abs() < 1e-7 * inverse[:, rank:, rank:].abs()).any(2)
+    return bool((hits + 3 * is_along_axis > 3).any())
 
 
 def _warp(
     src: Tensor, matrix: Tensor, size: Sequence[int], mode: str, padding: str, align_corners: bool, fill: Any = None
 ) -> Tensor:
-    _require_one_type(src, matrix)
+    _require_floats(src, matrix)
+    require(mode != "nearest", "nearest mode, where only kornia's own grid picks the same pixels")
     require(min(*src.shape[2:], *size) > 1 and src.numel() > 0, "an axis of one pixel, or none")
     require(not (padding == "reflection" and align_corners), "a reflection about the outer pixels' centres")
     fills = None
     if padding == "fill" and fill is not None:
-        require(fill.dim() <= 1 and not fill.requires_grad, "a fill that is not one constant for each channel")
-        fills = fill.reshape(-1).double().tolist()
+        require(fill.dim() <= 1 and not is_tracked(fill), "a fill that is not one constant for each channel")
+        fills = fill.reshape(-1).to(torch.promote_types(src.dtype, torch.float32)).tolist()
     rows, columns = matrix.shape[1:]
     square = matrix.double()
     if rows < columns:
         square = torch.cat([square, square.new_tensor([0] * rows + [1]).expand(len(matrix), 1, -1)], 1)
-    inverse = torch.linalg.inv(square)
-    if mode == "nearest":
-        for numbers in inverse.tolist():
-            require_no_ties(numbers)
-    elif mode == "bilinear" and inverse.requires_grad:
-        has_kinks = any(meets_fraction(numbers, 0) for numbers in inverse.tolist())
-        require(not has_kinks, "a matrix's gradient, with points on whole pixels")
-    if rows == columns:  # any multiple is the same perspective, but not every one fits the image's type
-        inverse = inverse / inverse.detach().abs().amax((1, 2), keepdim=True)
+    inverse = torch.linalg.inv_ex(square).inverse
+    require_finite("matrices or inverses", inverse)
+    if mode == "bilinear" and is_tracked(matrix):
+        require(values_of(inverse).dim() == 3, "a matrix under vmap")
+        require(not _meets_whole_pixels(values_of(inverse), size), "a matrix's gradient, with points on whole pixels")
     modes = mode_numbers("warp", mode, "zeros" if padding == "fill" else padding)
-    return torch.ops.foveal.warp(src, inverse[:, :rows].to(src.dtype), list(size), *modes, fills, contiguous=True)
+    return torch.ops.foveal.warp(src, inverse[:, :rows], [int(side) for side in size], *modes, fills, contiguous=True)
 
 
 def _warp_affine(
@@ -77,30 +91,20 @@ def _remap(
     normalized_coordinates: bool,
 ) -> Tensor:
     """Scaling whole planes is much faster than scaling pairs."""
-    _require_one_type(image, map_x, map_y)
-    require(image.dim() == 4 and map_x.dim() == 3 and min(image.shape[2:]) > 1, "unusual shapes")
-    planes = torch.stack([map_x, map_y], 1)
+    _require_floats(image, map_x, map_y)
+    require(mode != "nearest", "nearest mode, where only kornia's own grid picks the same pixels")
+    require(image.dim() == 4 and map_x.dim() == 3 and min(image.shape[2:]) > 1 and map_x.numel() > 0, "unusual shapes")
+    planes = torch.stack([map_x, map_y], 1).to(torch.promote_types(image.dtype, torch.float32))
     if not normalized_coordinates:
         planes.mul_(planes.new_tensor([[[2 / (image.size(axis) - 1)]] for axis in (3, 2)])).sub_(1)
     grid = planes.permute(0, 2, 3, 1).expand(len(image), -1, -1, -1)
     modes = mode_numbers("remap", mode, padding_mode)
-    return torch.ops.foveal.grid_sample(image, grid, *modes, bool(align_corners), contiguous=True)
-
-
-class _Warp(Function):
-    def __init__(self, name: str, operator: str, serve: Callable[..., Tensor]) -> None:
-        super().__init__("kornia", f"geometry.transform.imgwarp.{name}", operator, serve)
-
-    def check_version(self) -> None:
-        """Earlier versions have the same parameters, and may place their pixels otherwise."""
-        version = getattr(sys.modules.get("kornia"), "__version__", "0")
-        if tuple(map(int, re.findall(r"\d+", version)[:3])) < (0, 9, 2):
-            raise UnknownVersion(f"version {version} is older than 0.9.2")
+    return torch.ops.foveal.grid_sample(image, grid, *modes, bool(align_corners), contiguous=True, propagate_nan=False)
 
 
 PATCHES = [
-    _Warp("warp_affine", "warp", _warp_affine),
-    _Warp("warp_perspective", "warp", _warp_perspective),
-    _Warp("warp_affine3d", "warp", _warp_affine3d),
-    _Warp("remap", "grid_sample", _remap),
+    Function(_MODULE, "warp_affine", "warp", _warp_affine),
+    Function(_MODULE, "warp_perspective", "warp", _warp_perspective),
+    Function(_MODULE, "warp_affine3d", "warp", _warp_affine3d),
+    Function(_MODULE, "remap", "grid_sample", _remap),
 ]

@@ -5,6 +5,7 @@ import importlib.machinery
 import sys
 import time
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from types import ModuleType
 from typing import Any
 
@@ -14,8 +15,8 @@ from torch import Tensor
 from foveal._adapters._attention import attend_to_levels
 from foveal._adapters._boxes import from_clockwise_radians
 from foveal._adapters._mmcv_extension import SERVED, lack
-from foveal._report import Tally
-from foveal._routing import Function, Patch, UnknownVersion
+from foveal._known.live import Unknown
+from foveal._routing import Function, Patch
 
 _NAME = "mmcv._ext"
 
@@ -23,7 +24,7 @@ _NAME = "mmcv._ext"
 def _require_lite() -> None:
     has_own = importlib.machinery.PathFinder.find_spec(_NAME, sys.modules["mmcv"].__path__) is not None
     if has_own or sys.modules.get(_NAME, _EXTENSION.stand_in) is not _EXTENSION.stand_in:
-        raise UnknownVersion("it has its compiled operators")
+        raise Unknown("it has its compiled operators")
 
 
 def _lacking(name: str) -> Callable[..., Any]:
@@ -42,7 +43,6 @@ class _Extension(Patch):
 
     def __init__(self) -> None:
         super().__init__("mmcv", *sorted({operator for operator, _ in SERVED.values()}))
-        self.calls, self.seconds = dict.fromkeys(self.operators, 0), dict.fromkeys(self.operators, 0.0)
         self.stand_in = ModuleType(_NAME, "foveal's stand-in for mmcv's compiled operators.")
         vars(self.stand_in).update(
             {name: self._counted(*served) for name, served in SERVED.items()},
@@ -53,13 +53,14 @@ class _Extension(Patch):
         )
 
     def _counted(self, operator: str, function: Callable[..., Any]) -> Callable[..., Any]:
+        kind = "backward" if "_backward" in function.__name__ else "served"
+
         def call(*arguments: Any, **keywords: Any) -> Any:
-            if function.__name__.partition("_backward")[1] or torch.compiler.is_compiling():
+            if torch.compiler.is_compiling():
                 return function(*arguments, **keywords)
             start = time.perf_counter()
             result = function(*arguments, **keywords)
-            self.calls[operator] += 1
-            self.seconds[operator] += time.perf_counter() - start
+            torch.ops.foveal._count(kind, operator, "", time.perf_counter() - start)
             return result
 
         return call
@@ -73,13 +74,11 @@ class _Extension(Patch):
         finally:
             sys.modules.pop(_NAME, None)
 
-    def tallies(self) -> dict[str, Tally]:
-        return {name: Tally(self.calls[name], self.seconds[name]) for name in self.operators}
-
 
 class _InLite(Function):
-    def check_version(self) -> None:
+    def applied(self) -> AbstractContextManager[None]:
         _require_lite()
+        return super().applied()
 
 
 def _paired_overlap(box1: Tensor, box2: Tensor) -> Tensor:

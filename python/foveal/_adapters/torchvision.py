@@ -10,12 +10,15 @@ from torch import Tensor
 
 from foveal._accelerate import gives_box_gradients
 from foveal._adapters import _torchvision_raft, _torchvision_transforms
+from foveal._adapters._guards import is_tracked, require_finite, values_of
 from foveal._arguments import join_boxes
+from foveal._front import is_exporting
 from foveal._ops.multi_scale_roi_align import octaves_of
-from foveal._routing import Function, Operator, require
+from foveal._routing import Function, Operator, Patch, require
 
 
 def _batched_nms(boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: float) -> Tensor:
+    require(isinstance(scores, Tensor) and isinstance(idxs, Tensor) and iou_threshold is not None, "absent arguments")
     return torch.ops.foveal.batched_nms(boxes, scores, idxs, iou_threshold)
 
 
@@ -31,11 +34,13 @@ def _read_pyramid(
     x_filtered: list[Tensor], boxes: list[Tensor], output_size: Any, sampling_ratio: int, scales: Any, mapper: Any
 ) -> Tensor:
     require(len(x_filtered) > 0 and _has_usual_levels(scales, mapper), "an unusual choice of levels")
+    require(len(boxes) <= x_filtered[0].size(0), "more lists of boxes than images")
     rois = join_boxes("MultiScaleRoIAlign", boxes, x_filtered[0])
-    if rois.requires_grad and not gives_box_gradients():
-        # torchvision's result would require one too, so that backward() can run.
-        require(any(level.requires_grad for level in x_filtered), "only the boxes require a gradient")
-    rois = rois if gives_box_gradients() else rois.detach()
+    if not gives_box_gradients():
+        if rois.requires_grad and torch.compiler.is_compiling():
+            # torchvision's result would require one too, so that backward() can run.
+            require(any(level.requires_grad for level in x_filtered), "only the boxes require a gradient")
+        rois = rois.detach() if is_exporting() else torch.ops.foveal._constant_boxes(rois)
     options = scales, *output_size, sampling_ratio, mapper.s0, mapper.lvl0
     return torch.ops.foveal.multi_scale_roi_align(x_filtered, rois, *options, contiguous=True)
 
@@ -45,16 +50,22 @@ def _box_iou(boxes1: Tensor, boxes2: Tensor, fmt: str) -> Tensor:
     require(is_rotated or fmt in ("xyxy", "xywh", "cxcywh"), "an unknown format")
     require(boxes1.dtype == boxes2.dtype, "tensors of several types")
     require(boxes1.dtype in (torch.float32, torch.float64), "boxes that are neither float32 nor float64")
-    if is_rotated and not gives_box_gradients():
-        require(not (boxes1.requires_grad or boxes2.requires_grad), "rotated boxes that require a gradient")
-    overlaps = torch.ops.foveal.box_iou(boxes1, boxes2, fmt)
-    return overlaps.float() if is_rotated else overlaps
+    require_finite("boxes", boxes1, boxes2)
+    if not is_rotated:
+        return torch.ops.foveal.box_iou(boxes1, boxes2, fmt)
+    require(gives_box_gradients() or not (is_tracked(boxes1) or is_tracked(boxes2)), "rotated boxes with derivatives")
+    # torchvision takes any four corners for a rectangle.
+    convert = sys.modules["torchvision.ops.boxes"].box_convert
+    lists = [boxes if fmt == "cxcywhr" else convert(boxes, fmt, "cxcywhr") for boxes in (boxes1, boxes2)]
+    require(not any(values_of(boxes[..., 2:4] < 0).any() for boxes in lists), "rotated boxes with a negative side")
+    return torch.ops.foveal.box_iou(*lists, "cxcywhr").float()
 
 
 def _paste_masks(masks: Tensor, boxes: Tensor, img_shape: Any, padding: int) -> Tensor:
     """torchvision frames each mask with zeros, and stretches it over whole pixels."""
     require(padding >= 1, "masks without padding")
     require(masks.is_floating_point() and masks.dim() == 4 and masks.size(1) == 1, "unusual masks")
+    require(len(masks) == len(boxes), "unusual masks")
     roi_heads = sys.modules["torchvision.models.detection.roi_heads"]
     framed, growth = roi_heads.expand_masks(masks, padding)
     pixels = roi_heads.expand_boxes(boxes.detach(), growth).long()
@@ -73,26 +84,22 @@ def _convolution_to_onnx(context: Any, input: Any, weight: Any, offset: Any, *ot
     return symbolic("deform_conv2d", context, input, weight, offset, *others[:-3], groups, offset_groups, others[-1])
 
 
-@contextlib.contextmanager
-def _convolution_in_torchscript_exporter() -> Iterator[None]:
-    from torch.onnx._internal.torchscript_exporter.registration import registry
+class _ConvolutionInOnnx(Patch):
+    """torchvision has no mapping of its own for the exporter with dynamo=False."""
 
-    name, opset = "torchvision::deform_conv2d", 19
-    if registry.is_registered_op(name, opset):  # by the user
-        yield
-        return
-    torch.onnx.register_custom_op_symbolic(name, _convolution_to_onnx, opset)
-    try:
-        yield
-    finally:
-        torch.onnx.unregister_custom_op_symbolic(name, opset)
-
-
-class _Convolution(Operator):
     @contextlib.contextmanager
     def applied(self) -> Iterator[None]:
-        with super().applied(), _convolution_in_torchscript_exporter():
+        from torch.onnx._internal.torchscript_exporter.registration import registry
+
+        name, opset = "torchvision::deform_conv2d", 19
+        if registry.is_registered_op(name, opset):  # by the user
             yield
+            return
+        torch.onnx.register_custom_op_symbolic(name, _convolution_to_onnx, opset)
+        try:
+            yield
+        finally:
+            torch.onnx.unregister_custom_op_symbolic(name, opset)
 
 
 PATCHES = [
@@ -100,19 +107,21 @@ PATCHES = [
         Operator("torchvision", f"torchvision::{name}", name)
         for name in ("nms", "ps_roi_align", "ps_roi_pool", "roi_align", "roi_pool")
     ),
-    _Convolution("torchvision", "torchvision::deform_conv2d", "deform_conv2d", has_onnx_mapping=False),
+    Operator("torchvision", "torchvision::deform_conv2d", "deform_conv2d", has_onnx_mapping=False),
+    _ConvolutionInOnnx("torch.onnx", "deform_conv2d", library="torchvision"),
     # torchvision's own steps for these two cannot be exported for any number of boxes.
-    Function("torchvision", "ops.boxes.batched_nms", "batched_nms", _batched_nms, compiles=True, exports=True),
+    Function("torchvision.ops.boxes", "batched_nms", "batched_nms", _batched_nms, compiles=True, exports=True),
     Function(
-        "torchvision",
-        "ops.poolers._multiscale_roi_align",
+        "torchvision.ops.poolers",
+        "_multiscale_roi_align",
         "multi_scale_roi_align",
         _read_pyramid,
+        relies_on=[("torchvision.ops.poolers", "LevelMapper")],
         compiles=True,
         exports=True,
     ),
-    Function("torchvision", "ops.boxes.box_iou", "box_iou", _box_iou),
-    Function("torchvision", "models.detection.roi_heads.paste_masks_in_image", "paste_masks", _paste_masks),
+    Function("torchvision.ops.boxes", "box_iou", "box_iou", _box_iou),
+    Function("torchvision.models.detection.roi_heads", "paste_masks_in_image", "paste_masks", _paste_masks),
     *_torchvision_raft.PATCHES,
     *_torchvision_transforms.PATCHES,
 ]

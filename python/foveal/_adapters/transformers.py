@@ -34,7 +34,7 @@ def _attend_with_counts(
     is_discrete = method == "discrete"
     if is_discrete:  # the original rounds them to indices, so they get no gradient at all
         require(sampling_locations.element_size() >= 4, "discrete locations in 16 bits")
-        sampling_locations = sampling_locations.detach()
+        sampling_locations = sampling_locations.detach().nan_to_num(0, 0, 0)  # which all become the index 0
     return attend(value, value_spatial_shapes, sampling_locations, attention_weights, num_points_list, is_discrete)
 
 

@@ -1,16 +1,21 @@
 """Ultralytics' suppression, and the attention of its RT-DETR."""
 
+import functools
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from foveal._adapters._attention import attend
-from foveal._adapters._boxes import as_compared, from_clockwise_radians
+from foveal._adapters._boxes import as_compared, at_or_above, from_clockwise_radians
+from foveal._adapters._guards import require_finite
 from foveal._routing import Function, require
 
 _LEAST_AREA = 0.25  # below this, the small number that Ultralytics adds to its divisors would show
+_PAIRS_AT_ONCE = 1 << 16
+_METRICS = "ultralytics.utils.metrics"
 
 
 def _checked_threshold(boxes: Tensor, threshold: float) -> float:
@@ -19,24 +24,66 @@ def _checked_threshold(boxes: Tensor, threshold: float) -> float:
     return as_compared(threshold, boxes.dtype)
 
 
+def _ranked(boxes: Tensor, scores: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Ultralytics' order, the boxes in it, and scores that keep it. Its sort is not stable, and 16-bit scores do tie."""
+    require(boxes.dim() == 2 and scores.shape == boxes.shape[:1], "unusual shapes")
+    order = scores.argsort(descending=True)
+    return order, boxes.detach()[order], torch.arange(len(order), 0, -1, device="cpu")
+
+
 def _nms(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
     threshold = _checked_threshold(boxes, iou_threshold)
-    require(boxes.isfinite().all(), "boxes that are not finite")
-    return torch.ops.foveal.nms(boxes, scores, threshold)
+    require_finite("boxes", boxes)
+    order, boxes, ranks = _ranked(boxes, scores)
+    return order[torch.ops.foveal.nms(boxes, ranks, threshold)]
+
+
+@functools.cache
+def _suppresses_at_threshold(fast_nms: Callable[..., Tensor]) -> bool:
+    """Releases before 8.4.174 do."""
+    boxes = torch.tensor([[0, 0, 8, 8], [0, 0, 8, 4]], dtype=torch.float32, device="cpu")
+    return len(fast_nms(boxes, boxes[:, 3], 0.5)) == 1
+
+
+def _suppressed_beside(odd: Tensor, boxes: Tensor, suppresses: Callable[[Tensor], Tensor]) -> Tensor:
+    """Which boxes Ultralytics' own overlap suppresses, among the pairs that have one of the `odd` ones."""
+    ranks, is_suppressed = torch.arange(len(boxes), device="cpu"), boxes.new_zeros(len(boxes), dtype=torch.bool)
+    for some in odd.split(_PAIRS_AT_ONCE // len(boxes) + 1):
+        # The overlap is symmetric, so each pair is computed once.
+        exceeds, is_later = suppresses(boxes[some]), ranks > some[:, None]
+        is_suppressed |= (exceeds & is_later).any(0)
+        is_suppressed[some] |= (exceeds & (ranks < some[:, None])).any(1)
+    return is_suppressed
 
 
 def _fast_nms(
     boxes: Tensor, scores: Tensor, iou_threshold: float, use_triu: bool, iou_func: Any, exit_early: bool
 ) -> Tensor:
-    metrics = sys.modules["ultralytics.utils.metrics"]
+    metrics = sys.modules[_METRICS]
     require(use_triu, "use_triu=False")
     require(iou_func in (metrics.batch_probiou, metrics.box_iou), "an unknown iou_func")
-    threshold, is_rotated = _checked_threshold(boxes, iou_threshold), iou_func is metrics.batch_probiou
-    sides = boxes[:, 2:4] if is_rotated else boxes[:, 2:] - boxes[:, :2]
-    require(len(boxes) == 0 or (sides.min() > 0 and sides.prod(1).min() >= _LEAST_AREA), "a tiny or empty box")
+    _checked_threshold(boxes, iou_threshold)
+    is_rotated, is_inclusive = iou_func is metrics.batch_probiou, _suppresses_at_threshold(_FAST_NMS.original)
+    limit, compare = (at_or_above, torch.ge) if is_inclusive else (as_compared, torch.gt)
+    require(boxes.shape[1:] == (4 + is_rotated,), "unusual shapes")
+    order, boxes, ranks = _ranked(boxes, scores)
     if is_rotated:
-        return torch.ops.foveal.nms(from_clockwise_radians(boxes), scores, threshold, None, "cxcywhr", "probiou", False)
-    return torch.ops.foveal.nms(boxes.float(), scores, as_compared(threshold, torch.float32), greedy=False)
+        rows, rule = (
+            from_clockwise_radians(boxes),
+            (limit(iou_threshold, boxes.dtype), None, "cxcywhr", "probiou", False),
+        )
+    else:
+        rows, rule = boxes.float(), (limit(iou_threshold, torch.float32), None, "xyxy", "iou", False)
+    sides = boxes[:, 2:4] if is_rotated else boxes[:, 2:] - boxes[:, :2]
+    is_usual = (sides[:, 0] > 0) & (sides[:, 0] * sides[:, 1] >= _LEAST_AREA)
+    if is_usual.all():
+        return order[torch.ops.foveal.nms(rows, ranks, *rule)]
+    # A suppressed box still suppresses, so each pair decides on its own.
+    usual, odd = is_usual.nonzero()[:, 0], (~is_usual).nonzero()[:, 0]
+    require(len(boxes) ** 2 > _PAIRS_AT_ONCE, "a tiny or empty box among few")
+    is_kept = ~is_usual
+    is_kept[usual[torch.ops.foveal.nms(rows[usual], ranks[usual], *rule)]] = True
+    return order[is_kept & ~_suppressed_beside(odd, boxes, lambda some: compare(iou_func(some, boxes), iou_threshold))]
 
 
 def _attend(value: Tensor, value_spatial_shapes: Any, sampling_locations: Tensor, attention_weights: Tensor) -> Tensor:
@@ -47,9 +94,16 @@ def _attend(value: Tensor, value_spatial_shapes: Any, sampling_locations: Tensor
     return attend(value, value_spatial_shapes, sampling_locations, attention_weights)
 
 
+_FAST_NMS = Function(
+    "ultralytics.utils.nms",
+    "TorchNMS.fast_nms",
+    "nms",
+    _fast_nms,
+    relies_on=[(_METRICS, "batch_probiou"), (_METRICS, "box_iou")],
+)
 PATCHES = [
     Function("ultralytics.utils.nms", "TorchNMS.nms", "nms", _nms),
-    Function("ultralytics.utils.nms", "TorchNMS.fast_nms", "nms", _fast_nms),
+    _FAST_NMS,
     Function(
         "ultralytics.nn.modules.utils", "multi_scale_deformable_attn_pytorch", "deform_attn", _attend, compiles=True
     ),

@@ -80,6 +80,10 @@ class Graph(abc.ABC):
         """As a vector of one element."""
         return self.Gather(self.Shape(value), [axis], axis=0)
 
+    def range(self, count: Value) -> Value:
+        """From 0, for a number or an edge with one element."""
+        return self.Range(0, count if isinstance(count, int) else self.Squeeze(self.Reshape(count, [1])), 1)
+
     def shape(self, *parts: Value) -> Value:
         return self.Concat(*[[part] if isinstance(part, int) else part for part in parts], axis=0)
 

@@ -9,14 +9,18 @@ from foveal._onnx.graph import Graph, Value
 
 _Mapping = TypeVar("_Mapping", bound=Callable[..., Value])
 MAPPINGS: dict[str, Callable[..., Value]] = {}
+_DYNAMIC: dict[str, tuple[str, ...]] = {}
 LOWEST_OPSET = 16
 
 
-def onnx_mapping(operator: str) -> Callable[[_Mapping], _Mapping]:
-    """For both exporters. The function takes a Graph, and the schema's arguments up to `directions` or `contiguous`."""
+def onnx_mapping(operator: str, dynamic: tuple[str, ...] = ()) -> Callable[[_Mapping], _Mapping]:
+    """For both exporters. The function takes a Graph, and the schema's arguments up to `directions` or `contiguous`.
+
+    Numbers come as constants. Only the integers in the `dynamic` arguments may be edges of the graph instead.
+    """
 
     def register(mapping: _Mapping) -> _Mapping:
-        MAPPINGS[operator] = mapping
+        MAPPINGS[operator], _DYNAMIC[operator] = mapping, dynamic
         return mapping
 
     return register
@@ -28,7 +32,7 @@ def translate(g: Graph, arguments: Sequence[Any], read_constant: Callable[[Any],
     values = []
     for index, formal in enumerate(getattr(torch.ops.foveal, g.operator).default._schema.arguments):
         value = arguments[index] if index < len(arguments) else formal.default_value
-        if formal.name == "contiguous":  # ONNX has no strides
+        if formal.name in ("contiguous", "propagate_nan"):  # strides and NaN are the runtime's business
             continue
         if formal.name.endswith("directions"):
             if value is not None:
@@ -36,7 +40,7 @@ def translate(g: Graph, arguments: Sequence[Any], read_constant: Callable[[Any],
             continue
         if "Tensor" not in str(formal.type) and value is not None:
             value = read_constant(value)
-            if not all(
+            if formal.name not in _DYNAMIC[g.operator] and not all(
                 isinstance(x, (int, float, str)) for x in (value if isinstance(value, (list, tuple)) else [value])
             ):
                 raise g.refuse(f"{formal.name} must be a constant, but depends on the model's inputs")

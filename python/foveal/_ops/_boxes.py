@@ -4,11 +4,11 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_map
 
 from foveal._arguments import _size_2_t, join_boxes
 from foveal._onnx.graph import Graph, Value
 from foveal._samples import random_boxes
+from foveal._trees import tree_map
 from foveal._vmap import MappedCall
 
 

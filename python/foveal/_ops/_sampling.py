@@ -1,16 +1,18 @@
 """What the operators that read a map at points have in common: their options, vmap rule and ONNX nodes."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_map
+from torch.autograd.forward_ad import unpack_dual
 
 from foveal._onnx.arithmetic import Arithmetic, Term
 from foveal._onnx.graph import Graph, Value
+from foveal._trees import tree_leaves, tree_map
 from foveal._vmap import MappedCall
 
-NEAREST = 1
+NEAREST, BICUBIC = 1, 2
 
 
 def _number_of(operator: str, name: str, value: str, choices: list[str]) -> int:
@@ -41,8 +43,9 @@ def fill_values(fill: int | float | list[int] | list[float]) -> list[float] | No
 @torch.jit.unused
 def _numbers_in(fill: Any) -> list[float]:
     """Any sequence, array or tensor will do."""
-    if getattr(fill, "requires_grad", False):
-        raise ValueError("fill must be a constant, but requires a gradient")
+    for level in tree_leaves(fill):
+        if isinstance(level, torch.Tensor) and (level.requires_grad or unpack_dual(level).tangent is not None):
+            raise ValueError("fill must be a constant, but requires a gradient")
     return list(fill) if isinstance(fill, (list, tuple)) else torch.as_tensor(fill).double().flatten().tolist()
 
 
@@ -66,6 +69,13 @@ def sampling_node(
     return g.GridSample(maps, grid, mode=modes[mode], padding_mode=padding_mode, align_corners=int(align_corners))
 
 
+def _saturated(fill: Sequence[float], dtype: torch.dtype) -> list[float]:
+    if dtype.is_floating_point:
+        return list(fill)
+    lowest, highest = (0, 1) if dtype == torch.bool else (torch.iinfo(dtype).min, torch.iinfo(dtype).max)
+    return [min(max(level, lowest), highest) for level in fill]
+
+
 def _copied_labels(g: Graph, input: Value, grid: Value, options: Any, fill: Sequence[float]) -> Value:
     """float32 holds neither every label nor every pixel's number. So the number is sampled, in two parts."""
     images, channels, split = g.size(grid, 0), g.size(input, 1), 1 << 20
@@ -77,41 +87,75 @@ def _copied_labels(g: Graph, input: Value, grid: Value, options: Any, fill: Sequ
         sampling_node(g, g.Expand(g.cast(parts, torch.float32), g.shape(images, 2, extents)), grid, *options)
     )
     places = g.Add(g.Mul(g.columns(picked, [0]), split), g.columns(picked, [1]))
-    backdrop = g.Expand(g.constant([[round(x)] for x in fill], torch.int64), g.shape(g.size(input, 0), channels, 1))
+    backdrop = g.Expand(
+        g.constant([[round(x)] for x in _saturated(fill, g.dtype(input))], torch.int64),
+        g.shape(g.size(input, 0), channels, 1),
+    )
     table = g.Expand(g.Concat(backdrop, labels, axis=2), g.shape(images, 1, 1))
     copied = g.GatherElements(table, g.Expand(g.Reshape(places, [0, 0, -1]), g.shape(1, channels, 1)), axis=2)
     return g.cast(g.reshape(copied, images, channels, g.Slice(g.Shape(places), [2], [5])), g.dtype(input))
 
 
 def samples_to_onnx(
-    g: Graph, input: Value, grid: Value, mode: int, padding: int, align_corners: bool, fill: Sequence[float] | None
+    g: Graph,
+    input: Value,
+    grid: Value,
+    mode: int,
+    padding: int,
+    align_corners: bool,
+    fill: Sequence[float] = (0,),
+    off_map: Term | None = None,
 ) -> Value:
-    """For an input of any type. `grid` has the compute type."""
+    """For an input of any type. `grid` has the compute type, and `off_map` is the fill's weight at each point."""
     rank, options = len(g.sizes(input)) - 2, (mode, padding, align_corners)
     if rank == 3:
         g.need_opset(20, "a volume")
         if mode == 2:
             raise g.refuse('a volume needs mode="bilinear" or "nearest": onnxruntime has no bicubic for it')
     if not g.dtype(input).is_floating_point and g.dtype(input) != torch.uint8:
-        return _copied_labels(g, input, grid, options, fill or [0])
+        return _copied_labels(g, input, grid, options, fill)
     m = Arithmetic(g, g.compute_type(input))
-    maps = m.term(input)
-    if g.sizes(input)[0] == 1:  # which may serve any number of grids
-        maps = m.term(g.Expand(maps.value, g.shape(g.size(grid, 0), *[1] * (rank + 1))))
-    if not fill or not any(fill):
-        return g.stored(sampling_node(g, maps.value, grid, *options), g.dtype(input))
-    if not all(abs(x) < 1e6 for x in fill):
-        raise g.refuse(f"fill must be below a million, or it would swamp the pixels, but is {fill}")
-    levels = fill if g.dtype(input).is_floating_point else [min(max(x, 0), 255) for x in fill]
-    backdrop = m.term(g.reshape(m.constant(list(levels)).value, -1, *[1] * rank))
-    samples = m.term(sampling_node(g, (maps - backdrop).value, grid, *options)) + backdrop
+    maps = m.term(input).value
+    if g.sizes(input)[0] in (1, None):  # one image may serve any number of grids
+        maps = g.Expand(maps, g.shape(g.size(grid, 0), *[1] * (rank + 1)))
+    samples = m.term(sampling_node(g, maps, grid, *options))
+    if off_map is not None:
+        share = m.term(g.Unsqueeze(off_map.value, [1]))
+        levels = m.term(g.reshape(m.constant(_saturated(fill, g.dtype(input))).value, -1, *[1] * rank))
+        samples = m.where(m.abs(share) > 0, samples + share * levels, samples)
     return g.stored(samples.value, g.dtype(input))
+
+
+def _weight_off_axis(m: Arithmetic, point: Term, size: Term, mode: int) -> Term:
+    """That of a point's taps beyond either end. It is exactly 0 if there are none, so no fill reaches such a point."""
+    if mode != BICUBIC:
+        place = m.round(point) if mode == NEAREST else point
+        return m.clamp(m.maximum(0 - place, place - (size - 1)), 0, 1)
+    low, total = m.floor(point), m.constant(0)
+    for step in range(-1, 3):
+        d = m.abs(point - low - step)
+        weight = (1.25 * d - 2.25) * d * d + 1 if step in (0, 1) else -0.75 * (d - 1) * (d - 2) * (d - 2)
+        total = total + m.where((low + step >= 0) & (size > low + step), 0, weight)
+    return total
+
+
+def points_to_onnx(
+    m: Arithmetic, input: Value, points: Sequence[Term], mode: int, padding: int, fill: Sequence[float] | None
+) -> Value:
+    """Reads at points in pixels, which are (N, ...) from x on."""
+    sizes = spatial_sizes(m.g, input)
+    grid = grid_of(m, points, sizes, mode)
+    if not fill or not any(fill) or padding != 0:
+        return samples_to_onnx(m.g, input, grid, mode, padding, False)
+    axes = [_weight_off_axis(m, point, m.term(size), mode) for point, size in zip(points, sizes[::-1], strict=True)]
+    off_map = functools.reduce(lambda a, b: a + b - a * b, axes)
+    return samples_to_onnx(m.g, input, grid, mode, padding, False, fill, off_map)
 
 
 def own_places(m: Arithmetic, sizes: Sequence[Value]) -> list[Term]:
     """From x on, each with the shape that broadcasts to `sizes`. A size is a number, or a vector of one."""
     g = m.g
-    ranges = [g.Range(0, size if isinstance(size, int) else g.Squeeze(size), 1) for size in reversed(sizes)]
+    ranges = [g.range(size) for size in reversed(sizes)]
     return [m.term(g.Reshape(own, [-1] + [1] * axis)) for axis, own in enumerate(ranges)]
 
 

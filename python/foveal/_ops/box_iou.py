@@ -24,10 +24,11 @@ def box_iou(boxes1: Tensor, boxes2: Tensor, fmt: str = "xyxy", mode: str = "iou"
     Args:
         boxes1: (..., N, k).
         boxes2: (..., M, k). The leading axes broadcast.
-        fmt: ``"xyxy"``, ``"xywh"`` or ``"cxcywh"`` for upright boxes; ``"cxcywhr"``, ``"xywhr"`` or ``"xyxyxyxy"`` for
-            rotated ones, with angles in degrees, anticlockwise; or ``"xyzxyz"`` for cuboids.
+        fmt: ``"xyxy"``, ``"xywh"`` or ``"cxcywh"`` for upright boxes; ``"cxcywhr"`` or ``"xywhr"`` for rotated
+            ones, with angles in degrees, anticlockwise; ``"xyxyxyxy"`` for the convex hull of four corners in any
+            order; or ``"xyzxyz"`` for cuboids.
         mode: ``"iou"`` divides the intersection by the union, and ``"iof"`` by the first box's area. ``"probiou"`` is
-            the overlap of Gaussians that stand for rotated boxes.
+            the overlap of Gaussians that stand for rotated boxes or four corners.
         paired: Whether to broadcast box against box, in place of taking all pairs.
 
     Returns:

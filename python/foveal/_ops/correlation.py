@@ -4,7 +4,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_map
 
 from foveal import _sampling_definitions
 from foveal._front import public
@@ -13,6 +12,7 @@ from foveal._onnx.graph import Graph, Value
 from foveal._onnx.mappings import onnx_mapping
 from foveal._ops._sampling import NEAREST, grid_of, own_places, sampling_node, spatial_sizes
 from foveal._samples import SAMPLES, Sample
+from foveal._trees import tree_map
 from foveal._vmap import MappedCall, register_vmap
 
 

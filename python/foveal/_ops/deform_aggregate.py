@@ -4,7 +4,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_map
 
 from foveal import _sampling_definitions
 from foveal._arguments import _size_2_t, pair
@@ -14,6 +13,7 @@ from foveal._onnx.graph import Graph, Value
 from foveal._onnx.mappings import onnx_mapping
 from foveal._ops._sampling import grid_of, own_places, sampling_node
 from foveal._samples import SAMPLES, Sample
+from foveal._trees import tree_map
 from foveal._vmap import MappedCall, register_vmap
 
 

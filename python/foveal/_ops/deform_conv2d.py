@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from foveal import _torchvision_definitions
 from foveal._arguments import _size_2_t, pair
 from foveal._front import public
 from foveal._onnx.graph import Graph, Value
@@ -123,4 +124,11 @@ def _sample_inputs(scale: int) -> list[Tensor]:
 
 
 register_vmap(convolve_each_entry, "deform_conv2d", "deform_conv2d_backward")
-SAMPLES.append(Sample(deform_conv2d, lambda convolve, *x: convolve(*x[:4], padding=1, mask=x[4]), _sample_inputs))
+SAMPLES.append(
+    Sample(
+        deform_conv2d,
+        lambda convolve, *x: convolve(*x[:4], padding=1, mask=x[4]),
+        _sample_inputs,
+        _torchvision_definitions.deform_conv2d,
+    )
+)

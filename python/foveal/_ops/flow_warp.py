@@ -10,15 +10,7 @@ from foveal._front import public
 from foveal._onnx.arithmetic import Arithmetic
 from foveal._onnx.graph import Graph, Value
 from foveal._onnx.mappings import onnx_mapping
-from foveal._ops._sampling import (
-    fill_values,
-    grid_of,
-    mode_numbers,
-    moved_places,
-    read_each_entry,
-    samples_to_onnx,
-    spatial_sizes,
-)
+from foveal._ops._sampling import fill_values, mode_numbers, moved_places, points_to_onnx, read_each_entry
 from foveal._samples import SAMPLES, Sample, frames_and_flow
 from foveal._vmap import register_vmap
 
@@ -57,8 +49,7 @@ def flow_warp(
 @onnx_mapping("flow_warp")
 def _to_onnx(g: Graph, input: Value, flow: Value, mode: int, padding: int, fill: list[float] | None) -> Value:
     m = Arithmetic(g, g.compute_type(input))
-    grid = grid_of(m, moved_places(m, flow), spatial_sizes(g, input), mode)
-    return samples_to_onnx(g, input, grid, mode, padding, False, fill)
+    return points_to_onnx(m, input, moved_places(m, flow), mode, padding, fill)
 
 
 register_vmap(functools.partial(read_each_entry, coordinates="flow"), "flow_warp", "flow_warp_backward")

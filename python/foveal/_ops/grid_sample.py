@@ -55,7 +55,7 @@ def _batched(call: MappedCall) -> Any:
 
 @onnx_mapping("grid_sample")
 def _to_onnx(g: Graph, input: Value, grid: Value, mode: int, padding: int, align_corners: bool) -> Value:
-    return samples_to_onnx(g, input, g.cast(grid, g.compute_type(input)), mode, padding, align_corners, None)
+    return samples_to_onnx(g, input, g.cast(grid, g.compute_type(input)), mode, padding, align_corners)
 
 
 def _sample_inputs(rank: int, channels: int, side: int) -> list[Tensor]:

@@ -8,10 +8,11 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.fx._symbolic_trace import is_fx_symbolic_tracing
 
+from foveal import _torchvision_definitions
 from foveal._arguments import _size_2_t, join_boxes, pair
-from foveal._front import is_exporting, public
+from foveal._features import optional
+from foveal._front import is_exporting, is_fx_tracing, public
 from foveal._imports import after_import
 from foveal._onnx.graph import Graph, Value
 from foveal._onnx.mappings import onnx_mapping
@@ -43,7 +44,7 @@ def _is_traced() -> bool:
     if torch.jit.is_scripting():  # noqa: SIM108, because TorchScript skips a branch but not an expression
         traced = False
     else:
-        traced = is_exporting() or is_fx_symbolic_tracing()
+        traced = is_exporting() or is_fx_tracing()
     return traced
 
 
@@ -213,6 +214,7 @@ class MultiScaleRoIAlign(nn.Module):
         )
 
 
+@optional("MultiScaleRoIAlign in torchvision's detectors")
 def _derive_from_torchvision() -> None:
     """Its detectors take only an instance of its own class."""
     MultiScaleRoIAlign.__bases__ = (sys.modules["torchvision.ops.poolers"].MultiScaleRoIAlign,)
@@ -267,4 +269,4 @@ def _sample_inputs(scale: int) -> list[Tensor]:
 after_import("torchvision.ops.poolers", _derive_from_torchvision)
 register_vmap(read_regions, "multi_scale_roi_align", "multi_scale_roi_align_backward_rois")
 register_vmap(write_regions, "multi_scale_roi_align_backward")
-SAMPLES.append(Sample(MultiScaleRoIAlign, _sample_call, _sample_inputs))
+SAMPLES.append(Sample(MultiScaleRoIAlign, _sample_call, _sample_inputs, _torchvision_definitions.multi_scale_roi_align))

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from foveal import _definitions
+from foveal import _definitions, _torchvision_definitions
 from foveal._fake import register_dynamic_length
 from foveal._front import public
 from foveal._onnx.arithmetic import Arithmetic
@@ -171,8 +171,17 @@ def _rotated_inputs(scale: int) -> list[Tensor]:
 
 
 register_dynamic_length("nms", "batched_nms")
-SAMPLES.append(Sample(nms, lambda suppress, boxes, scores, _: suppress(boxes, scores, 0.5), _sample_inputs))
-SAMPLES.append(Sample(batched_nms, lambda suppress, *inputs: suppress(*inputs, 0.5), _sample_inputs))
+SAMPLES.append(
+    Sample(nms, lambda suppress, boxes, scores, _: suppress(boxes, scores, 0.5), _sample_inputs, _definitions.nms)
+)
+SAMPLES.append(
+    Sample(
+        batched_nms,
+        lambda suppress, *inputs: suppress(*inputs, 0.5),
+        _sample_inputs,
+        _torchvision_definitions.batched_nms,
+    )
+)
 SAMPLES.append(
     Sample(nms, lambda suppress, *x: suppress(*x, 0.1, fmt="cxcywhr"), _rotated_inputs, _definitions.nms, "rotated")
 )

@@ -4,7 +4,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_map
 
 from foveal import _definitions
 from foveal._arguments import _size_2_t, pair
@@ -13,6 +12,7 @@ from foveal._onnx.arithmetic import Arithmetic
 from foveal._onnx.graph import Graph, Value
 from foveal._onnx.mappings import onnx_mapping
 from foveal._samples import SAMPLES, Sample, random_boxes
+from foveal._trees import tree_map
 from foveal._vmap import MappedCall, register_vmap
 
 
@@ -46,14 +46,14 @@ def _batched(call: MappedCall) -> Any:
     return tree_map(call.unfold, call.run())
 
 
-@onnx_mapping("paste_masks")
-def _to_onnx(g: Graph, masks: Value, boxes: Value, height: int, width: int, threshold: float | None) -> Value:
+@onnx_mapping("paste_masks", dynamic=("height", "width"))
+def _to_onnx(g: Graph, masks: Value, boxes: Value, height: Value, width: Value, threshold: float | None) -> Value:
     """Each axis is a matrix of weights, (K, pixels, cells)."""
     m = Arithmetic(g, g.compute_type(masks))
     edges, weights = m.columns(g.Unsqueeze(boxes, [1, 2]), 4), []
     for axis, pixels in enumerate((width, height)):
         cells, side = g.Squeeze(g.size(masks, 2 - axis)), edges[2 + axis] - edges[axis]
-        from_low = m.term(g.Unsqueeze(g.Range(0, pixels, 1), [1])) + 0.5 - edges[axis]
+        from_low = m.term(g.Unsqueeze(g.range(pixels), [1])) + 0.5 - edges[axis]
         distance = from_low / (side / m.term(cells)) - 0.5 - m.term(g.Range(0, cells, 1))
         weights.append(m.where(side > 0, m.relu(1 - m.abs(distance)), 0).value)
     pasted = g.MatMul(g.MatMul(weights[1], m.term(masks).value), g.Transpose(weights[0], perm=[0, 2, 1]))

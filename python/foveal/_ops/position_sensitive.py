@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from foveal import _torchvision_definitions
 from foveal._arguments import _size_2_t, pair
 from foveal._front import public
 from foveal._onnx.graph import Graph, Value
@@ -150,4 +151,11 @@ def _pool_to_onnx(g: Graph, input: Value, rois: Value, scale: float, rows: int, 
 register_vmap(read_regions, "ps_roi_align", "ps_roi_align_backward_rois", "ps_roi_pool")
 register_vmap(write_regions, "ps_roi_align_backward", "ps_roi_pool_backward")
 for _function in (ps_roi_align, ps_roi_pool):
-    SAMPLES.append(Sample(_function, lambda pool, x, rois: pool(x, rois, 7), lambda scale: map_and_boxes(scale, 49)))
+    SAMPLES.append(
+        Sample(
+            _function,
+            lambda pool, x, rois: pool(x, rois, 7),
+            lambda scale: map_and_boxes(scale, 49),
+            getattr(_torchvision_definitions, _function.__name__),
+        )
+    )

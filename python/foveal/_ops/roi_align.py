@@ -109,9 +109,9 @@ def _volume_and_boxes(scale: int) -> list[Tensor]:
 
 register_vmap(read_regions, "roi_align", "roi_align_backward_rois", "roi_align_3d", "roi_align_3d_backward_rois")
 register_vmap(write_regions, "roi_align_backward", "roi_align_3d_backward")
-SAMPLES.append(Sample(roi_align, lambda align, x, rois: align(x, rois, 7, 1.0, 2, True), map_and_boxes))
 SAMPLES.append(
-    Sample(
-        roi_align, lambda align, *x: align(*x, 4, 1.0, 2), _volume_and_boxes, _definitions.roi_align_3d, "of volumes"
-    )
+    Sample(roi_align, lambda align, x, rois: align(x, rois, 7, 1.0, 2, True), map_and_boxes, _definitions.roi_align)
+)
+SAMPLES.append(
+    Sample(roi_align, lambda align, *x: align(*x, 4, 1.0, 2), _volume_and_boxes, _definitions.roi_align, "of volumes")
 )

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from foveal import _torchvision_definitions
 from foveal._arguments import _size_2_t, pair
 from foveal._front import public
 from foveal._onnx.graph import Graph, Value
@@ -43,4 +44,6 @@ def _to_onnx(g: Graph, input: Value, rois: Value, scale: float, rows: int, colum
 
 register_vmap(read_regions, "roi_pool", "roi_pool_at", "roi_pool_values")
 register_vmap(write_regions, "roi_pool_backward")
-SAMPLES.append(Sample(roi_pool, lambda pool, x, rois: pool(x, rois, 7), map_and_boxes))
+SAMPLES.append(
+    Sample(roi_pool, lambda pool, x, rois: pool(x, rois, 7), map_and_boxes, _torchvision_definitions.roi_pool)
+)

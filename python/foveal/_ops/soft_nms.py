@@ -30,7 +30,7 @@ def soft_nms(
         scores: (K,). Ties go to the lower index.
         iou_threshold: The least IoU at which the linear method lowers a score.
         sigma: The width of the Gaussian method.
-        min_score: After each step, boxes with a lower score are dropped. So the first box always stays.
+        min_score: A box is dropped as soon as its score is below this.
         method: ``"linear"`` multiplies a score by 1 - IoU, and ``"gaussian"`` by exp(-IoU² / sigma).
         max_output: Stop once so many boxes are taken.
         fmt: As for :func:`box_iou`.

@@ -25,8 +25,8 @@ def splat(input: Tensor, flow: Tensor, weight: Tensor | None = None) -> Tensor:
     Args:
         input: (N, C, H, W), or (N, C, D, H, W).
         flow: (N, 2, H, W) or (N, 3, D, H, W), in pixels and with x first.
-        weight: (N, 1, ...). With it the result is a mean, ``splat(input * weight) / (splat(weight) + 1e-7)``. Softmax
-            splatting is ``weight=metric.exp()``.
+        weight: (N, 1, ...). With it the result is a mean, ``splat(input * weight) / splat(weight)``, and 0
+            where nothing lands. Softmax splatting is ``weight=metric.exp()``.
 
     Returns:
         The shape, type and memory format of ``input``.
@@ -67,7 +67,7 @@ def _to_onnx(g: Graph, input: Value, flow: Value, weight: Value = None) -> Value
     if weight is None:
         return g.cast(_sums(m, m.term(input).value, flow), g.dtype(input))
     sums, shares = (m.term(_sums(m, own.value, flow)) for own in (m.term(input) * m.term(weight), m.term(weight)))
-    return g.cast((sums / (shares + 1e-7)).value, g.dtype(input))
+    return g.cast(m.where(m.abs(shares) > 0, sums / shares, 0 * shares).value, g.dtype(input))
 
 
 register_vmap(functools.partial(read_each_entry, coordinates="flow"), "splat", "splat_backward")

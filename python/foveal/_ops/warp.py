@@ -1,10 +1,10 @@
 """Affine and perspective warps."""
 
+import functools
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_map
 
 from foveal import _sampling_definitions
 from foveal._arguments import _size_2_t, pair, triple
@@ -12,8 +12,9 @@ from foveal._front import public
 from foveal._onnx.arithmetic import Arithmetic
 from foveal._onnx.graph import Graph, Value
 from foveal._onnx.mappings import onnx_mapping
-from foveal._ops._sampling import fill_values, grid_of, mode_numbers, own_places, samples_to_onnx, spatial_sizes
+from foveal._ops._sampling import fill_values, mode_numbers, own_places, points_to_onnx
 from foveal._samples import SAMPLES, Sample
+from foveal._trees import tree_map
 from foveal._vmap import MappedCall, register_vmap
 
 
@@ -67,14 +68,24 @@ def _batched(call: MappedCall) -> Any:
     return results[0], results[1].sum(1) if len(shape) == 3 else results[1].sum_to_size(shape)
 
 
-@onnx_mapping("warp")
+def _near_one(m: Arithmetic, matrices: Value) -> Value:
+    """Divides each matrix by its largest entry, if that is of an unusual scale."""
+    largest = functools.reduce(m.maximum, map(m.abs, m.columns(m.g.reshape(matrices, -1, 1, 1, 9), 9)))
+    return (
+        m.term(matrices) / m.where((largest > 1e-6) & (m.constant(1e9) > largest), 1, m.where(largest > 0, largest, 1))
+    ).value
+
+
+@onnx_mapping("warp", dynamic=("size",))
 def _to_onnx(
-    g: Graph, input: Value, matrix: Value, size: list[int], mode: int, padding: int, fill: list[float] | None
+    g: Graph, input: Value, matrix: Value, size: list[Value], mode: int, padding: int, fill: list[float] | None
 ) -> Value:
     m, rank, rows = Arithmetic(g, g.compute_type(input)), len(size), g.sizes(matrix)[-2]
     if rows is None:
         raise g.refuse("the matrix's number of rows must be fixed, but is dynamic")
     each = g.Expand(matrix, g.shape(g.size(input, 0), 1, 1))
+    if rows > rank:  # any multiple is the same perspective, but not every one fits the compute type
+        each = _near_one(Arithmetic(g, g.compute_type(matrix)), each)
     entries = m.columns(g.reshape(each, -1, *[1] * rank, rows * (rank + 1)), rows * (rank + 1))
     places, points = own_places(m, size), []
     for row in range(rows):
@@ -83,8 +94,7 @@ def _to_onnx(
     if rows > rank:  # the horizon lies far off the map
         depth = points.pop()
         points = [m.where(m.abs(depth) > 0, m.clamp(point / depth, -1e7, 1e7), 1e7) for point in points]
-    grid = grid_of(m, points, spatial_sizes(g, input), mode)
-    return samples_to_onnx(g, input, grid, mode, padding, False, fill)
+    return points_to_onnx(m, input, points, mode, padding, fill)
 
 
 def _sample_inputs(scale: int) -> list[Tensor]:

@@ -2,6 +2,7 @@
 
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/ops/zeros_like.h>
+#include <torch/csrc/autograd/functions/basic_ops.h>
 #include <torch/csrc/autograd/functions/utils.h>
 #include <torch/csrc/autograd/saved_variable.h>
 #include <torch/csrc/dynamo/compiled_autograd.h>
@@ -9,6 +10,7 @@
 #include <mutex>
 #include <string>
 
+#include "core/dispatch/ledger.h"
 #include "core/dispatch/torch_versions.h"
 
 namespace foveal {
@@ -35,6 +37,14 @@ bool needs_gradient(c10::ArrayRef<c10::IValue> arguments) {
 
 bool has_tangent(c10::ArrayRef<c10::IValue> arguments) {
   return any_tensor(arguments, [](const at::Tensor& x) { return x._fw_grad(0).defined(); });
+}
+
+at::Tensor without_derivative(const at::Tensor& values, const at::Tensor& source) {
+  at::Tensor constant = values.detach();
+  if (!needs_gradient({source})) return constant;
+  const auto node = make_node<torch::autograd::UndefinedGradBackward>(torch::autograd::collect_next_edges(source));
+  torch::autograd::set_history(constant, node);
+  return constant;
 }
 
 namespace {
@@ -135,7 +145,8 @@ class Backward final : public torch::autograd::Node {
 
   /// Saves those of `candidates` that the rules will read. None is a differentiable result, so none makes a cycle.
   void save(const Values& candidates, const Values& produced) {
-    const Wanted wanted = record_.inputs.select([&](size_t place) { return should_compute_output(place); });
+    const Wanted wanted =
+        record_.inputs.select([&](size_t place) { return should_compute_output(place) && !is_constant(place); });
     variable_list tensors;
     tensors.reserve(record_.inputs.ports.size());
     for (const auto& [name, value] : candidates) {
@@ -152,7 +163,14 @@ class Backward final : public torch::autograd::Node {
     for (auto& tensor : saved_) tensor.reset_data();
   }
 
-  variable_list apply(variable_list&& gradients) override { return record_.vjp(unpack(), gradients, wanted_now()); }
+  variable_list apply(variable_list&& gradients) override {
+    if (served_.empty()) return record_.vjp(unpack(), gradients, wanted_now());
+    const ledger::Serving serving(served_);
+    const ledger::Clock::time_point start = ledger::Clock::now();
+    variable_list results = record_.vjp(unpack(), gradients, wanted_now());
+    ledger::count("backward", served_, {}, ledger::Clock::now() - start);
+    return results;
+  }
 
   // Compiled autograd reuses a graph for all nodes that agree in what is collected here.
   void compiled_args(torch::dynamo::autograd::CompiledNodeArgs& key) const override {
@@ -203,8 +221,15 @@ class Backward final : public torch::autograd::Node {
   }
 
  private:
+  /// Whether an input came from without_derivative().
+  bool is_constant(size_t place) const {
+    const torch::autograd::Node* next = next_edge(place).function.get();
+    return next != nullptr && typeid(*next) == typeid(torch::autograd::UndefinedGradBackward);
+  }
+
   Wanted wanted_now() const {
-    return record_.inputs.select([&](size_t place) { return task_should_compute_output(place); });
+    return record_.inputs.select(
+        [&](size_t place) { return task_should_compute_output(place) && !is_constant(place); });
   }
 
   variable_list unpack() {
@@ -213,6 +238,7 @@ class Backward final : public torch::autograd::Node {
   }
 
   Record record_;
+  std::string_view served_ = ledger::serving();
   std::vector<torch::autograd::SavedVariable> saved_;
 };
 

@@ -11,6 +11,10 @@ namespace foveal {
 bool needs_gradient(c10::ArrayRef<c10::IValue> arguments);
 bool has_tangent(c10::ArrayRef<c10::IValue> arguments);
 
+/// `values` as a constant, which is still tied to `source` in the graph: a backward pass reaches that with an undefined
+/// gradient. DistributedDataParallel waits for every parameter to be reached.
+at::Tensor without_derivative(const at::Tensor& values, const at::Tensor& source);
+
 /// The Autograd kernel of an operator whose results are all constants, in both modes.
 torch::CppFunction autograd_kernel_of_constants();
 

@@ -15,7 +15,16 @@ std::string Checks::spelled(at::ScalarType type) {
   return type == at::ScalarType::Undefined ? "undefined" : std::string(c10::getDtypeNames(type).first);
 }
 
+namespace {
+thread_local std::string refusal_of_thread;
+}  // namespace
+
+const std::string& last_refusal() {
+  return refusal_of_thread;
+}
+
 void Checks::refuse(std::string message) {
+  refusal_of_thread = message;
   throw Refusal({__func__, __FILE__, __LINE__}, std::move(message));
 }
 

@@ -15,6 +15,15 @@ class Refusal : public c10::Error {
   using c10::Error::Error;
 };
 
+/// The error for a call on which other libraries' kernels would crash, so that they never get it.
+class UnsafeCall : public c10::Error {
+ public:
+  using c10::Error::Error;
+};
+
+/// The message of this thread's last Refusal. Python sees no difference between that class and any other error.
+const std::string& last_refusal();
+
 /// Argument checks whose messages name the operator, the argument, what is allowed and what was received. They take
 /// symbolic sizes without fixing them, so a traced graph stays valid for any number of boxes.
 class Checks {
@@ -26,10 +35,11 @@ class Checks {
     if (C10_UNLIKELY(!holds)) refuse_with(words...);
   }
 
-  /// For a fault on which other libraries' kernels would crash. Its error is no Refusal, so they never get the call.
+  /// Raises an UnsafeCall.
   template <typename... Words>
   void is_safe(bool holds, const Words&... words) const {
-    TORCH_CHECK(holds, operator_name_, ": ", spelled(words)...);
+    if (C10_UNLIKELY(!holds))
+      throw UnsafeCall({__func__, __FILE__, __LINE__}, c10::str(operator_name_, ": ", spelled(words)...));
   }
 
   template <typename... Words>

@@ -119,11 +119,4 @@ void cos_and_sin(const Jet& radians, Jet& cos, Jet& sin) {
   sin = {level, base_sin, base_cos * radians.derivative(level)};
 }
 
-Jet angle_of(const Jet& x, const Jet& y) {
-  const int level = std::max(x.level_, y.level_);
-  if (level == 0) return Jet(y.tensor_.atan2(x.tensor_));
-  const Jet &x0 = x.base(level), &y0 = y.base(level);
-  return {level, angle_of(x0, y0), (x0 * y.derivative(level) - y0 * x.derivative(level)) / (x0 * x0 + y0 * y0)};
-}
-
 }  // namespace foveal

@@ -44,7 +44,6 @@ class Jet {
   friend Jet square_root(const Jet& a);
   friend Jet exponential(const Jet& a);
   friend void cos_and_sin(const Jet& radians, Jet& cos, Jet& sin);
-  friend Jet angle_of(const Jet& x, const Jet& y);
 
  private:
   bool is_number() const { return level_ == 0 && !tensor_.defined(); }

@@ -3,16 +3,18 @@
 // Kernels are registered once and never taken away, because another thread may be running them. Each reads an atomic
 // switch. While that is off, or if foveal cannot serve a call, it does what the dispatcher would have done without it.
 #include <ATen/EmptyTensor.h>
+#include <ATen/TensorSubclassLikeUtils.h>
 #include <ATen/core/LegacyTypeDispatch.h>
+#include <ATen/ops/cat.h>
 #include <torch/library.h>
 
 #include <atomic>
-#include <mutex>
+#include <cmath>
 #include <string>
 
 #include "core/dispatch/autograd.h"
-#include "core/dispatch/call_tally.h"
 #include "core/dispatch/checks.h"
+#include "core/dispatch/ledger.h"
 #include "core/dispatch/operator.h"
 
 namespace foveal {
@@ -29,13 +31,16 @@ constexpr DispatchKeySet kBackends(DispatchKeySet::FULL_AFTER, DispatchKey::Back
 
 /// The replacement's arguments start with those of the original.
 struct Redirection {
+  /// The replacement's, without its namespace.
+  std::string_view name() const { return Name(replacement.schema().name()).substr(std::size("foveal:")); }
+
   c10::OperatorHandle original, replacement;
   std::optional<c10::SafeKernelFunction> displaced_autograd;
-  std::optional<size_t> boxes;       // the argument for which the original has no gradient
-  std::optional<size_t> contiguous;  // the replacement's argument that gives it the original's strides
+  std::optional<size_t> boxes;          // the argument for which the original has no gradient
+  std::optional<size_t> contiguous;     // the replacement's argument that gives it the original's strides
+  std::optional<size_t> propagate_nan;  // and the one that gives it the original's value for a NaN
   const Redirection* next;
   mutable std::atomic<bool> is_on = false;
-  mutable CallTally tally = {};
 };
 
 /// A list that only grows, so kernels read it without a lock. They hold no state of their own, because the dispatcher
@@ -57,32 +62,77 @@ bool is_dense_cpu(DispatchKeySet keys) {
   return (keys & kBackends).remove(DispatchKey::PythonDispatcher).highestPriorityTypeId() == DispatchKey::CPU;
 }
 
+/// The compiler's stand-ins are, and the tensors of torch.func.
+bool is_wrapper(const at::Tensor& tensor) {
+  return tensor.key_set().has_any(at::kTensorSubclassLike);
+}
+
+/// False if a value is not finite, and perhaps if they cannot be read directly.
+bool is_surely_finite(const at::Tensor& boxes) {
+  if (is_wrapper(boxes)) return false;
+  if (boxes.scalar_type() != at::kFloat || !boxes.is_contiguous())
+    return std::isfinite(boxes.detach().sum().item<double>());
+  const auto* values = boxes.const_data_ptr<float>();
+  return std::all_of(values, values + boxes.numel(), [](float value) { return std::isfinite(value); });
+}
+
+/// Boxes as torchvision treats them. They have no derivative, but stay in the graph. One that is not finite gives zeros
+/// there, where it does not crash, so it moves far off the map.
+at::Tensor constant_boxes(const at::Tensor& boxes) {
+  constexpr double kFarOff = -6e4;  // which float16 can hold
+  at::Tensor values = boxes;
+  if (boxes.dim() == 2 && boxes.is_floating_point() && !is_surely_finite(boxes)) {
+    const at::Tensor corners = boxes.detach().slice(1, 1);
+    const at::Tensor is_lost = corners.isfinite().all(1, /*keepdim=*/true).logical_not();
+    values = at::cat({boxes.detach().slice(1, 0, 1), corners.masked_fill(is_lost, kFarOff)}, 1);
+  }
+  if (!needs_gradient({boxes}) && !has_tangent({boxes})) return values;
+  // A compiled graph has an edge to each of its inputs anyway, and torch.func has no edges to keep.
+  return is_wrapper(boxes) ? values.detach() : without_derivative(values, boxes);
+}
+
 Stack translated(const Redirection& redirection, Arguments arguments) {
   Stack call;
   call.reserve(redirection.replacement.schema().arguments().size());
   call.assign(arguments.begin(), arguments.end());
   complete_arguments(redirection.replacement, call);
   if (redirection.contiguous) call[*redirection.contiguous] = true;
+  if (redirection.propagate_nan) call[*redirection.propagate_nan] = false;
   return call;
 }
 
-/// Calls the replacement. Returns why it refuses, if it does.
-std::optional<std::string> refusal_of(const Redirection& redirection, Stack& call) {
+/// Why the replacement did not serve a call.
+struct Failure {
+  std::string_view kind;  // as the ledger has it: "left" for a refusal, and "fault" for any other error
+  std::string reason;
+};
+
+/// Calls the replacement. Errors that come from Python, such as a hook's, are the program's own, and pass.
+std::optional<Failure> failure_of(const Redirection& redirection, Stack& call) {
   try {
     redirection.replacement.callBoxed(call);
   } catch (const Refusal& refusal) {
-    return refusal.msg();
+    return Failure{"left", refusal.msg()};
+  } catch (const UnsafeCall&) {
+    throw;
+  } catch (const c10::Error& error) {
+    return Failure{"fault", error.msg().substr(0, error.msg().find('\n'))};
   }
   return std::nullopt;
 }
 
-/// Puts the replacement's results in the place of the original's arguments, or returns why it refuses the call.
-std::optional<std::string> replace(const Redirection& redirection, DispatchKeySet keys, Stack call, Stack& stack) {
-  const CallTally::Time start = CallTally::Clock::now();
-  if (auto refusal = refusal_of(redirection, call)) return refusal;
+/// Puts the replacement's results in the place of the original's arguments, unless it fails.
+std::optional<Failure> replace(const Redirection& redirection, DispatchKeySet keys, Stack& stack) {
+  const ledger::Clock::time_point start = ledger::Clock::now();
+  const bool is_traced = keys.has(DispatchKey::Python);  // the compiler's stand-ins do no work
+  const ledger::Serving serving(is_traced ? "" : redirection.name());
+  Stack call = translated(redirection, arguments_of(redirection, stack));
+  if (redirection.boxes && !gives_box_gradients.load(std::memory_order_relaxed))
+    call[*redirection.boxes] = constant_boxes(call[*redirection.boxes].toTensor());
+  if (auto failure = failure_of(redirection, call)) return failure;
   torch::jit::drop(stack, redirection.original.schema().arguments().size());
   for (const c10::IValue& result : call) stack.emplace_back(result.toTensor().contiguous());
-  if (!keys.has(DispatchKey::Python)) redirection.tally.add_served(start);  // the compiler's stand-ins do no work
+  if (!is_traced) ledger::count("served", redirection.name(), {}, ledger::Clock::now() - start);
   return std::nullopt;
 }
 
@@ -96,7 +146,7 @@ bool passes_checks(const Redirection& redirection, Arguments arguments) {
     argument = at::Tensor(at::detail::empty_symint_meta(tensor.sym_sizes(), tensor.scalar_type(), c10::kStrided,
                                                         c10::kMeta, std::nullopt, std::nullopt));
   }
-  return !refusal_of(redirection, call);
+  return !failure_of(redirection, call);
 }
 
 /// A subclass with its own dispatch knows the original alone. The compiler's stand-ins for plain tensors are such
@@ -113,18 +163,15 @@ bool try_with_derivatives(const Redirection& redirection, DispatchKeySet keys, S
   const auto serves = [&](const c10::IValue& argument) { return is_served(redirection, argument); };
   if (keys.has(DispatchKey::Python) &&
       !(std::ranges::all_of(arguments, serves) && passes_checks(redirection, arguments))) {
-    redirection.tally.add_left("a tensor subclass, or a graph that is being exported");
+    ledger::count("left", redirection.name(), "a tensor subclass, or a graph that is being exported");
     return false;
   }
-  Stack call = translated(redirection, arguments);
-  if (redirection.boxes && !gives_box_gradients.load(std::memory_order_relaxed)) {
-    c10::IValue& boxes = call[*redirection.boxes];
-    const bool boxes_need_gradient = needs_gradient(boxes);
-    if (boxes_need_gradient || has_tangent(boxes)) boxes = boxes.toTensor().detach();
-    // If only the boxes require a gradient, the original's result requires one too, so that backward() can run.
-    if (boxes_need_gradient && !needs_gradient(call) && !has_tangent(call)) return false;
-  }
-  return !replace(redirection, keys, std::move(call), stack);
+  // If only the boxes require a gradient, the original's result requires one too, so that backward() can run.
+  const bool detaches = redirection.boxes && !gives_box_gradients.load(std::memory_order_relaxed) &&
+                        is_wrapper(arguments[*redirection.boxes].toTensor());
+  if (detaches && needs_gradient(arguments) && !needs_gradient(arguments[0]) && !has_tangent(arguments[0]))
+    return false;
+  return !replace(redirection, keys, stack);
 }
 
 void above_autograd(const c10::OperatorHandle& op, DispatchKeySet keys, Stack* stack) {
@@ -142,19 +189,18 @@ void above_backend(const c10::OperatorHandle& op, DispatchKeySet keys, Stack* st
   const bool is_on = redirection.is_on.load(std::memory_order_relaxed);
   if (is_on && is_dense_cpu(keys)) {
     const at::AutoDispatchBelowADInplaceOrView no_autograd;
-    const auto refusal = replace(redirection, keys, translated(redirection, arguments_of(redirection, *stack)), *stack);
-    if (!refusal) return;
-    redirection.tally.add_left(*refusal);
+    const std::optional<Failure> failure = replace(redirection, keys, *stack);
+    if (!failure) return;
+    ledger::count(failure->kind, redirection.name(), failure->reason);
   } else if (is_on && !keys.has_backend(c10::BackendComponent::MetaBit)) {
-    redirection.tally.add_left("not a plain CPU tensor");
+    ledger::count("left", redirection.name(), "not a plain CPU tensor");
   }
   op.redispatchBoxed(keys & kBackends, stack);
 }
 
 /// Returns false, and changes nothing, if the original's schema is not the one that the replacement was written for.
+/// Python calls it under a lock.
 bool redirect(std::string original_name, std::string replacement_name) {
-  static std::mutex mutex;
-  const std::scoped_lock lock(mutex);
   const c10::OperatorHandle original = find_operator(original_name.c_str());
   const c10::OperatorHandle replacement = find_operator(replacement_name.c_str());
   if (redirection_of(original) != nullptr) return true;
@@ -173,6 +219,7 @@ bool redirect(std::string original_name, std::string replacement_name) {
                                 std::nullopt,
                                 ours.argumentIndexWithName("rois"),
                                 ours.argumentIndexWithName("contiguous"),
+                                ours.argumentIndexWithName("propagate_nan"),
                                 redirections.load()};
   if (has_autograd) entry->displaced_autograd = original.getComputedKernelForDispatchKey(DispatchKey::AutogradCPU);
   redirections.store(entry, std::memory_order_release);
@@ -203,17 +250,13 @@ void give_box_gradients(bool gives) {
   gives_box_gradients = gives;
 }
 
-CallTally::Totals tally_of(std::string original_name) {
-  return redirection_named(original_name).tally.totals();
-}
-
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(foveal, library) {
   library.def("_redirect(str original, str replacement) -> bool", redirect);
   library.def("_switch_redirection(str original, bool is_on) -> ()", switch_redirection);
   library.def("_give_box_gradients(bool gives) -> ()", give_box_gradients);
-  library.def("_tally_of(str original) -> (int calls, float seconds, str[] reasons, int[] calls_left)", tally_of);
+  library.def("_constant_boxes(Tensor(a) boxes) -> Tensor(a)", constant_boxes);
   library.def("_serves_subclass(str original, Tensor tensor) -> bool");  // implemented in Python
 }
 

@@ -25,7 +25,15 @@ at::ScalarType readable_type(const at::Tensor& tensor, at::ScalarType compute_ty
 }  // namespace
 
 bool is_channels_last(const at::Tensor& tensor) {
-  return tensor.suggest_memory_format() != at::MemoryFormat::Contiguous;
+  if (tensor.suggest_memory_format() != at::MemoryFormat::Contiguous) return true;
+  // That also looks at strides that say nothing of a pixel's layout, such as the batch's in a decoded photo.
+  if (tensor.dim() != 4 && tensor.dim() != 5) return false;
+  const c10::SymIntArrayRef sizes = tensor.sym_sizes(), strides = tensor.sym_strides();
+  if (!TORCH_GUARD_OR_FALSE(strides[1].sym_eq(1)) || !TORCH_GUARD_OR_FALSE(sizes[1].sym_gt(1))) return false;
+  for (int64_t axis = 2; axis < tensor.dim(); ++axis) {
+    if (TORCH_GUARD_OR_FALSE(sizes[axis].sym_gt(1).sym_and(strides[axis].sym_ge(sizes[1])))) return true;
+  }
+  return false;
 }
 
 at::Tensor allocate(c10::SymIntArrayRef sizes, const at::TensorOptions& options, bool channels_last) {

@@ -10,6 +10,7 @@
 
 namespace foveal {
 
+/// Whether the channels of each pixel lie together.
 bool is_channels_last(const at::Tensor& tensor);
 
 /// Whether an operator's result is channels-last: if its features are, unless its argument `contiguous` is set.

@@ -21,13 +21,11 @@ struct Format {
   Conversion conversion;
 };
 
-constexpr Format kFormats[] = {{"xyxy", 4, Kind::kUpright, Conversion::kNone},
-                               {"xywh", 4, Kind::kUpright, Conversion::kFromXywh},
-                               {"cxcywh", 4, Kind::kUpright, Conversion::kFromCxcywh},
-                               {"cxcywhr", 5, Kind::kRotated, Conversion::kNone},
-                               {"xywhr", 5, Kind::kRotated, Conversion::kFromXywhr},
-                               {"xyxyxyxy", 8, Kind::kRotated, Conversion::kFromFourCorners},
-                               {"xyzxyz", 6, Kind::kVolume, Conversion::kNone}};
+constexpr Format kFormats[] = {
+    {"xyxy", 4, Kind::kUpright, Conversion::kNone},         {"xywh", 4, Kind::kUpright, Conversion::kFromXywh},
+    {"cxcywh", 4, Kind::kUpright, Conversion::kFromCxcywh}, {"cxcywhr", 5, Kind::kRotated, Conversion::kNone},
+    {"xywhr", 5, Kind::kRotated, Conversion::kFromXywhr},   {"xyxyxyxy", 8, Kind::kQuadrilateral, Conversion::kToHull},
+    {"xyzxyz", 6, Kind::kVolume, Conversion::kNone}};
 
 }  // namespace
 
@@ -50,12 +48,15 @@ BoxFormat::BoxFormat(const Checks& checks, std::string_view fmt, std::string_vie
               "'");
   checks.that(mode == "iou" || mode == "iof" || mode == "probiou", "mode must be 'iou', 'iof' or 'probiou', but is '",
               mode, "'");
-  checks.that(mode != "probiou" || format->kind == Kind::kRotated,
+  checks.that(mode != "probiou" || format->kind == Kind::kRotated || format->kind == Kind::kQuadrilateral,
               "mode 'probiou' needs the fmt 'cxcywhr', 'xywhr' or 'xyxyxyxy', but fmt is '", fmt, "'");
   name_ = format->name;
   width_ = format->width;
-  measure_ = {mode == "probiou" ? Kind::kGaussian : format->kind, {mode == "iof"}};
+  measure_ = {format->kind, {mode == "iof"}};
   conversion_ = format->conversion;
+  if (mode != "probiou") return;
+  measure_.kind = format->kind == Kind::kRotated ? Kind::kGaussian : Kind::kCovariance;
+  if (conversion_ == Conversion::kToHull) conversion_ = Conversion::kToMoments;
 }
 
 void BoxFormat::check(const Checks& checks, const char* name, const at::Tensor& boxes) const {

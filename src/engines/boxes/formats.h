@@ -1,4 +1,4 @@
-// A call's `fmt` and `mode`. Kernels know three *basic* formats: xyxy, xyzxyz and cxcywhr.
+// A call's `fmt` and `mode`. Kernels read three formats as they are, which are *basic*: xyxy, xyzxyz and cxcywhr.
 #pragma once
 
 #include <string_view>
@@ -40,7 +40,7 @@ class BoxFormat {
   Columns pull_back(const Columns& gradient, const Columns& columns, int order, const at::TensorOptions& options) const;
 
  private:
-  int64_t basic_width() const { return std::min<int64_t>(width_, 5); }
+  int64_t basic_width() const { return conversion_ == geometry::Conversion::kToMoments ? 5 : width_; }
 
   std::string_view name_;
   int64_t width_;

@@ -83,13 +83,22 @@ struct GridJob {
   FOVEAL_PORTABLE int64_t point_stride() const { return is_flow ? 1 : points.rank(); }
   FOVEAL_PORTABLE int64_t axis_stride() const { return is_flow ? points_per_entry : 1; }
 
+  /// The coordinate, or `nan_coordinate` where it has no place on the map.
+  template <typename F>
+  FOVEAL_PORTABLE F placed(F coordinate) const {
+    using geometry::if_less, geometry::lesser, geometry::magnitude;
+    const F size = magnitude(coordinate);
+    const bool reflects = points.options.padding == geometry::Padding::kReflection;
+    return if_less(reflects ? size : lesser(size, F(1)), F(INFINITY), coordinate, F(nan_coordinate));
+  }
+
   PointsJob points;
   bool is_flow;
   int64_t points_per_entry;
-  View grid;           // (N, points..., rank), in the compute type; a flow is permuted to that
-  View directions;     // a stack of contiguous tensors, in the compute type, or without data
-  View grid_gradient;  // as one direction, if the job contracts
-  bool drops_nan;      // whether a NaN in a flow counts as far away
+  View grid;             // (N, points..., rank), in the compute type; a flow is permuted to that
+  View directions;       // a stack of contiguous tensors, in the compute type, or without data
+  View grid_gradient;    // as one direction, if the job contracts
+  float nan_coordinate;  // what stands for a NaN, and under reflection for an infinity; or NaN, to leave them
 };
 
 }  // namespace foveal

@@ -119,7 +119,7 @@ void Sampling::run_grid(const Tensor& samples, at::TensorList gradients) {
     if (is_flow_) std::rotate(numbers + 1, numbers + 2, numbers + grid.rank);
   }
   launch(input.device(), GridJob{job(samples, gradients), is_flow_, points.numel() / points.size(0) / rank(), grid,
-                                 view_of(moves), gradients.empty() ? View() : view_of(gradients[1]), drops_nan});
+                                 view_of(moves), gradients.empty() ? View() : view_of(gradients[1]), nan_coordinate});
 }
 
 Tensor Sampling::gather_grid(bool contiguous) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <cmath>
 #include <optional>
 
 #include "core/dispatch/checks.h"
@@ -45,7 +46,7 @@ class Sampling {
   const at::Tensor& input;
   const std::optional<at::Tensor>& directions;
   c10::SymDimVector sample_sizes;
-  bool drops_nan = false;  // as in GridJob
+  float nan_coordinate = NAN;  // as in GridJob
 
  private:
   void check_type(int64_t mode) const;

@@ -69,7 +69,7 @@ struct LinearRegionJob {
             binning,
             {rois.as<T>(), directions.as<T>(), rois.size[0], directions.size[0], rank(), binning.sampling_ratio,
              binning.aligned},
-            {samples.size[3], samples.size[2] / pooled_depth, pooled_depth}};
+            {tile.all[0], tile.all[1] / pooled_depth, pooled_depth}};
   }
 
   int rank() const { return int(rois.size[1] - 1) / 2; }
@@ -84,7 +84,8 @@ struct LinearRegionJob {
   View directions;     // (order, K, columns), likewise, or without data
   View samples;        // (K, C, PH, PW)
   View rois_gradient;  // as rois
-  int64_t pooled_depth = 1;
+  int64_t pooled_depth;
+  BinTile tile;
 };
 
 template <typename T>
@@ -124,7 +125,7 @@ struct RotatedRegionJob : LinearRegionJob {
             int(directions.size[0]),
             pass == Pass::kContract,
             map.scale,
-            {samples.size[3], samples.size[2]},
+            {tile.all[0], tile.all[1]},
             {map.width, map.height},
             binning.sampling_ratio,
             binning.aligned};

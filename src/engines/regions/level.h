@@ -17,4 +17,20 @@ struct Level {
   geometry::Stacking stacking = {};  // if the map stands for volumes
 };
 
+/// The bins of each box that a job's samples hold. Axis 0 is x.
+struct BinTile {
+  bool is_first() const { return first[0] == 0 && first[1] == 0; }
+  bool is_whole() const { return count[0] == all[0] && count[1] == all[1]; }
+
+  /// Its part of a (K, C, rows, columns) view, which may be without data.
+  View of(View bins) const {
+    if (bins.data == nullptr) return bins;
+    bins.data = bins.address(first[1] * bins.stride[2] + first[0] * bins.stride[3]);
+    bins.size[2] = count[1], bins.size[3] = count[0];
+    return bins;
+  }
+
+  int64_t first[2], count[2], all[2];
+};
+
 }  // namespace foveal

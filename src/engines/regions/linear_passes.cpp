@@ -1,7 +1,10 @@
 #include "engines/regions/linear_passes.h"
 
+#include <ATen/ops/empty_like.h>
+
 #include "core/dispatch/tensors.h"
 #include "core/launch.h"
+#include "engines/regions/bin_tiles.h"
 
 namespace foveal {
 namespace {
@@ -57,17 +60,18 @@ at::Tensor stacked(at::Tensor volumes, geometry::Stacking& stacking) {
   return stacked(volumes).expand({sizes[0], sizes[1], -1, sizes[4]});
 }
 
-void run(const LinearRegions& call, Pass pass, const at::Tensor& rois, at::TensorList maps, const at::Tensor& samples,
-         const at::Tensor& rois_gradient = {}) {
+void run_tile(const LinearRegions& call, Pass pass, const at::Tensor& rois, at::TensorList maps,
+              const at::Tensor& samples, const at::Tensor& rois_gradient, const BinTile& tile) {
   const at::Tensor directions = packed(call.regions.directions, rois.scalar_type()), bins = stacked(samples);
   RotatedRegionJob job{{pass,
                         call.binning,
                         {},
                         view_of(rois),
                         view_of(directions),
-                        view_of(bins),
+                        tile.of(view_of(bins)),
                         view_of(rois_gradient),
-                        samples.dim() == 5 ? samples.size(2) : 1}};
+                        samples.dim() == 5 ? samples.size(2) : 1,
+                        tile}};
   c10::SmallVector<at::Tensor, 4> sheets;
   for (size_t level = 0; level < maps.size(); ++level) {
     geometry::Stacking stacking;
@@ -75,6 +79,23 @@ void run(const LinearRegions& call, Pass pass, const at::Tensor& rois, at::Tenso
     job.levels.push_back({view_of(sheets.back()), call.scales[level], stacking});
   }
   call.regions.is_rotated ? launch(rois.device(), job) : launch<LinearRegionJob>(rois.device(), job);
+}
+
+void run(const LinearRegions& call, Pass pass, const at::Tensor& rois, at::TensorList maps, const at::Tensor& samples,
+         const at::Tensor& rois_gradient = {}) {
+  const at::Tensor bins = stacked(samples);
+  if (call.binning.is_position_sensitive) {  // whose maps have a channel for each bin, and so outweigh the tables
+    const BinTile whole{{0, 0}, {bins.size(3), bins.size(2)}, {bins.size(3), bins.size(2)}};
+    return run_tile(call, pass, rois, maps, samples, rois_gradient, whole);
+  }
+  const at::TensorList gradients = pass == Pass::kScatter ? maps : at::TensorList(rois_gradient);
+  for_each_tile(bins, [&](const BinTile& tile) {
+    if (pass == Pass::kGather || tile.is_first()) return run_tile(call, pass, rois, maps, samples, rois_gradient, tile);
+    const auto terms = c10::fmap(gradients, [](const at::Tensor& sum) { return at::empty_like(sum); });
+    pass == Pass::kScatter ? run_tile(call, pass, rois, terms, samples, {}, tile)
+                           : run_tile(call, pass, rois, maps, samples, terms[0], tile);
+    for (size_t i = 0; i < terms.size(); ++i) gradients[i].add_(terms[i]);
+  });
 }
 
 }  // namespace

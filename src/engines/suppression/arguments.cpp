@@ -1,5 +1,7 @@
 #include "engines/suppression/arguments.h"
 
+#include <cstring>
+
 #include "core/dispatch/tensors.h"
 
 namespace foveal {
@@ -33,8 +35,12 @@ at::ScalarType ranking_type(const at::Tensor& scores) {
   return scores.is_floating_point() ? compute_type(scores) : at::kDouble;
 }
 
-void shorten(const at::Tensor& result, int64_t length) {
-  result.unsafeGetTensorImpl()->set_sizes_contiguous({length});
+at::Tensor shortened(const at::Tensor& result, int64_t length) {
+  if (length == result.size(0)) return result;
+  at::Tensor copy = allocate({length}, result.options());
+  if (!copy.is_cpu()) return copy.copy_(result.narrow(0, 0, length));
+  if (length > 0) std::memcpy(copy.data_ptr(), result.const_data_ptr(), copy.nbytes());  // which saves two dispatches
+  return copy;
 }
 
 }  // namespace foveal

@@ -19,7 +19,7 @@ at::Tensor class_numbers(const std::optional<at::Tensor>& idxs);
 /// The type in which scores are compared.
 at::ScalarType ranking_type(const at::Tensor& scores);
 
-/// For a result that nobody else has seen. It shrinks in place, without the cost of an operator call.
-void shorten(const at::Tensor& result, int64_t length);
+/// The first entries of a result, in storage of their own: torch.save() would write the unused rest too.
+at::Tensor shortened(const at::Tensor& result, int64_t length);
 
 }  // namespace foveal

@@ -6,6 +6,7 @@
 #include "core/dispatch/operator.h"
 #include "core/dispatch/tensors.h"
 #include "core/launch.h"
+#include "core/routes.h"
 #include "ops/box_iou/higher_orders.h"
 #include "ops/box_iou/job.h"
 
@@ -104,11 +105,64 @@ struct Pairing {
       job.gradients[side] = view_of(gradients[side]);
     }
     launch(overlaps.device(), job);
+    if (!job.is_backward && !table.is_alias_of(overlaps)) overlaps.copy_(table.view(overlaps.sizes()));
     for (int side = 0; side < 2; ++side) {
       if (!wanted[side] || format.is_basic()) continue;
       gradients[side] = gradient_in_format(format, columns_of(gradients[side]), flat_and_wide(boxes[side], side));
     }
     return gradients;
+  }
+
+  /// Whether to go through the call in parts, because converting or broadcasting its boxes would take much memory.
+  bool is_too_large() const {
+    int64_t count = 0;
+    bool copies = !format.is_basic();
+    for (int side = 0; side < 2; ++side) {
+      const Tensor& list = boxes[side];
+      const at::DimVector full = full_sizes(side);
+      count += c10::multiply_integers(full) * full.back();  // a conversion's derivative is square
+      copies |= list.scalar_type() != type || list.sizes() != at::IntArrayRef(full) ||
+                (list.dim() > 2 && !list.is_contiguous());
+    }
+    const int64_t most =
+        takes_route("small parts", /*is_preferred=*/false) ? 1 << 12 : (boxes[0].is_cpu() ? 1 << 18 : 1 << 26);
+    return copies && count > most;
+  }
+
+  /// The part of a tensor shaped like one list that belongs to a range of the result's `axis`, which is negative.
+  Tensor narrowed(const Tensor& list, int side, int64_t axis, int64_t start, int64_t length) const {
+    const int64_t own = is_paired ? axis - 1 : std::min<int64_t>(axis, -2);
+    const bool has_axis = (is_paired || axis < -2 || axis == side - 2) && -own <= boxes[side].dim();
+    return list.defined() && has_axis && list.size(own) > 1 ? list.narrow(own, start, length) : list;
+  }
+
+  using PartVisitor = c10::function_ref<void(const Pairing&, const Tensor& overlaps, const std::array<Tensor, 2>&)>;
+
+  /// Halves the longest axis until the parts are small. Each comes with its views of the overlaps and the gradients.
+  void for_each_part(const Tensor& overlaps, const std::array<Tensor, 2>& gradients, PartVisitor visit) const {
+    if (!is_too_large()) return visit(*this, overlaps, gradients);
+    const at::IntArrayRef extents = overlaps.sizes();
+    const int64_t axis = std::ranges::max_element(extents) - extents.end(), extent = overlaps.size(axis);
+    for (const auto& [start, length] : {std::pair{int64_t{0}, extent / 2}, {extent / 2, extent - extent / 2}}) {
+      Pairing half = *this;
+      std::array<Tensor, 2> own;
+      half.sizes.end()[axis] = length;
+      for (int side = 0; side < 2; ++side) {
+        half.boxes[side] = narrowed(boxes[side], side, axis, start, length);
+        half.directions[side] = narrowed(directions[side], side, axis, start, length);
+        own[side] = narrowed(gradients[side], side, axis, start, length);
+      }
+      half.for_each_part(overlaps.narrow(axis, start, length), own, visit);
+    }
+  }
+
+  /// In the working type, and undefined unless they are wanted.
+  std::array<Tensor, 2> gradients(const Tensor& grad, std::array<bool, 2> wanted) const {
+    std::array<Tensor, 2> results =
+        has_directions() ? moving().gradients(flat_overlaps(grad)) : run(converted(grad, compute_type(grad)), wanted);
+    for (int side = 0; side < 2; ++side)
+      results[side] = wanted[side] ? results[side].view(full_sizes(side)).sum_to_size(boxes[side].sizes()) : Tensor();
+    return results;
   }
 
   BoxFormat format;
@@ -123,8 +177,9 @@ Tensor forward(const Tensor& boxes1, const Tensor& boxes2, std::string_view fmt,
   const Pairing pairing(Checks("box_iou"), boxes1, boxes2, fmt, mode, paired, directions, other_directions);
   Tensor overlaps = allocate(pairing.sizes, boxes1.options().dtype(pairing.type));
   if (!needs_values(overlaps)) return overlaps;
-  if (pairing.has_directions()) return overlaps.copy_(pairing.moving().overlaps().view(overlaps.sizes()));
-  pairing.run(overlaps);
+  pairing.for_each_part(overlaps, {}, [](const Pairing& part, const Tensor& own, const auto& /*gradients*/) {
+    part.has_directions() ? void(own.copy_(part.moving().overlaps().view(own.sizes()))) : void(part.run(own));
+  });
   return overlaps;
 }
 
@@ -139,20 +194,27 @@ std::tuple<Tensor, Tensor> backward(const Tensor& grad, const Tensor& boxes1, co
   checks.same_device("grad", grad, "boxes1", boxes1);
   checks.output_mask(output_mask, 2);
   const std::array<bool, 2> wanted{output_mask[0], output_mask[1]};
-  std::array<Tensor, 2> flat, gradients;
-  if (needs_values(grad) && (wanted[0] || wanted[1])) {
-    flat = pairing.has_directions() ? pairing.moving().gradients(pairing.flat_overlaps(grad))
-                                    : pairing.run(converted(grad, compute_type(grad)), wanted);
+  const bool has_work = needs_values(grad) && (wanted[0] || wanted[1]);
+  std::array<Tensor, 2> gradients;
+  if (has_work && !pairing.is_too_large()) {
+    gradients = pairing.gradients(grad, wanted);
+  } else {
+    for (int side = 0; side < 2; ++side) {
+      if (wanted[side]) gradients[side] = allocate(pairing.boxes[side].sym_sizes(), grad.options().dtype(pairing.type));
+      if (needs_values(gradients[side])) gradients[side].zero_();
+    }
+    const auto add = [&](const Pairing& part, const Tensor& own, const std::array<Tensor, 2>& sums) {
+      const std::array<Tensor, 2> terms = part.gradients(own, wanted);
+      for (int side = 0; side < 2; ++side) {
+        if (wanted[side]) sums[side].add_(terms[side]);
+      }
+    };
+    if (has_work) pairing.for_each_part(grad, gradients, add);
   }
   for (int side = 0; side < 2; ++side) {
     const Tensor& boxes = pairing.boxes[side];
-    const at::ScalarType type = boxes.is_floating_point() ? boxes.scalar_type() : pairing.type;
-    if (wanted[side] && flat[side].defined()) {
-      gradients[side] = flat[side].view(pairing.full_sizes(side)).sum_to_size(boxes.sizes()).to(type).contiguous();
-    } else if (wanted[side]) {
-      gradients[side] = allocate(boxes.sym_sizes(), boxes.options().dtype(type));
-      if (needs_values(gradients[side])) gradients[side].zero_();
-    }
+    if (wanted[side])
+      gradients[side] = gradients[side].to(boxes.is_floating_point() ? boxes.scalar_type() : pairing.type).contiguous();
   }
   return {gradients[0], gradients[1]};
 }

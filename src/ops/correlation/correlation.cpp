@@ -40,6 +40,10 @@ struct Correlation {
 
   /// `gradients` are those for both inputs and the coordinates, in a backward pass.
   void run(const Tensor& samples, at::TensorList gradients = {}) const {
+    const bool repeats_channel = coordinates.defined() && second.size(1) > 1 && second.stride(1) == 0;
+    // The second map's own gradient has the full size anyway.
+    if (repeats_channel && (gradients.empty() || !gradients[1].defined()))
+      return run_on_one_channel(samples, gradients);
     const Tensor centres = converted(coordinates, compute_type(first)), moves = packed(directions, compute_type(first));
     CorrelationJob job{!gradients.empty(), {int(radius), int(dilation), centres.defined()},
                        view_of(first),     view_of(second),
@@ -51,6 +55,22 @@ struct Correlation {
       job.coordinates_gradient = view_of(gradients[2]);
     }
     launch(first.device(), job);
+  }
+
+  /// A lookup copies the second map with its channels together. If they are all one, the first map's are summed
+  /// instead.
+  void run_on_one_channel(const Tensor& samples, at::TensorList gradients) const {
+    const at::ScalarType type = compute_type(first);
+    const Tensor sums = first.sum(1, /*keepdim=*/true, type), plane = converted(second.narrow(1, 0, 1), type);
+    const Correlation narrow{sums, plane, coordinates, radius, dilation, directions};
+    if (gradients.empty()) {
+      const Tensor wide = samples.scalar_type() == type ? samples : allocate(samples.sym_sizes(), sums.options());
+      narrow.run(wide);
+      return void(samples.copy_(wide));
+    }
+    const Tensor for_sums = gradients[0].defined() ? allocate(sums.sym_sizes(), sums.options()) : Tensor();
+    narrow.run(converted(samples, type), {for_sums, Tensor(), gradients[2]});
+    if (for_sums.defined()) gradients[0].copy_(for_sums);
   }
 
   const Tensor &first, &second;

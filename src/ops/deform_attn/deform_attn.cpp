@@ -151,22 +151,6 @@ TORCH_LIBRARY_FRAGMENT(foveal, library) {
 }
 
 at::Tensor deform_attn(const at::Tensor& value, const at::Tensor& spatial_shapes, const at::Tensor& level_start_index,
-                       const at::Tensor& sampling_locations, const at::Tensor& attention_weights) {
-  return invoke_for_tensor("foveal::deform_attn", value, spatial_shapes, level_start_index, sampling_locations,
-                           attention_weights);
-}
-
-std::tuple<at::Tensor, at::Tensor, at::Tensor> deform_attn_backward(const at::Tensor& grad, const at::Tensor& value,
-                                                                    const at::Tensor& spatial_shapes,
-                                                                    const at::Tensor& level_start_index,
-                                                                    const at::Tensor& sampling_locations,
-                                                                    const at::Tensor& attention_weights,
-                                                                    std::array<bool, 3> output_mask) {
-  return invoke_for_tensors<3>("foveal::deform_attn_backward", grad, value, spatial_shapes, level_start_index,
-                               sampling_locations, attention_weights, output_mask);
-}
-
-at::Tensor deform_attn(const at::Tensor& value, const at::Tensor& spatial_shapes, const at::Tensor& level_start_index,
                        const at::Tensor& sampling_locations, const at::Tensor& attention_weights,
                        at::OptionalIntArrayRef points_per_level, bool discrete) {
   return invoke_for_tensor("foveal::deform_attn", value, spatial_shapes, level_start_index, sampling_locations,

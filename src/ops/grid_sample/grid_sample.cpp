@@ -13,18 +13,29 @@ geometry::Units units_of(bool align_corners) {
   return align_corners ? geometry::Units::kCentres : geometry::Units::kEdges;
 }
 
+/// The coordinate for which PyTorch's CPU kernels take a NaN, or NaN where they give NaN too.
+float nan_in_pytorch(int64_t rank, int64_t mode, int64_t padding) {
+  constexpr int64_t kBilinear = 0, kBicubic = 2, kZeros = 0;
+  if (mode == kBicubic || (rank == 2 && mode == kBilinear && padding == kZeros)) return NAN;
+  if (padding == kZeros) return -INFINITY;
+  return rank == 2 ? -1 : 1;
+}
+
 Tensor forward(const Tensor& input, const Tensor& grid, int64_t mode, int64_t padding, bool align_corners,
-               const std::optional<Tensor>& directions, bool contiguous) {
+               const std::optional<Tensor>& directions, bool contiguous, bool propagate_nan) {
   Sampling sampling(Checks("grid_sample"), input, mode, padding, units_of(align_corners), {}, directions);
   sampling.read_grid("grid", grid, /*is_flow=*/false);
+  if (!propagate_nan) sampling.nan_coordinate = nan_in_pytorch(sampling.rank(), mode, padding);
   return sampling.gather_grid(contiguous);
 }
 
 std::tuple<Tensor, Tensor> backward(const Tensor& grad, const Tensor& input, const Tensor& grid, int64_t mode,
                                     int64_t padding, bool align_corners, const c10::List<bool>& output_mask,
-                                    std::optional<bool> channels_last, const std::optional<Tensor>& directions) {
+                                    std::optional<bool> channels_last, const std::optional<Tensor>& directions,
+                                    bool propagate_nan) {
   Sampling sampling(Checks("grid_sample_backward"), input, mode, padding, units_of(align_corners), {}, directions);
   sampling.read_grid("grid", grid, /*is_flow=*/false);
+  if (!propagate_nan) sampling.nan_coordinate = nan_in_pytorch(sampling.rank(), mode, padding);
   return sampling.backward_grid(grad, output_mask, channels_last);
 }
 
@@ -42,12 +53,13 @@ TORCH_LIBRARY_FRAGMENT(foveal, library) {
   const Form form = sampling_form("foveal::grid_sample", "foveal::grid_sample_backward", "grid");
   define<forward>(library,
                   {.schema = "grid_sample(Tensor input, Tensor grid, int interpolation_mode, int padding_mode, "
-                             "bool align_corners, Tensor? directions=None, bool contiguous=False) -> Tensor",
+                             "bool align_corners, Tensor? directions=None, bool contiguous=False, "
+                             "bool propagate_nan=True) -> Tensor",
                    .rules = rules_of(form, {kOutput}),
                    .autocast = widen_input});
   define<backward>(library, {"grid_sample_backward(Tensor grad, Tensor input, Tensor grid, int interpolation_mode, "
                              "int padding_mode, bool align_corners, bool[] output_mask, bool? channels_last=None, "
-                             "Tensor? directions=None) -> (Tensor, Tensor)",
+                             "Tensor? directions=None, bool propagate_nan=True) -> (Tensor, Tensor)",
                              rules_of(form, {"input", "grid"})});
 }
 

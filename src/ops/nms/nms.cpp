@@ -27,8 +27,7 @@ at::Tensor suppress(const Checks& checks, const at::Tensor& dets, const at::Tens
                         .rule = {format.working_threshold(compute_type(dets), iou_threshold), kept.size(0), greedy},
                         .kept = kept.data_ptr<int64_t>(),
                         .kept_count = &kept_count});
-  shorten(kept, kept_count);
-  return kept;
+  return shortened(kept, kept_count);
 }
 
 at::Tensor among_all(const at::Tensor& dets, const at::Tensor& scores, double iou_threshold,
@@ -57,18 +56,8 @@ TORCH_LIBRARY_FRAGMENT(foveal, library) {
 }
 
 at::Tensor nms(const at::Tensor& dets, const at::Tensor& scores, double iou_threshold,
-               std::optional<int64_t> max_output) {
-  return nms(dets, scores, iou_threshold, max_output, "xyxy");
-}
-
-at::Tensor nms(const at::Tensor& dets, const at::Tensor& scores, double iou_threshold,
                std::optional<int64_t> max_output, std::string_view fmt, std::string_view mode, bool greedy) {
   return invoke_for_tensor("foveal::nms", dets, scores, iou_threshold, max_output, fmt, mode, greedy);
-}
-
-at::Tensor batched_nms(const at::Tensor& dets, const at::Tensor& scores, const at::Tensor& idxs, double iou_threshold,
-                       std::optional<int64_t> max_output) {
-  return batched_nms(dets, scores, idxs, iou_threshold, max_output, "xyxy");
 }
 
 at::Tensor batched_nms(const at::Tensor& dets, const at::Tensor& scores, const at::Tensor& idxs, double iou_threshold,

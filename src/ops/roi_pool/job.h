@@ -11,8 +11,8 @@ struct RoiPoolJob {
   /// Calls `visit` with the two axes of a box's bins.
   template <typename T, typename Visit>
   FOVEAL_PORTABLE void with_bins(const geometry::Roi<T>& roi, const Visit& visit) const {
-    rounds_corners ? visit(geometry::maximum_bins(roi, level.shape<T>(), samples.size[2], samples.size[3]))
-                   : visit(geometry::unrounded_bins(roi, level.shape<T>(), samples.size[2], samples.size[3]));
+    rounds_corners ? visit(geometry::maximum_bins(roi, level.shape<T>(), tile.all[1], tile.all[0]))
+                   : visit(geometry::unrounded_bins(roi, level.shape<T>(), tile.all[1], tile.all[0]));
   }
 
   Level level;
@@ -20,6 +20,7 @@ struct RoiPoolJob {
   View samples;  // result: (K, C, PH, PW)
   View argmax;   // result: the same in int32 or int64, or without data
   bool rounds_corners;
+  BinTile tile;
 };
 
 /// With the argmax fixed, roi_pool is linear: it reads the chosen pixels, and its transpose adds to them.

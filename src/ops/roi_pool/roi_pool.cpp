@@ -9,6 +9,7 @@
 #include "core/dispatch/tensors.h"
 #include "core/launch.h"
 #include "engines/regions/arguments.h"
+#include "engines/regions/bin_tiles.h"
 #include "ops/roi_pool/job.h"
 
 namespace foveal {
@@ -33,11 +34,15 @@ std::tuple<Tensor, Tensor> pool(const Tensor& input, const Regions& regions, dou
     argmax =
         allocate(sizes, input.options().dtype(fits ? at::kInt : at::kLong), keeps_channels_last(input, contiguous));
   }
-  if (needs_values(output)) {
-    launch(
-        input.device(),
-        RoiPoolJob{{view_of(input), spatial_scale}, view_of(rois), view_of(output), view_of(argmax), rounds_corners});
-  }
+  if (!needs_values(output)) return {output, argmax};
+  for_each_tile(output, [&](const BinTile& tile) {
+    launch(input.device(), RoiPoolJob{{view_of(input), spatial_scale},
+                                      view_of(rois),
+                                      tile.of(view_of(output)),
+                                      tile.of(view_of(argmax)),
+                                      rounds_corners,
+                                      tile});
+  });
   return {output, argmax};
 }
 

@@ -2,6 +2,7 @@
 
 #include "core/backend.h"
 #include "core/view.h"
+#include "engines/boxes/box_type.h"
 #include "geometry/measure.h"
 
 namespace foveal {

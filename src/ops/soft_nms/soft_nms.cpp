@@ -47,9 +47,7 @@ std::tuple<Tensor, Tensor> suppress(const Tensor& boxes, const Tensor& scores, d
                                             .kept = kept.data_ptr<int64_t>(),
                                             .kept_scores = view_of(kept_scores),
                                             .kept_count = &kept_count});
-  shorten(kept, kept_count);
-  shorten(kept_scores, kept_count);
-  return {kept, converted(kept_scores, result_type)};
+  return {shortened(kept, kept_count), converted(shortened(kept_scores, kept_count), result_type)};
 }
 
 }  // namespace

@@ -47,7 +47,7 @@ std::tuple<Tensor, Tensor> backward(const Tensor& grad, const Tensor& input, con
   Sampling sampling = along_flow(checks, grad, flow, directions);
   if (needs_values(for_flow))
     input.numel() > 0 ? sampling.run_grid(input, {Tensor(), for_flow}) : void(for_flow.zero_());
-  sampling.drops_nan = true;  // as the forward pass drops that pixel
+  sampling.nan_coordinate = -INFINITY;  // as the forward pass drops that pixel
   if (needs_values(for_input)) sampling.run_grid(for_input);
   return {for_input, as_gradient_of(flow, for_flow)};
 }
@@ -63,8 +63,10 @@ Tensor weighted(const Tensor& input, const Tensor& flow, const Tensor& weight) {
   const c10::SymDimVector parts{input.sym_size(1), 1};
   const std::vector<Tensor> sums =
       splat(at::cat({input.mul(shares), shares}, 1), flow).split_with_sizes_symint(parts, 1);
-  constexpr double kLeastWeight = 1e-7;
-  return sums[0].div(sums[1].add(kLeastWeight)).to(input.scalar_type()).contiguous(input.suggest_memory_format());
+  // Where nothing lands, an infinite divisor makes the mean and all its derivatives zero.
+  const Tensor means = sums[0].div(sums[1].masked_fill(sums[1].eq(0), INFINITY)).to(input.scalar_type());
+  // vmap has no contiguous() for another memory format.
+  return is_channels_last(input) ? means.movedim(1, -1).contiguous().movedim(-1, 1) : means.contiguous();
 }
 
 }  // namespace

@@ -1,5 +1,7 @@
 #include <foveal/warp.h>
 
+#include <cmath>
+
 #include "core/dispatch/operator.h"
 #include "core/dispatch/tensors.h"
 #include "core/launch.h"
@@ -37,13 +39,39 @@ void read_matrix(Sampling& sampling, const Tensor& matrix, c10::SymIntArrayRef s
   sampling.set_points(sampling.input.sym_size(0), size);
 }
 
+/// Whether each of some contiguous 3 by 3 matrices is far from overflow and underflow.
+bool have_usual_scale(const View& matrices) {
+  bool is_usual = true;
+  in_compute_type(matrices.element, [&]<typename T>(T) {
+    for (int64_t first = 0; first < matrices.elements(); first += 9) {
+      T largest = 0;
+      for (int64_t i = first; i < first + 9; ++i) largest = std::max(largest, std::abs(matrices.as<T>()[i]));
+      is_usual &= largest > T(0x1p-10) && largest < T(0x1p30);
+    }
+  });
+  return is_usual;
+}
+
+/// Every multiple of a perspective's matrix is the same map, but not every one can be computed with. Returns a power of
+/// two for each matrix to be divided by, which changes no digit; or nothing, if they can stay as they are.
+Tensor scales_of(const Tensor& matrix, const Tensor& numbers) {
+  if (!matrix.is_floating_point() || (numbers.is_cpu() && have_usual_scale(view_of(numbers)))) return {};
+  const Tensor largest = matrix.abs().amax({-2, -1}, /*keepdim=*/true).to(at::kDouble);
+  return largest.div(std::get<0>(largest.frexp()).mul_(2)).nan_to_num_(/*nan=*/1);
+}
+
 void run(Sampling& sampling, const Tensor& matrix, const Tensor& samples, at::TensorList gradients = {}) {
   const at::ScalarType type = compute_type(sampling.input);
-  const Tensor numbers = packed(matrix, type), moves = packed(sampling.directions, type);
+  Tensor numbers = packed(matrix, type), moves = packed(sampling.directions, type);
+  const bool is_projected = matrix.size(-2) > sampling.rank();
+  const Tensor scales = is_projected ? scales_of(matrix, numbers) : Tensor();
+  if (scales.defined()) numbers = packed(matrix.div(scales), type);
+  if (scales.defined() && moves.defined()) moves = packed(sampling.directions.value_or(moves).div(scales), type);
   WarpJob job{sampling.job(samples, gradients), view_of(numbers), view_of(moves),
               gradients.empty() ? View() : view_of(gradients[1])};
-  job.points.is_projected = job.rows() > sampling.rank();
+  job.points.is_projected = is_projected;
   launch(samples.device(), job);
+  if (scales.defined() && job.points.contracts) gradients[1].div_(scales);
 }
 
 Tensor forward(const Tensor& input, const Tensor& matrix, c10::SymIntArrayRef size, int64_t mode, int64_t padding,

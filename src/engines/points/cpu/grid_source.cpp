@@ -11,23 +11,20 @@ class GridSource final : public CoordinateSource<T> {
   explicit GridSource(const GridJob& job) : job_(job), lines_(job.grid.size + 1, job.grid.stride + 1, kRank) {}
 
   void read(const Run& run, RunValues<T>& coordinates) const override {
-    const View& grid = job_.grid;
-    const T* entry = grid.as<T>() + run.entry * grid.stride[0];
-    const int64_t axis_stride = grid.stride[kRank + 1];
-    if (job_.is_flow && lines_.step() == 1 && lines_.length() == lines_.points()) {
-      return add_own_places(run, entry + run.point, axis_stride, coordinates);
+    read_as_given(run, coordinates);
+    if (std::isnan(job_.nan_coordinate)) return;
+    coordinates.fill_last_vector(kRank, run.count);
+    // Looking is cheaper than rewriting, and nearly all runs are finite.
+    Vec<T> sums[kRank];
+    std::fill_n(sums, kRank, Vec<T>(0));
+    for (int64_t i = 0; i < run.count; i += kLanes<T>) {
+      for (int axis = 0; axis < kRank; ++axis) sums[axis] = sums[axis] + load<T>(coordinates.along[axis] + i);
     }
-    for (int64_t i = 0; run.rows_below > 1 && i < run.count * kRank; i += tuning::kCacheLine / sizeof(T)) {
-      prefetch(entry, (run.point + 2 * grid.size[kRank]) * lines_.step() + i);
+    if (holds_in_all_lanes(geometry::blank_of(sums, kRank) == Vec<T>(0))) return;
+    for (int axis = 0; axis < kRank; ++axis) {
+      for (T* at = coordinates.along[axis]; at < coordinates.along[axis] + run.count; at += kLanes<T>)
+        store(at, job_.placed(load<T>(at)));
     }
-    RunValues<T> moves;
-    for (int64_t done = 0, count = 0; done < run.count; done += count) {
-      const int64_t point = run.point + done;
-      count = std::min(run.count - done, lines_.length() - point % lines_.length());
-      split(entry + lines_.offset_of(point), count, lines_.step(), axis_stride, job_.is_flow ? moves : coordinates,
-            done);
-    }
-    if (job_.is_flow) add_own_places(run, moves.along[0], std::size(moves.along[0]), coordinates);
   }
 
   void read_direction(const Run& run, int64_t index, RunValues<T>& speeds) const override {
@@ -53,14 +50,33 @@ class GridSource final : public CoordinateSource<T> {
   }
 
  private:
+  FOVEAL_INLINE void read_as_given(const Run& run, RunValues<T>& coordinates) const {
+    const View& grid = job_.grid;
+    const T* entry = grid.as<T>() + run.entry * grid.stride[0];
+    const int64_t axis_stride = grid.stride[kRank + 1];
+    if (job_.is_flow && lines_.step() == 1 && lines_.length() == lines_.points()) {
+      return add_own_places(run, entry + run.point, axis_stride, coordinates);
+    }
+    for (int64_t i = 0; run.rows_below > 1 && i < run.count * kRank; i += tuning::kCacheLine / sizeof(T)) {
+      prefetch(entry, (run.point + 2 * grid.size[kRank]) * lines_.step() + i);
+    }
+    RunValues<T> moves;
+    for (int64_t done = 0, count = 0; done < run.count; done += count) {
+      const int64_t point = run.point + done;
+      count = std::min(run.count - done, lines_.length() - point % lines_.length());
+      split(entry + lines_.offset_of(point), count, lines_.step(), axis_stride, job_.is_flow ? moves : coordinates,
+            done);
+    }
+    if (job_.is_flow) add_own_places(run, moves.along[0], std::size(moves.along[0]), coordinates);
+  }
+
   void add_own_places(const Run& run, const T* moves, int64_t axis_stride, RunValues<T>& to) const {
     const int64_t ahead = run.rows_below > 0 ? 2 * job_.grid.size[kRank] : Run::kMostPoints;
-    const auto add = [&, drops_nan = job_.drops_nan](int64_t first, int64_t count,
-                                                     const auto& pixel) __attribute__((always_inline)) {
+    const auto add = [&](int64_t first, int64_t count, const auto& pixel) __attribute__((always_inline)) {
       for (int axis = 0; axis < kRank; ++axis) {
         prefetch(moves, axis * axis_stride + first + ahead);
         const Vec<T> place = pixel.along[axis] + load<T>(moves + axis * axis_stride + first, count);
-        store(to.along[axis] + first, drops_nan ? max_unless_nan(Vec<T>(-INFINITY), place) : place);
+        store(to.along[axis] + first, place);
       }
     };
     for_own_places<T, kRank>(job_.points.samples, run, add);

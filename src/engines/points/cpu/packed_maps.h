@@ -57,11 +57,16 @@ class PackedMaps {
       strides_ = strides_of(map_);
       return;
     }
-    const int64_t width = channels.size(), columns = map_.size[map_.rank - 1], rows = map_.size[map_.rank - 2];
-    const int64_t slices = map_.rank == 5 ? map_.size[2] : 1;
+    // An expanded axis of pixels stays expanded.
+    const auto distinct = [&](int axis) { return map_.stride[axis] == 0 ? 1 : map_.size[axis]; };
+    const int64_t width = channels.size(), columns = distinct(map_.rank - 1), rows = distinct(map_.rank - 2);
+    const int64_t slices = map_.rank == 5 ? distinct(2) : 1;
     first_image_ = images.begin;
-    image_stride_ = pixels_of(map_) * width;
-    strides_ = dense_strides(map_, width);
+    image_stride_ = slices * rows * columns * width;
+    strides_ = {{width, columns * width, rows * columns * width}, image_stride_};
+    for (int axis = 0; axis < map_.rank - 2; ++axis) {
+      if (distinct(map_.rank - 1 - axis) < map_.size[map_.rank - 1 - axis]) strides_.along[axis] = 0;
+    }
     data_ = memory_.reserve(images.size() * image_stride_ + kLanes<T>);
 
     const int64_t band = std::min(divide_up(tuning::kPixelsPerTask, columns), rows), bands = divide_up(rows, band);

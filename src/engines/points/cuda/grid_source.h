@@ -20,8 +20,8 @@ struct GridSource {
     FOVEAL_DEVICE_UNROLL
     for (int axis = 0; axis < kRank; ++axis) {
       const Real value = load(grid.as<Real>() + (offset + axis * Offset(grid.stride[kRank + 1])));
-      const Real move = job.drops_nan && std::isnan(value) ? -Real(INFINITY) : value;
-      coordinates.along[axis] = job.is_flow ? Real(point.position[axis]) + move : value;
+      const Real own = std::isnan(job.nan_coordinate) ? value : job.placed(value);
+      coordinates.along[axis] = job.is_flow ? Real(point.position[axis]) + own : own;
     }
     return coordinates;
   }

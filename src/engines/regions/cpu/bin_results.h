@@ -97,7 +97,7 @@ template <typename T>
 void read_bins(const LinearRegionJob& job, int terms, c10::function_ref<T(int64_t box)> blank_of,
                c10::function_ref<void(BoxProducts<T>*)> read) {
   if (job.pass == Pass::kGather) {
-    touch_pages(job.samples.data, job.samples.stored_bytes());
+    if (job.tile.is_whole()) touch_pages(job.samples.data, job.samples.stored_bytes());
     return read(nullptr);
   }
   BoxProducts<T> products(job, terms);

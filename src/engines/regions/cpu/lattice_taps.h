@@ -14,23 +14,31 @@ namespace foveal::cpu::FOVEAL_ISA {
 template <typename T>
 class LatticeTaps {
  public:
+  explicit LatticeTaps(const BinTile& tile) : tile_(tile) {}
+
   /// Calls `apply()` whenever a batch is ready, for the samples in some rows of bins that may have a tap among the
   /// map's rows in `band`. Bins are numbered from the first of those rows.
   template <typename Apply>
   FOVEAL_INLINE void for_each_batch(const geometry::Lattice<T>& lattice, const geometry::BoxDirections<T>& directions,
                                     Range rows, int64_t columns, Range band, const Apply& apply) {
     constexpr int64_t kLongRow = 4 * kLanes<T>;
-    bin_of_column_.resize(lattice.count(0) + kLanes<T>);
+    first_column_ = lattice.in_bin(0, tile_.first[0]).begin;
+    const int64_t end_column = lattice.in_bin(0, tile_.first[0] + columns - 1).end;
+    bin_of_column_.resize(std::max<int64_t>(end_column - first_column_, 0) + kLanes<T>);
     for (int64_t bin = 0; bin < columns; ++bin) {
-      const geometry::Indices own = lattice.in_bin(0, bin);
-      for (int64_t column = own.begin; column < own.end; ++column) bin_of_column_[column] = int32_t(bin);
+      const geometry::Indices own = lattice.in_bin(0, tile_.first[0] + bin);
+      for (int64_t column = own.begin; column < own.end; ++column)
+        bin_of_column_[column - first_column_] = int32_t(bin);
     }
     count_ = 0;
     for (int64_t bin = rows.begin; bin < rows.end; ++bin) {
-      const geometry::Indices own = lattice.in_bin(1, bin);
+      const geometry::Indices own = lattice.in_bin(1, tile_.first[1] + bin);
       for (int64_t row = own.begin; row < own.end; ++row) {
-        geometry::Indices left = lattice.count(0) < kLongRow ? geometry::Indices{0, lattice.count(0)}
-                                                             : lattice.columns_near(row, band.begin, band.end);
+        Range left{first_column_, end_column};
+        if (left.size() >= kLongRow) {
+          const geometry::Indices near = lattice.columns_near(row, band.begin, band.end);
+          left = left.within({near.begin, near.end});
+        }
         while (left.begin < left.end) {
           const int64_t count = std::min(left.end - left.begin, kBatch - count_);
           const auto first_bin = int32_t((bin - rows.begin) * columns);
@@ -42,6 +50,13 @@ class LatticeTaps {
       }
     }
     apply();
+  }
+
+  /// From the lowest bin of the batch to its highest.
+  Range bins() const {
+    if (count_ == 0) return {0, 0};
+    const auto [lowest, highest] = std::minmax_element(bin_, bin_ + count_);
+    return {*lowest, *highest + 1};
   }
 
   /// Adds to `bins[bin][slab.width]`.
@@ -118,7 +133,7 @@ class LatticeTaps {
       for (int k = 0; k < 2; ++k)
         store_integers(x_[k] + start + i, sample.x[k]), store_integers(y_[k] + start + i, sample.y[k]);
       for (int tap = 0; tap < 4; ++tap) store(weights_[tap] + start + i, sample.weights[tap]);
-      const int32_t* __restrict own_bins = &bin_of_column_[first + i];
+      const int32_t* __restrict own_bins = &bin_of_column_[first + i - first_column_];
       FOVEAL_VECTORIZE
       for (int lane = 0; lane < kLanes<T>; ++lane) bin_[start + i + lane] = first_bin + own_bins[lane];
     }
@@ -151,7 +166,8 @@ class LatticeTaps {
 
   alignas(64) T weights_[4][kRoom];
   int32_t x_[2][kRoom], y_[2][kRoom], bin_[kRoom];
-  int64_t count_ = 0;
+  const BinTile& tile_;
+  int64_t count_ = 0, first_column_ = 0;
   std::vector<int32_t> bin_of_column_;
 };
 

@@ -35,7 +35,7 @@ template <typename T>
 class RotatedReader {
  public:
   RotatedReader(const RotatedPlan<T>& plan, BoxProducts<T>* products)
-      : plan_(plan), results_(plan.job, plan.boxes.terms(), products) {}
+      : plan_(plan), results_(plan.job, plan.boxes.terms(), products), taps_(plan.job.tile) {}
 
   void read(int64_t box, const ChannelSlice& lanes, const Slab<T>& slab) { read(box, lanes, slab, slab.width); }
   void read(int64_t box, const ChannelSlice& lanes, const Block& planes) { read(box, lanes, planes, kLanes<T>); }
@@ -48,9 +48,18 @@ class RotatedReader {
     for_each_piece<T>({0, samples.rows}, samples.columns, width, [&](Range rows) {
       if (footprint.empty()) return results_.emit_blank(samples.crop(rows), width, plan_.lattices[box].blank());
       results_.emit(box, lanes, samples.crop(rows), width, [&](int term, bool /*adds*/, T* bins) {
-        std::memset(bins, 0, rows.size() * samples.columns * width * sizeof(T));
+        const int64_t count = rows.size() * samples.columns * width;
+        const bool is_large = plan_.lattices[box].has_large_bins();
+        std::memset(bins, 0, count * sizeof(T));
+        if (is_large) totals_.assign(count, 0);
         taps_.for_each_batch(plan_.lattices[box], plan_.boxes.directions_of(box, term), rows, samples.columns,
-                             footprint.rows, [&] { taps_.gather(pixels, bins); });
+                             footprint.rows, [&] {
+                               taps_.gather(pixels, bins);
+                               const Range added = is_large ? taps_.bins() : Range{0, 0};
+                               for (int64_t i = added.begin * width; i < added.end * width; ++i)
+                                 totals_[i] += std::exchange(bins[i], 0);
+                             });
+        if (is_large) std::ranges::copy(totals_, bins);
       });
     });
   }
@@ -58,12 +67,13 @@ class RotatedReader {
   const RotatedPlan<T>& plan_;
   BinResults<T> results_;
   LatticeTaps<T> taps_;
+  std::vector<double> totals_;  // of large bins, over their batches
 };
 
 template <typename T>
 class RotatedWriter {
  public:
-  explicit RotatedWriter(const RotatedPlan<T>& plan) : plan_(plan) {}
+  explicit RotatedWriter(const RotatedPlan<T>& plan) : plan_(plan), taps_(plan.job.tile) {}
 
   void prepare(int64_t box, const ChannelSlice& lanes) const {
     Block::of(plan_.job.samples, box, lanes.channels).prefetcher(/*steps=*/1).step();

@@ -37,7 +37,7 @@ struct WeightedRows {
   template <typename Taps>
   FOVEAL_INLINE void sum_taps(Taps taps, int64_t lane, bool adds, T* bin) const {
     Vec<T> sums[kVectors];
-    for (int v = 0; v < kVectors; ++v) sums[v] = adds ? load<T>(bin + v * kLanes<T>) : Vec<T>(0);
+    for (int v = 0; v < kVectors; ++v) sums[v] = Vec<T>(0);
     for (const Tap<T>& tap : taps) {
       FOVEAL_UNROLL
       for (int v = 0; v < kVectors; ++v) {
@@ -47,7 +47,9 @@ struct WeightedRows {
         sums[v] = fmadd(Vec<T>(tap.weight), column, sums[v]);
       }
     }
-    for (int v = 0; v < kVectors; ++v) store(bin + v * kLanes<T>, sums[v]);
+    // The earlier rows come last, because one running sum over a large bin would drift.
+    for (int v = 0; v < kVectors; ++v)
+      store(bin + v * kLanes<T>, adds ? sums[v] + load<T>(bin + v * kLanes<T>) : sums[v]);
   }
 
   FOVEAL_INLINE void scatter(const AxisTaps<T> x, const T* bins) const {

@@ -18,9 +18,9 @@ void append_taps(const LinearRegionJob& job, const LinearBoxes<T>& boxes, int64_
   if (level < 0) return table.append_empty(boxes.terms() * (job.samples.size[2] + job.samples.size[3]));
   for (int index = 0; index < boxes.terms(); ++index) {
     const auto append = [&](const auto& term) {
-      const int64_t samples = table.append(term.y);
-      tally("samples of boxes", samples + table.append(term.x));
-      if (evens_out) table.even_out(term.x.bins());
+      const int64_t samples = table.append(term.y, job.tile.first[1], job.tile.count[1]);
+      tally("samples of boxes", samples + table.append(term.x, job.tile.first[0], job.tile.count[0]));
+      if (evens_out) table.even_out(job.tile.count[0]);
     };
     const geometry::MapShape<T> map = job.levels[level].template shape<T>();
     job.rank() == 3 ? boxes.template with_term<true>(box, index, map, append)

@@ -101,9 +101,9 @@ class TapTable {
 
   /// Returns how many samples that took.
   template <typename Axis>
-  int64_t append(const Axis& axis) {
+  int64_t append(const Axis& axis, int64_t first_bin, int64_t bins) {
     int64_t samples = 0;
-    for (int64_t bin = 0; bin < axis.bins(); ++bin) {
+    for (int64_t bin = first_bin; bin < first_bin + bins; ++bin) {
       samples += axis.for_each_tap(bin, [&](Tap<T> tap) { taps_.push_back(tap); });
       starts_.push_back(std::ssize(taps_));
     }

@@ -42,16 +42,18 @@ struct RegionKernel : Kernel {
       for (int j = 0; j < kAtOnce; ++j) {
         if (first + j < x.count) columns[j] = load(table.taps + (x.first + first + j));
       }
+      Values part = Values::filled(0);  // one running sum over a large bin would drift
       FOVEAL_DEVICE_LOOP
       for (int32_t i = 0; i < y.count; ++i) {
         const TableTap<Real> row = load(table.taps + (y.first + i));
         FOVEAL_DEVICE_UNROLL
         for (int j = 0; j < kAtOnce; ++j) {
           const Offset offset = origin + row.index * row_stride + columns[j].index * column_stride;
-          sum.add_times(row.weight * columns[j].weight,
-                        Variant::read(view, offset, channel_stride, first + j < x.count ? count : 0, is_vector));
+          part.add_times(row.weight * columns[j].weight,
+                         Variant::read(view, offset, channel_stride, first + j < x.count ? count : 0, is_vector));
         }
       }
+      sum.add_times(1, part);
     }
   }
 

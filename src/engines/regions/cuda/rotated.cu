@@ -34,9 +34,9 @@ struct RotatedKernel : Kernel {
   using Bin = typename BinThreads<Variant>::Bin;
   static constexpr int kRegisters = registers_for<Variant>(80);
 
-  /// Calls `visit(offset in the map, weight)`.
-  template <typename Visit>
-  FOVEAL_PORTABLE void for_each_tap(const Bin& bin, int term, const Visit& visit) const {
+  /// Calls `visit(offset in the map, weight)`, and `end_row()` after each row of samples.
+  template <typename Visit, typename EndRow>
+  FOVEAL_PORTABLE void for_each_tap(const Bin& bin, int term, const Visit& visit, const EndRow& end_row) const {
     const geometry::Lattice<Real> lattice = planned[bin.box].lattice;
     const auto directions = Variant::kIsLean ? geometry::BoxDirections<Real>() : boxes.directions_of(bin.box, term);
     const Offset origin = offset_in<Offset>(map, Offset(planned[bin.box].image), bin.channel, 0, 0);
@@ -52,14 +52,17 @@ struct RotatedKernel : Kernel {
           visit(origin + offset_in<Offset>(map, 0, 0, Offset(sample.y[tap / 2]), Offset(sample.x[tap % 2])),
                 sample.weights[tap]);
       }
+      end_row();
     }
   }
 
   FOVEAL_PORTABLE Values gather(const Bin& bin, int term) const {
-    Values sum = Values::filled(planned[bin.box].lattice.blank());
-    for_each_tap(bin, term, [&](Offset offset, Real weight) {
-      sum.add_times(weight, Variant::read(map, offset, Offset(map.stride[1]), bin.count));
-    });
+    // Row by row, because one running sum over a large bin would drift.
+    Values sum = Values::filled(planned[bin.box].lattice.blank()), of_row = Values::filled(0);
+    const auto add = [&](Offset offset, Real weight) {
+      of_row.add_times(weight, Variant::read(map, offset, Offset(map.stride[1]), bin.count));
+    };
+    for_each_tap(bin, term, add, [&] { sum.add_times(1, of_row), of_row = Values::filled(0); });
     return sum;
   }
 
@@ -92,9 +95,12 @@ struct ScatterRotated : RotatedKernel<Variant> {
     if (!this->threads.has_work()) return;
     const auto bin = this->threads.own();
     const auto values = this->read_samples(bin);
-    this->for_each_tap(bin, 0, [&](Offset offset, typename Variant::Real weight) {
-      Variant::add(sums, offset, Offset(this->map.stride[1]), bin.count, values.times(weight));
-    });
+    this->for_each_tap(
+        bin, 0,
+        [&](Offset offset, typename Variant::Real weight) {
+          Variant::add(sums, offset, Offset(this->map.stride[1]), bin.count, values.times(weight));
+        },
+        [] {});
   }
 
   Sums sums;

@@ -221,7 +221,7 @@ class Pairs {
 template <>
 void run(const BoxIouJob& job) {
   job.measure.visit([&]<typename Overlap>(const Overlap& overlap) {
-    in_compute_type(job.boxes[0].element, [&]<typename T>(T) {
+    in_box_type<Overlap>(job.boxes[0].element, [&]<typename T>(T) {
       const Pairs<Overlap, T> pairs(job, overlap);
       job.is_backward ? pairs.backward() : pairs.forward();
     });

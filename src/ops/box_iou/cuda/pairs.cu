@@ -104,7 +104,7 @@ void differentiate(c10::Device device, const PairKernel<Overlap, T>& common, con
 template <>
 void run(const BoxIouJob& job, c10::Device device) {
   job.measure.visit([&]<typename Overlap>(const Overlap& overlap) {
-    in_compute_type(job.boxes[0].element, [&]<typename T>(T) {
+    in_box_type<Overlap>(job.boxes[0].element, [&]<typename T>(T) {
       const PairKernel<Overlap, T> common{{}, job, overlap};
       if (job.is_backward) {
         return accumulate(device, job.gradients, [&](std::span<const Sums> sums) {

@@ -30,9 +30,9 @@ int64_t detect(const DetectionJob& job, const Overlap& overlap, int64_t image, F
 void detect(const DetectionJob& job, int64_t image, ForEachBatch for_each_batch) {
   std::fill_n(job.indices + image * job.rule.max_output, job.rule.max_output, -1);
   std::fill_n(job.classes + image * job.rule.max_output, job.rule.max_output, -1);
-  job.measure.visit_ratio([&](const auto& overlap) {
-    in_compute_type(job.boxes.element,
-                    [&]<typename T>(T) { job.counts[image] = detect<T>(job, overlap, image, for_each_batch); });
+  job.measure.visit_ratio([&]<typename Overlap>(const Overlap& overlap) {
+    in_box_type<Overlap>(job.boxes.element,
+                         [&]<typename T>(T) { job.counts[image] = detect<T>(job, overlap, image, for_each_batch); });
   });
 }
 

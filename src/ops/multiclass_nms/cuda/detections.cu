@@ -126,7 +126,7 @@ void run(const DetectionJob& job, c10::Device device) {
   });
   sort_keys(device, keys, {order.get(), Element::kInt32, 2, {images, places}, {places, 1}});
   job.measure.visit_ratio([&]<typename Overlap>(const Overlap& overlap) {
-    in_compute_type(job.boxes.element, [&]<typename T>(T) {
+    in_box_type<Overlap>(job.boxes.element, [&]<typename T>(T) {
       using Box = Candidate<Overlap, T>;
       const int64_t room = std::min(job.rule.max_output, places);
       const c10::DataPtr kept = allocate_bytes(device, images * room * int64_t{sizeof(Box)});

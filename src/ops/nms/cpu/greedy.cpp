@@ -5,8 +5,8 @@ namespace foveal::cpu::FOVEAL_ISA {
 template <>
 void run(const SuppressionJob& job) {
   const auto suppress = [&]<typename Overlap>(const Overlap& overlap) {
-    in_compute_type(job.boxes.element,
-                    [&]<typename T>(T) { *job.kept_count = GreedySuppression<Overlap, T>(job, overlap).run(); });
+    in_box_type<Overlap>(job.boxes.element,
+                         [&]<typename T>(T) { *job.kept_count = GreedySuppression<Overlap, T>(job, overlap).run(); });
   };
   job.measure.visit(suppress, job.rule.threshold);
 }

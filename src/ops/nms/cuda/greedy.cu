@@ -4,9 +4,9 @@ namespace foveal::cuda {
 
 template <>
 void run(const SuppressionJob& job, c10::Device device) {
-  const auto suppress = [&](const auto& overlap) {
-    in_compute_type(job.boxes.element,
-                    [&]<typename T>(T) { *job.kept_count = suppress_greedily<T>(device, job, overlap); });
+  const auto suppress = [&]<typename Overlap>(const Overlap& overlap) {
+    in_box_type<Overlap>(job.boxes.element,
+                         [&]<typename T>(T) { *job.kept_count = suppress_greedily<T>(device, job, overlap); });
   };
   job.measure.visit(suppress, job.rule.threshold);
 }

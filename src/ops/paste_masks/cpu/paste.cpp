@@ -10,19 +10,23 @@
 namespace foveal::cpu::FOVEAL_ISA {
 namespace {
 
-/// One term of one box.
+/// A line is at most so long. A wider picture is taken in pieces.
+constexpr int64_t kMostColumns = 1 << 15;
+
+/// One term of one box, within a piece of the picture's columns.
 template <typename T>
 class Stretch {
  public:
-  Stretch(const PasteJob& job, int64_t box, uint32_t term)
+  Stretch(const PasteJob& job, int64_t box, uint32_t term, Range piece)
       : job_(job), box_(box), y_(job.pasted<T>().axis(box, 1, term)) {
     const geometry::PasteAxis<T> x = job.pasted<T>().axis(box, 0, term);
-    const geometry::Span across = x.reach(0, int32_t(job.masks.size[2]) - 1, int32_t(job.pictures.size[2]));
+    const geometry::Span reach = x.reach(0, int32_t(job.masks.size[2]) - 1, int32_t(job.pictures.size[2]));
+    const Range across = piece.within({reach.begin, reach.end});
     const geometry::Span down = y_.reach(0, int32_t(job.masks.size[1]) - 1, int32_t(job.pictures.size[1]));
-    if (across.empty() || down.empty()) return;
-    rows_ = {down.begin, down.end}, columns_ = {across.begin, across.end};
+    if (across.size() <= 0 || down.empty()) return;
+    rows_ = {down.begin, down.end}, columns_ = across;
     taps_.reserve(columns_.size());
-    for (int32_t pixel = across.begin; pixel < across.end; ++pixel) taps_.push_back(x.taps(pixel));
+    for (auto pixel = int32_t(across.begin); pixel < across.end; ++pixel) taps_.push_back(x.taps(pixel));
     lines_.resize(2 * columns_.size());
   }
 
@@ -95,8 +99,9 @@ Block row_of(const View& pictures, int64_t box, int64_t row, Range columns) {
   return {first, pictures.element, 1, 1, columns.size(), 0, 0, pictures.stride[2]};
 }
 
+/// Either `band` is one row, or `piece` is all columns.
 template <typename T>
-void paste(const PasteJob& job, int64_t box, Range band) {
+void paste(const PasteJob& job, int64_t box, Range band, Range piece) {
   const int64_t height = job.pictures.size[1], width = job.pictures.size[2];
   const int64_t bytes = job.flags != nullptr ? 1 : bytes_of(job.pictures.element);
   char* picture = (job.flags != nullptr ? reinterpret_cast<char*>(job.flags) : job.pictures.as<char>()) +
@@ -104,12 +109,12 @@ void paste(const PasteJob& job, int64_t box, Range band) {
   const T blank = job.pasted<T>().blank(box),
           threshold = std::max(T(job.threshold), std::numeric_limits<T>::denorm_min());
   std::vector<Stretch<T>> terms;
-  for (uint32_t term = 0; term < job.pasted<T>().terms(); ++term) terms.emplace_back(job, box, term);
+  for (uint32_t term = 0; term < job.pasted<T>().terms(); ++term) terms.emplace_back(job, box, term, piece);
   const Range rows = blank == 0 ? terms[0].rows().within(band) : band,
-              columns = blank == 0 ? terms[0].columns() : Range{0, width};
+              columns = blank == 0 ? terms[0].columns() : piece;
 
   std::vector<T> pixels(columns.size());
-  int64_t written = band.begin * width;
+  int64_t written = band.begin * width + piece.begin;
   const auto clear_up_to = [&](int64_t pixel) {
     if (!job.is_cleared) std::memset(picture + written * bytes, 0, (pixel - written) * bytes);
   };
@@ -126,15 +131,26 @@ void paste(const PasteJob& job, int64_t box, Range band) {
     const T* values = pixels.data();
     for (int64_t i = 0, count = columns.size(); i < count; ++i) flags[i] = values[i] >= threshold;
   }
-  clear_up_to(band.end * width);
+  clear_up_to((band.end - 1) * width + piece.end);
+}
+
+template <typename T>
+void paste(const PasteJob& job, int64_t box, Range band) {
+  const int64_t width = job.pictures.size[2];
+  if (width <= kMostColumns) return paste<T>(job, box, band, {0, width});
+  for (int64_t row = band.begin; row < band.end; ++row) {
+    for (int64_t piece = 0; piece * kMostColumns < width; ++piece)
+      paste<T>(job, box, {row, row + 1}, Range::piece(width, kMostColumns, piece));
+  }
 }
 
 template <typename T>
 void scatter(const PasteJob& job, int64_t box) {
   const int64_t cells = job.masks.size[1] * job.masks.size[2];
   std::fill_n(job.masks.as<T>() + box * cells, cells, T(0));
-  for (uint32_t term = 0; term < job.pasted<T>().terms(); ++term) {
-    Stretch<T> stretch(job, box, term);
+  const int64_t width = job.pictures.size[2], pieces = divide_up(width, kMostColumns);
+  for (int64_t step = 0; step < job.pasted<T>().terms() * pieces; ++step) {
+    Stretch<T> stretch(job, box, uint32_t(step / pieces), Range::piece(width, kMostColumns, step % pieces));
     std::vector<T> pixels(stretch.columns().size());
     for (int64_t row = stretch.rows().begin; row < stretch.rows().end; ++row) {
       interleave(row_of(job.pictures, box, row, stretch.columns()), pixels.data(), 1);

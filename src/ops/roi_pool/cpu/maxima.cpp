@@ -23,8 +23,8 @@ class Bins {
       if (!roi.is_finite()) continue;
       Span* spans = &spans_[box * (rows_ + columns_)];
       job.with_bins(roi, [&](const auto& axes) {
-        for (int64_t bin = 0; bin < rows_; ++bin) spans[bin] = axes.y.span(bin);
-        for (int64_t bin = 0; bin < columns_; ++bin) spans[rows_ + bin] = axes.x.span(bin);
+        for (int64_t bin = 0; bin < rows_; ++bin) spans[bin] = axes.y.span(job.tile.first[1] + bin);
+        for (int64_t bin = 0; bin < columns_; ++bin) spans[rows_ + bin] = axes.x.span(job.tile.first[0] + bin);
       });
       const Footprint footprint{{y(box).front().begin, y(box).back().end}, {x(box).front().begin, x(box).back().end}};
       if (!footprint.empty()) placement.footprint = footprint;
@@ -154,7 +154,8 @@ class Reader {
     }
     for (int64_t lane = 0; lane < argmax.lanes; ++lane) {
       for (int64_t bin = 0; bin < argmax.rows * argmax.columns; ++bin) {
-        argmax.at<int32_t>(lane, 0, bin) = int32_t(std::bit_cast<Index>(pixels_[bin * width + lane]));
+        argmax.at<int32_t>(lane, bin / argmax.columns, bin % argmax.columns) =
+            int32_t(std::bit_cast<Index>(pixels_[bin * width + lane]));
       }
     }
   }

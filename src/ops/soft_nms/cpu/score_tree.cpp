@@ -47,6 +47,7 @@ class ScoreTree {
     const T* scores = job_.scores.as<T>();
     const T* first =
         std::ranges::min_element(scores, scores + count_, {}, [](T score) { return geometry::rank_key(score); });
+    if (*first < T(job_.min_score)) return 0;
     Best best{*first, T(first - scores)};
     const int root = int(level_starts_.size()) - 2;
     int64_t taken = 0;
@@ -196,8 +197,8 @@ class ScoreTree {
 template <>
 void run(const SoftSuppressionJob& job) {
   job.measure.visit_ratio([&]<typename Overlap>(const Overlap& overlap) {
-    in_compute_type(job.boxes.element,
-                    [&]<typename T>(T) { *job.kept_count = ScoreTree<Overlap, T>(job, overlap).run(); });
+    in_box_type<Overlap>(job.boxes.element,
+                         [&]<typename T>(T) { *job.kept_count = ScoreTree<Overlap, T>(job, overlap).run(); });
   });
 }
 

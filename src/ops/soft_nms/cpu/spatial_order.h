@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <numeric>
 #include <span>
 #include <vector>
 
@@ -28,16 +29,17 @@ constexpr uint64_t spread_bits(uint64_t bits) {
   }
 }
 
-/// An order in which neighbours mostly have one class, like sizes and near centres: by class, then by size, then along
-/// a Z-order curve. Its scale is that of the usual box, so a stray one does not spoil it.
+/// Keys by class, then by size, then along a Z-order curve whose middle and scale are those of the usual box among
+/// `members`. The boxes beyond the curve's range share one key for each direction in which they lie.
 template <typename T, int kRank>
-std::vector<int64_t> spatial_order(std::span<const geometry::Bounds<T, kRank>> boxes, const Classes& classes) {
-  constexpr int kBits = 42 / kRank;
-  constexpr T kCells = 1 << kBits, kCellsPerSide = 2;
+std::vector<uint64_t> spatial_keys(std::span<const geometry::Bounds<T, kRank>> boxes, const Classes& classes,
+                                   std::span<const int64_t> members) {
+  constexpr int kCurveBits = 36;
+  constexpr T kCells = 1 << kCurveBits / kRank, kCellsPerSide = 2;
   const auto median_of = [&](const auto& measure) {
     std::vector<T> sample;
-    for (int64_t i = 0; i < std::ssize(boxes); i += divide_up(std::ssize(boxes), 16) | 1) {
-      if (boxes[i].side(0) > 0) sample.push_back(measure(boxes[i]));
+    for (int64_t i = 0; i < std::ssize(members); i += divide_up(std::ssize(members), 16) | 1) {
+      if (boxes[members[i]].side(0) > 0) sample.push_back(measure(boxes[members[i]]));
     }
     std::ranges::nth_element(sample, sample.begin() + std::ssize(sample) / 2);
     return sample.empty() ? T(1) : sample[sample.size() / 2];
@@ -46,19 +48,48 @@ std::vector<int64_t> spatial_order(std::span<const geometry::Bounds<T, kRank>> b
   T middle[kRank];
   for (int axis = 0; axis < kRank; ++axis) middle[axis] = median_of([&](const auto& box) { return box.low[axis]; });
 
-  std::vector<uint64_t> keys(boxes.size());
-  for (size_t i = 0; i < boxes.size(); ++i) {
-    const T size = boxes[i].longest_side() * per_side;
-    uint64_t key = uint64_t(classes.of(int64_t(i))) << 44 | uint64_t((size > 4) + (size > 16) + (size > 64)) << 42;
+  std::vector<uint64_t> keys(members.size());
+  for (size_t i = 0; i < members.size(); ++i) {
+    const geometry::Bounds<T, kRank>& box = boxes[members[i]];
+    uint64_t curve = 0, direction = 0;
     for (int axis = 0; axis < kRank; ++axis) {
       // A third of the range is far from the curve's longest jumps.
-      const T cell =
-          ((boxes[i].low[axis] + boxes[i].high[axis]) / 2 - middle[axis]) * per_side * kCellsPerSide + kCells / 3;
-      key |= spread_bits<kRank>(uint32_t(int32_t(geometry::lesser(kCells - 1, geometry::greater(T(0), cell))))) << axis;
+      const T cell = ((box.low[axis] + box.high[axis]) / 2 - middle[axis]) * per_side * kCellsPerSide + kCells / 3;
+      const int beyond = cell >= 0 ? (cell < kCells ? 0 : 1) : 2;
+      direction = direction << 2 | beyond;
+      curve |= spread_bits<kRank>(beyond == 0 ? uint32_t(int32_t(cell)) : 0) << axis;
     }
-    keys[i] = key;
+    const T size = box.longest_side() * per_side;
+    const auto tier = uint64_t((size > 4) + (size > 16) + (size > 64));
+    keys[i] = uint64_t(classes.of(members[i])) << (kCurveBits + 8) |
+              (direction != 0 ? direction << (kCurveBits + 2) : tier << kCurveBits | curve);
   }
-  return order_by_key(keys);
+  return keys;
+}
+
+/// Sorts `members` by their keys. Many that share a key are a cluster far away or of another scale, and are sorted
+/// again by keys of their own.
+template <typename T, int kRank>
+void sort_spatially(std::span<const geometry::Bounds<T, kRank>> boxes, const Classes& classes,
+                    std::span<int64_t> members, int levels_left) {
+  constexpr size_t kMostAlike = 128;
+  const std::vector<uint64_t> keys = spatial_keys<T, kRank>(boxes, classes, members);
+  const std::vector<int64_t> order = order_by_key(keys), unsorted(members.begin(), members.end());
+  for (size_t i = 0; i < order.size(); ++i) members[i] = unsorted[order[i]];
+  for (size_t begin = 0, end = 0; levels_left > 0 && begin < order.size(); begin = end) {
+    while (end < order.size() && keys[order[end]] == keys[order[begin]]) ++end;
+    if (end - begin > kMostAlike && end - begin < order.size())
+      sort_spatially<T, kRank>(boxes, classes, members.subspan(begin, end - begin), levels_left - 1);
+  }
+}
+
+/// An order in which neighbours mostly have one class, like sizes and near centres.
+template <typename T, int kRank>
+std::vector<int64_t> spatial_order(std::span<const geometry::Bounds<T, kRank>> boxes, const Classes& classes) {
+  std::vector<int64_t> order(boxes.size());
+  std::iota(order.begin(), order.end(), 0);
+  sort_spatially<T, kRank>(boxes, classes, order, /*levels_left=*/32);
+  return order;
 }
 
 }  // namespace foveal::cpu

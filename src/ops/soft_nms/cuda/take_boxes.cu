@@ -48,7 +48,7 @@ struct TakeBoxes : Kernel {
       if (lane_in_warp() == 0) shared.best[taken % 2][thread_in_block() / kWarp] = best;
       sync_block();
       const Live winner = best_of_warp(lane_in_warp() < kWarps ? shared.best[taken % 2][lane_in_warp()] : Live{0, -1});
-      if (winner.box < 0) break;
+      if (winner.box < 0 || winner.score < min_score) break;
       if (thread_in_block() == 0) store(kept + taken, int64_t{winner.box}), store(kept_scores + taken, winner.score);
       const Box own = boxes[winner.box];
       best = {0, -1};
@@ -87,7 +87,7 @@ void run(const SoftSuppressionJob& job, c10::Device device) {
   const int64_t count = job.boxes.size[0];
   TORCH_CHECK(count < 1 << 30, "soft_nms: on a GPU there must be fewer than 2^30 boxes, but there are ", count);
   job.measure.visit_ratio([&]<typename Overlap>(const Overlap& overlap) {
-    in_compute_type(job.boxes.element, [&]<typename T>(T) {
+    in_box_type<Overlap>(job.boxes.element, [&]<typename T>(T) {
       using Work = TakeBoxes<Overlap, T>;
       const c10::DataPtr memory =
           allocate_bytes(device, count * (sizeof(typename Work::Box) + sizeof(typename Work::Live)) + sizeof(int64_t));

@@ -1,9 +1,13 @@
-// The two private operators behind the adapter for torchvision's transforms. `fade.h` says what they are for.
+// The private operators behind the adapter for torchvision's transforms. `fade.h` and `gemm_grid.h` say what they are
+// for.
 #include <torch/library.h>
 
 #include "core/dispatch/checks.h"
-#include "core/tensor_view.h"
+#include "core/dispatch/tensors.h"
+#include "core/launch.h"
+#include "engines/points/sampling.h"
 #include "ops/warp/fade.h"
+#include "ops/warp/gemm_grid.h"
 
 namespace foveal {
 namespace {
@@ -38,9 +42,31 @@ void fade_flow_warp(const Tensor& warped, const Tensor& flow, at::ArrayRef<doubl
   cpu::fade_flow_warp({view_of(warped), height, width, fill}, view_of(flow));
 }
 
+Tensor warp_nearest(const Tensor& input, at::ArrayRef<double> matrix, at::ArrayRef<double> origin, at::IntArrayRef size,
+                    MaybeFill fill, bool fuses) {
+  const Checks checks("_warp_nearest");
+  checks.rank("input", input, 4, "(N, C, H, W)");
+  checks.that(compute_type(input) == at::kFloat, "input must not be float64");
+  checks.that(matrix.size() == 6 || matrix.size() == 9, "matrix must hold 6 or 9 numbers, but holds ", matrix.size());
+  checks.that(origin.size() == 2, "origin must hold 2 numbers, but holds ", origin.size());
+  checks.that(size.size() == 2 && std::min(size[0], size[1]) >= 1 && std::max(size[0], size[1]) < 1 << 22,
+              "size must be two numbers in [1, 2^22), but is ", size);
+  const std::optional<Tensor> no_directions;
+  Sampling sampling(checks, input, /*mode=*/1, /*padding=*/0, geometry::Units::kEdges, fill, no_directions);
+  sampling.set_points(input.sym_size(0), c10::fromIntArrayRefKnownNonNegative(size));
+  Tensor output = sampling.allocate_samples(/*contiguous=*/true);
+  GemmGridJob job{sampling.job(output, {}), {float(origin[0]), float(origin[1])}, {}, matrix.size() == 9, fuses};
+  for (size_t i = 0; i < matrix.size(); ++i) job.matrix[i / 3][i % 3] = float(matrix[i]);
+  if (needs_values(output)) launch_on_cpu(job);
+  return output;
+}
+
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(foveal, library) {
+  library.def(
+      "_warp_nearest(Tensor input, float[] matrix, float[] origin, int[] size, float[]? fill, bool fuses) -> Tensor",
+      torch::dispatch(c10::DispatchKey::CPU, warp_nearest));
   library.def("_fade_warp_(Tensor(a!) warped, float[] matrix, int height, int width, float[] fill) -> ()",
               torch::dispatch(c10::DispatchKey::CPU, fade_warp));
   library.def("_fade_flow_warp_(Tensor(a!) warped, Tensor flow, float[] fill) -> ()",

@@ -1,0 +1,29 @@
+"""Conditions under which several adapters leave a call to the original."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from foveal._routing import require
+
+
+def require_no_autocast() -> None:
+    require(not torch.is_autocast_enabled("cpu"), "autocast")
+
+
+def is_tracked(tensor: Tensor) -> bool:
+    """Whether a derivative may be taken through it, or torch.func has wrapped it."""
+    if (tensor.requires_grad and torch.is_grad_enabled()) or torch.func.debug_unwrap(tensor) is not tensor:
+        return True
+    return torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None
+
+
+def values_of(tensor: Tensor) -> Tensor:
+    """Something to branch on. Under vmap, that is all the mapped entries together."""
+    return torch.func.debug_unwrap(tensor).detach()
+
+
+def require_finite(what: str, *tensors: Tensor) -> None:
+    """foveal answers such coordinates with NaN, where the original may not."""
+    require(all(math.isfinite(values_of(tensor).sum()) for tensor in tensors), f"{what} that are not finite")

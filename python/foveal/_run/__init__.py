@@ -1,0 +1,74 @@
+"""`foveal run X` becomes `python X` by an exec, and leaves three things behind:
+
+- `site/sitecustomize.py`, on the PYTHONPATH, which accelerates every Python process once that imports torch;
+- a ledger, in which all of them count;
+- `reporter.py`, a process apart, which prints that ledger when the program ends, however it ends.
+"""
+
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import sysconfig
+import tempfile
+from pathlib import Path
+from typing import NoReturn
+
+from foveal._report import LEDGER_BYTES
+
+_FOLDER = Path(__file__).resolve().parent
+
+
+def _interpreter() -> list[str]:
+    """With the options that it was given, as in `python -u -m foveal`."""
+    options = sys.orig_argv[1 : -len(sys.argv)]
+    if options and options[-1].startswith("-") and options[-1].endswith("m"):
+        options[-1] = options[-1].removesuffix("m")
+    return [sys.executable, *(option for option in options if option != "-")]
+
+
+def _is_script(path: Path) -> bool:
+    """Whether it is for Python to run, and no program of its own."""
+    if path.is_dir():
+        return (path / "__main__.py").exists()
+    if not path.is_file() or path.suffix == ".py" or not os.access(path, os.X_OK):
+        return path.exists()
+    with path.open("rb") as file:
+        return not file.read(4).startswith((b"#!", b"\x7fELF"))
+
+
+def command_for(words: list[str]) -> list[str]:
+    """Its first word is the path of a program."""
+    first, *arguments = words
+    if first.startswith("-") or _is_script(Path(first)):
+        if {"-E", "-I", "-S"} & {first, *_interpreter()}:
+            raise ValueError("Python's options -E, -I and -S would keep foveal out of the program")
+        return [*_interpreter(), *words]
+    # A virtual environment that is not activated has its commands beside this Python, and not on the PATH.
+    program = shutil.which(first) or shutil.which(first, path=sysconfig.get_path("scripts"))
+    if program is None and os.access(first, os.X_OK) and os.path.isfile(first):
+        program = os.path.abspath(first)
+    if program is None:
+        raise ValueError(f"there is no script or command {first}")
+    return [program, *arguments]
+
+
+def run(command: list[str], only: list[str] | None, skip: list[str] | None) -> NoReturn:
+    with tempfile.NamedTemporaryFile(prefix="foveal-", delete=False) as ledger:
+        ledger.truncate(LEDGER_BYTES)
+    ours, reporters = socket.socketpair()
+    reporter = [sys.executable, "-I", "-S", _FOLDER / "reporter.py", ledger.name]
+    subprocess.run(reporter, stdin=reporters.fileno(), stdout=subprocess.DEVNULL, start_new_session=True, check=True)
+    ours.set_inheritable(True)
+    settings = [os.getpid(), ours.fileno(), os.fstat(ours.fileno()).st_ino, *(",".join(x or ()) for x in (only, skip))]
+    os.environ["FOVEAL_RUN"] = " ".join(map(str, [*settings, ledger.name]))
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(_FOLDER / "site"), os.environ.get("PYTHONPATH")]))
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # which this Python ignores, and a shell script should not
+        signal.signal(number, signal.SIG_DFL)
+    try:
+        os.execv(command[0], command)
+    except OSError as error:
+        os.unlink(ledger.name)
+        raise ValueError(f"{command[0]} cannot be run: {error.strerror}") from None

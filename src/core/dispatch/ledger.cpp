@@ -1,0 +1,125 @@
+#include "core/dispatch/ledger.h"
+
+#include <pthread.h>
+#include <torch/csrc/jit/runtime/custom_operator.h>
+#include <torch/library.h>
+
+#include <algorithm>
+#include <atomic>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "core/dispatch/checks.h"
+
+namespace foveal::ledger {
+namespace {
+
+/// All zeros is a free one. `python/foveal/_report.py` has the same layout.
+struct Entry {
+  std::atomic<uint64_t> hash;
+  std::atomic<int64_t> count, nanoseconds;
+  std::atomic<int64_t> length;  // of the key, and stored after it
+  char key[480];                // the kind, the subject and the reason, each ended by a tab
+};
+static_assert(sizeof(Entry) == 512 && std::atomic<int64_t>::is_always_lock_free);
+
+/// A hash table with linear probing.
+struct Ledger {
+  /// Returns false if the entry is new, and `entries` have no room near its home.
+  static bool add(std::span<Entry> entries, std::string_view kind, std::string_view subject, std::string_view reason,
+                  Clock::duration time) {
+    constexpr size_t kMostProbes = 32;
+    char key[sizeof(Entry::key)];
+    size_t length = 0;
+    for (const std::string_view part : {kind.substr(0, 16), subject.substr(0, 64), reason.substr(0, 384)}) {
+      length += part.copy(key + length, part.size());
+      key[length++] = '\t';
+    }
+    const uint64_t hash = std::hash<std::string_view>()({key, length}) | uint64_t{1} << 63;
+    for (size_t step = 0; step < kMostProbes; ++step) {
+      Entry& entry = entries[(hash + step) % entries.size()];
+      uint64_t found = entry.hash.load(std::memory_order_relaxed);
+      if (found == 0 && entry.hash.compare_exchange_strong(found, hash)) {
+        std::copy_n(key, length, entry.key);
+        entry.length.store(int64_t(length), std::memory_order_release);
+      } else if (found != hash) {
+        continue;
+      }
+      entry.nanoseconds.fetch_add(std::chrono::nanoseconds(time).count(), std::memory_order_relaxed);
+      entry.count.fetch_add(1, std::memory_order_relaxed);
+      return true;
+    }
+    return false;
+  }
+
+  at::Tensor memory;
+  std::span<Entry> entries;
+  Ledger* next;
+  std::atomic<bool> knows_process;  // whether this process is its owner, or has been counted as a worker
+};
+
+/// A list that only grows. A forked child goes on writing to its ancestors' ledgers.
+std::atomic<Ledger*> ledgers = nullptr;
+
+void forget_process() {
+  for (Ledger* ledger = ledgers; ledger != nullptr; ledger = ledger->next) ledger->knows_process = false;
+}
+
+void open(const at::Tensor& memory, bool is_owner) {
+  const size_t count = memory.nbytes() / sizeof(Entry);
+  TORCH_CHECK(memory.is_cpu() && memory.is_contiguous() && count > 1, "foveal: a ledger must be a block of memory");
+  if (ledgers == nullptr) pthread_atfork(nullptr, nullptr, forget_process);
+  ledgers = new Ledger{memory, {static_cast<Entry*>(memory.data_ptr()), count}, ledgers, is_owner};
+}
+
+void serve(std::string_view name) {
+  // The names are few, and are never freed, because a graph can outlive its thread.
+  thread_local std::vector<const std::string*> names;
+  const auto found = std::ranges::find_if(names, [&](const std::string* known) { return *known == name; });
+  serving() = found != names.end() ? **found : *names.emplace_back(new std::string(name));
+}
+
+/// Unlike the dispatcher's operators, these stay out of profiles and out of graphs that a mode records.
+const torch::jit::RegisterOperators kBookkeeping({
+    torch::jit::Operator{"foveal::_count(str kind, str subject, str reason, float seconds) -> ()",
+                         [](torch::jit::Stack& stack) {
+                           const std::chrono::duration<double> time(stack.back().toDouble());
+                           const c10::ArrayRef<c10::IValue> key = torch::jit::last(stack, 4);
+                           count(key[0].toStringView(), key[1].toStringView(), key[2].toStringView(),
+                                 std::chrono::duration_cast<Clock::duration>(time));
+                           torch::jit::drop(stack, 4);
+                         },
+                         c10::AliasAnalysisKind::CONSERVATIVE},
+    torch::jit::Operator{"foveal::_serve(str name) -> ()",
+                         [](torch::jit::Stack& stack) { serve(torch::jit::pop(stack).toStringView()); },
+                         c10::AliasAnalysisKind::CONSERVATIVE},
+    torch::jit::Operator{"foveal::_last_refusal() -> str",
+                         [](torch::jit::Stack& stack) { stack.emplace_back(last_refusal()); },
+                         c10::AliasAnalysisKind::CONSERVATIVE},
+});
+
+}  // namespace
+
+void count(std::string_view kind, std::string_view subject, std::string_view reason, Clock::duration time) {
+  for (Ledger* ledger = ledgers; ledger != nullptr; ledger = ledger->next) {
+    // An error names sizes, so there is no end of reasons. They have a half of their own, and crowd out nothing else.
+    const std::span<Entry> totals = ledger->entries.first(ledger->entries.size() / 2);
+    const std::span<Entry> reasons = ledger->entries.subspan(totals.size());
+    const bool is_call = kind != "adapter";
+    if (is_call && !ledger->knows_process.exchange(true)) Ledger::add(totals, "worker", {}, {}, {});
+    if (!Ledger::add(is_call && !reason.empty() ? reasons : totals, kind, subject, reason, time))
+      Ledger::add(totals, kind, subject, "other reasons", time);
+  }
+}
+
+std::string_view& serving() {
+  thread_local std::string_view name;
+  return name;
+}
+
+TORCH_LIBRARY_FRAGMENT(foveal, library) {
+  library.def("_open_ledger(Tensor memory, bool is_owner) -> ()", open);
+}
+
+}  // namespace foveal::ledger

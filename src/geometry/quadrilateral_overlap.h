@@ -1,0 +1,140 @@
+// The overlap of convex quadrilaterals, in straight-line arithmetic with no sort and no tolerance. See overlap.h.
+#pragma once
+
+#include "geometry/rotated_overlap.h"
+
+namespace foveal::geometry {
+
+/// A row is four corners (x, y), in the order that convex_hull() gives them. Neighbouring corners may coincide.
+struct QuadrilateralOverlap : CentredBoxes {
+  static constexpr int kColumns = 8, kFields = 13;
+  static constexpr bool kIsAlwaysDouble = true;
+
+  template <typename F>
+  struct Box {
+    FOVEAL_PORTABLE F area() const { return enclosed; }
+
+    F x, y, reach_x, reach_y, enclosed;
+    F xs[4], ys[4];
+  };
+
+  template <typename F>
+  FOVEAL_PORTABLE Box<F> from_row(const F* row) const {
+    Box<F> box;
+    F left = row[0], right = row[0], top = row[1], bottom = row[1];
+    for (int corner = 0; corner < 4; ++corner, row += 2) {
+      box.xs[corner] = row[0], box.ys[corner] = row[1];
+      left = lesser(left, row[0]), right = greater(right, row[0]);
+      top = lesser(top, row[1]), bottom = greater(bottom, row[1]);
+    }
+    const F blank = blank_of(box.xs, 4) + blank_of(box.ys, 4);
+    box.reach_x = F(0.5) * (right - left), box.x = left + box.reach_x + blank;
+    box.reach_y = F(0.5) * (bottom - top), box.y = top + box.reach_y + blank;
+    box.enclosed = F(0.5) * ((box.xs[2] - box.xs[0]) * (box.ys[3] - box.ys[1]) -
+                             (box.ys[2] - box.ys[0]) * (box.xs[3] - box.xs[1]));
+    return box;
+  }
+
+  template <typename F>
+  FOVEAL_PORTABLE F between(const Box<F>& a, const Box<F>& b) const {
+    const F common = intersection(a, b), blank = (a.x - b.x) * F(0);
+    return if_less(F(0), common, common / ratio.whole(common, a.area(), b.area()), blank);
+  }
+
+  template <typename F>
+  FOVEAL_PORTABLE void differentiate(const Box<F>& a, const Box<F>& b, F* for_a, F* for_b) const {
+    const F common = intersection(a, b);
+    const auto slopes = ratio.slopes(common, a.area(), b.area());
+    differentiate_one(a, b, common, slopes.intersection, slopes.first, for_a);
+    differentiate_one(b, a, common, slopes.intersection, slopes.second, for_b);
+  }
+
+  AreaRatio ratio = {};
+
+ private:
+  /// How far a corner of `other` lies inside an edge of `box`, times the edge's length.
+  template <typename F>
+  FOVEAL_PORTABLE static F depth(const Box<F>& box, int edge, const Box<F>& other, int corner) {
+    const int end = (edge + 1) % 4;
+    return (box.xs[end] - box.xs[edge]) * (other.ys[corner] - box.ys[edge]) -
+           (box.ys[end] - box.ys[edge]) * (other.xs[corner] - box.xs[edge]);
+  }
+
+  /// 1 for an edge of no length, which bounds nothing, and otherwise 0.
+  template <typename F>
+  FOVEAL_PORTABLE static F is_point(const Box<F>& box, int edge) {
+    const int end = (edge + 1) % 4;
+    return if_less(F(0), magnitude(box.xs[end] - box.xs[edge]) + magnitude(box.ys[end] - box.ys[edge]), F(0), F(1));
+  }
+
+  /// Positive unless `other` lies wholly beyond an edge of `box`.
+  template <typename F>
+  FOVEAL_PORTABLE static F penetration(const Box<F>& box, const Box<F>& other) {
+    F least(1);
+    FOVEAL_ROLLED
+    for (int edge = 0; edge < 4; ++edge) {
+      F deepest = is_point(box, edge);
+      for (int corner = 0; corner < 4; ++corner) deepest = greater(deepest, depth(box, edge, other, corner));
+      least = lesser(least, deepest);
+    }
+    return least;
+  }
+
+  /// Two intervals share half of what the distances between their unlike ends exceed those between their like ends.
+  /// Integrated along x, that is a signed sum of the areas between each edge of one box and each of the other. No term
+  /// jumps where edges coincide. The result is exactly 0 if an edge of either separates them, or if one is NaN.
+  template <typename F>
+  FOVEAL_PORTABLE static F intersection(const Box<F>& a, const Box<F>& b) {
+    F gradients[4];
+    for (int j = 0; j < 4; ++j) gradients[j] = (b.ys[(j + 1) % 4] - b.ys[j]) * inverse_of(b.xs[(j + 1) % 4] - b.xs[j]);
+    F sum(0);
+    FOVEAL_ROLLED
+    for (int i = 0; i < 4; ++i) {
+      const F run = a.xs[(i + 1) % 4] - a.xs[i], gradient = (a.ys[(i + 1) % 4] - a.ys[i]) * inverse_of(run);
+      const F left = lesser(a.xs[i], a.xs[(i + 1) % 4]), right = greater(a.xs[i], a.xs[(i + 1) % 4]);
+      F between(0);
+      for (int j = 0; j < 4; ++j) {
+        const F x0 = clamped(b.xs[j], left, right), x1 = clamped(b.xs[(j + 1) % 4], left, right);
+        const F d0 = (a.ys[i] - b.ys[j]) + (x0 - a.xs[i]) * gradient - (x0 - b.xs[j]) * gradients[j];
+        const F d1 = (a.ys[i] - b.ys[j]) + (x1 - a.xs[i]) * gradient - (x1 - b.xs[j]) * gradients[j];
+        const F span = magnitude(d0) + magnitude(d1);
+        between = between + (x1 - x0) * (span + F(2) * lesser(d0 * d1, F(0)) * inverse_of(span));
+      }
+      sum = sum + if_less(run, F(0), between, -between);
+    }
+    const F meets = lesser(-gap(a, b), lesser(penetration(a, b), penetration(b, a)));
+    return if_less(F(0), meets, lesser(F(0.25) * sum, lesser(a.area(), b.area())), F(0));
+  }
+
+  /// An area grows by the outward speed of its outline. Of each edge, only the stretch within the other box counts for
+  /// the intersection. One that lies on an edge of the other counts half.
+  template <typename F>
+  FOVEAL_PORTABLE static void differentiate_one(const Box<F>& box, const Box<F>& other, F common, F per_intersection,
+                                                F per_area, F* slopes) {
+    F at_start[4], at_end[4];  // what a unit of outward speed at either end of an edge is worth
+    FOVEAL_ROLLED
+    for (int edge = 0; edge < 4; ++edge) {
+      F from(0), to(1), share(1);
+      for (int side = 0; side < 4; ++side) {
+        const F start = depth(other, side, box, edge), rise = depth(other, side, box, (edge + 1) % 4) - start;
+        const F inverse = inverse_of(rise), crossing = -start * inverse;
+        from = if_less(F(0), inverse, greater(from, crossing), from);
+        to = if_less(inverse, F(0), lesser(to, crossing), to);
+        share = if_less(F(0), magnitude(inverse) + is_point(other, side), share, lesser(share, half_step(start)));
+      }
+      const F inside = if_less(from, to, per_intersection * share * (to - from), F(0));
+      const F toward_end = if_less(from, to, inside * F(0.5) * (from + to), F(0));
+      at_start[edge] = inside - toward_end + F(0.5) * per_area;
+      at_end[edge] = toward_end + F(0.5) * per_area;
+    }
+    for (int corner = 0; corner < 4; ++corner, slopes += 2) {
+      const int last = (corner + 3) % 4, next = (corner + 1) % 4;
+      const F x = at_start[corner] * (box.ys[next] - box.ys[corner]) + at_end[last] * (box.ys[corner] - box.ys[last]);
+      const F y = at_start[corner] * (box.xs[corner] - box.xs[next]) + at_end[last] * (box.xs[last] - box.xs[corner]);
+      slopes[0] = if_less(F(0), common, x, F(0));
+      slopes[1] = if_less(F(0), common, y, F(0));
+    }
+  }
+};
+
+}  // namespace foveal::geometry

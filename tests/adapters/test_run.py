@@ -1,0 +1,120 @@
+"""`foveal run X` is `python X`."""
+
+import os
+import re
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+FOVEAL = sys.executable, "-m", "foveal"
+SURROUNDINGS = """
+import atexit, os, pickle, sys
+class Model: pass
+atexit.register(lambda: print("saved", len(pickle.dumps(Model())) > 0))
+print(__name__, __file__, sys.argv, sys.path, sys.flags, sys.stdin.read(), "torch" in sys.modules)
+print(sys.modules["sitecustomize"].__file__)
+try:
+    print(os.wait())
+except ChildProcessError:
+    raise KeyError("the end") from None
+"""
+WORK = """
+import torch
+def work():
+    x = torch.ones(1, 1, 2, 2, requires_grad=True)
+    torch.nn.functional.grid_sample(x, x, align_corners=True).sum().backward()
+"""
+
+
+@pytest.fixture
+def start(tmp_path):
+    """Runs a command in a folder with the given files. Nothing may stay in its folder for temporary files."""
+    (tmp_path / "tmp").mkdir()
+
+    def run(*command, **files):
+        for name, text in files.items():
+            (tmp_path / f"{name}.py").write_text(text)
+        paths = {"PYTHONPATH": str(tmp_path / "site"), "TMPDIR": str(tmp_path / "tmp")}
+        done = subprocess.run(command, cwd=tmp_path, env=os.environ | paths, input="in", capture_output=True, text=True)
+        assert not list((tmp_path / "tmp").glob("foveal*"))
+        return done
+
+    return run
+
+
+def counts(done, operator):
+    """The forward and the backward calls in the one report."""
+    (row,) = re.findall(rf"^  {operator} +(\d+) +[\d.]+ +(\d+) ", done.stderr, re.MULTILINE)
+    return tuple(map(int, row))
+
+
+@pytest.mark.parametrize("program", [["train.py"], ["-m", "train"]], ids=" ".join)
+def test_a_program_sees_no_difference(start, tmp_path, program):
+    (tmp_path / "site").mkdir()
+    (tmp_path / "site/sitecustomize.py").touch()
+    words = *program, "--", "--only", "-h", ""
+    plain = start(sys.executable, "-B", *words, train=SURROUNDINGS)
+    done = start(sys.executable, "-Bm", "foveal", "run", *words)
+    assert "saved True" in plain.stdout
+    assert (done.returncode, done.stdout) == (plain.returncode, plain.stdout)
+    assert done.stderr == plain.stderr + "foveal served no calls: no process was accelerated\n"
+
+
+def test_an_exit_handler_still_knows_the_scripts_path(start, tmp_path):
+    done = start(*FOVEAL, "run", "train.py", train="import atexit; atexit.register(lambda: print(__file__))")
+    assert done.stdout == f"{tmp_path / 'train.py'}\n"
+
+
+@pytest.mark.parametrize(
+    ("end", "status"), [("os.kill(os.getpid(), 15)", -signal.SIGTERM), ("raise KeyboardInterrupt", -signal.SIGINT)]
+)
+def test_a_signal_ends_it_and_there_is_still_a_report(start, end, status):
+    done = start(*FOVEAL, "run", "-c", f"import foveal, os{WORK}work()\n{end}")
+    assert (done.returncode, counts(done, "grid_sample")) == (status, (1, 1))
+
+
+def test_one_report_covers_spawned_workers_and_what_they_import(start):
+    script = f"""{WORK}
+import atexit, multiprocessing, sys
+def suppress():
+    import torchvision
+    torchvision.ops.box_iou(torch.ones(1, 4), torch.ones(1, 4))
+    torchvision.ops.nms(torch.ones(1, 4), torch.ones(1), 0.5)
+if __name__ == "__main__":
+    atexit.register(work)
+    with multiprocessing.get_context("spawn").Pool(1) as pool:  # which terminates its worker
+        pool.apply(work), pool.apply(suppress)
+    import foveal
+    print(foveal.report().operators["nms"].calls)
+    sys.exit(3)
+"""
+    done = start(*FOVEAL, "run", "--skip", "box_iou,kornia", "train.py", train=script)
+    assert (done.returncode, done.stdout) == (3, "1\n")
+    assert (counts(done, "grid_sample"), counts(done, "nms")) == ((2, 2), (1, 0))
+    rows = [line.split() for line in done.stderr.splitlines()]
+    assert [["kornia", "skipped"], ["torchvision", "active"]] == [
+        row for row in rows if row[0] in ("kornia", "torchvision")
+    ]
+    assert "box_iou" not in done.stderr
+    assert "and 1 worker." in done.stderr
+
+
+def test_the_command_reaches_the_ranks_of_a_command(start, tmp_path):
+    """The ranks import torch by way of torchvision, which is then only half there."""
+    launcher = tmp_path / "launch"
+    launcher.write_text(f"#!/bin/sh\n{sys.executable} rank.py & {sys.executable} rank.py; wait; exit 7\n")
+    launcher.chmod(0o755)
+    rank = "import torchvision, torch; torchvision.ops.box_iou(torch.ones(1, 4), torch.ones(1, 4))"
+    done = start(Path(sys.executable).with_name("foveal"), "run", "./launch", rank=rank)
+    assert (done.returncode, counts(done, "box_iou")) == (7, (2, 0))
+
+
+@pytest.mark.parametrize(
+    ("words", "message"), [(["absent.py"], "there is no script or command absent.py"), (["--only=nsm", "x"], "'nsm'")]
+)
+def test_a_wrong_command_line(start, words, message):
+    done = start(*FOVEAL, "run", *words)
+    assert (done.returncode, message in done.stderr) == (2, True)

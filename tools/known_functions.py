@@ -1,0 +1,165 @@
+"""Writes the digests of the functions that accelerate() may replace, from the libraries' releases of the last two years.
+
+A release's function is put, with its helpers, in the place of the installed library's, and must then pass the random
+calls of tests/adapters/random_calls.py. Run this with `make known`, after a new release or a change to an adapter.
+"""
+
+import __future__
+
+import argparse
+import ast
+import contextlib
+import datetime
+import functools
+import importlib
+import json
+import multiprocessing
+import re
+import sys
+import warnings
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+from types import ModuleType, SimpleNamespace
+from typing import Any
+
+import torch
+from packaging.version import Version
+from pypi_simple import PyPISimple
+
+import foveal
+from foveal._accelerate import patches
+from foveal._known.live import DIGESTS
+from foveal._known.source import Closure, Definition, Library, MissingDefinition
+from foveal._routing import Function
+
+_PROJECTS = {"mmcv": "mmcv-lite"}
+_FEWEST_RELEASES = 4  # of a library that has had none lately
+
+
+def wheels_of(library: str, folder: Path) -> Iterator[tuple[Version, Path]]:
+    """From the oldest on."""
+    since = datetime.datetime.now(datetime.timezone.utc) - datetime.timedelta(days=2 * 365)
+    with PyPISimple() as index:
+        wheels = {
+            Version(package.version or ""): package
+            for package in index.get_project_page(_PROJECTS.get(library, library)).packages
+            if re.search(r"(none-any|linux.*x86_64)\.whl$", package.filename)
+        }
+        versions = sorted(version for version in wheels if not version.is_prerelease)
+        for version in versions:
+            package = wheels[version]
+            if (package.upload_time or since) >= since or version in versions[-_FEWEST_RELEASES:]:
+                if not (folder / package.filename).exists():
+                    index.download_package(package, folder / package.filename)
+                yield version, folder / package.filename
+
+
+def read_from(wheel: zipfile.ZipFile, name: str) -> tuple[str, bool] | None:
+    for ending in ("/__init__.py", ".py"):
+        with contextlib.suppress(KeyError):
+            return wheel.read(name.replace(".", "/") + ending).decode(), ending != ".py"
+    return None
+
+
+def _module(name: str) -> ModuleType:
+    try:
+        return importlib.import_module(name)
+    except ImportError:  # only the release has it
+        return sys.modules.setdefault(name, ModuleType(name))
+
+
+def _value_of(target: Definition | str) -> Any:
+    if isinstance(target, Definition):
+        return vars(_module(target.module))[target.name]
+    with contextlib.suppress(ImportError):
+        return importlib.import_module(target)
+    parent, _, name = target.rpartition(".")
+    return getattr(_value_of(parent), name)
+
+
+def graft(library: Library, closure: Closure) -> None:
+    """Puts a release's definitions into the installed library's modules."""
+    tops = dict.fromkeys(library.definition(own.module, own.name.partition(".")[0]) for own in closure.definitions)
+    names = {(own.module, own.path[0]) for own in closure.references}
+    # A default or a constant may need another definition, which may be bound only in the next round.
+    for is_last in (False, False, True):
+        may_fail = contextlib.suppress(*(() if is_last else (NameError, KeyError, AttributeError)))
+        for definition in reversed(tops):
+            node: Any = definition.node
+            node.decorator_list = [x for x in getattr(node, "decorator_list", ()) if "dataclass" in ast.unparse(x)]
+            code = compile(ast.Module([node], []), definition.module, "exec", __future__.annotations.compiler_flag)
+            with may_fail:
+                exec(code, vars(_module(definition.module)))
+            for module, name in names:
+                if target := library.find(f"{module}.{name}"):
+                    with contextlib.suppress(KeyError) if isinstance(target, Definition) else may_fail:
+                        setattr(_module(module), name, _value_of(target))
+
+
+def _try(patch: Function, library: Library, closure: Closure) -> None:
+    with foveal.accelerate(only="sigmoid_focal_loss"):  # which is the stand-in that mmcv's modules import, and no more
+        graft(library, closure)
+    for own in patches():
+        if isinstance(own, Function) and own.module == patch.module:
+            find = functools.partial(functools.reduce, getattr, own.name.split("."), sys.modules[own.module])
+            own.watch, own._verdict = SimpleNamespace(find=find, changed=lambda: None, methods=()), ""  # type: ignore[assignment]
+    try:
+        importlib.import_module("adapters.random_calls").assert_same_as_original(patch)
+    except Exception as error:
+        sys.exit(f"    {type(error).__name__}: {' '.join(str(error).split())[:200]}")
+
+
+def passes(patch: Function, library: Library, closure: Closure) -> bool:
+    node: Any = closure.definitions[0].node
+    arguments = node.args
+    if tuple(x.arg for x in arguments.args) != patch.parameters or arguments.kwonlyargs or arguments.vararg:
+        print("    it has other parameters")
+        return False
+    trial = multiprocessing.get_context("fork").Process(target=_try, args=(patch, library, closure))
+    trial.start()
+    trial.join()
+    return trial.exitcode == 0
+
+
+def digests_of(name: str, functions: list[Function], folder: Path) -> dict[str, dict[str, str]]:
+    """For each function, the releases that have each of its tested digests."""
+    verdicts: dict[tuple[str, str], bool] = {}
+    releases: dict[str, dict[str, list[Version]]] = {patch.title: {} for patch in functions}
+    for version, path in wheels_of(name, folder):
+        with zipfile.ZipFile(path) as wheel:
+            library = Library(name, functools.partial(read_from, wheel))
+            for patch in functions:
+                with contextlib.suppress(MissingDefinition):
+                    closure = Closure(library, patch.roots)
+                    if (key := (patch.title, closure.digest())) not in verdicts:
+                        print(f"{name} {version}: {patch.title}", flush=True)
+                        verdicts[key] = passes(patch, library, closure)
+                    if verdicts[key]:
+                        releases[patch.title].setdefault(key[1], []).append(version)
+    return {title: {own: f"{x[0]} to {x[-1]}" for own, x in found.items()} for title, found in releases.items()}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, help="where to keep the wheels, which take about 2 GB")
+    parser.add_argument("libraries", nargs="*", help="by default, all")
+    options = parser.parse_args()
+    options.folder.mkdir(parents=True, exist_ok=True)
+    warnings.simplefilter("ignore", FutureWarning)
+    torch.set_num_threads(1)  # so that a fork is safe
+    calls = importlib.import_module("adapters.random_calls")
+    functions = [patch for patch in patches() if isinstance(patch, Function)]
+    for name in options.libraries or sorted({patch.library for patch in functions}):
+        own = [patch for patch in functions if patch.library == name]
+        for patch in own:
+            calls.import_original(patch)
+        found = digests_of(name, own, options.folder)
+        known = json.loads(DIGESTS.read_text()) | found
+        DIGESTS.write_text(
+            json.dumps({patch.title: known.get(patch.title, {}) for patch in functions}, indent=1) + "\n"
+        )
+
+
+if __name__ == "__main__":
+    main()
