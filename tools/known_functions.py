@@ -1,4 +1,4 @@
-"""Writes the digests of the functions that accelerate() may replace, from the libraries' releases of the last two years.
+"""Writes the digests of the functions that accelerate() may replace, from the last two years' releases.
 
 A release's function is put, with its helpers, in the place of the installed library's, and must then pass the random
 calls of tests/adapters/random_calls.py. Run this with `make known`, after a new release or a change to an adapter.

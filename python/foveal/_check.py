@@ -109,8 +109,8 @@ def check() -> bool:
         return False
     print(f"Instruction set: {torch.ops.foveal._cpu_instruction_set()}")
     print(f"Back ends: {'CPU, CUDA' if torch.ops.foveal._has_cuda() else 'CPU'}")
-    for feature, error in lost.items():
-        print(f"Not available with this torch: {feature} ({error})")
+    for feature, cause in lost.items():
+        print(f"Not available with this torch: {feature} ({cause})")
 
     def judge(device: str, wrong: list[str], peer: str) -> bool:
         print(

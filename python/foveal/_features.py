@@ -1,4 +1,4 @@
-"""Features that rest on private parts of torch or of an exporter. If such a part has moved, only its feature is lost."""
+"""Features that rest on private parts of torch or of an exporter. If a part has moved, only its feature is lost."""
 
 import contextlib
 from collections.abc import Iterator

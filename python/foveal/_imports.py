@@ -60,7 +60,7 @@ sys.meta_path.insert(0, _Watcher())
 
 
 def after_import(name: str, action: Callable[[], None]) -> None:
-    """Runs the action now if the module has been imported, and otherwise as soon as it is. The action must not raise."""
+    """Runs the action now if the module has been imported, and otherwise as soon as it is. It must not raise."""
     _actions.setdefault(name, []).append(action)
     module = sys.modules.get(name)
     spec: Any = getattr(module, "__spec__", None)

@@ -1,4 +1,4 @@
-"""What accelerate() has done. This file needs only the standard library, so that `foveal run` can print without torch."""
+"""What accelerate() has done. It needs only the standard library, so that `foveal run` can print without torch."""
 
 import struct
 from collections import Counter, defaultdict
@@ -71,7 +71,8 @@ class Report:
 
     def __repr__(self) -> str:
         served = [
-            f"  {name:<24}{own.calls:>8}{1e3 * own.seconds:>12.2f}{own.backward_calls:>12}{1e3 * own.backward_seconds:>12.2f}"
+            f"  {name:<24}{own.calls:>8}{1e3 * own.seconds:>12.2f}"
+            f"{own.backward_calls:>12}{1e3 * own.backward_seconds:>12.2f}"
             for name, own in sorted(self.operators.items(), key=lambda item: -item[1].seconds)
             if own.calls or own.backward_calls
         ]

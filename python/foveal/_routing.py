@@ -65,6 +65,7 @@ def _serves_subclass(original: str, tensor: Tensor) -> bool:
 if is_loaded:
     _kernels = torch.library.Library("foveal", "IMPL")
     _kernels.impl("_serves_subclass", _serves_subclass, "CPU")
+    _count, _serve = torch.ops.foveal._count.default, torch.ops.foveal._serve.default
 
 
 class Operator(Patch):
@@ -100,8 +101,12 @@ def _is_plain(value: Any, types: tuple[type, ...]) -> bool:
         is_dense = value.layout == torch.strided and not value.is_quantized and not value.is_nested
         return type(value) in types and value.is_cpu and is_dense
     if type(value) in (list, tuple):
-        return all(_is_plain(member, types) for member in value)
+        return all(_is_plain(member, types) for member in value if type(member) not in (int, float, str))
     return not isinstance(value, torch.fx.Proxy)
+
+
+def _has_plain_sizes(value: Any) -> bool:
+    return isinstance(value, Tensor) and not torch._C._is_tracing()
 
 
 def _failure(error: Exception) -> tuple[str, str]:
@@ -143,6 +148,7 @@ class Function(Patch):
     Args:
         name: Within the module, with its class if it has one.
         serve: Does the work, or raises Unserved. It has the names of the original's parameters.
+        pays: Says at a glance whether a call is large enough to gain. It has the same parameters, the first a tensor.
         relies_on: The (module, name) of what callers hand to the original, and `serve` stands for too.
         compiles: Whether torch.compile can follow `serve`.
         exports: Whether an exported graph should hold foveal's operator too.
@@ -157,13 +163,14 @@ class Function(Patch):
         operator: str,
         serve: Callable[..., Any],
         *,
+        pays: Callable[..., bool] | None = None,
         relies_on: Sequence[tuple[str, str]] = (),
         compiles: bool = False,
         exports: bool = False,
     ) -> None:
         super().__init__(module, operator)
         self.name, self.title, self.roots = name, f"{module}.{name}", [(module, name), *relies_on]
-        self.serve, self.compiles, self.exports = serve, compiles, exports
+        self.serve, self.pays, self.compiles, self.exports = serve, pays, compiles, exports
         self.parameters = tuple(inspect.signature(serve).parameters)
         self.types = Tensor, torch.nn.Parameter, *(_STAND_INS if compiles else ())
         self.original: Any = None  # a working copy, which outlives undo(), as a call in progress may
@@ -176,25 +183,29 @@ class Function(Patch):
     def call(self, *arguments: Any) -> Any:
         if torch.compiler.is_compiling():
             return self._call_in_graph(arguments)
-        (operator,), may_record = self.operators, torch.is_grad_enabled()
-        start = time.perf_counter()
+        operator = self.operators[0]
         try:
-            if may_record:
-                torch.ops.foveal._serve(operator)
-            self._require_plain_call(arguments)
-            result = self.serve(*arguments)
+            # Under torch.fx and torch.jit.trace, sizes are no numbers to branch on.
+            if self.pays is None or not _has_plain_sizes(arguments[0]) or self.pays(*arguments):
+                return self._serve_and_count(operator, arguments)
+            kind, reason = "left", "a call with too little work to gain"
         except Exception as error:
             if _is_the_programs(error):
                 raise
             kind, reason = _failure(error)
-        else:
-            torch.ops.foveal._count("served", operator, "", time.perf_counter() - start)
-            return result
-        finally:
-            if may_record:
-                torch.ops.foveal._serve("")
         result = self.original(*arguments)  # if this raises too, the call was at fault, and the original says how
-        torch.ops.foveal._count(kind, operator, reason, 0.0)
+        _count(kind, operator, reason, 0.0)
+        return result
+
+    def _serve_and_count(self, operator: str, arguments: tuple[Any, ...]) -> Any:
+        self._require_plain_call(arguments)
+        start = time.perf_counter()
+        _serve(operator)
+        try:
+            result = self.serve(*arguments)
+        finally:
+            _serve("")
+        _count("served", operator, "", time.perf_counter() - start)
         return result
 
     def _require_plain_call(self, arguments: tuple[Any, ...]) -> None:
@@ -206,7 +217,7 @@ class Function(Patch):
     def _call_in_graph(self, arguments: tuple[Any, ...]) -> Any:
         may_serve = self.compiles and COMPILED not in lost and (self.exports or not is_exporting())
         if may_serve and self.accepts(arguments) and _is_intact(self.title):
-            try:  # noqa: SIM105, because torch.compile follows this form
+            try:
                 return self.serve(*arguments)
             except (Unserved, RuntimeError, TypeError, ValueError, LookupError, AttributeError):
                 pass

@@ -1,4 +1,4 @@
-"""Under torch.jit.trace, and so in an ONNX export with dynamo=False, a size is a tensor that records where it came from.
+"""Under torch.jit.trace, and so in an ONNX export with dynamo=False, a size is a tensor that knows its origin.
 
 torch.ops turns such a tensor into a constant without a word, where PyTorch's own functions keep it in the graph.
 """
@@ -23,7 +23,7 @@ def _traced(node: Any, constant: Any, given: Any) -> Any:
     """The graph's value for an argument of a node, in the place of the constant that the tracer has made of it."""
     if isinstance(given, Tensor):
         kind = "aten::Float" if isinstance(constant.type(), torch.FloatType) else "aten::Int"
-        graph = torch._C._get_tracing_state().graph()
+        graph: Any = torch._C._get_tracing_state().graph()
         number = graph.create(kind, [torch._C._get_value_trace(given)]).insertBefore(node)  # type: ignore[attr-defined]
         return number.output().setType(constant.type())
     if isinstance(given, (list, tuple)) and constant.node().kind() == "prim::ListConstruct":

@@ -288,7 +288,7 @@ def kornia_warp(rows, columns):
 
 def remapping(draw, function):
     dtype, options, is_normalized = floating(draw), kornia_options(draw), draw.random() < 0.5
-    maps = torch.rand(2, draw.choice([1, 2]), *sides(draw), dtype=dtype) * (1.2 if is_normalized else 20)
+    maps = torch.rand(2, draw.choice([1, 2]), *sides(draw, 2, 50, 90), dtype=dtype) * (1.2 if is_normalized else 20)
     if has_nan := draw.random() < 0.3:
         maps[0, 0, 0] = math.nan
     tensors = [features(draw, 2, 3, *sides(draw), dtype=dtype), *maps]
@@ -377,7 +377,7 @@ def import_original(patch):
 
 
 def outcomes(call, function):
-    """By name. A tensor that a backward pass reaches without a gradient has an empty one, and one that it misses none."""
+    """By name. A tensor that backward() reaches without a gradient gets an empty one, and one that it misses none."""
     found = {"value": function(*call.tensors)}
     if not (call.has_gradients and found["value"].is_floating_point()):
         return found

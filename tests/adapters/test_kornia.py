@@ -60,7 +60,7 @@ def test_volumes(padding):
 @pytest.mark.parametrize("is_normalized", [False, True])
 @pytest.mark.parametrize("align_corners", [None, True])
 def test_remap(align_corners, is_normalized):
-    inputs = images_and_matrices()[0], *(torch.rand(2, 1, 8, 9).double() * (1 if is_normalized else 25))
+    inputs = images_and_matrices()[0], *(torch.rand(2, 1, 60, 70).double() * (1 if is_normalized else 25))
 
     def remap(*tensors):
         return geometry.remap(*tensors, align_corners=align_corners, normalized_coordinates=is_normalized)

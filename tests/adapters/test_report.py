@@ -178,8 +178,8 @@ print(tally.calls, sum(tally.left.values()), "other reasons" in tally.left)
     "modules",
     [
         "torch.onnx._internal.torchscript_exporter.registration torch._subclasses.functional_tensor",
-        "torch._subclasses torch.fx._symbolic_trace torch.utils._pytree torch.compiler.config torch.onnx.symbolic_helper "
-        "foveal._adapters.kornia",
+        "torch._subclasses torch.fx._symbolic_trace torch.utils._pytree torch.compiler.config "
+        "torch.onnx.symbolic_helper foveal._adapters.kornia",
     ],
     ids=["some", "others"],
 )

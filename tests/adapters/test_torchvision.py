@@ -102,7 +102,7 @@ def test_gradient_of_a_displacement():
 def test_transforms_that_are_left_to_torchvision():
     photo, affine = torch.randint(256, (3, 20, 30), dtype=torch.uint8), v2.functional.affine
     assert_left("warp", "float64", lambda: affine(photo.double(), 0, [0, 0], 0.5, [0, 0]))
-    assert_left("warp", "quarter turns", lambda: v2.functional.rotate(photo, 180))
+    assert_left("warp", "too little work", lambda: v2.functional.rotate(photo, 180))
     assert_left("warp", "fill", lambda: v2.functional.rotate(photo, 10, fill=[300]))
     with foveal.accelerate(), pytest.raises(ValueError, match="cannot broadcast"):
         v2.functional.rotate(photo, 10, fill=[1, 2])
@@ -152,19 +152,14 @@ def test_overlaps_in_other_formats(fmt, dtype):
     assert_served("box_iou", lambda: ops.box_iou(boxes[:20], boxes[20:], fmt), 1e-4)
 
 
-@pytest.fixture
-def _on_any_map(monkeypatch):
-    monkeypatch.setattr(_torchvision_raft, "_LEAST_PIXELS", 0)
-
-
 def look_up(block, maps, centres, edit=lambda volumes: None):
     block.build_pyramid(*maps)
     edit(block.corr_pyramid)
     return block.index_pyramid(centres)
 
 
-def test_raft_keeps_its_volume_on_a_small_map():
-    maps, centres = torch.rand(2, 1, 4, 16, 16), torch.rand(1, 2, 16, 16) * 16
+def test_raft_keeps_its_volume_to_train_on_a_small_map():
+    maps, centres = torch.rand(2, 1, 4, 16, 16, requires_grad=True), torch.rand(1, 2, 16, 16) * 16
     assert_left("correlation", "a small map", lambda: look_up(raft.CorrBlock(), maps, centres))
 
 
@@ -177,7 +172,6 @@ def test_raft_builds_no_volume_under_autocast(dtype):
             assert scratch_bytes(lambda: look_up(raft.CorrBlock(radius=1), maps, centres)) < 8 * MB
 
 
-@pytest.mark.usefixtures("_on_any_map")
 @pytest.mark.parametrize("name", ["in place", "assigned", "reversed", "features"])
 def test_a_lookup_sees_what_torchvisions_would_of_an_edit(name):
     def work():
@@ -193,13 +187,12 @@ def test_a_lookup_sees_what_torchvisions_would_of_an_edit(name):
     assert_near(*both_ways(work)[:2])
 
 
-@pytest.mark.usefixtures("_on_any_map")
-def test_raft_trains_alike():
+def test_raft_trains_alike(monkeypatch):
+    monkeypatch.setattr(_torchvision_raft, "_LEAST_PIXELS", 0)
     model, frames = raft_small().train(), torch.rand(2, 1, 3, 128, 152)
     assert_served("correlation", lambda: with_gradients(model, model(*frames, num_flow_updates=2)[-1]), 2e-3)
 
 
-@pytest.mark.usefixtures("_on_any_map")
 def test_a_pyramid_outlives_the_routing_in_either_direction():
     block, (first, second) = raft.CorrBlock(num_levels=3, radius=2), torch.randn(2, 2, 7, 9, 13).double()
     centres = torch.rand(2, 2, 9, 13).double() * 15 - 2
@@ -216,7 +209,6 @@ def test_a_pyramid_outlives_the_routing_in_either_direction():
     assert results[1].stride() == expected.stride()
 
 
-@pytest.mark.usefixtures("_on_any_map")
 def test_raft_scripts_after_an_accelerated_call():
     model, frames = raft_small().eval(), torch.rand(2, 1, 3, 128, 128)
     with foveal.accelerate(), torch.no_grad():

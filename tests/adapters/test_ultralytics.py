@@ -29,13 +29,19 @@ def upright(count):
     return torch.cat([boxes[:, :2], boxes[:, :2] + boxes[:, 2:4]], 1)
 
 
-@pytest.mark.parametrize("count", [0, 1, 400])
+@pytest.mark.parametrize("count", [40, 400])
 @pytest.mark.parametrize("threshold", [0.1, 0.6])
 def test_suppression(nms, count, threshold):
     boxes, turned, scores = upright(count), scene(count), torch.rand(count)
     assert_served("nms", lambda: nms.TorchNMS.nms(boxes, scores, threshold))
     assert_served("nms", lambda: nms.TorchNMS.fast_nms(boxes, scores, threshold))
     assert_served("nms", lambda: nms.TorchNMS().fast_nms(turned, scores, threshold, iou_func=nms.batch_probiou))
+
+
+@pytest.mark.parametrize("count", [0, 1])
+def test_next_to_no_boxes_stay_with_ultralytics(nms, count):
+    for suppress in (nms.TorchNMS.nms, nms.TorchNMS.fast_nms):
+        assert_left("nms", "too little work", lambda own=suppress: own(upright(count), torch.rand(count), 0.5))
 
 
 def test_an_overlap_at_the_threshold_is_kept(nms):

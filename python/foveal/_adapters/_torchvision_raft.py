@@ -7,10 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from foveal._adapters._guards import is_tracked
 from foveal._routing import Function, require
 
-# A volume is paid for once, and a lookup in each of a dozen updates. So the volume wins on maps with fewer pixels.
-_LEAST_PIXELS = 1500
+# A volume's products are differentiated once, and a lookup's in each of a dozen updates. So in training, the volume
+# wins on maps with fewer pixels than this.
+_LEAST_PIXELS = 1800
 
 
 class _Pyramid(list[Tensor]):
@@ -65,7 +67,10 @@ def _build_pyramid(self: Any, fmap1: Tensor, fmap2: Tensor) -> None:
     require(fmap1.dtype == fmap2.dtype, "tensors of several types")
     require(fmap1.dim() == 4 and fmap1.shape == fmap2.shape, "unusual shapes")
     require(min(fmap1.shape[2:]) >= 2**self.num_levels, "unusual shapes")
-    require(fmap1.size(2) * fmap1.size(3) >= _LEAST_PIXELS, "a small map, on which the whole volume is faster")
+    is_large = fmap1.size(2) * fmap1.size(3) >= _LEAST_PIXELS
+    require(
+        is_large or not (is_tracked(fmap1) or is_tracked(fmap2)), "training on a small map, where the volume is faster"
+    )
     self.corr_pyramid = _Pyramid(self, fmap1, fmap2)
 
 

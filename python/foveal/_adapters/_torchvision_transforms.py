@@ -191,9 +191,13 @@ def _affine(
 
 
 def _rotate(image: Tensor, angle: float, interpolation: Any, expand: bool, center: Any, fill: Any) -> Tensor:
-    require(angle % 90 != 0 or center is not None, "quarter turns, which torchvision only copies")
     matrix = _matrix_about_centre(image, center, -(angle % 360), [0.0, 0.0], 1.0, [0.0, 0.0])
     return _warp_about_centres(_V2, image, matrix, _name_of(interpolation), fill, expand)
+
+
+def _is_no_copy(image: Tensor, angle: float, interpolation: Any, expand: bool, center: Any, *_: Any) -> bool:
+    """torchvision makes most quarter turns by copying."""
+    return angle % 90 != 0 or center is not None
 
 
 def _perspective(
@@ -213,7 +217,7 @@ PATCHES = [
     Function(_V1, "perspective", "warp", _perspective_v1),
     Function(_V1, "elastic_transform", "flow_warp", _elastic_v1),
     Function(_V2, "affine_image", "warp", _affine),
-    Function(_V2, "rotate_image", "warp", _rotate),
+    Function(_V2, "rotate_image", "warp", _rotate, pays=_is_no_copy),
     Function(_V2, "perspective_image", "warp", _perspective),
     Function(_V2, "elastic_image", "flow_warp", _elastic),
 ]

@@ -11,6 +11,7 @@ from foveal._ops._sampling import mode_numbers
 from foveal._routing import Function, require
 
 _MODULE = "kornia.geometry.transform.imgwarp"
+_NEAREST = "nearest mode, where only kornia's own grid picks the same pixels"
 
 
 def _require_floats(image: Tensor, *others: Tensor) -> None:
@@ -39,8 +40,8 @@ def _meets_whole_pixels(inverse: Tensor, size: Sequence[int]) -> bool:
 def _warp(
     src: Tensor, matrix: Tensor, size: Sequence[int], mode: str, padding: str, align_corners: bool, fill: Any = None
 ) -> Tensor:
+    require(mode != "nearest", _NEAREST)
     _require_floats(src, matrix)
-    require(mode != "nearest", "nearest mode, where only kornia's own grid picks the same pixels")
     require(min(*src.shape[2:], *size) > 1 and src.numel() > 0, "an axis of one pixel, or none")
     require(not (padding == "reflection" and align_corners), "a reflection about the outer pixels' centres")
     fills = None
@@ -92,7 +93,7 @@ def _remap(
 ) -> Tensor:
     """Scaling whole planes is much faster than scaling pairs."""
     _require_floats(image, map_x, map_y)
-    require(mode != "nearest", "nearest mode, where only kornia's own grid picks the same pixels")
+    require(mode != "nearest", _NEAREST)
     require(image.dim() == 4 and map_x.dim() == 3 and min(image.shape[2:]) > 1 and map_x.numel() > 0, "unusual shapes")
     planes = torch.stack([map_x, map_y], 1).to(torch.promote_types(image.dtype, torch.float32))
     if not normalized_coordinates:
@@ -106,5 +107,5 @@ PATCHES = [
     Function(_MODULE, "warp_affine", "warp", _warp_affine),
     Function(_MODULE, "warp_perspective", "warp", _warp_perspective),
     Function(_MODULE, "warp_affine3d", "warp", _warp_affine3d),
-    Function(_MODULE, "remap", "grid_sample", _remap),
+    Function(_MODULE, "remap", "grid_sample", _remap, pays=lambda image, map_x, *_: map_x.numel() >= 4096),
 ]

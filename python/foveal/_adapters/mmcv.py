@@ -5,8 +5,7 @@ import importlib.machinery
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 import torch
@@ -76,9 +75,9 @@ class _Extension(Patch):
 
 
 class _InLite(Function):
-    def applied(self) -> AbstractContextManager[None]:
+    def _find(self) -> FunctionType:
         _require_lite()
-        return super().applied()
+        return super()._find()
 
 
 def _paired_overlap(box1: Tensor, box2: Tensor) -> Tensor:

@@ -16,6 +16,8 @@ from foveal._front import is_exporting
 from foveal._ops.multi_scale_roi_align import octaves_of
 from foveal._routing import Function, Operator, Patch, require
 
+_ROTATED = "cxcywhr", "xywhr", "xyxyxyxy"
+
 
 def _batched_nms(boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: float) -> Tensor:
     require(isinstance(scores, Tensor) and isinstance(idxs, Tensor) and iou_threshold is not None, "absent arguments")
@@ -46,7 +48,7 @@ def _read_pyramid(
 
 
 def _box_iou(boxes1: Tensor, boxes2: Tensor, fmt: str) -> Tensor:
-    is_rotated = fmt in ("cxcywhr", "xywhr", "xyxyxyxy")
+    is_rotated = fmt in _ROTATED
     require(is_rotated or fmt in ("xyxy", "xywh", "cxcywh"), "an unknown format")
     require(boxes1.dtype == boxes2.dtype, "tensors of several types")
     require(boxes1.dtype in (torch.float32, torch.float64), "boxes that are neither float32 nor float64")
@@ -59,6 +61,11 @@ def _box_iou(boxes1: Tensor, boxes2: Tensor, fmt: str) -> Tensor:
     lists = [boxes if fmt == "cxcywhr" else convert(boxes, fmt, "cxcywhr") for boxes in (boxes1, boxes2)]
     require(not any(values_of(boxes[..., 2:4] < 0).any() for boxes in lists), "rotated boxes with a negative side")
     return torch.ops.foveal.box_iou(*lists, "cxcywhr").float()
+
+
+def _has_many_pairs(boxes1: Tensor, boxes2: Tensor, fmt: str) -> bool:
+    """For rotated boxes, torchvision has a kernel of its own."""
+    return fmt not in _ROTATED or boxes1.numel() * boxes2.numel() > 5000 or gives_box_gradients()
 
 
 def _paste_masks(masks: Tensor, boxes: Tensor, img_shape: Any, padding: int) -> Tensor:
@@ -120,7 +127,7 @@ PATCHES = [
         compiles=True,
         exports=True,
     ),
-    Function("torchvision.ops.boxes", "box_iou", "box_iou", _box_iou),
+    Function("torchvision.ops.boxes", "box_iou", "box_iou", _box_iou, pays=_has_many_pairs),
     Function("torchvision.models.detection.roi_heads", "paste_masks_in_image", "paste_masks", _paste_masks),
     *_torchvision_raft.PATCHES,
     *_torchvision_transforms.PATCHES,

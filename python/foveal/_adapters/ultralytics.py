@@ -25,7 +25,7 @@ def _checked_threshold(boxes: Tensor, threshold: float) -> float:
 
 
 def _ranked(boxes: Tensor, scores: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Ultralytics' order, the boxes in it, and scores that keep it. Its sort is not stable, and 16-bit scores do tie."""
+    """Ultralytics' order, the boxes in it, and scores that keep it. Its sort is not stable, so ties need its own."""
     require(boxes.dim() == 2 and scores.shape == boxes.shape[:1], "unusual shapes")
     order = scores.argsort(descending=True)
     return order, boxes.detach()[order], torch.arange(len(order), 0, -1, device="cpu")
@@ -56,6 +56,11 @@ def _suppressed_beside(odd: Tensor, boxes: Tensor, suppresses: Callable[[Tensor]
     return is_suppressed
 
 
+def _has_many_pairs(boxes: Tensor, *_: Any) -> bool:
+    """Ultralytics' overlap of rotated boxes is slow even for one."""
+    return boxes.numel() > 4 * 32 or boxes.shape[1:] == (5,)
+
+
 def _fast_nms(
     boxes: Tensor, scores: Tensor, iou_threshold: float, use_triu: bool, iou_func: Any, exit_early: bool
 ) -> Tensor:
@@ -80,7 +85,7 @@ def _fast_nms(
         return order[torch.ops.foveal.nms(rows, ranks, *rule)]
     # A suppressed box still suppresses, so each pair decides on its own.
     usual, odd = is_usual.nonzero()[:, 0], (~is_usual).nonzero()[:, 0]
-    require(len(boxes) ** 2 > _PAIRS_AT_ONCE, "a tiny or empty box among few")
+    require(len(boxes) > 1000 or len(usual) > 4 * len(odd) + 100, "tiny or empty boxes among few others")
     is_kept = ~is_usual
     is_kept[usual[torch.ops.foveal.nms(rows[usual], ranks[usual], *rule)]] = True
     return order[is_kept & ~_suppressed_beside(odd, boxes, lambda some: compare(iou_func(some, boxes), iou_threshold))]
@@ -99,10 +104,11 @@ _FAST_NMS = Function(
     "TorchNMS.fast_nms",
     "nms",
     _fast_nms,
+    pays=_has_many_pairs,
     relies_on=[(_METRICS, "batch_probiou"), (_METRICS, "box_iou")],
 )
 PATCHES = [
-    Function("ultralytics.utils.nms", "TorchNMS.nms", "nms", _nms),
+    Function("ultralytics.utils.nms", "TorchNMS.nms", "nms", _nms, pays=lambda boxes, *_: boxes.numel() > 4),
     _FAST_NMS,
     Function(
         "ultralytics.nn.modules.utils", "multi_scale_deformable_attn_pytorch", "deform_attn", _attend, compiles=True

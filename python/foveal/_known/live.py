@@ -1,4 +1,4 @@
-"""Whether the functions in this process are the tested ones. A program can replace any of them without editing a file."""
+"""Whether the functions in this process are the tested ones. A program can replace them without editing a file."""
 
 import __future__
 
@@ -150,7 +150,7 @@ class Watch:
                 "pybind11_builtins",
             )
         for method in self._behaviours[target]:
-            own = getattr(value, "__dict__", {}).get(method) if method else value
+            own: Any = getattr(value, "__dict__", {}).get(method) if method else value
             if method:
                 bindings.append((getattr(value, "__dict__", {}), method, own))
             own = getattr(own, "fget", None) or getattr(own, "__func__", own)

@@ -76,8 +76,13 @@ def _paths(node: Any) -> Iterator[tuple[str, ...]]:
 
 
 def _local_names(node: ast.AST) -> set[str]:
-    names = {own.arg for own in ast.walk(node) if isinstance(own, ast.arg)}
-    return names | {own.id for own in ast.walk(node) if isinstance(own, ast.Name) and isinstance(own.ctx, ast.Store)}
+    names = set()
+    for own in ast.walk(node):
+        if isinstance(own, ast.arg):
+            names.add(own.arg)
+        elif isinstance(own, ast.Name) and isinstance(own.ctx, ast.Store):
+            names.add(own.id)
+    return names
 
 
 class Module:
@@ -124,6 +129,7 @@ class Library:
     def __init__(self, name: str, read: Reader) -> None:
         self.name, self._read = name, read
         self._modules: dict[str, Module | None] = {}
+        self._studied: dict[Definition, tuple[str, list[Reference]]] = {}
 
     def module(self, name: str) -> Module | None:
         if name not in self._modules:
@@ -158,7 +164,13 @@ class Library:
                 return Definition(found.module, name, node)
         raise MissingDefinition(f"{module}.{name}")
 
-    def references(self, definition: Definition) -> Iterator[Reference]:
+    def study(self, definition: Definition) -> tuple[str, list[Reference]]:
+        """Its canonical text, and what it uses. A library's functions share most of their helpers."""
+        if definition not in self._studied:
+            self._studied[definition] = repr(canonical(definition.node)), list(self._references(definition))
+        return self._studied[definition]
+
+    def _references(self, definition: Definition) -> Iterator[Reference]:
         module, owner = self.module(definition.module), definition.name.rpartition(".")[0]
         local = _local_names(definition.node)
         for first, *attributes in dict.fromkeys(_paths(definition.node)):
@@ -185,14 +197,16 @@ class Closure:
             Reference(module, tuple(name.split(".")), definition)
             for (module, name), definition in zip(roots[1:], self.definitions[1:], strict=True)
         ]
+        self._texts: list[str] = []
         for definition in self.definitions:  # which grows meanwhile
-            for reference in library.references(definition):
+            text, references = library.study(definition)
+            self._texts.append(text)
+            for reference in references:
                 self.references.append(reference)
                 if isinstance(reference.target, Definition) and reference.target not in self.definitions:
                     self.definitions.append(reference.target)
 
     def digest(self) -> str:
         """It does not change when a helper only moves to another module."""
-        trees = sorted(repr(canonical(definition.node)) for definition in self.definitions)
         foreign = sorted({f"{own.path}={own.target}" for own in self.references if isinstance(own.target, str)})
-        return hashlib.sha256(repr((trees, foreign)).encode()).hexdigest()[:16]
+        return hashlib.sha256(repr((sorted(self._texts), foreign)).encode()).hexdigest()[:16]

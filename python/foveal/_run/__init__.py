@@ -59,7 +59,7 @@ def run(command: list[str], only: list[str] | None, skip: list[str] | None) -> N
     with tempfile.NamedTemporaryFile(prefix="foveal-", delete=False) as ledger:
         ledger.truncate(LEDGER_BYTES)
     ours, reporters = socket.socketpair()
-    reporter = [sys.executable, "-I", "-S", _FOLDER / "reporter.py", ledger.name]
+    reporter = [sys.executable, "-I", "-S", str(_FOLDER / "reporter.py"), ledger.name]
     subprocess.run(reporter, stdin=reporters.fileno(), stdout=subprocess.DEVNULL, start_new_session=True, check=True)
     ours.set_inheritable(True)
     settings = [os.getpid(), ours.fileno(), os.fstat(ours.fileno()).st_ino, *(",".join(x or ()) for x in (only, skip))]

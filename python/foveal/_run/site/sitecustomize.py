@@ -1,4 +1,4 @@
-"""Python imports this as it starts, in every process under `foveal run`. Nothing heavy happens until torch is imported."""
+"""Every Python under `foveal run` imports this as it starts. Nothing heavy happens until torch is imported."""
 
 import atexit
 import importlib

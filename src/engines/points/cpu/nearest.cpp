@@ -42,9 +42,11 @@ class Picker {
   FOVEAL_FLATTEN void pick(const RunValues<T>& coordinates, int64_t count, Picks<Offset>& picks) const {
     // The usual options are constants, which takes their branches out of the loop.
     using geometry::Padding, geometry::Units;
-    if (options_.padding != Padding::kZeros || options_.units != Units::kPixels)
-      return pick_with(options_, coordinates, count, picks);
-    pick_with({1, Padding::kZeros, Units::kPixels}, coordinates, count, picks);
+    if (options_.padding == Padding::kZeros && options_.units == Units::kPixels)
+      return pick_with({1, Padding::kZeros, Units::kPixels}, coordinates, count, picks);
+    if (kRank == 2 && options_.padding == Padding::kZeros && options_.units == Units::kEdges)
+      return pick_with({1, Padding::kZeros, Units::kEdges}, coordinates, count, picks);
+    pick_with(options_, coordinates, count, picks);
   }
 
   int64_t ahead(const Lookahead& lookahead) const { return lookahead.distance(strides_); }

@@ -23,8 +23,9 @@ class GemmGridSource final : public CoordinateSource<float> {
         return add_product(y, matrix.entries[row][1], x * matrix.entries[row][0]) + matrix.entries[row][2];
       };
       for (int axis = 0; axis < 2; ++axis) {
-        const Floats place = is_perspective ? product(axis) / product(2) - Floats(1) : product(axis);
-        store(coordinates.along[axis] + first, max_unless_nan(Floats(-INFINITY), place));  // 0 / 0 is off the map
+        const Floats place = is_perspective ? max_unless_nan(Floats(-INFINITY), product(axis) / product(2) - Floats(1))
+                                            : product(axis);  // under a perspective, 0 / 0 is off the map
+        store(coordinates.along[axis] + first, place);
       }
     });
   }
