@@ -12,6 +12,8 @@ from support import assert_near
 from support.torchscript import load
 
 FOLDERS = [path.parent for path in Path(__file__).parent.glob("*/interface.json")]
+# Only the report of accelerate() called this private operator, so no stored program holds it.
+WITHDRAWN = {"foveal::_tally_of"}
 pytestmark = pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
 
 
@@ -74,6 +76,8 @@ def test_schemas_only_gain_arguments_with_defaults(folder):
 
     now = {schema.name: schema for schema in map(torch._C.parse_schema, interface()["schemas"])}
     for old in map(torch._C.parse_schema, released(folder)["schemas"]):
+        if old.name in WITHDRAWN:
+            continue
         new, count = now[old.name], len(old.arguments)
         assert described(new.arguments[:count] + new.returns) == described(old.arguments + old.returns)
         assert all(added.has_default_value() for added in new.arguments[count:])
