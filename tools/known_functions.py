@@ -105,7 +105,7 @@ def _try(patch: Function, library: Library, closure: Closure) -> None:
             find = functools.partial(functools.reduce, getattr, own.name.split("."), sys.modules[own.module])
             own.watch, own._verdict = SimpleNamespace(find=find, changed=lambda: None, methods=()), ""  # type: ignore[assignment]
     try:
-        importlib.import_module("adapters.random_calls").assert_same_as_original(patch)
+        importlib.import_module("adapters.comparison").assert_same_as_original(patch)
     except Exception as error:
         sys.exit(f"    {type(error).__name__}: {' '.join(str(error).split())[:200]}")
 
@@ -148,12 +148,12 @@ def main() -> None:
     options.folder.mkdir(parents=True, exist_ok=True)
     warnings.simplefilter("ignore", FutureWarning)
     torch.set_num_threads(1)  # so that a fork is safe
-    calls = importlib.import_module("adapters.random_calls")
+    comparison = importlib.import_module("adapters.comparison")
     functions = [patch for patch in patches() if isinstance(patch, Function)]
     for name in options.libraries or sorted({patch.library for patch in functions}):
         own = [patch for patch in functions if patch.library == name]
         for patch in own:
-            calls.import_original(patch)
+            comparison.import_original(patch)
         found = digests_of(name, own, options.folder)
         known = json.loads(DIGESTS.read_text()) | found
         DIGESTS.write_text(

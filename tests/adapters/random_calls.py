@@ -1,23 +1,18 @@
-"""Seeded random calls of everything that accelerate() replaces, and their comparison with the original's results."""
+"""Seeded random calls of everything that accelerate() replaces."""
 
 import importlib
 import math
-import os
 import random
 from collections.abc import Callable
 from dataclasses import dataclass
 from unittest import mock
 
 import torch
-from torch.autograd import forward_ad
 from torch.nn.functional import grid_sample
 
-import foveal
 from foveal import _definitions
 from foveal._adapters import _torchvision_raft
-from foveal._routing import Operator
 from support import random_rois, with_layout
-from support.adapters import faults_in, keep_libraries_offline
 
 LAYOUTS = ["contiguous", "contiguous", "channels_last", "sliced"]
 
@@ -364,80 +359,3 @@ DRAWS = {
     "multi_scale_deformable_attn_pytorch": attention(lambda f, _, levels, x, *t: f(x, torch.tensor(levels), *t)),
     "diff_iou_rotated_2d": paired_overlaps,
 }
-
-
-def import_original(patch):
-    keep_libraries_offline()
-    # Ultralytics' import sets the threads of all later processes, and replaces torch.save. mmcv's needs its stand-in.
-    with mock.patch.dict(os.environ), mock.patch.object(torch, "save", torch.save):
-        if patch.library != "mmcv":
-            return importlib.import_module(patch.module)
-        with foveal.accelerate(only="mmcv"):
-            return importlib.import_module(patch.module)
-
-
-def outcomes(call, function):
-    """By name. A tensor that backward() reaches without a gradient gets an empty one, and one that it misses none."""
-    found = {"value": function(*call.tensors)}
-    if not (call.has_gradients and found["value"].is_floating_point()):
-        return found
-    generator = torch.Generator().manual_seed(0)
-    inputs = [x.detach().requires_grad_(x.is_floating_point()) for x in call.tensors]
-    for index, x in enumerate(inputs):
-        if x.requires_grad:
-            x.register_hook(lambda g, i=index: found.update({f"gradient {i}": torch.empty(0) if g is None else g}))
-    result = function(*inputs)
-    result.backward(torch.randn(result.shape, generator=generator).to(result))
-    if call.has_tangents:
-        with forward_ad.dual_level():
-            moves = [torch.randn(x.shape, generator=generator).to(x) for x in call.tensors]
-            try:
-                duals = map(forward_ad.make_dual, (x.contiguous() for x in call.tensors), moves)
-                found["tangent"] = forward_ad.unpack_dual(function(*duals)).tangent
-            except NotImplementedError:  # older versions of torch have none for grid_sample
-                pass
-    return found
-
-
-def assert_same(call, actual, expected):
-    assert actual.keys() - {"tangent"} == expected.keys() - {"tangent"}
-    got, want = actual["value"], expected["value"]
-    assert (got.dtype, got.shape, got.requires_grad) == (want.dtype, want.shape, want.requires_grad)
-    assert want.numel() == 0 or got.squeeze().stride() == want.squeeze().stride()
-    is_double = call.tensors[0].dtype == want.dtype == torch.float64
-    for name, want in expected.items():
-        largest = float(want.double().nan_to_num(0, 0, 0).abs().max()) if want.numel() else 0
-        # Some originals round their constants to float32.
-        error = 1 if want.dtype == torch.uint8 else (2e-5 if is_double else 5e-4) * max(largest, 0.1)
-        torch.testing.assert_close(
-            actual[name].double(),
-            want.double(),
-            rtol=0,
-            atol=0 if call.is_exact and name == "value" else error,
-            equal_nan=True,
-            msg=lambda words, name=name: f"{name}: {words}",
-        )
-
-
-def assert_same_as_original(patch, seeds=range(40)):
-    module, served = import_original(patch), 0
-    if isinstance(patch, Operator):
-        make, function = DRAWS[patch.original], None
-    else:
-        make, function = DRAWS.get(f"{patch.library} {patch.name}") or DRAWS[patch.name], module
-        for part in patch.name.split("."):
-            function = getattr(function, part)
-    for seed in seeds:
-        torch.manual_seed(seed)
-        call = make(random.Random(seed), function)
-        expected = outcomes(call, call.original or call.function)
-        with foveal.accelerate(only=["torch", patch.library]) as acceleration:
-            actual = outcomes(call, call.function)
-        report = acceleration.report()
-        assert not faults_in(report)
-        served += patch.operators[0] in report.operators and report.operators[patch.operators[0]].calls > 0
-        try:
-            assert_same(call, actual, expected)
-        except AssertionError as error:
-            raise AssertionError(f"seed {seed}: {error}") from error
-    assert served >= len(seeds) / 5, report

@@ -2,7 +2,7 @@ import importlib.util
 
 import pytest
 
-from adapters.random_calls import assert_same_as_original
+from adapters.comparison import assert_same_as_original
 from foveal._accelerate import patches
 from foveal._routing import Function, Operator
 
