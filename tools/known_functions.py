@@ -103,7 +103,8 @@ def _try(patch: Function, library: Library, closure: Closure) -> None:
     for own in patches():
         if isinstance(own, Function) and own.module == patch.module:
             find = functools.partial(functools.reduce, getattr, own.name.split("."), sys.modules[own.module])
-            own.watch, own._verdict = SimpleNamespace(find=find, changed=lambda: None, methods=()), ""  # type: ignore[assignment]
+            watch: Any = SimpleNamespace(find=find, current=find, changed=lambda: None, methods=())
+            own.watch, own._verdict = watch, ""
     try:
         importlib.import_module("adapters.comparison").assert_same_as_original(patch)
     except Exception as error:

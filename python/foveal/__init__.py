@@ -1,5 +1,6 @@
 """Fast, fully differentiable vision operators for PyTorch."""
 
+from foveal import _at_start  # noqa: F401, which must come before torch
 from foveal._accelerate import Acceleration, accelerate, report
 from foveal._library import cmake_prefix_path
 from foveal._ops.box_iou import box_iou

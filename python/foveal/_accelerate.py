@@ -13,7 +13,7 @@ from collections.abc import Iterable, Iterator
 import torch
 
 import foveal._adapters
-from foveal._features import describe, optional
+from foveal._features import describe, is_the_programs, optional
 from foveal._imports import after_import
 from foveal._known.live import Unknown, installed
 from foveal._library import require
@@ -96,6 +96,9 @@ def _apply(patch: Patch) -> None:
     except Unknown as error:
         _outcomes[patch] = UNKNOWN + str(error)
     except Exception as error:
+        if is_the_programs(error):
+            del _applied[patch]
+            raise
         _outcomes[patch] = FAULT + describe(error)
 
 
@@ -123,17 +126,23 @@ def _own_compiler_cache() -> Iterator[None]:
     The setting itself belongs to the user, and to one thread. A property in front of it holds for all.
     """
     config = sys.modules["torch.compiler.config"]
-    config.__getattr__("cache_key_tag")  # which must exist
+
+    def users_tag() -> str:
+        """A program that saves and restores the setting stores foveal's part with it."""
+        return config.__getattr__("cache_key_tag").partition("+foveal-")[0]
 
     def tag(_: object) -> str:
         choices = [(call.box_gradients, call._only, call._skip) for call in _active[-1:]]
-        return f"{config.__getattr__('cache_key_tag')}+foveal-{foveal.__version__}-{choices}"
+        return f"{users_tag()}+foveal-{foveal.__version__}-{choices}"
 
+    users_tag()  # which must exist
     type(config).cache_key_tag = property(tag)  # type: ignore[attr-defined]
     try:
         yield
     finally:
         del type(config).cache_key_tag  # type: ignore[attr-defined]
+        if config.cache_key_tag != users_tag():
+            config.cache_key_tag = users_tag()  # type: ignore[attr-defined]
 
 
 def checked_names(argument: str, given: str | Iterable[str]) -> list[str]:
@@ -207,6 +216,8 @@ class Acceleration:
         facts = {(library, SKIPPED) for library in set(_libraries()) - {patch.library for patch in chosen}}
         facts |= {(patch.library, IDLE if sys.modules.get(patch.library) else ABSENT) for patch in chosen}
         facts |= {(patch.library, _outcomes[patch]) for patch in chosen if patch in _outcomes}
+        held = [patch for patch in chosen if patch in _applied and _outcomes.get(patch) == ACTIVE]
+        facts |= {(patch.library, UNKNOWN + why) for patch in held if (why := patch.displacement())}
         return facts | set(_broken_adapters.items())
 
     def __enter__(self) -> "Acceleration":

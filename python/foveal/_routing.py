@@ -13,8 +13,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from foveal._features import describe, lost, optional
+from foveal._features import describe, is_the_programs, lost, optional
 from foveal._front import is_exporting
+from foveal._known.kernels import require_native, require_native_within
 from foveal._known.live import Unknown, Watch
 from foveal._library import is_loaded
 
@@ -52,6 +53,10 @@ class Patch:
         """Raises Unknown, if the library is not as the adapter knows it."""
         raise NotImplementedError
 
+    def displacement(self) -> str | None:
+        """While it is applied, what has put it out of the program's reach since."""
+        return None
+
 
 def _serves_subclass(original: str, tensor: Tensor) -> bool:
     """An exported graph keeps the original operators, so that it needs no foveal, unless ONNX could not take them."""
@@ -79,14 +84,12 @@ class Operator(Patch):
 
     @contextlib.contextmanager
     def applied(self) -> Iterator[None]:
-        namespace, name = self.original.split("::")
-        if f"{namespace}/{name}/CPU" in getattr(torch.library, "_impls", ()):
-            raise Unknown(f"{self.original} has a kernel that was registered from Python")
+        require_native(self.original)
         if not self.is_redirected:
-            operator = getattr(getattr(torch.ops, namespace), name, None)
-            if operator is None or not torch.ops.foveal._redirect(self.original, f"foveal::{self.operators[0]}"):
-                raise Unknown(f"{self.original} is missing, or has another schema")
-            operator.default._dispatch_cache.clear()  # torch.compile remembers which kernel a key leads to
+            if not torch.ops.foveal._redirect(self.original, f"foveal::{self.operators[0]}"):
+                raise Unknown(f"{self.original} has another schema, or is already redirected")
+            operator = functools.reduce(getattr, [*self.original.split("::"), "default"], torch.ops)
+            operator._dispatch_cache.clear()  # torch.compile remembers which kernel a key leads to
             self.is_redirected = True
         torch.ops.foveal._switch_redirection(self.original, True)
         try:
@@ -115,11 +118,6 @@ def _failure(error: Exception) -> tuple[str, str]:
         return "left", str(error)
     refusal = torch.ops.foveal._last_refusal()
     return ("left", refusal) if refusal and refusal in str(error) else ("fault", describe(error))
-
-
-def _is_the_programs(error: Exception) -> bool:
-    """Whether an error only passes through an adapter: an alarm, or activation checkpointing's early stop."""
-    return isinstance(error, TimeoutError) or type(error).__module__ == "torch.utils.checkpoint"
 
 
 def _is_intact(title: str) -> bool:
@@ -190,7 +188,7 @@ class Function(Patch):
                 return self._serve_and_count(operator, arguments)
             kind, reason = "left", "a call with too little work to gain"
         except Exception as error:
-            if _is_the_programs(error):
+            if not isinstance(error, Unserved) and is_the_programs(error):
                 raise
             kind, reason = _failure(error)
         result = self.original(*arguments)  # if this raises too, the call was at fault, and the original says how
@@ -231,7 +229,12 @@ class Function(Patch):
                 self._verdict = str(error)
         if self._verdict:
             raise Unknown(self._verdict)
+        require_native_within(self.operators[0])
         return self.watch.find()
+
+    def displacement(self) -> str | None:
+        code = getattr(self.watch.current(), "__code__", None)
+        return None if code is _forwarding_code(self.title, self.parameters) else f"{self.title} has been replaced"
 
     @contextlib.contextmanager
     def applied(self) -> Iterator[None]:

@@ -135,3 +135,46 @@ print(foveal.report().adapters["torchvision"])
         "1 box_iou nms",
         "active, but left alone in part: torchvision.ops.boxes.batched_nms is edited, or of an untested version",
     ]
+
+
+def test_a_helpers_changed_default_is_noticed_before_and_after(monkeypatch):
+    boxes, inner = torch.tensor([[2.0, 2, 3, 3]]), ops.boxes.box_area
+    with foveal.accelerate() as acceleration:
+        monkeypatch.setattr(inner, "__defaults__", ("xywh",))
+        ops.box_iou(boxes, boxes)
+    assert acceleration.report().operators["box_iou"].left == {"box_area has been replaced or overridden": 1}
+    assert "box_area, which has been replaced" in state_of_torchvision()
+
+
+def test_the_report_tells_of_a_function_that_was_replaced_meanwhile(monkeypatch):
+    with foveal.accelerate() as acceleration:
+        assert acceleration.report().adapters["torchvision"] == "active"
+        monkeypatch.setattr(ops.boxes, "box_iou", lambda *_: "theirs")
+    assert "box_iou has been replaced" in acceleration.report().adapters["torchvision"]
+
+
+def test_a_replaced_sampler_of_torchs_is_not_bypassed(monkeypatch):
+    monkeypatch.setattr(torch, "grid_sampler", lambda x, *_: 0 * x)
+    with foveal.accelerate():
+        assert not v2.functional.rotate(torch.ones(1, 9, 9), 17.0).any()
+
+
+def test_a_programs_own_kernel_and_derivative_are_left_alone():
+    program = """
+import foveal, torch
+from torchvision import ops
+foveal.accelerate().undo()
+library = torch.library.Library("torchvision", "IMPL")
+library.impl("nms", lambda boxes, *_: torch.arange(len(boxes)), "CPU")
+x, boxes = torch.ones(1, 1, 4, 4, requires_grad=True), torch.tensor([[0.0, 0, 3, 3]] * 5)
+torch.library.register_autograd("torchvision::roi_align", lambda *_: (torch.full_like(x, 7), *[None] * 6))
+def work():
+    (gradient,) = torch.autograd.grad(ops.roi_align(x, [boxes], 2).sum(), x)
+    kept = ops.nms(boxes, torch.ones(5), 0.5), ops.batched_nms(boxes, torch.ones(5), torch.zeros(5).long(), 0.5)
+    print(int(gradient.mean()), *map(len, kept))
+work()
+foveal.accelerate()
+work()
+print(foveal.report().adapters["torchvision"].count("of the program's own"))
+"""
+    assert run(sys.executable, "-c", program).splitlines() == ["7 5 5", "7 5 5", "2"]

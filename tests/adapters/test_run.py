@@ -114,8 +114,37 @@ def test_the_command_reaches_the_ranks_of_a_command(start, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("words", "message"), [(["absent.py"], "there is no script or command absent.py"), (["--only=nsm", "x"], "'nsm'")]
+    ("words", "message"),
+    [
+        (["absent.py"], "there is no script or command absent.py"),
+        (["--only=nsm", "x"], "'nsm'"),
+        (["-u", "-sE", "x"], "-E"),
+    ],
 )
 def test_a_wrong_command_line(start, words, message):
     done = start(*FOVEAL, "run", *words)
     assert (done.returncode, message in done.stderr) == (2, True)
+
+
+def test_the_program_keeps_its_cores_and_its_environment(start, monkeypatch):
+    monkeypatch.setenv("OMP_PROC_BIND", "true")
+    script = """
+import os
+cores = getattr(os, "sched_getaffinity", int)(0)
+print(cores, sorted(item for item in os.environ.items() if item[0] not in ("FOVEAL_RUN", "PYTHONPATH")))
+"""
+    assert start(*FOVEAL, "run", "train.py", train=script).stdout == start(sys.executable, "train.py").stdout != ""
+
+
+@pytest.mark.parametrize("closing", ["<&-", ">&-", "<&- >&-"])
+def test_closed_streams_stay_closed(start, closing):
+    shell = "sh", "-c", f'exec "$@" {closing}', "sh"
+    script = "import sys; print(1); sys.exit(10 + (sys.stdin is None) + 2 * (sys.stdout is None))"
+    plain = start(*shell, sys.executable, "train.py", train=script)
+    assert start(*shell, *FOVEAL, "run", "train.py").returncode == plain.returncode > 10
+
+
+def test_an_executable_script_runs_in_this_python(start, tmp_path):
+    (tmp_path / "train").write_text("#!/absent/python3\nimport sys; print(sys.executable)")
+    (tmp_path / "train").chmod(0o755)
+    assert start(*FOVEAL, "run", "train").stdout == f"{sys.executable}\n"

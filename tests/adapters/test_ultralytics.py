@@ -72,6 +72,13 @@ def test_one_tiny_box_does_not_make_oriented_suppression_quadratic(nms):
         assert scratch_bytes(suppress) < 8 * MB
 
 
+def test_very_thin_boxes_get_ultralytics_own_overlap(nms):
+    """Its float32 covariances cancel there, and decide what it keeps."""
+    thin = torch.cat([torch.rand(60, 2) * 3, torch.tensor([500, 0.1, 0.7]).expand(60, 3)], 1)
+    boxes, scores = torch.cat([thin, scene(500)]), torch.rand(560)
+    assert_served("nms", lambda: nms.TorchNMS.fast_nms(boxes, scores, 0.45, iou_func=nms.batch_probiou))
+
+
 def test_oriented_postprocessing(nms):
     boxes, scores = scene(600), torch.rand(600, 5) ** 4
     output = torch.cat([boxes[:, :4], scores, boxes[:, 4:]], 1).T[None]

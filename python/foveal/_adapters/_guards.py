@@ -27,3 +27,13 @@ def values_of(tensor: Tensor) -> Tensor:
 def require_finite(what: str, *tensors: Tensor) -> None:
     """foveal answers such coordinates with NaN, where the original may not."""
     require(all(math.isfinite(values_of(tensor).sum()) for tensor in tensors), f"{what} that are not finite")
+
+
+def require_one_sided_slopes(places: Tensor) -> None:
+    """On a whole pixel a slope has two sides, and only the original's own grid repeats its choice between them.
+
+    A learned flow often starts there with all its points. One point in a thousand may be there by chance.
+    """
+    if is_tracked(places):
+        values = values_of(places)
+        require(1000 * (values == values.round()).sum() <= values.numel(), "a gradient for points on whole pixels")

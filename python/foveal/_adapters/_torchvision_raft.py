@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from foveal._adapters._guards import is_tracked
+from foveal._adapters._guards import is_tracked, require_one_sided_slopes
 from foveal._routing import Function, require
 
 # A volume's products are differentiated once, and a lookup's in each of a dozen updates. So in training, the volume
@@ -15,12 +15,24 @@ from foveal._routing import Function, require
 _LEAST_PIXELS = 1800
 
 
+class _Unbuilt(Tensor):
+    """What torch's functions find in a _Pyramid, whose methods they bypass. TorchScript learns the type from it."""
+
+    @classmethod
+    def __torch_function__(cls, function: Any, _: Any, arguments: Any = (), keywords: Any = None) -> Any:
+        for argument in (*arguments, *(keywords or {}).values()):
+            if isinstance(argument, _Pyramid):
+                argument.build()
+        with torch._C.DisableTorchFunctionSubclass():
+            return function(*arguments, **(keywords or {}))
+
+
 class _Pyramid(list[Tensor]):
     """The features, in the place of torchvision's list of volumes. It turns into that list for good as soon as anyone
     reads or changes it, as torchvision's own lookup does after undo()."""
 
     def __init__(self, block: Any, first: Tensor, second: Tensor) -> None:
-        super().__init__([first.new_zeros(())])  # from which TorchScript learns the type
+        super().__init__([torch.zeros((), device="cpu").as_subclass(_Unbuilt)])
         self.block, self.dtype, self.is_built = copy.copy(block), first.dtype, False
         self.block.corr_pyramid = []
         self.autocast = torch.get_autocast_dtype("cpu"), torch.is_autocast_enabled("cpu")
@@ -79,13 +91,14 @@ def _index_pyramid(self: Any, centroids_coords: Tensor) -> Tensor:
     require(type(pyramid) is _Pyramid and not pyramid.is_built, "the whole volume was built")
     first, *levels = pyramid.maps
     require(self.out_channels == len(levels) * (2 * self.radius + 1) ** 2, "unusual shapes")
+    require_one_sided_slopes(centroids_coords)
     centres = centroids_coords.to(first.dtype)
     windows = [
         torch.ops.foveal.correlation(first, level, self.radius, centres / 2**octave, 1).transpose(1, 2)
         for octave, level in enumerate(levels)
     ]
     root = float(torch.tensor(first.size(1), device="cpu").sqrt())  # in float32, as torchvision's is
-    return torch.stack(windows, 1).flatten(1, 3).div_(root)
+    return torch.stack(windows, 1).flatten(1, 3).div(root)  # which is no view, as torchvision's is none
 
 
 _MODULE = "torchvision.models.optical_flow.raft"

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from foveal._adapters._guards import is_tracked, require_no_autocast
+from foveal._adapters._guards import is_tracked, require_no_autocast, require_one_sided_slopes
 from foveal._routing import Function, require
 
 _V1, _V2 = "torchvision.transforms._functional_tensor", "torchvision.transforms.v2.functional._geometry"
@@ -38,7 +38,8 @@ def _resample(version: str, image: Tensor, interpolation: str, fill: Any, read: 
     if is_slice and image.dim() > 3 and image.dtype in (torch.float32, torch.float64):
         # torchvision's result lies in one tensor with a mask, which it has warped as one more channel.
         warped = torch.nn.functional.pad(warped, (0, 0, 0, 0, 0, 1))[:, :-1]
-    return warped.view(*image.shape[:-2], *warped.shape[2:])
+    # A view that was made under no_grad cannot be changed in place afterwards.
+    return warped if image.dim() == 4 else warped.view(*image.shape[:-2], *warped.shape[2:])
 
 
 def _with_faded_edges(read: _Read, fade: Callable[[Tensor, list[float]], None]) -> _Read:
@@ -146,6 +147,7 @@ def _displace(version: str, image: Tensor, displacement: Tensor, interpolation: 
     require(displacement.dtype == torch.float32 and image.dtype != torch.float64, "float64")
     require(image.is_floating_point() or not is_tracked(displacement), "an integer image, with a gradient")
     flow = torch.stack([displacement[..., 0] * (width / 2), displacement[..., 1] * (height / 2)], 1)
+    require_one_sided_slopes(flow)
     read = _with_faded_edges(
         lambda batch, levels: torch.ops.foveal.flow_warp(
             batch, flow.expand(len(batch), -1, -1, -1), 0, 0, levels, None, True

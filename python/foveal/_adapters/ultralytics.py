@@ -14,6 +14,7 @@ from foveal._adapters._guards import require_finite
 from foveal._routing import Function, require
 
 _LEAST_AREA = 0.25  # below this, the small number that Ultralytics adds to its divisors would show
+_MOST_ASPECT = 100  # and above this, the cancellation in its float32 covariances
 _PAIRS_AT_ONCE = 1 << 16
 _METRICS = "ultralytics.utils.metrics"
 
@@ -81,11 +82,13 @@ def _fast_nms(
         rows, rule = boxes.float(), (limit(iou_threshold, torch.float32), None, "xyxy", "iou", False)
     sides = boxes[:, 2:4] if is_rotated else boxes[:, 2:] - boxes[:, :2]
     is_usual = (sides[:, 0] > 0) & (sides[:, 0] * sides[:, 1] >= _LEAST_AREA)
+    if is_rotated:
+        is_usual &= sides.amax(1) <= _MOST_ASPECT * sides.amin(1)
     if is_usual.all():
         return order[torch.ops.foveal.nms(rows, ranks, *rule)]
     # A suppressed box still suppresses, so each pair decides on its own.
     usual, odd = is_usual.nonzero()[:, 0], (~is_usual).nonzero()[:, 0]
-    require(len(boxes) > 1000 or len(usual) > 4 * len(odd) + 100, "tiny or empty boxes among few others")
+    require(len(boxes) > 1000 or len(usual) > 4 * len(odd) + 100, "tiny, thin or empty boxes among few others")
     is_kept = ~is_usual
     is_kept[usual[torch.ops.foveal.nms(rows[usual], ranks[usual], *rule)]] = True
     return order[is_kept & ~_suppressed_beside(odd, boxes, lambda some: compare(iou_func(some, boxes), iou_threshold))]

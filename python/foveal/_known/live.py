@@ -63,6 +63,17 @@ def _compiled(library: Library, definition: Definition) -> dict[str, tuple[Any, 
     return {name: _behaviour(inner(code)[name]) for name in methods if methods.count(name) == 1}
 
 
+def _constant_defaults(node: ast.AST) -> dict[int, Any]:
+    """By their places among a function's defaults."""
+    defaults = node.args.defaults if isinstance(node, ast.FunctionDef) else []
+    return {place: own.value for place, own in enumerate(defaults) if isinstance(own, ast.Constant)}
+
+
+def _has_defaults(function: FunctionType, expected: dict[int, Any]) -> bool:
+    actual = dict(enumerate(function.__defaults__ or ()))
+    return all(type(actual.get(place)) is type(own) and actual.get(place) == own for place, own in expected.items())
+
+
 def _home_of(value: Any) -> str:
     """The library that has defined an object. A wrapper can copy a function's __module__, but not its globals."""
     name = value.__globals__.get("__name__") if isinstance(value, FunctionType) else type(value).__module__
@@ -88,11 +99,12 @@ class Watch:
             raise Unknown(f"{self.title} is edited, or of an untested version")
         scopes = [own for own in closure.definitions if isinstance(own.node, (ast.FunctionDef, ast.ClassDef))]
         self._behaviours = {(own.module, own.name): _compiled(library, own) for own in scopes}
+        self._defaults = {(own.module, own.name): _constant_defaults(own.node) for own in scopes}
         self._uses = list({(own.module, own.path): self._without_tree(own) for own in closure.references}.items())
         owner = self.name.rpartition(".")[0]
         self.methods = [own.name.partition(".")[2] for own in scopes[1:] if own.name.startswith(f"{owner}.")]
         self._bindings: list[tuple[Any, str, Any]] = []
-        self._codes: list[tuple[FunctionType, CodeType]] = []
+        self._codes: list[tuple[FunctionType, tuple[CodeType, Any]]] = []
 
     @staticmethod
     def _without_tree(reference: Reference) -> tuple[str, str] | str | float | None:
@@ -105,17 +117,22 @@ class Watch:
         value = getattr(getattr(target.node, "value", None), "value", None)
         return value if type(value) is float else None
 
-    def find(self) -> FunctionType:
-        """The function, unless it or a helper is not the one in the source."""
-        function: Any = sys.modules[self.module]
+    def current(self) -> Any:
+        """Whatever goes by the function's name now."""
+        function: Any = sys.modules.get(self.module)
         for part in self.name.split("."):
             function = getattr(function, part, None)
+        return function
+
+    def find(self) -> FunctionType:
+        """The function, unless it or a helper is not the one in the source."""
+        function = self.current()
         if not isinstance(function, FunctionType) or not self._runs(function, (self.module, self.name), ""):
             raise Unknown(f"{self.title} has been replaced")
         if self._bindings and self.changed() is None:
             return function
         bindings: list[tuple[Any, str, Any]] = []
-        codes: list[tuple[FunctionType, CodeType]] = []
+        codes: list[tuple[FunctionType, tuple[CodeType, Any]]] = []
         for (module, path), target in self._uses:
             value: Any = sys.modules[module]
             for name in path:
@@ -158,7 +175,9 @@ class Watch:
                 own = own.__wrapped__
             if not isinstance(own, FunctionType) or not self._runs(own, target, method):
                 return False
-            codes.append((own, own.__code__))
+            if not method and not _has_defaults(own, self._defaults[target]):
+                return False
+            codes.append((own, (own.__code__, own.__defaults__)))
         return True
 
     def changed(self) -> str | None:
@@ -166,8 +185,8 @@ class Watch:
         for namespace, name, value in self._bindings:
             if namespace.get(name) is not value:
                 return name
-        for function, code in self._codes:
-            if function.__code__ is not code:
+        for function, (code, defaults) in self._codes:
+            if function.__code__ is not code or function.__defaults__ is not defaults:
                 return function.__name__
         return None
 

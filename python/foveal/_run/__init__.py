@@ -5,7 +5,10 @@
 - `reporter.py`, a process apart, which prints that ledger when the program ends, however it ends.
 """
 
+import fcntl
+import itertools
 import os
+import re
 import shutil
 import signal
 import socket
@@ -16,9 +19,11 @@ import tempfile
 from pathlib import Path
 from typing import NoReturn
 
+from foveal import _at_start
 from foveal._report import LEDGER_BYTES
 
 _FOLDER = Path(__file__).resolve().parent
+_LEAST_DESCRIPTOR = 64  # clear of a closed stdin or stdout, and of those that shell scripts name
 
 
 def _interpreter() -> list[str]:
@@ -36,14 +41,20 @@ def _is_script(path: Path) -> bool:
     if not path.is_file() or path.suffix == ".py" or not os.access(path, os.X_OK):
         return path.exists()
     with path.open("rb") as file:
-        return not file.read(4).startswith((b"#!", b"\x7fELF"))
+        line = file.readline(256)
+    return b"python" in line if line.startswith(b"#!") else not line.startswith(b"\x7fELF")
+
+
+def _shuts_foveal_out(words: list[str]) -> bool:
+    options = itertools.takewhile(lambda word: re.match(r"-[^mc]", word), words)
+    return any(re.match(r"-[bBdiOPqRsuvx]*[EIS]", option) for option in options)
 
 
 def command_for(words: list[str]) -> list[str]:
     """Its first word is the path of a program."""
     first, *arguments = words
     if first.startswith("-") or _is_script(Path(first)):
-        if {"-E", "-I", "-S"} & {first, *_interpreter()}:
+        if _shuts_foveal_out(words) or _shuts_foveal_out(_interpreter()[1:]):
             raise ValueError("Python's options -E, -I and -S would keep foveal out of the program")
         return [*_interpreter(), *words]
     # A virtual environment that is not activated has its commands beside this Python, and not on the PATH.
@@ -61,14 +72,16 @@ def run(command: list[str], only: list[str] | None, skip: list[str] | None) -> N
     ours, reporters = socket.socketpair()
     reporter = [sys.executable, "-I", "-S", str(_FOLDER / "reporter.py"), ledger.name]
     subprocess.run(reporter, stdin=reporters.fileno(), stdout=subprocess.DEVNULL, start_new_session=True, check=True)
-    ours.set_inheritable(True)
-    settings = [os.getpid(), ours.fileno(), os.fstat(ours.fileno()).st_ino, *(",".join(x or ()) for x in (only, skip))]
-    os.environ["FOVEAL_RUN"] = " ".join(map(str, [*settings, ledger.name]))
-    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(_FOLDER / "site"), os.environ.get("PYTHONPATH")]))
+    channel = fcntl.fcntl(ours, fcntl.F_DUPFD, _LEAST_DESCRIPTOR)  # which the program inherits
+    settings = [os.getpid(), channel, os.fstat(channel).st_ino, *(",".join(x or ()) for x in (only, skip))]
+    environment = _at_start.ENVIRONMENT | {"FOVEAL_RUN": " ".join(map(str, [*settings, ledger.name]))}
+    environment["PYTHONPATH"] = os.pathsep.join(filter(None, [str(_FOLDER / "site"), environment.get("PYTHONPATH")]))
+    if _at_start.CORES:
+        os.sched_setaffinity(0, _at_start.CORES)
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # which this Python ignores, and a shell script should not
         signal.signal(number, signal.SIG_DFL)
     try:
-        os.execv(command[0], command)
+        os.execve(command[0], command, environment)
     except OSError as error:
         os.unlink(ledger.name)
         raise ValueError(f"{command[0]} cannot be run: {error.strerror}") from None

@@ -1,16 +1,10 @@
 #include "core/dispatch/ledger.h"
 
 #include <pthread.h>
-#include <torch/csrc/jit/runtime/custom_operator.h>
-#include <torch/library.h>
 
 #include <algorithm>
 #include <atomic>
 #include <span>
-#include <string>
-#include <vector>
-
-#include "core/dispatch/checks.h"
 
 namespace foveal::ledger {
 namespace {
@@ -66,40 +60,14 @@ void forget_process() {
   for (Ledger* ledger = ledgers; ledger != nullptr; ledger = ledger->next) ledger->knows_process = false;
 }
 
+}  // namespace
+
 void open(const at::Tensor& memory, bool is_owner) {
   const size_t count = memory.nbytes() / sizeof(Entry);
   TORCH_CHECK(memory.is_cpu() && memory.is_contiguous() && count > 1, "foveal: a ledger must be a block of memory");
   if (ledgers == nullptr) pthread_atfork(nullptr, nullptr, forget_process);
   ledgers = new Ledger{memory, {static_cast<Entry*>(memory.data_ptr()), count}, ledgers, is_owner};
 }
-
-void serve(std::string_view name) {
-  // The names are few, and are never freed, because a graph can outlive its thread.
-  thread_local std::vector<const std::string*> names;
-  const auto found = std::ranges::find_if(names, [&](const std::string* known) { return *known == name; });
-  serving() = found != names.end() ? **found : *names.emplace_back(new std::string(name));
-}
-
-/// Unlike the dispatcher's operators, these stay out of profiles and out of graphs that a mode records.
-const torch::jit::RegisterOperators kBookkeeping({
-    torch::jit::Operator{"foveal::_count(str kind, str subject, str reason, float seconds) -> ()",
-                         [](torch::jit::Stack& stack) {
-                           const std::chrono::duration<double> time(stack.back().toDouble());
-                           const c10::ArrayRef<c10::IValue> key = torch::jit::last(stack, 4);
-                           count(key[0].toStringView(), key[1].toStringView(), key[2].toStringView(),
-                                 std::chrono::duration_cast<Clock::duration>(time));
-                           torch::jit::drop(stack, 4);
-                         },
-                         c10::AliasAnalysisKind::CONSERVATIVE},
-    torch::jit::Operator{"foveal::_serve(str name) -> ()",
-                         [](torch::jit::Stack& stack) { serve(torch::jit::pop(stack).toStringView()); },
-                         c10::AliasAnalysisKind::CONSERVATIVE},
-    torch::jit::Operator{"foveal::_last_refusal() -> str",
-                         [](torch::jit::Stack& stack) { stack.emplace_back(last_refusal()); },
-                         c10::AliasAnalysisKind::CONSERVATIVE},
-});
-
-}  // namespace
 
 void count(std::string_view kind, std::string_view subject, std::string_view reason, Clock::duration time) {
   for (Ledger* ledger = ledgers; ledger != nullptr; ledger = ledger->next) {
@@ -116,10 +84,6 @@ void count(std::string_view kind, std::string_view subject, std::string_view rea
 std::string_view& serving() {
   thread_local std::string_view name;
   return name;
-}
-
-TORCH_LIBRARY_FRAGMENT(foveal, library) {
-  library.def("_open_ledger(Tensor memory, bool is_owner) -> ()", open);
 }
 
 }  // namespace foveal::ledger

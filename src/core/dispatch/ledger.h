@@ -4,6 +4,8 @@
 // lock, which a fork could leave held, and needs no last step, which a terminated worker would skip.
 #pragma once
 
+#include <ATen/core/Tensor.h>
+
 #include <chrono>
 #include <cstdint>
 #include <string_view>
@@ -12,6 +14,9 @@
 namespace foveal::ledger {
 
 using Clock = std::chrono::steady_clock;
+
+/// Counts go into this memory too from now on. A process that is not its owner counts as a worker.
+void open(const at::Tensor& memory, bool is_owner);
 
 /// Adds one to an entry of every open ledger. `python/foveal/_report.py` reads them, and lists the kinds.
 void count(std::string_view kind, std::string_view subject, std::string_view reason = {}, Clock::duration time = {});

@@ -9,11 +9,11 @@
 #include <torch/library.h>
 
 #include <atomic>
-#include <cmath>
 #include <string>
 
 #include "core/dispatch/autograd.h"
 #include "core/dispatch/checks.h"
+#include "core/dispatch/finite.h"
 #include "core/dispatch/ledger.h"
 #include "core/dispatch/operator.h"
 
@@ -35,7 +35,6 @@ struct Redirection {
   std::string_view name() const { return Name(replacement.schema().name()).substr(std::size("foveal:")); }
 
   c10::OperatorHandle original, replacement;
-  std::optional<c10::SafeKernelFunction> displaced_autograd;
   std::optional<size_t> boxes;          // the argument for which the original has no gradient
   std::optional<size_t> contiguous;     // the replacement's argument that gives it the original's strides
   std::optional<size_t> propagate_nan;  // and the one that gives it the original's value for a NaN
@@ -67,21 +66,12 @@ bool is_wrapper(const at::Tensor& tensor) {
   return tensor.key_set().has_any(at::kTensorSubclassLike);
 }
 
-/// False if a value is not finite, and perhaps if they cannot be read directly.
-bool is_surely_finite(const at::Tensor& boxes) {
-  if (is_wrapper(boxes)) return false;
-  if (boxes.scalar_type() != at::kFloat || !boxes.is_contiguous())
-    return std::isfinite(boxes.detach().sum().item<double>());
-  const auto* values = boxes.const_data_ptr<float>();
-  return std::all_of(values, values + boxes.numel(), [](float value) { return std::isfinite(value); });
-}
-
 /// Boxes as torchvision treats them. They have no derivative, but stay in the graph. One that is not finite gives zeros
 /// there, where it does not crash, so it moves far off the map.
 at::Tensor constant_boxes(const at::Tensor& boxes) {
   constexpr double kFarOff = -6e4;  // which float16 can hold
   at::Tensor values = boxes;
-  if (boxes.dim() == 2 && boxes.is_floating_point() && !is_surely_finite(boxes)) {
+  if (boxes.dim() == 2 && boxes.is_floating_point() && (is_wrapper(boxes) || !is_surely_finite(boxes))) {
     const at::Tensor corners = boxes.detach().slice(1, 1);
     const at::Tensor is_lost = corners.isfinite().all(1, /*keepdim=*/true).logical_not();
     values = at::cat({boxes.detach().slice(1, 0, 1), corners.masked_fill(is_lost, kFarOff)}, 1);
@@ -178,8 +168,7 @@ void above_autograd(const c10::OperatorHandle& op, DispatchKeySet keys, Stack* s
   const Redirection& redirection = *redirection_of(op);
   const bool is_on = redirection.is_on.load(std::memory_order_relaxed);
   if (is_on && is_dense_cpu(keys) && try_with_derivatives(redirection, keys, *stack)) return;
-  // NOLINTNEXTLINE(bugprone-unchecked-optional-access): this kernel is registered only where it displaces one
-  redirection.displaced_autograd->callBoxed(op, keys, stack);
+  op.callBoxedForDispatchKey(DispatchKey::Autograd, *stack);  // which the program may have registered since
 }
 
 /// For calls that skip autograd, as under inference mode, and for those that a subclass makes on its plain tensors.
@@ -198,12 +187,15 @@ void above_backend(const c10::OperatorHandle& op, DispatchKeySet keys, Stack* st
   op.redispatchBoxed(keys & kBackends, stack);
 }
 
-/// Returns false, and changes nothing, if the original's schema is not the one that the replacement was written for.
-/// Python calls it under a lock.
+/// Returns false, and changes nothing, if the original's schema is not the one that the replacement was written for,
+/// or if another kernel has one of the two keys. Python calls it under a lock.
 bool redirect(std::string original_name, std::string replacement_name) {
   const c10::OperatorHandle original = find_operator(original_name.c_str());
   const c10::OperatorHandle replacement = find_operator(replacement_name.c_str());
   if (redirection_of(original) != nullptr) return true;
+  for (const DispatchKey key : {DispatchKey::BackendSelect, DispatchKey::AutogradCPU}) {
+    if (original.hasKernelForDispatchKey(key)) return false;
+  }
   const c10::FunctionSchema &theirs = original.schema(), &ours = replacement.schema();
   const auto is_alike = [](const c10::Argument& a, const c10::Argument& b) {
     return a.name() == b.name() && a.type()->isSubtypeOf(*b.type());
@@ -213,23 +205,19 @@ bool redirect(std::string original_name, std::string replacement_name) {
     return false;
   }
 
-  const bool has_autograd = original.hasKernelForDispatchKey(DispatchKey::Autograd);
   auto* entry = new Redirection{original,
                                 replacement,
-                                std::nullopt,
                                 ours.argumentIndexWithName("rois"),
                                 ours.argumentIndexWithName("contiguous"),
                                 ours.argumentIndexWithName("propagate_nan"),
                                 redirections.load()};
-  if (has_autograd) entry->displaced_autograd = original.getComputedKernelForDispatchKey(DispatchKey::AutogradCPU);
   redirections.store(entry, std::memory_order_release);
 
-  // Neither key has a kernel of its own, so nothing is overridden and torch does not warn.
   auto* library = new torch::Library(torch::Library::IMPL, original_name.substr(0, original_name.find(':')),
                                      std::nullopt, __FILE__, __LINE__);
   library->impl(original_name.c_str(), DispatchKey::BackendSelect,
                 torch::CppFunction::makeFromBoxedFunction<above_backend>());
-  if (has_autograd) {
+  if (original.hasKernelForDispatchKey(DispatchKey::Autograd)) {
     library->impl(original_name.c_str(), DispatchKey::AutogradCPU,
                   torch::CppFunction::makeFromBoxedFunction<above_autograd>());
   }

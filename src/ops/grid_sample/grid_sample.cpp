@@ -1,5 +1,6 @@
 #include <foveal/grid_sample.h>
 
+#include "core/dispatch/finite.h"
 #include "core/dispatch/operator.h"
 #include "core/dispatch/tensors.h"
 #include "engines/points/sampling.h"
@@ -13,12 +14,21 @@ geometry::Units units_of(bool align_corners) {
   return align_corners ? geometry::Units::kCentres : geometry::Units::kEdges;
 }
 
+constexpr int64_t kBilinear = 0, kBicubic = 2, kZeros = 0;
+
 /// The coordinate for which PyTorch's CPU kernels take a NaN, or NaN where they give NaN too.
 float nan_in_pytorch(int64_t rank, int64_t mode, int64_t padding) {
-  constexpr int64_t kBilinear = 0, kBicubic = 2, kZeros = 0;
   if (mode == kBicubic || (rank == 2 && mode == kBilinear && padding == kZeros)) return NAN;
   if (padding == kZeros) return -INFINITY;
   return rank == 2 ? -1 : 1;
+}
+
+/// A bilinear slope has the weights of the other axis alone. So where only x is NaN, as in a stereo warp, PyTorch's
+/// slope along x is that of a point off the map.
+void clear_lone_nan_slopes(const Tensor& for_grid, const Tensor& grid, const Tensor& grad) {
+  if (!needs_values(for_grid) || is_surely_finite(for_grid)) return;
+  const Tensor is_lone = grid.isnan().logical_and_(grid.flip(-1).isfinite());
+  for_grid.masked_fill_(is_lone.logical_and(grad.isfinite().all(1).unsqueeze(-1)), 0);
 }
 
 Tensor forward(const Tensor& input, const Tensor& grid, int64_t mode, int64_t padding, bool align_corners,
@@ -36,7 +46,10 @@ std::tuple<Tensor, Tensor> backward(const Tensor& grad, const Tensor& input, con
   Sampling sampling(Checks("grid_sample_backward"), input, mode, padding, units_of(align_corners), {}, directions);
   sampling.read_grid("grid", grid, /*is_flow=*/false);
   if (!propagate_nan) sampling.nan_coordinate = nan_in_pytorch(sampling.rank(), mode, padding);
-  return sampling.backward_grid(grad, output_mask, channels_last);
+  auto gradients = sampling.backward_grid(grad, output_mask, channels_last);
+  if (!propagate_nan && sampling.rank() == 2 && mode == kBilinear && padding == kZeros)
+    clear_lone_nan_slopes(std::get<1>(gradients), grid, grad);
+  return gradients;
 }
 
 /// The result has the type that PyTorch's has under autocast: float32 on a CPU, and the wider argument's on a GPU.
