@@ -81,6 +81,10 @@ _KINDS: dict[Any, tuple[str, Callable[[Any], bool]]] = {
 _WIDER: dict[Any, Any] = {int: float, list[int]: list[float]}
 
 
+class WrongValue(ValueError):
+    """Names its own cause, for an argument whose type is served although the annotation does not list it."""
+
+
 def _refuse_wrong_types(name: str, function: Callable[..., Any], arguments: Any, keywords: Any) -> None:
     signature = inspect.signature(function)
     try:
@@ -118,6 +122,8 @@ def public(name: str = "", **names_in_python: str) -> Callable[[Callable[_P, _R]
                     with TracedNumbers():
                         return function(*arguments, **keywords)
                 return function(*arguments, **keywords)
+            except WrongValue:
+                raise
             except (AttributeError, RuntimeError, TypeError, ValueError) as error:
                 require()
                 _refuse_wrong_types(name or function.__name__, function, arguments, keywords)

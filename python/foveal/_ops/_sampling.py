@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch.autograd.forward_ad import unpack_dual
 
+from foveal._front import WrongValue
 from foveal._onnx.arithmetic import Arithmetic, Term
 from foveal._onnx.graph import Graph, Value
 from foveal._trees import tree_leaves, tree_map
@@ -45,7 +46,7 @@ def _numbers_in(fill: Any) -> list[float]:
     """Any sequence, array or tensor will do."""
     for level in tree_leaves(fill):
         if isinstance(level, torch.Tensor) and (level.requires_grad or unpack_dual(level).tangent is not None):
-            raise ValueError("fill must be a constant, but requires a gradient")
+            raise WrongValue("fill must be a constant, but has a gradient or a tangent")
     return list(fill) if isinstance(fill, (list, tuple)) else torch.as_tensor(fill).double().flatten().tolist()
 
 

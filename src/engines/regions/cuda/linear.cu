@@ -31,6 +31,8 @@ struct RegionKernel : Kernel {
   }
 
   /// The sum over two lines' taps of a pack of channels of `view`. The taps along x stay in registers for all rows.
+  /// One running sum over a large bin would drift. Summing in parts avoids that, and costs a pack of registers.
+  template <bool kInParts>
   FOVEAL_PORTABLE static void add_taps(const TapTable<Real>& table, Line y, Line x, const View& view, Offset origin,
                                        Offset channel_stride, int count, bool is_vector, Values& sum) {
     constexpr int kAtOnce = 4;
@@ -42,7 +44,7 @@ struct RegionKernel : Kernel {
       for (int j = 0; j < kAtOnce; ++j) {
         if (first + j < x.count) columns[j] = load(table.taps + (x.first + first + j));
       }
-      Values part = Values::filled(0);  // one running sum over a large bin would drift
+      Values part = kInParts ? Values::filled(0) : sum;
       FOVEAL_DEVICE_LOOP
       for (int32_t i = 0; i < y.count; ++i) {
         const TableTap<Real> row = load(table.taps + (y.first + i));
@@ -53,7 +55,7 @@ struct RegionKernel : Kernel {
                          Variant::read(view, offset, channel_stride, first + j < x.count ? count : 0, is_vector));
         }
       }
-      sum.add_times(1, part);
+      kInParts ? sum.add_times(1, part) : void(sum = part);
     }
   }
 
@@ -65,8 +67,8 @@ struct RegionKernel : Kernel {
   FOVEAL_PORTABLE void add_bin(const Bin& bin, const AxisHeader& box, int32_t slot, Values& sum) const {
     const View& map = maps[box.level];
     const TapTable<Real>& table = tables.by_bin;
-    add_taps(table, table.line(slot, 0, int32_t(bin.row)), table.line(slot, 1, int32_t(bin.column)), map,
-             origin_of(bin, box), groups * Offset(map.stride[1]), bin.count, /*is_vector=*/true, sum);
+    add_taps<true>(table, table.line(slot, 0, int32_t(bin.row)), table.line(slot, 1, int32_t(bin.column)), map,
+                   origin_of(bin, box), groups * Offset(map.stride[1]), bin.count, /*is_vector=*/true, sum);
   }
 
   FOVEAL_PORTABLE Values read_samples(const Bin& bin) const {
@@ -158,8 +160,9 @@ struct ScatterPixels : Base {
       const Offset channel = pack * Variant::kPack;
       const int count = pack_size<Variant>(channel, gradient.size[1]);
       auto sum = Variant::Values::filled(0);
-      Base::add_taps(table, y, x, gradient, offset_in<Offset>(gradient, slot / this->terms(), channel, 0, 0),
-                     Offset(gradient.stride[1]), count, this->samples_have_vectors, sum);
+      Base::template add_taps<false>(table, y, x, gradient,
+                                     offset_in<Offset>(gradient, slot / this->terms(), channel, 0, 0),
+                                     Offset(gradient.stride[1]), count, this->samples_have_vectors, sum);
       Variant::add(this->sums[box.level], offset_in<Offset>(map, box.image, channel, y.lowest, x.lowest),
                    Offset(map.stride[1]), count, sum);
     }
