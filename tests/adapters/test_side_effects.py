@@ -87,10 +87,10 @@ def test_no_masks_have_no_graph():
     assert not pasted.requires_grad
 
 
-def test_a_compiler_setting_that_is_saved_and_restored_comes_back(monkeypatch):
+def test_a_compiler_setting_that_is_saved_and_restored_comes_back():
     config = torch.compiler.config
-    monkeypatch.setattr(config, "cache_key_tag", "mine")
-    with foveal.accelerate():
-        config.cache_key_tag = saved = config.cache_key_tag
-        assert config.cache_key_tag == saved != "mine"
-    assert config.cache_key_tag == "mine"
+    with config.patch(cache_key_tag="mine"):
+        with foveal.accelerate():
+            config.cache_key_tag = saved = config.cache_key_tag
+            assert config.cache_key_tag == saved != "mine"
+        assert config.cache_key_tag == "mine"

@@ -29,5 +29,5 @@ DESCRIPTION = Description(
         Entry(box_iou_rotated, lists("cxcywhr"), per_box=(1,), has_wide_result=True),
         Entry(box_iou_gaussian_pairs, pairs, has_wide_result=True),
     ],
-    [{"small blocks": True}],
+    [{"small blocks": True}, {"small parts": True}],
 )

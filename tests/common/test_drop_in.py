@@ -30,7 +30,7 @@ def arguments_of(sample):
 
 def test_every_public_function_has_a_sample():
     functions = {value for name in foveal.__all__ if inspect.isfunction(value := getattr(foveal, name))}
-    assert functions - {foveal.accelerate} == {sample.function for sample in FUNCTIONS}
+    assert functions - {foveal.accelerate, foveal.report} == {sample.function for sample in FUNCTIONS}
 
 
 @each_entry

@@ -35,6 +35,6 @@ DESCRIPTION = Description(
         *[Entry(call, map_and_boxes, per_box=(1,)) for call in (roi_align, roi_align_adaptive)],
         Entry(roi_align_volume, volume_and_boxes, per_box=(1,)),
     ],
-    REGION_ROUTES,
+    [*REGION_ROUTES, {"small tiles": True}],
     {"roi_align": functools.partial(region_case, "roi_align")},
 )

@@ -11,6 +11,6 @@ def roi_pool(x, rois):
 
 DESCRIPTION = Description(
     [Entry(roi_pool, map_and_boxes, per_box=(1,))],
-    [{"slabs": True}, {"slabs": False}],
+    [{"slabs": True}, {"slabs": False}, {"small tiles": True}],
     {"roi_pool": functools.partial(region_case, "roi_pool")},
 )

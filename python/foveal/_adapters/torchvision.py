@@ -73,9 +73,8 @@ def _paste_masks(masks: Tensor, boxes: Tensor, img_shape: Any, padding: int) -> 
     require(padding >= 1, "masks without padding")
     require(masks.is_floating_point() and masks.dim() == 4 and masks.size(1) == 1, "unusual masks")
     require(len(masks) == len(boxes), "unusual masks")
-    require(len(masks) > 0, "no masks")
     roi_heads = sys.modules["torchvision.models.detection.roi_heads"]
-    framed, growth = roi_heads.expand_masks(masks, padding)
+    framed, growth = roi_heads.expand_masks(masks if len(masks) else masks.detach(), padding)
     pixels = roi_heads.expand_boxes(boxes.detach(), growth).long()
     pixels[:, 2:] += 1
     return torch.ops.foveal.paste_masks(framed[:, 0], pixels, *img_shape).unsqueeze(1)

@@ -89,13 +89,16 @@ void run(const LinearRegions& call, Pass pass, const at::Tensor& rois, at::Tenso
     return run_tile(call, pass, rois, maps, samples, rois_gradient, whole);
   }
   const at::TensorList gradients = pass == Pass::kScatter ? maps : at::TensorList(rois_gradient);
+  std::vector<at::Tensor> sums;  // of the tiles' gradients, which 16 bits would round again and again
   for_each_tile(bins, [&](const BinTile& tile) {
-    if (pass == Pass::kGather || tile.is_first()) return run_tile(call, pass, rois, maps, samples, rois_gradient, tile);
-    const auto terms = c10::fmap(gradients, [](const at::Tensor& sum) { return at::empty_like(sum); });
+    if (pass == Pass::kGather || tile.is_whole()) return run_tile(call, pass, rois, maps, samples, rois_gradient, tile);
+    const auto terms = c10::fmap(gradients, [&](const at::Tensor& own) { return at::empty_like(own, rois.dtype()); });
     pass == Pass::kScatter ? run_tile(call, pass, rois, terms, samples, {}, tile)
                            : run_tile(call, pass, rois, maps, samples, terms[0], tile);
-    for (size_t i = 0; i < terms.size(); ++i) gradients[i].add_(terms[i]);
+    for (size_t i = 0; i < sums.size(); ++i) sums[i].add_(terms[i]);
+    if (sums.empty()) sums = terms;
   });
+  for (size_t i = 0; i < sums.size(); ++i) gradients[i].copy_(sums[i]);
 }
 
 }  // namespace
