@@ -19,7 +19,6 @@ struct Level {
 
 /// The bins of each box that a job's samples hold. Axis 0 is x.
 struct BinTile {
-  bool is_first() const { return first[0] == 0 && first[1] == 0; }
   bool is_whole() const { return count[0] == all[0] && count[1] == all[1]; }
 
   /// Its part of a (K, C, rows, columns) view, which may be without data.
