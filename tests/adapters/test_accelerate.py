@@ -11,8 +11,9 @@ from torch.testing._internal.two_tensor import TwoTensor
 from torchvision import ops
 
 import foveal
-from support import MB, assert_near, random_rois, refused, run, scratch_bytes, value_and_gradients, with_layout
+from support import MB, assert_near, random_rois, refused, run, value_and_gradients, with_layout
 from support.descriptions import Recorder, Wrapper
+from support.memory import scratch_bytes
 from support.torchscript import script
 
 

@@ -13,8 +13,9 @@ from torchvision.transforms import functional as v1
 
 import foveal
 from foveal._adapters import _torchvision_raft
-from support import MB, assert_near, random_rois, scratch_bytes, value_and_gradients
+from support import MB, assert_near, random_rois, value_and_gradients
 from support.adapters import assert_left, assert_served, both_ways, with_gradients
+from support.memory import scratch_bytes
 from support.torchscript import script
 
 BILINEAR, NEAREST = InterpolationMode.BILINEAR, InterpolationMode.NEAREST

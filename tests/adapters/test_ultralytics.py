@@ -6,8 +6,9 @@ import pytest
 import torch
 
 import foveal
-from support import MB, scratch_bytes
+from support import MB
 from support.adapters import assert_left, assert_served, move_samples, with_gradients
+from support.memory import scratch_bytes
 
 pytestmark = pytest.mark.skipif(importlib.util.find_spec("ultralytics") is None, reason="needs ultralytics")
 

@@ -8,8 +8,9 @@ from torch.autograd import gradcheck, gradgradcheck
 
 import foveal
 from foveal import _definitions
-from support import MB, assert_near, refused, scratch_bytes, value_and_gradients, watching
+from support import MB, assert_near, refused, value_and_gradients, watching
 from support.boxes import MEASURES, random_boxes
+from support.memory import scratch_bytes
 
 pytestmark = pytest.mark.kernels
 each_measure = pytest.mark.parametrize(("fmt", "mode"), MEASURES)

@@ -9,9 +9,10 @@ import torch
 from torch.autograd import gradcheck, gradgradcheck
 from torch.utils.checkpoint import checkpoint
 
-from support import FLOATS, assert_near, heap_bytes, value_and_gradients, watching, with_layout
+from support import FLOATS, assert_near, value_and_gradients, watching, with_layout
 from support.descriptions import Recorder, Wrapper, descriptions, dynamic_sizes, entries
 from support.gpu import needs_gpu, operator_names
+from support.memory import heap_bytes
 from support.torchscript import reloaded, script, trace
 
 

@@ -5,8 +5,9 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 import foveal
-from support import MB, assert_near, scratch_bytes, value_and_gradients, watching
+from support import MB, assert_near, value_and_gradients, watching
 from support.descriptions import Recorder, entries
+from support.memory import scratch_bytes
 from support.regions import map_and_boxes
 
 pytestmark = pytest.mark.kernels

@@ -9,9 +9,10 @@ import torchvision.ops
 
 import foveal
 from deform_attn.calls import uneven_inputs
-from support import MB, assert_near, random_rois, run, scratch_bytes
+from support import MB, assert_near, random_rois, run
 from support.boxes import MEASURES, random_boxes
 from support.descriptions import Wrapper, dynamic_sizes, entries
+from support.memory import scratch_bytes
 from support.regions import map_and_boxes
 from support.sampling import near_identity, photo
 from support.torchscript import trace

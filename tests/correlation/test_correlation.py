@@ -10,7 +10,8 @@ from torchvision.models.optical_flow.raft import CorrBlock
 import foveal
 from correlation.calls import near_own_places
 from foveal import _sampling_definitions
-from support import MB, ROOT, assert_near, refused, run, scratch_bytes, value_and_gradients, with_layout
+from support import MB, ROOT, assert_near, refused, run, value_and_gradients, with_layout
+from support.memory import scratch_bytes
 
 pytestmark = pytest.mark.kernels
 
@@ -72,6 +73,7 @@ def test_a_large_cost_volume_on_any_threads_reads_no_stale_memory():
     program = """
 import torch, foveal
 from support import value_and_gradients
+from support.memory import scratch_bytes
 inputs, results = torch.randn(2, 1, 16, 96, 40), []
 for threads in [1] + [2, 4, 7] * 8:
     torch.set_num_threads(threads)

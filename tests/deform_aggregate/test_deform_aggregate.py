@@ -3,7 +3,8 @@ import torch
 import torchvision.ops
 
 import foveal
-from support import MB, assert_near, refused, scratch_bytes, value_and_gradients
+from support import MB, assert_near, refused, value_and_gradients
+from support.memory import scratch_bytes
 
 pytestmark = pytest.mark.kernels
 

@@ -6,7 +6,8 @@ import torch
 import foveal
 from deform_attn.calls import attention_inputs
 from foveal._ops.deform_attn import attention_by_grid_sample
-from support import MB, assert_near, refused, scratch_bytes, value_and_gradients
+from support import MB, assert_near, refused, value_and_gradients
+from support.memory import scratch_bytes
 
 pytestmark = pytest.mark.kernels
 

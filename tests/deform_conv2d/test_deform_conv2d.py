@@ -7,7 +7,8 @@ import torch
 import torchvision.ops
 
 import foveal
-from support import MB, assert_near, refused, saved_shapes, scratch_bytes, value_and_gradients, with_layout
+from support import MB, assert_near, refused, saved_shapes, value_and_gradients, with_layout
+from support.memory import scratch_bytes
 from support.torchscript import reloaded, script
 
 pytestmark = pytest.mark.kernels

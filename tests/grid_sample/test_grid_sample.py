@@ -7,7 +7,8 @@ from torch.nn import functional
 
 import foveal
 from grid_sample.calls import pytorch_sampler
-from support import MB, assert_near, refused, saved_shapes, scratch_bytes, value_and_gradients, with_layout
+from support import MB, assert_near, refused, saved_shapes, value_and_gradients, with_layout
+from support.memory import scratch_bytes
 from support.sampling import assert_rounds, each_mode, each_padding, each_rank, photo
 
 pytestmark = pytest.mark.kernels

@@ -6,8 +6,9 @@ import torch
 import torchvision.ops
 
 import foveal
-from support import MB, assert_near, random_rois, refused, run, scratch_bytes, value_and_gradients, with_layout
+from support import MB, assert_near, random_rois, refused, run, value_and_gradients, with_layout
 from support.draws import AROUND_VECTORS, LAYOUTS, assert_rounded, maps, seeded, spoil
+from support.memory import scratch_bytes
 from support.torchscript import reloaded, script
 
 

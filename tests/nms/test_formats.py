@@ -5,8 +5,9 @@ import torch
 
 import foveal
 from foveal import _definitions
-from support import MB, refused, scratch_bytes, watching
+from support import MB, refused, watching
 from support.boxes import MEASURES, crowds
+from support.memory import scratch_bytes
 
 pytestmark = pytest.mark.kernels
 

@@ -5,8 +5,9 @@ import torch
 import torchvision.ops
 
 import foveal
-from support import FLOATS, MB, random_rois, refused, scratch_bytes, watching, with_layout
+from support import FLOATS, MB, random_rois, refused, watching, with_layout
 from support.draws import AROUND_VECTORS, LAYOUTS, seeded, spoil
+from support.memory import scratch_bytes
 
 pytestmark = pytest.mark.kernels
 

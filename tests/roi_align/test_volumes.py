@@ -6,8 +6,9 @@ import torch
 import foveal
 from foveal import _definitions
 from roi_align.calls import cuboids
-from support import MB, assert_near, refused, scratch_bytes, value_and_gradients, with_layout
+from support import MB, assert_near, refused, value_and_gradients, with_layout
 from support.draws import LAYOUTS, seeded
+from support.memory import scratch_bytes
 from support.torchscript import script
 
 pytestmark = pytest.mark.kernels

@@ -6,7 +6,8 @@ import torch
 import torchvision.ops
 
 import foveal
-from support import MB, assert_near, random_rois, refused, saved_shapes, scratch_bytes, value_and_gradients
+from support import MB, assert_near, random_rois, refused, saved_shapes, value_and_gradients
+from support.memory import scratch_bytes
 from support.regions import random_call
 
 pytestmark = pytest.mark.kernels

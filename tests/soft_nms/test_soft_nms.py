@@ -6,8 +6,9 @@ import torch
 import foveal
 from foveal import _definitions
 from foveal._ops._overlaps import WIDTHS
-from support import MB, assert_near, refused, scratch_bytes, watching, with_layout
+from support import MB, assert_near, refused, watching, with_layout
 from support.boxes import crowds, random_boxes
+from support.memory import scratch_bytes
 
 pytestmark = pytest.mark.kernels
 

@@ -1,12 +1,9 @@
 """Inputs and measurements that several test files share."""
 
 import contextlib
-import ctypes
-import gc
 import os
 import re
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -64,26 +61,6 @@ def refused(*words):
     return pytest.raises(RuntimeError, match="".join(f"(?=.*{re.escape(str(word))})" for word in words))
 
 
-def scratch_bytes(function):
-    """How far the process grows during a call, beyond the tensors that the call returns."""
-    if sys.platform != "linux":
-        pytest.skip("reads peak memory from /proc")
-
-    def status(field):
-        return int(re.search(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[1]) * 1024
-
-    libc, disable_huge_pages = ctypes.CDLL(None), 41  # which would round every buffer up by megabytes
-    libc.prctl(disable_huge_pages, *map(ctypes.c_ulong, (1, 0, 0, 0)))
-    function()
-    gc.collect()
-    libc.malloc_trim(0)
-    Path("/proc/self/clear_refs").write_text("5")
-    before = status("VmRSS")
-    results = torch.utils._pytree.tree_leaves(function())
-    libc.prctl(disable_huge_pages, *map(ctypes.c_ulong, (0, 0, 0, 0)))
-    return status("VmHWM") - before - sum(result.nbytes for result in results if result is not None)
-
-
 @contextlib.contextmanager
 def watching(route=None):
     """Forces some choices, given by name. Afterwards the dict holds all choices made, and the work tallied."""
@@ -107,17 +84,3 @@ def run(*command, cwd=None, **environment):
     done = subprocess.run([*map(str, command)], cwd=cwd, env=os.environ | environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
-
-
-def heap_bytes():
-    """What malloc has handed out and not got back."""
-    if not hasattr(libc := ctypes.CDLL(None), "mallinfo2"):
-        pytest.skip("needs glibc's mallinfo2")
-
-    class Counts(ctypes.Structure):
-        _fields_ = (("words", ctypes.c_size_t * 10),)
-
-    libc.mallinfo2.restype = Counts
-    gc.collect()
-    words = libc.mallinfo2().words
-    return words[4] + words[7]  # hblkhd, in maps of their own, and uordblks

@@ -8,7 +8,8 @@ from torch.autograd import gradcheck, gradgradcheck
 
 import foveal
 from foveal import _sampling_definitions
-from support import MB, assert_near, refused, scratch_bytes, value_and_gradients, watching, with_layout
+from support import MB, assert_near, refused, value_and_gradients, watching, with_layout
+from support.memory import scratch_bytes
 from support.sampling import assert_rounds, each_mode, each_padding, near_identity, photo, turn
 from support.torchscript import script
 
