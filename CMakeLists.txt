@@ -6,6 +6,9 @@ project(foveal VERSION ${version} LANGUAGES NONE)
 
 option(FOVEAL_TESTS "Build the C++ tests (needs GoogleTest)" OFF)
 option(FOVEAL_SANITIZE "Build for the fuzzer, under AddressSanitizer and UndefinedBehaviorSanitizer (needs Clang)" OFF)
+set(FOVEAL_ONLY_ISA "" CACHE STRING
+    "baseline, avx2 or avx512: a quick build for this machine alone, with CUDA only if it has a GPU. Empty: all kernels.")
+set(FOVEAL_OTHER_TORCH_ROOTS "" CACHE STRING "The folders of further versions of LibTorch, each of which gets a layer")
 if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
 endif()
@@ -21,33 +24,18 @@ if(FOVEAL_SANITIZE)
   add_link_options(-fsanitize=address,undefined)
 endif()
 
-add_library(foveal SHARED)
-add_library(foveal::foveal ALIAS foveal)
-target_include_directories(foveal PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
-target_link_libraries(foveal PUBLIC foveal::torch)
-if(LINUX)
-  target_link_options(foveal PRIVATE "LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map"
-                                     $<$<NOT:$<BOOL:${FOVEAL_SANITIZE}>>:LINKER:--no-undefined>)
-elseif(APPLE)
-  target_link_options(foveal PRIVATE "LINKER:-exported_symbol,__ZN6foveal*")
-endif()
-# In a Python environment, torch lies beside the package. A wheel finds it loaded already, and names no other folder.
-set(library_paths "$<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>/../../torch/lib")
-if(NOT SKBUILD)
-  list(APPEND library_paths "${foveal_torch_root}/lib")
-endif()
-set_target_properties(foveal PROPERTIES INSTALL_RPATH "${library_paths}")
 add_subdirectory(src)
+add_library(foveal::foveal ALIAS foveal)
 
 include(CMakePackageConfigHelpers)
 set(package_dir lib/cmake/foveal)
+# A wheel for several versions of torch is installed on other machines, where this folder means nothing.
+if(NOT FOVEAL_OTHER_TORCH_ROOTS)
+  set(torch_at_build_time "${foveal_torch_root}")
+endif()
 configure_package_config_file(cmake/foveal-config.cmake.in foveal-config.cmake INSTALL_DESTINATION ${package_dir})
 write_basic_package_version_file(foveal-config-version.cmake COMPATIBILITY AnyNewerVersion)
-file(CONFIGURE OUTPUT foveal-torch-version.txt CONTENT "${FOVEAL_TORCH_VERSION}\n")
-install(TARGETS foveal EXPORT foveal-targets LIBRARY DESTINATION lib)
 install(DIRECTORY include/foveal DESTINATION include)
-install(FILES ${PROJECT_BINARY_DIR}/foveal-torch-version.txt DESTINATION lib)
-install(EXPORT foveal-targets NAMESPACE foveal:: DESTINATION ${package_dir})
 install(FILES cmake/FovealTorch.cmake ${PROJECT_BINARY_DIR}/foveal-config.cmake
               ${PROJECT_BINARY_DIR}/foveal-config-version.cmake DESTINATION ${package_dir})
 

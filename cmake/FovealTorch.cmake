@@ -1,4 +1,4 @@
-# Describes a LibTorch installation as the target foveal::torch. Shared by foveal's build and its installed package.
+# Describes a LibTorch installation as a target. Shared by foveal's build and its installed package.
 #
 # torch's own CMake package is avoided: on a CUDA wheel it demands the CUDA toolkit, which CPU programs do not need.
 
@@ -25,30 +25,19 @@ function(foveal_torch_version root result)
   endif()
 endfunction()
 
-function(foveal_import_torch root)
-  if(TARGET foveal::torch)
-    return()
-  endif()
-  add_library(foveal::torch INTERFACE IMPORTED)
-  target_include_directories(foveal::torch INTERFACE "${root}/include" "${root}/include/torch/csrc/api/include")
-  target_compile_features(foveal::torch INTERFACE cxx_std_20)
+function(foveal_import_torch target root)
+  add_library(${target} INTERFACE IMPORTED)
+  target_include_directories(${target} INTERFACE "${root}/include" "${root}/include/torch/csrc/api/include")
+  target_compile_features(${target} INTERFACE cxx_std_20)
   # From version 18, Clang names some template instances differently from the GCC that built torch.
-  target_compile_options(foveal::torch INTERFACE
+  target_compile_options(${target} INTERFACE
     $<$<AND:$<COMPILE_LANG_AND_ID:CXX,Clang>,$<VERSION_GREATER_EQUAL:$<CXX_COMPILER_VERSION>,18>>:-fclang-abi-compat=17>)
   foreach(name torch_cpu c10)
-    target_link_libraries(foveal::torch INTERFACE
+    target_link_libraries(${target} INTERFACE
                           "${root}/lib/${CMAKE_SHARED_LIBRARY_PREFIX}${name}${CMAKE_SHARED_LIBRARY_SUFFIX}")
   endforeach()
-  # torch's vector types call SLEEF, which PyPI's torch contains and conda's has beside it.
-  set(sleef "${root}/lib/${CMAKE_SHARED_LIBRARY_PREFIX}sleef${CMAKE_SHARED_LIBRARY_SUFFIX}")
-  if(EXISTS "${sleef}" AND CMAKE_SYSTEM_NAME STREQUAL "Linux")
-    # A program must name it too, because the program's run path does not serve the libraries that foveal needs.
-    target_link_libraries(foveal::torch INTERFACE "-Wl,--push-state,--no-as-needed,${sleef},--pop-state")
-  elseif(EXISTS "${sleef}")
-    target_link_libraries(foveal::torch INTERFACE "${sleef}")
-  endif()
   # conda's torch needs the C++ runtime that lies beside it, which is often newer than the compiler's.
   if(EXISTS "${root}/lib/libstdc++.so.6")
-    target_link_libraries(foveal::torch INTERFACE "${root}/lib/libstdc++.so.6")
+    target_link_libraries(${target} INTERFACE "${root}/lib/libstdc++.so.6")
   endif()
 endfunction()

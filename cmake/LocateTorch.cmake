@@ -1,4 +1,4 @@
-# Chooses the torch to build against. Sets foveal_torch_root and FOVEAL_TORCH_VERSION, and defines foveal::torch.
+# Chooses the torch to build against. Sets foveal_torch_root and FOVEAL_TORCH_VERSION.
 include("${CMAKE_CURRENT_LIST_DIR}/FovealTorch.cmake")
 
 set(FOVEAL_TORCH_ROOT "$ENV{FOVEAL_TORCH_ROOT}" CACHE PATH
@@ -24,4 +24,3 @@ if(NOT FOVEAL_TORCH_VERSION OR FOVEAL_TORCH_VERSION VERSION_LESS 2.11)
     "  With LibTorch alone: set FOVEAL_TORCH_ROOT to its folder.")
 endif()
 message(STATUS "Building against torch ${FOVEAL_TORCH_VERSION} in ${foveal_torch_root}")
-foveal_import_torch("${foveal_torch_root}")

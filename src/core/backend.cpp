@@ -1,31 +1,30 @@
+// The only file that knows which back ends a build has, so choosing others recompiles nothing else.
 #include "core/backend.h"
-
-#include <ATen/Version.h>
-#include <torch/library.h>
-
-#include <string>
 
 #include "core/routes.h"
 
-namespace foveal {
-namespace {
-
 #ifdef FOVEAL_WITH_CUDA
-constexpr bool kHasCuda = true;
-#else
-constexpr bool kHasCuda = false;
+#include "core/cuda/runtime.h"
 #endif
 
+namespace foveal {
+
+Services services;
+
 Backend cpu_backend() {
+#ifdef FOVEAL_ONLY_CPU_BACKEND
+  return Backend::FOVEAL_ONLY_CPU_BACKEND;
+#else
   static const Backend backend = [] {
-    const std::string capability = at::get_cpu_capability();
+    const std::string capability = services.cpu_capability();
     if (capability == "AVX512") return Backend::kAvx512;
     return capability == "AVX2" ? Backend::kAvx2 : Backend::kBaseline;
   }();
   return backend;
+#endif
 }
 
-std::string cpu_instruction_set() {
+const char* cpu_instruction_set() {
 #ifdef __aarch64__
   return "neon";  // which every such processor has, so it is the baseline
 #else
@@ -34,26 +33,33 @@ std::string cpu_instruction_set() {
 #endif
 }
 
-bool has_cuda() {
-  return kHasCuda;
+bool has_cuda_kernels() {
+#ifdef FOVEAL_WITH_CUDA
+  return true;
+#else
+  return false;
+#endif
 }
 
-}  // namespace
+const std::string& gpu_obstacle() {
+#ifdef FOVEAL_WITH_CUDA
+  static const std::string obstacle = cuda::driver_obstacle();
+#else
+  static const std::string obstacle =
+      "this foveal was built without CUDA. Install its wheel, or build it again with nvcc on the PATH and "
+      "FOVEAL_CUDA=ON";
+#endif
+  return obstacle;
+}
 
-Backend backend_for(c10::Device device) {
+Backend backend_for(Device device) {
 #ifdef FOVEAL_SIMULATES_CUDA
   if (takes_route("simulated GPU", /*is_preferred=*/true)) return Backend::kCuda;
 #endif
-  if (kHasCuda && device.is_cuda()) return Backend::kCuda;
-  TORCH_CHECK(device.is_cpu(), "this foveal was built without CUDA, and got tensors on ", device,
-              ". With nvcc on the PATH, build it again: FOVEAL_CUDA=ON pip install --force-reinstall --no-deps "
-              "--no-cache-dir <foveal's folder or git URL>");
-  return cpu_backend();
-}
-
-TORCH_LIBRARY_FRAGMENT(foveal, library) {
-  library.def("_cpu_instruction_set() -> str", cpu_instruction_set);
-  library.def("_has_cuda() -> bool", has_cuda);
+  if (device == Device::kCpu) return cpu_backend();
+  FOVEAL_CHECK(gpu_obstacle().empty(), "foveal cannot take tensors on cuda:", int(device), ", because ",
+               gpu_obstacle());
+  return Backend::kCuda;
 }
 
 }  // namespace foveal

@@ -1,14 +1,14 @@
-// The types of a tensor's elements, and the ways from a type's name to code that is compiled for it.
+// Element types, and dispatch from a run-time type to a template, as AT_DISPATCH does.
 #pragma once
 
 #include <c10/util/BFloat16.h>
-#include <c10/util/Exception.h>
 #include <c10/util/Half.h>
 
 #include <cstdint>
 #include <limits>
 #include <type_traits>
 
+#include "core/services.h"
 #include "geometry/portable.h"
 
 namespace foveal {
@@ -71,7 +71,7 @@ FOVEAL_PORTABLE constexpr void with_element_type(Element element, const Body& bo
   }
 }
 
-/// Hot loops form addresses with this, so it is a shift and not a branch.
+/// The element's size. Hot loops compute addresses with this, so it is a lookup in a constant, with no branch.
 FOVEAL_PORTABLE int64_t bytes_of(Element element) {
   constexpr uint64_t kSizes = [] {  // four bits for each
     uint64_t sizes = 0;
@@ -83,7 +83,7 @@ FOVEAL_PORTABLE int64_t bytes_of(Element element) {
 }
 
 [[noreturn]] inline __attribute__((noinline, cold)) void fail_on_element(Element element) {
-  TORCH_CHECK(false, "foveal: a kernel got element type ", int(element), ", for which it is not compiled");
+  fail("foveal: a kernel got element type ", int(element), ", for which it is not compiled");
 }
 
 /// Calls `body` with a value of the type in which features of that element type are computed.
@@ -122,7 +122,7 @@ void in_index_type(Element element, const Body& body) {
   fail_on_element(element);
 }
 
-/// A computed value as it is stored. It is rounded to the nearest, and an integer type saturates, with 0 for NaN.
+/// Converts to the storage type, rounding to nearest even. An integer type saturates, with 0 for NaN.
 template <typename Stored, typename T>
 FOVEAL_PORTABLE Stored stored_as(T value) {
   if constexpr (std::is_integral_v<Stored>) {

@@ -6,13 +6,23 @@
 
 #include <atomic>
 #include <cstdint>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "core/services.h"
 
 namespace foveal {
 
 namespace observer {
-extern std::atomic<bool> is_watching;
-bool choose(const char* route, bool is_preferred);
-void add(const char* name, int64_t amount);
+/// Forces some routes on and others off, and starts counting.
+FOVEAL_KERNEL_API void watch(const std::vector<std::string>& taken, const std::vector<std::string>& avoided);
+/// Returns how often each route was taken or not, and the tallies.
+FOVEAL_KERNEL_API std::map<std::string, int64_t> stop();
+
+FOVEAL_KERNEL_API extern std::atomic<bool> is_watching;
+FOVEAL_KERNEL_API bool choose(const char* route, bool is_preferred);
+FOVEAL_KERNEL_API void add(const char* name, int64_t amount);
 }  // namespace observer
 
 /// Returns `is_preferred`, unless a test has decided otherwise. Ask only when both answers are correct and in bounds.

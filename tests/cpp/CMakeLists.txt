@@ -6,9 +6,9 @@ FetchContent_MakeAvailable(GTest)
 # Each operator's folder may hold a *_test.cpp. They are compiled as one file, because torch's headers take the time.
 file(GLOB test_sources CONFIGURE_DEPENDS ../*/*_test.cpp)
 # The library exports none of its dispatch helpers, so the tests link a copy of their own.
-add_executable(foveal_tests ${test_sources} "$<FILTER:$<TARGET_OBJECTS:foveal_core>,INCLUDE,/(autograd|call|ledger|legacy_vmap|operator|tensors)[.]cpp>")
+add_executable(foveal_tests ${test_sources} "$<FILTER:$<TARGET_OBJECTS:foveal>,INCLUDE,/(autograd|call|ledger|legacy_vmap|operator|tensors)[.]cpp>")
 target_include_directories(foveal_tests PRIVATE .)
-target_link_libraries(foveal_tests PRIVATE foveal foveal_internal GTest::gtest_main)
+target_link_libraries(foveal_tests PRIVATE foveal foveal_kernels foveal_internal GTest::gtest_main)
 target_compile_options(foveal_tests PRIVATE -O0)
 set_target_properties(foveal_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 

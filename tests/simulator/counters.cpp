@@ -17,10 +17,10 @@ int64_t count_distinct(std::vector<uintptr_t>& values) {
 }  // namespace
 
 void Counters::note(int thread, const void* site, Access access, const void* address, int bytes) {
-  warps_.resize(std::max<size_t>(warps_.size(), thread / kWarp + 1));
-  Site& own = warps_[thread / kWarp][site];
+  warps_.resize(std::max<size_t>(warps_.size(), thread / kWarpSize + 1));
+  Site& own = warps_[thread / kWarpSize][site];
   own.access = access;
-  const size_t request = own.visits[thread % kWarp]++;
+  const size_t request = own.visits[thread % kWarpSize]++;
   if (request == own.requests.size()) own.requests.emplace_back();
   const auto first = reinterpret_cast<uintptr_t>(address);
   std::vector<uintptr_t>& sectors = own.requests[request];

@@ -25,7 +25,7 @@ class Counters {
 
   struct Site {
     Access access;
-    size_t visits[kWarp] = {};
+    size_t visits[kWarpSize] = {};
     std::vector<std::vector<uintptr_t>> requests;  // the sectors of each
   };
 

@@ -80,7 +80,7 @@ FOVEAL_INLINE Vec<T> load(const Stored* from, int64_t count) {
   }
 #endif
 #ifdef __aarch64__
-  if constexpr (std::is_same_v<Stored, float>) return neon::load_some(from, count);
+  if constexpr (std::is_same_v<Stored, float>) return neon::load_partial(from, count);
 #endif
   if constexpr (std::is_same_v<T, Stored>) {
     return Vec<T>::loadu(from, count);
@@ -104,7 +104,7 @@ FOVEAL_INLINE Vec<T> load_strided(const T* from, int64_t stride, int64_t count) 
 
 /// AMD's processors before Zen 4 take dozens of cycles for AVX2's masked store, so there it goes in halving pieces.
 template <typename T>
-FOVEAL_INLINE void store_some(T* to, Vec<T> value, int64_t count) {
+FOVEAL_INLINE void store_partial(T* to, Vec<T> value, int64_t count) {
 #ifdef CPU_CAPABILITY_AVX2
   const __m256 all = at::vec::cast<float>(value);
   const int64_t floats = std::max<int64_t>(count, 0) * int64_t{sizeof(T) / sizeof(float)};
@@ -115,7 +115,7 @@ FOVEAL_INLINE void store_some(T* to, Vec<T> value, int64_t count) {
   if ((floats & 1) != 0) _mm_store_ss(next, rest);
 #else
 #ifdef __aarch64__
-  if constexpr (std::is_same_v<T, float>) return neon::store_some(to, value, count);
+  if constexpr (std::is_same_v<T, float>) return neon::store_partial(to, value, count);
 #endif
   value.store(to, int(count));
 #endif
@@ -131,7 +131,7 @@ FOVEAL_INLINE void store(Stored* to, Vec<T> value, int64_t count = kLanes<T>) {
   }
 #endif
   if constexpr (std::is_same_v<T, Stored>) {
-    count >= kLanes<T> ? value.store(to) : store_some(to, value, count);
+    count >= kLanes<T> ? value.store(to) : store_partial(to, value, count);
   } else if constexpr (std::is_same_v<Stored, uint8_t>) {
     uint8_t bytes[kLanes<T>];
     store_bytes(count >= kLanes<T> ? to : bytes, value);

@@ -1,23 +1,22 @@
 #pragma once
 
-#include <c10/core/CPUAllocator.h>
-
 #include <cstddef>
 #include <cstdint>
 
 #include "core/cpu/tuning.h"
 #include "core/huge_pages.h"
+#include "core/services.h"
 
 namespace foveal::cpu {
 
-/// Asks for the cache line of an element, which may lie beyond its buffer.
+/// Prefetches the cache line of an element, which may lie beyond its buffer.
 template <typename T>
 inline __attribute__((always_inline)) void prefetch(const T* base, int64_t offset) {
   const uintptr_t address = reinterpret_cast<uintptr_t>(base) + offset * sizeof(T);
   __builtin_prefetch(reinterpret_cast<const void*>(address));  // NOLINT(performance-no-int-to-ptr)
 }
 
-/// Asks for some bytes in so many steps. Asking for all at once would stall, because few lines can be on their way.
+/// Spreads the prefetch of a range over a loop's steps. All at once would stall, because a core has few fill buffers.
 class Prefetcher {
  public:
   Prefetcher() = default;
@@ -48,8 +47,8 @@ class Buffer {
   /// Makes room for `count` elements. Growing discards the contents.
   T* reserve(int64_t count) {
     if (count > capacity_) {
-      memory_.clear();
-      memory_ = c10::GetCPUAllocator()->allocate(count * sizeof(T));
+      memory_ = {};  // so that the old block and the new one never coexist
+      memory_ = services.allocate(Device::kCpu, count * sizeof(T));
       prefer_huge_pages(memory_.get(), count * sizeof(T));
       capacity_ = count;
     }
@@ -60,7 +59,7 @@ class Buffer {
   T& operator[](int64_t index) const { return data()[index]; }
 
  private:
-  c10::DataPtr memory_;
+  Memory memory_;
   int64_t capacity_ = 0;
 };
 

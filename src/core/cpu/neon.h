@@ -34,35 +34,35 @@ inline void narrow(uint8_t* to, float32x4_t value) {
 }
 
 /// Fewer than four, and zeros.
-inline float32x4_t load_some(const float* from, int64_t count) {
+inline float32x4_t load_partial(const float* from, int64_t count) {
   const float32x2_t zeros = vdup_n_f32(0);
   if (count < 2) return vcombine_f32(count == 1 ? vld1_lane_f32(from, zeros, 0) : zeros, zeros);
   return vcombine_f32(vld1_f32(from), count == 3 ? vld1_lane_f32(from + 2, zeros, 0) : zeros);
 }
 
-inline void store_some(float* to, float32x4_t value, int64_t count) {
+inline void store_partial(float* to, float32x4_t value, int64_t count) {
   if (count == 1) vst1q_lane_f32(to, value, 0);
   if (count >= 2) vst1_f32(to, vget_low_f32(value));
   if (count == 3) vst1q_lane_f32(to + 2, value, 2);
 }
 
-inline uint32_t lanes_where(float32x4_t mask) {
+inline uint32_t movemask(float32x4_t mask) {
   return vaddvq_u32(vandq_u32(vreinterpretq_u32_f32(mask), uint32x4_t{1, 2, 4, 8}));
 }
 
-inline std::pair<float32x4_t, float32x4_t> even_and_odd(float32x4_t a, float32x4_t b) {
+inline std::pair<float32x4_t, float32x4_t> unzip2(float32x4_t a, float32x4_t b) {
   return {vuzp1q_f32(a, b), vuzp2q_f32(a, b)};
 }
 
-inline std::pair<float64x2_t, float64x2_t> even_and_odd(float64x2_t a, float64x2_t b) {
+inline std::pair<float64x2_t, float64x2_t> unzip2(float64x2_t a, float64x2_t b) {
   return {vuzp1q_f64(a, b), vuzp2q_f64(a, b)};
 }
 
-inline std::pair<float32x4_t, float32x4_t> in_turns(float32x4_t even, float32x4_t odd) {
+inline std::pair<float32x4_t, float32x4_t> zip2(float32x4_t even, float32x4_t odd) {
   return {vzip1q_f32(even, odd), vzip2q_f32(even, odd)};
 }
 
-inline std::pair<float64x2_t, float64x2_t> in_turns(float64x2_t even, float64x2_t odd) {
+inline std::pair<float64x2_t, float64x2_t> zip2(float64x2_t even, float64x2_t odd) {
   return {vzip1q_f64(even, odd), vzip2q_f64(even, odd)};
 }
 

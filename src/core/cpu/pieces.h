@@ -114,7 +114,7 @@ FOVEAL_INLINE std::pair<Vec<T>, Vec<T>> split_pieces(Vec<T> a, Vec<T> b) {
   if constexpr (kByHalves && sizeof(T) == 4) return {_mm256_shuffle_ps(a, b, 0x88), _mm256_shuffle_ps(a, b, 0xDD)};
   if constexpr (kByHalves && sizeof(T) == 8) return {_mm256_unpacklo_pd(a, b), _mm256_unpackhi_pd(a, b)};
 #endif
-  return even_and_odd<T>(a, b);
+  return unzip2<T>(a, b);
 }
 
 /// The reverse.
@@ -124,7 +124,7 @@ FOVEAL_INLINE std::pair<Vec<T>, Vec<T>> join_pieces(Vec<T> even, Vec<T> odd) {
   if constexpr (kByHalves && sizeof(T) == 4) return {_mm256_unpacklo_ps(even, odd), _mm256_unpackhi_ps(even, odd)};
   if constexpr (kByHalves && sizeof(T) == 8) return {_mm256_unpacklo_pd(even, odd), _mm256_unpackhi_pd(even, odd)};
 #endif
-  return in_turns<T>(even, odd);
+  return zip2<T>(even, odd);
 }
 
 /// From the vectors of load_pieces() to one vector for each element of a piece.

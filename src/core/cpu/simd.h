@@ -32,19 +32,19 @@ FOVEAL_INLINE Struct broadcast_fields(const Numbers& numbers) {
 
 /// A bit for each lane of the outcome of comparisons.
 template <typename T>
-FOVEAL_INLINE uint32_t lanes_where(Vec<T> mask) {
+FOVEAL_INLINE uint32_t movemask(Vec<T> mask) {
 #ifdef CPU_CAPABILITY_AVX2
   if constexpr (std::is_same_v<T, float>) return _mm256_movemask_ps(mask);
 #endif
 #ifdef __aarch64__
-  if constexpr (std::is_same_v<T, float>) return neon::lanes_where(mask);
+  if constexpr (std::is_same_v<T, float>) return neon::movemask(mask);
 #endif
   return ~uint32_t((mask & Vec<T>(1)).zero_mask()) & ((1U << kLanes<T>)-1);
 }
 
 /// For the outcome of comparisons.
 template <typename T>
-FOVEAL_INLINE bool holds_in_all_lanes(Vec<T> mask) {
+FOVEAL_INLINE bool all_true(Vec<T> mask) {
 #ifdef CPU_CAPABILITY_AVX2
   return _mm256_movemask_ps(at::vec::cast<float>(mask)) == 0xFF;
 #elif defined(__aarch64__)
@@ -75,25 +75,25 @@ FOVEAL_INLINE Vec<T> max_unless_nan(Vec<T> best, Vec<T> value) {
 }
 
 template <typename T>
-FOVEAL_INLINE T sum_of_lanes(Vec<T> value) {
+FOVEAL_INLINE T reduce_add(Vec<T> value) {
   return at::vec::vec_reduce_all<T>([](const Vec<T>& a, const Vec<T>& b) { return a + b; }, value);
 }
 
 template <typename T>
-FOVEAL_INLINE T least_of_lanes(Vec<T> value) {
+FOVEAL_INLINE T reduce_min(Vec<T> value) {
   return at::vec::vec_reduce_all<T>([](const Vec<T>& a, const Vec<T>& b) { return lesser(a, b); }, value);
 }
 
 template <typename T>
-FOVEAL_INLINE T greatest_of_lanes(Vec<T> value) {
+FOVEAL_INLINE T reduce_max(Vec<T> value) {
   return at::vec::vec_reduce_all<T>([](const Vec<T>& a, const Vec<T>& b) { return greater(a, b); }, value);
 }
 
 /// The even and the odd elements of two vectors.
 template <typename T>
-FOVEAL_INLINE std::pair<Vec<T>, Vec<T>> even_and_odd(Vec<T> a, Vec<T> b) {
+FOVEAL_INLINE std::pair<Vec<T>, Vec<T>> unzip2(Vec<T> a, Vec<T> b) {
 #ifdef __aarch64__
-  return neon::even_and_odd(a, b);
+  return neon::unzip2(a, b);
 #else
   return at::vec::deinterleave2(a, b);
 #endif
@@ -101,9 +101,9 @@ FOVEAL_INLINE std::pair<Vec<T>, Vec<T>> even_and_odd(Vec<T> a, Vec<T> b) {
 
 /// The reverse.
 template <typename T>
-FOVEAL_INLINE std::pair<Vec<T>, Vec<T>> in_turns(Vec<T> even, Vec<T> odd) {
+FOVEAL_INLINE std::pair<Vec<T>, Vec<T>> zip2(Vec<T> even, Vec<T> odd) {
 #ifdef __aarch64__
-  return neon::in_turns(even, odd);
+  return neon::zip2(even, odd);
 #else
   return at::vec::interleave2(even, odd);
 #endif
@@ -130,7 +130,7 @@ FOVEAL_INLINE void transpose(Square<T>& square) {
   }
 #endif
 #ifdef __aarch64__
-  const auto mix = [&](int a, int b) { std::tie(square[a], square[b]) = in_turns<T>(square[a], square[b]); };
+  const auto mix = [&](int a, int b) { std::tie(square[a], square[b]) = zip2<T>(square[a], square[b]); };
   if constexpr (kLanes<T> == 4) mix(0, 2), mix(1, 3), mix(2, 3);
   return mix(0, 1);
 #endif
@@ -144,7 +144,7 @@ FOVEAL_INLINE void transpose(Square<T>& square) {
 
 /// Lane i is the sum of row i of a square. Each round halves the vectors, and adds neighbouring lanes.
 template <typename T>
-FOVEAL_INLINE Vec<T> sums_of_rows(const T* square) {
+FOVEAL_INLINE Vec<T> row_sums(const T* square) {
   Vec<T> rows[kLanes<T>];
   for (int i = 0; i < kLanes<T>; ++i) rows[i] = load<T>(square + i * kLanes<T>);
 #ifdef CPU_CAPABILITY_AVX2  // where only the last round has to cross the halves of a vector, which is slow
@@ -159,7 +159,7 @@ FOVEAL_INLINE Vec<T> sums_of_rows(const T* square) {
   for (int count = kLanes<T> / 2; count > 0; count /= 2) {
     FOVEAL_UNROLL
     for (int i = 0; i < count; ++i) {
-      const auto [even, odd] = even_and_odd<T>(rows[2 * i], rows[2 * i + 1]);
+      const auto [even, odd] = unzip2<T>(rows[2 * i], rows[2 * i + 1]);
       rows[i] = even + odd;
     }
   }

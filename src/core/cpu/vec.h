@@ -4,6 +4,9 @@
 
 #include <ATen/cpu/vec/vec.h>
 
+#include <array>
+#include <limits>
+#include <numbers>
 #include <type_traits>
 
 #define FOVEAL_INLINE inline __attribute__((always_inline))
@@ -87,12 +90,40 @@ FOVEAL_INLINE Vectorized<T> square_root(Vectorized<T> a) {
   return a.sqrt();
 }
 
+/// 2^n, for whole n in the range of normal exponents. Adding 2^(mantissa bits) moves n + bias into the low bits.
+template <typename T>
+FOVEAL_INLINE Vectorized<T> power_of_two(Vectorized<T> n) {
+  using Int = int_same_size_t<T>;
+  constexpr int kMantissaBits = std::numeric_limits<T>::digits - 1, kBias = std::numeric_limits<T>::max_exponent - 1;
+  return cast<T>(cast<Int>(n + Vectorized<T>(T((Int{1} << kMantissaBits) + kBias))) << Vectorized<Int>(kMantissaBits));
+}
+
+/// e^a, to about one ulp. at::vec's own calls SLEEF inside torch, which the kernel library does not link.
 template <typename T>
 FOVEAL_INLINE Vectorized<T> exponential(Vectorized<T> a) {
-#ifdef __aarch64__
-  if constexpr (std::is_same_v<T, float>) return a.exp_u20();
+#if defined(CPU_CAPABILITY_DEFAULT) && !defined(__aarch64__)
+  return a.exp();  // the C library's, lane by lane
+#else
+  using V = Vectorized<T>;
+  // a = n ln 2 + r. The high part of ln 2 has so few bits that its product with n is exact.
+  constexpr T kLn2High = 0.693359375, kLn2Low = -2.1219444005469058277e-4, kLimit = sizeof(T) == 4 ? 105 : 750;
+  const V clamped = lesser(greater(a, V(-kLimit)), V(kLimit));
+  const V n = round_to_even(clamped * V(std::numbers::log2e_v<T>));
+  const V r = fmadd(n, V(-kLn2Low), fmadd(n, V(-kLn2High), clamped));
+  // Taylor's series, whose first omitted term is below half an ulp for |r| <= ln 2 / 2.
+  constexpr int kDegree = sizeof(T) == 4 ? 7 : 13;
+  constexpr auto kCoefficients = [] {
+    std::array<double, kDegree + 1> inverse_factorials{1};
+    for (int k = 1; k <= kDegree; ++k) inverse_factorials[k] = inverse_factorials[k - 1] / k;
+    return inverse_factorials;
+  }();
+  V sum{T(kCoefficients[kDegree])};
+  FOVEAL_UNROLL
+  for (int k = kDegree - 1; k >= 0; --k) sum = fmadd(sum, r, V(T(kCoefficients[k])));
+  // Scaling in two steps lets the result become subnormal, zero or infinite.
+  const V half = round_down(n * V(0.5));
+  return sum * power_of_two(half) * power_of_two(n - half);
 #endif
-  return a.exp();
 }
 
 }  // namespace CPU_CAPABILITY

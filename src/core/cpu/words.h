@@ -17,7 +17,7 @@ template <typename T>
 using Words = typename CompilerVector<int32_t, kLanes<T>>::Type;
 
 template <typename To, typename From>
-FOVEAL_INLINE To with_same_bits(const From& from) {
+FOVEAL_INLINE To bit_cast(const From& from) {
   static_assert(sizeof(To) == sizeof(From));
   To to;
   std::memcpy(static_cast<void*>(&to), &from, sizeof(To));
@@ -27,11 +27,11 @@ FOVEAL_INLINE To with_same_bits(const From& from) {
 /// The lanes must be whole numbers that fit.
 template <typename T>
 FOVEAL_INLINE Words<T> to_words(Vec<T> value) {
-  return __builtin_convertvector(with_same_bits<typename CompilerVector<T, kLanes<T>>::Type>(value), Words<T>);
+  return __builtin_convertvector(bit_cast<typename CompilerVector<T, kLanes<T>>::Type>(value), Words<T>);
 }
 
 FOVEAL_INLINE Vec<float> to_floats(Words<float> words) {
-  return with_same_bits<Vec<float>>(__builtin_convertvector(words, CompilerVector<float, kLanes<float>>::Type));
+  return bit_cast<Vec<float>>(__builtin_convertvector(words, CompilerVector<float, kLanes<float>>::Type));
 }
 
 }  // namespace foveal::cpu::FOVEAL_ISA

@@ -23,8 +23,8 @@ struct Kernel {
 
 /// The number of a thread among all those of a launch of usual blocks.
 template <typename Index>
-FOVEAL_PORTABLE Index thread_in_launch() {
-  return Index(block_index()) * Kernel::kThreads + thread_in_block();
+FOVEAL_PORTABLE Index global_thread_index() {
+  return Index(block_index()) * Kernel::kThreads + thread_index();
 }
 
 inline int64_t blocks_for(int64_t items, int64_t per_block = Kernel::kThreads) {
@@ -57,10 +57,10 @@ __global__ void __launch_bounds__(Work::kThreads, 65536 / Work::kThreads / Work:
 #endif
 
 template <typename Work>
-void launch(c10::Device device, int64_t blocks, const Work& work) {
+void launch(Device device, int64_t blocks, const Work& work) {
   static_assert(sizeof(Work) <= 4096, "a kernel's arguments must fit every driver's limit");
   if (blocks == 0) return;
-  TORCH_CHECK(blocks <= INT32_MAX, "foveal: a call on a GPU must take fewer than 2^31 blocks, but takes ", blocks);
+  FOVEAL_CHECK(blocks <= INT32_MAX, "foveal: a call on a GPU must take fewer than 2^31 blocks, but takes ", blocks);
 #ifdef __CUDACC__
   on_current_stream(device, [&](void* stream) {
     kernel<<<unsigned(blocks), Work::kThreads, 0, static_cast<cudaStream_t>(stream)>>>(work);

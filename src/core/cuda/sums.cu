@@ -11,7 +11,7 @@ namespace {
 template <typename T>
 struct RoundSums : Kernel {
   FOVEAL_PORTABLE void operator()(Shared& /*shared*/) const {
-    const auto index = thread_in_launch<int64_t>();
+    const auto index = global_thread_index<int64_t>();
     if (index >= count) return;
     const bool is_exact = sums.phase != Phase::kAtomic;
     write_any<T>(
@@ -26,12 +26,12 @@ struct RoundSums : Kernel {
 
 }  // namespace
 
-void accumulate(c10::Device device, std::span<const View> results,
+void accumulate(Device device, std::span<const View> results,
                 c10::function_ref<void(std::span<const Sums>)> add_terms) {
   const auto is_wanted = [](const View& result) { return result.data != nullptr; };
-  const bool is_exact = wants_determinism() && std::any_of(results.begin(), results.end(), is_wanted);
+  const bool is_exact = services.is_deterministic() && std::any_of(results.begin(), results.end(), is_wanted);
   std::vector<Sums> sums(results.size());
-  std::vector<c10::DataPtr> buffers(results.size());
+  std::vector<Memory> buffers(results.size());
   for (size_t i = 0; i < results.size(); ++i) {
     sums[i].phase = is_exact ? Phase::kMeasure : Phase::kAtomic;
     if (!is_wanted(results[i])) continue;

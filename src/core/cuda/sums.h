@@ -4,10 +4,10 @@
 // each sum's largest term and the number of terms, then to add them as integers on a scale that suits both.
 #pragma once
 
-#include <c10/core/Device.h>
 #include <c10/util/FunctionRef.h>
 #include <span>
 
+#include "core/backend.h"
 #include "core/cuda/thread.h"
 #include "core/view.h"
 
@@ -68,10 +68,7 @@ struct Sums {
 
 /// Fills some dense results with sums. Calls `add_terms` once for each phase, with the Sums of each result. A result
 /// without data is not wanted.
-void accumulate(c10::Device device, std::span<const View> results,
-                c10::function_ref<void(std::span<const Sums>)> add_terms);
-
-/// Whether torch.use_deterministic_algorithms() is on.
-bool wants_determinism();
+FOVEAL_BACKEND_API void accumulate(Device device, std::span<const View> results,
+                                   c10::function_ref<void(std::span<const Sums>)> add_terms);
 
 }  // namespace foveal::cuda

@@ -26,9 +26,9 @@ namespace foveal::cuda {
 
 namespace simulator {
 enum class Access : uint8_t { kLoad, kStore, kAtomic };
-int thread_in_block();
+int thread_index();
 int64_t block_index();
-void sync_block();
+void sync_threads();
 /// Waits for the rest of the warp, and returns the value that each lane has given.
 const uint64_t* exchange(uint64_t value);
 /// Checks the alignment of an access to global memory, and counts it.
@@ -36,23 +36,23 @@ void note(Access access, const void* address, int bytes);
 [[noreturn]] void fail(const char* message);
 }  // namespace simulator
 
-inline constexpr int kWarp = 32;
-inline constexpr unsigned kWholeWarp = ~0U;
+inline constexpr int kWarpSize = 32;
+inline constexpr unsigned kFullMask = ~0U;
 
-FOVEAL_PORTABLE int thread_in_block() {
-  return FOVEAL_ON_DEVICE_OR(int(threadIdx.x), simulator::thread_in_block());
+FOVEAL_PORTABLE int thread_index() {
+  return FOVEAL_ON_DEVICE_OR(int(threadIdx.x), simulator::thread_index());
 }
 
-FOVEAL_PORTABLE int lane_in_warp() {
-  return thread_in_block() & (kWarp - 1);
+FOVEAL_PORTABLE int lane_id() {
+  return thread_index() & (kWarpSize - 1);
 }
 
 FOVEAL_PORTABLE uint32_t block_index() {
   return FOVEAL_ON_DEVICE_OR(blockIdx.x, uint32_t(simulator::block_index()));
 }
 
-FOVEAL_PORTABLE void sync_block() {
-  FOVEAL_ON_DEVICE_OR(__syncthreads(), simulator::sync_block());
+FOVEAL_PORTABLE void sync_threads() {
+  FOVEAL_ON_DEVICE_OR(__syncthreads(), simulator::sync_threads());
 }
 
 // All lanes of a warp must reach these three together.
@@ -62,30 +62,30 @@ FOVEAL_PORTABLE void sync_warp() {
 }
 
 template <typename T>
-FOVEAL_PORTABLE T value_of_lane(T value, int lane) {
+FOVEAL_PORTABLE T shuffle(T value, int lane) {
 #ifdef __CUDA_ARCH__
-  return __shfl_sync(kWholeWarp, value, lane);
+  return __shfl_sync(kFullMask, value, lane);
 #else
   uint64_t bits = 0;
   memcpy(&bits, &value, sizeof(T));
-  memcpy(&value, simulator::exchange(bits) + (lane & (kWarp - 1)), sizeof(T));
+  memcpy(&value, simulator::exchange(bits) + (lane & (kWarpSize - 1)), sizeof(T));
   return value;
 #endif
 }
 
 /// A bit for each lane.
-FOVEAL_PORTABLE unsigned lanes_where(bool holds) {
+FOVEAL_PORTABLE unsigned ballot(bool holds) {
 #ifdef __CUDA_ARCH__
-  return __ballot_sync(kWholeWarp, holds);
+  return __ballot_sync(kFullMask, holds);
 #else
   const uint64_t* votes = simulator::exchange(holds);
   unsigned lanes = 0;
-  for (int lane = 0; lane < kWarp; ++lane) lanes |= unsigned(votes[lane]) << lane;
+  for (int lane = 0; lane < kWarpSize; ++lane) lanes |= unsigned(votes[lane]) << lane;
   return lanes;
 #endif
 }
 
-FOVEAL_PORTABLE int count_bits(unsigned bits) {
+FOVEAL_PORTABLE int popcount(unsigned bits) {
   return FOVEAL_ON_DEVICE_OR(__popc(bits), __builtin_popcount(bits));
 }
 

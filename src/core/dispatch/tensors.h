@@ -6,7 +6,7 @@
 #include <optional>
 
 #include "core/backend.h"
-#include "core/tensor_view.h"
+#include "core/dispatch/tensor_view.h"
 
 namespace foveal {
 
@@ -30,7 +30,7 @@ bool needs_values(const at::Tensor& result);
 
 /// Whether an operator can check the indices in a tensor before it launches. A GPU's kernels assert them instead.
 inline bool is_checked_on_host(const at::Tensor& tensor) {
-  return tensor.is_cpu() && backend_for(tensor.device()) != Backend::kCuda;
+  return tensor.is_cpu() && backend_for(Device::kCpu) != Backend::kCuda;
 }
 
 /// The type in which kernels compute for these features: float64 for float64, and otherwise float32.

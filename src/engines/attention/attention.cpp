@@ -1,7 +1,7 @@
 #include "engines/attention/attention.h"
 
+#include "core/dispatch/launch.h"
 #include "core/dispatch/tensors.h"
-#include "core/launch.h"
 
 namespace foveal {
 namespace {

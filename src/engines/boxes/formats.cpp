@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
+#include "core/dispatch/launch.h"
 #include "core/dispatch/tensors.h"
-#include "core/launch.h"
 #include "engines/boxes/job.h"
 
 namespace foveal {

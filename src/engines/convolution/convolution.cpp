@@ -2,8 +2,8 @@
 
 #include <ATen/ops/zeros.h>
 
+#include "core/dispatch/launch.h"
 #include "core/dispatch/tensors.h"
-#include "core/launch.h"
 #include "engines/convolution/job.h"
 #include "engines/convolution/rules.h"
 

@@ -4,8 +4,8 @@
 
 #include <cmath>
 
+#include "core/dispatch/launch.h"
 #include "core/dispatch/tensors.h"
-#include "core/launch.h"
 
 namespace foveal {
 

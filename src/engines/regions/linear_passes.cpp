@@ -2,8 +2,8 @@
 
 #include <ATen/ops/empty_like.h>
 
+#include "core/dispatch/launch.h"
 #include "core/dispatch/tensors.h"
-#include "core/launch.h"
 #include "engines/regions/bin_tiles.h"
 
 namespace foveal {

@@ -3,9 +3,9 @@
 #include <ATen/ops/stack.h>
 
 #include "core/dispatch/form.h"
+#include "core/dispatch/launch.h"
 #include "core/dispatch/operator.h"
 #include "core/dispatch/tensors.h"
-#include "core/launch.h"
 #include "core/routes.h"
 #include "ops/box_iou/higher_orders.h"
 #include "ops/box_iou/job.h"

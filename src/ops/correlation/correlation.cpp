@@ -2,9 +2,9 @@
 
 #include "core/dispatch/checks.h"
 #include "core/dispatch/form.h"
+#include "core/dispatch/launch.h"
 #include "core/dispatch/operator.h"
 #include "core/dispatch/tensors.h"
-#include "core/launch.h"
 #include "ops/correlation/job.h"
 
 namespace foveal {

@@ -5,9 +5,9 @@
 #include <limits>
 
 #include "core/dispatch/form.h"
+#include "core/dispatch/launch.h"
 #include "core/dispatch/operator.h"
 #include "core/dispatch/tensors.h"
-#include "core/launch.h"
 #include "engines/regions/arguments.h"
 #include "engines/regions/bin_tiles.h"
 #include "ops/roi_pool/job.h"

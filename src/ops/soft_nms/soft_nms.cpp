@@ -1,8 +1,8 @@
 #include <foveal/soft_nms.h>
 
+#include "core/dispatch/launch.h"
 #include "core/dispatch/operator.h"
 #include "core/dispatch/tensors.h"
-#include "core/launch.h"
 #include "engines/suppression/arguments.h"
 #include "ops/soft_nms/job.h"
 

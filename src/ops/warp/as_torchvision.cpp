@@ -3,8 +3,8 @@
 #include <torch/library.h>
 
 #include "core/dispatch/checks.h"
+#include "core/dispatch/launch.h"
 #include "core/dispatch/tensors.h"
-#include "core/launch.h"
 #include "engines/points/sampling.h"
 #include "ops/warp/fade.h"
 #include "ops/warp/gemm_grid.h"

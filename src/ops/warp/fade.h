@@ -17,8 +17,8 @@ struct FadeJob {
 
 namespace cpu {
 
-void fade_warp(const FadeJob& job, const geometry::PixelMatrix<double, 2>& matrix);
-void fade_flow_warp(const FadeJob& job, const View& flow);
+FOVEAL_KERNEL_API void fade_warp(const FadeJob& job, const geometry::PixelMatrix<double, 2>& matrix);
+FOVEAL_KERNEL_API void fade_flow_warp(const FadeJob& job, const View& flow);
 
 }  // namespace cpu
 }  // namespace foveal

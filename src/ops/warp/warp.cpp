@@ -2,9 +2,9 @@
 
 #include <cmath>
 
+#include "core/dispatch/launch.h"
 #include "core/dispatch/operator.h"
 #include "core/dispatch/tensors.h"
-#include "core/launch.h"
 #include "engines/points/sampling.h"
 #include "ops/warp/job.h"
 

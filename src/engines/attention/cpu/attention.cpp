@@ -212,8 +212,7 @@ class Head {
     for_each_query(values_, queries, [&](const auto& taps, const T* own, bool is_later) {
       is_later ? taps.contract(own, dots, true) : taps.contract(own, dots, false);
     });
-    for (int64_t place = 0; place < places; place += kLanes<T>)
-      store(dots + place, sums_of_rows(dots + place * kLanes<T>));
+    for (int64_t place = 0; place < places; place += kLanes<T>) store(dots + place, row_sums(dots + place * kLanes<T>));
     plan_.write_gradients(dots, block_of(job_.locations_gradient, queries), block_of(job_.weights_gradient, queries));
   }
 

@@ -129,7 +129,7 @@ class SamplePlan {
       };
       // A sample's inputs have been read by now, so its gradients take their place.
       const Vec<T> factor = load<T>(numbers(kFactors) + first);
-      const auto [low, high] = in_turns<T>(sum(0) * factor, sum(1) * factor);
+      const auto [low, high] = zip2<T>(sum(0) * factor, sum(1) * factor);
       store(numbers(kLocations) + 2 * first, low);
       store(numbers(kLocations) + 2 * first + kLanes<T>, high);
       store(numbers(kFactors) + first, sum(-1));
@@ -158,7 +158,7 @@ class SamplePlan {
 
   FOVEAL_INLINE Stencil stencil_at(int64_t first) const {
     const T* pairs = numbers(kLocations) + 2 * first;
-    const auto [x, y] = even_and_odd<T>(load<T>(pairs), load<T>(pairs + kLanes<T>));
+    const auto [x, y] = unzip2<T>(load<T>(pairs), load<T>(pairs + kLanes<T>));
     const auto along = [&](int axis, Vec<T> location) __attribute__((always_inline)) {
       const auto own = [&](int array) { return load<T>(numbers(array + axis) + first); };
       return has_window() ? job_.stencil_of_offset(location, own(kExtents), own(kCentres), own(kSteps))

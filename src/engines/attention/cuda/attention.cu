@@ -115,7 +115,7 @@ struct Attend : Kernel {
 };
 
 template <typename Variant, bool kIsBackward, bool kHasWindow>
-void attend(c10::Device device, const AttentionJob& job, const Sums& sums) {
+void attend(Device device, const AttentionJob& job, const Sums& sums) {
   using Offset = typename Variant::Offset;
   using Sizes = Axis<typename Variant::Index>;
   const auto& sizes = job.samples.size;
@@ -140,7 +140,7 @@ void attend(c10::Device device, const AttentionJob& job, const Sums& sums) {
 }  // namespace
 
 template <>
-void run(const AttentionJob& job, c10::Device device) {
+void run(const AttentionJob& job, Device device) {
   accumulate(device, {&job.value_gradient, 1}, [&](std::span<const Sums> sums) {
     VariantChoice choice{job.value.element, has_vectors(job.value, 3) && has_vectors(job.value_gradient, 3)};
     choice.require_small({&job.value, &job.locations, &job.weights, &job.samples});

@@ -8,7 +8,7 @@ struct ConvertBoxes : Kernel {
   [[maybe_unused]] static constexpr int kRegisters = 96;  // a hull's moments take that many in float64
 
   FOVEAL_PORTABLE void operator()(Shared& /*shared*/) const {
-    if (const auto index = thread_in_launch<int64_t>(); index < job.boxes.size[0]) job.convert(index);
+    if (const auto index = global_thread_index<int64_t>(); index < job.boxes.size[0]) job.convert(index);
   }
 
   ConversionJob job;
@@ -17,7 +17,7 @@ struct ConvertBoxes : Kernel {
 }  // namespace
 
 template <>
-void run(const ConversionJob& job, c10::Device device) {
+void run(const ConversionJob& job, Device device) {
   launch(device, blocks_for(job.boxes.size[0]), ConvertBoxes{{}, job});
 }
 

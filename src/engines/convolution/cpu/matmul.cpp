@@ -1,7 +1,5 @@
 #include "engines/convolution/cpu/matmul.h"
 
-#include <ATen/native/CPUBlas.h>
-
 #include "core/cpu/simd.h"
 #include "core/routes.h"
 
@@ -60,9 +58,7 @@ void multiply(int64_t rows, int64_t columns, int64_t depth, Matrix<T> a, Matrix<
 #endif
   if constexpr (std::is_same_v<T, float>) {
     if (takes_route("PyTorch's product", rows * depth >= kSmallestForPyTorch)) {
-      return at::native::cpublas::brgemm(rows, columns, depth, a.stride, b.stride, c.stride, adds, a.data, b.data,
-                                         c.data,
-                                         /*is_vnni=*/false);
+      return services.sgemm(rows, columns, depth, a.data, a.stride, b.data, b.stride, c.data, c.stride, adds);
     }
   }
   const auto take = [&]<int kRows>() {
@@ -84,7 +80,7 @@ void add_row_products(int64_t rows, int64_t columns, int64_t depth, Matrix<T> a,
       for (int64_t k = 0; k < depth; k += kLanes<T>) {
         sum = fmadd(load<T>(a.data + i * a.stride + k), load<T>(b.data + j * b.stride + k), sum);
       }
-      c.data[i * c.stride + j] += sum_of_lanes(sum);
+      c.data[i * c.stride + j] += reduce_add(sum);
     }
   }
 }

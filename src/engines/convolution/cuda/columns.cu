@@ -75,7 +75,7 @@ struct SampleColumns : Kernel {
 };
 
 template <int kRank, bool kIsBackward>
-void sample_columns(c10::Device device, const DeformConvJob& job, const Columns& columns, const Sums& sums) {
+void sample_columns(Device device, const DeformConvJob& job, const Columns& columns, const Sums& sums) {
   const int64_t channels = job.input.size[1] / job.offset_groups, count = columns.entries.size[2];
   VariantChoice choice{job.input.element, channels % 4 == 0 && has_vectors(job.input) &&
                                               has_vectors(job.input_gradient) && has_vectors(columns.entries, 0)};
@@ -96,11 +96,11 @@ void sample_columns(c10::Device device, const DeformConvJob& job, const Columns&
 
 }  // namespace
 
-void fill_columns(c10::Device device, const DeformConvJob& job, const Columns& columns) {
+void fill_columns(Device device, const DeformConvJob& job, const Columns& columns) {
   (job.rank() == 2 ? sample_columns<2, false> : sample_columns<3, false>)(device, job, columns, {});
 }
 
-void take_columns_back(c10::Device device, const DeformConvJob& job, const Columns& gradient, const Sums& sums) {
+void take_columns_back(Device device, const DeformConvJob& job, const Columns& gradient, const Sums& sums) {
   (job.rank() == 2 ? sample_columns<2, true> : sample_columns<3, true>)(device, job, gradient, sums);
 }
 

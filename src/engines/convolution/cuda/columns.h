@@ -11,9 +11,10 @@ struct Columns {
   int64_t first_image, first_position, positions;
 };
 
-void fill_columns(c10::Device device, const DeformConvJob& job, const Columns& columns);
+FOVEAL_BACKEND_API void fill_columns(Device device, const DeformConvJob& job, const Columns& columns);
 
 /// From the columns' gradient, adds to the input's, which `sums` holds, and writes those of the offsets and the mask.
-void take_columns_back(c10::Device device, const DeformConvJob& job, const Columns& gradient, const Sums& sums);
+FOVEAL_BACKEND_API void take_columns_back(Device device, const DeformConvJob& job, const Columns& gradient,
+                                          const Sums& sums);
 
 }  // namespace foveal::cuda

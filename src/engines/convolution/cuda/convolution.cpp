@@ -4,8 +4,8 @@
 #include <ATen/ops/bmm.h>
 #include <ATen/ops/empty.h>
 
+#include "core/dispatch/tensor_view.h"
 #include "core/routes.h"
-#include "core/tensor_view.h"
 #include "engines/convolution/cuda/columns.h"
 
 namespace foveal::cuda {
@@ -23,7 +23,7 @@ bool interleaves_channels(const DeformConvJob& job) {
 
 class Convolution {
  public:
-  Convolution(const DeformConvJob& job, c10::Device device)
+  Convolution(const DeformConvJob& job, Device device)
       : job_(job),
         device_(device),
         is_interleaved_(interleaves_channels(job)),
@@ -134,7 +134,7 @@ class Convolution {
   }
 
   DeformConvJob job_;
-  c10::Device device_;
+  Device device_;
   bool is_interleaved_;
   int64_t filters_, channels_;
   at::Tensor samples_, weight_, input_;
@@ -142,8 +142,9 @@ class Convolution {
 
 }  // namespace
 
+// This one belongs to the torch layer, which exports nothing but the public functions.
 template <>
-void run(const DeformConvJob& job, c10::Device device) {
+__attribute__((visibility("hidden"))) void run(const DeformConvJob& job, Device device) {
   const at::AutoDispatchBelowADInplaceOrView no_autograd;
   Convolution convolution(job, device);
   job.is_backward ? convolution.backward() : convolution.forward();

@@ -134,7 +134,7 @@ __attribute__((flatten)) void AcrossChannels<T>::contract(const TapBatch<T>& bat
       for (int k = 0; k < kCount; ++k) store(sums[taps.first + k][point], dots[k]);
     });
   });
-  for (int tap = 0; tap < batch.taps; ++tap) products[tap] = products[tap] + sums_of_rows<T>(sums[tap][0]);
+  for (int tap = 0; tap < batch.taps; ++tap) products[tap] = products[tap] + row_sums<T>(sums[tap][0]);
 }
 
 template struct AcrossChannels<float>;

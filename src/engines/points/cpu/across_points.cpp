@@ -180,7 +180,7 @@ class Kernels final : public AcrossPoints<T> {
           const Vec<T> fits = (starts[axis] >= Vec<T>(0)) & (starts[axis] <= last_starts[axis]);
           is_inside = axis == 0 ? fits : is_inside & fits;
         }
-        if (!holds_in_all_lanes(is_inside)) continue;
+        if (!all_true(is_inside)) continue;
         inner |= BatchBits{1} << index;
         layout.find_near_corners(starts, batch.corners);
         if (scatters) band_layout.find_near_corners(starts, batch.band_corners);

@@ -35,7 +35,7 @@ FOVEAL_INLINE Floats level_at(Floats words, int byte) {
     return vcvtq_f32_u32(vreinterpretq_u32_u8(levels));
   }
 #endif
-  return to_floats(Words<float>(with_same_bits<Bytes>(words) >> (8 * byte) & 255));
+  return to_floats(Words<float>(bit_cast<Bytes>(words) >> (8 * byte) & 255));
 }
 
 struct Batch {
@@ -128,12 +128,12 @@ class Blender {
       }
       const auto fits = [&](int axis) { return (starts[axis] >= Floats(0)) & (starts[axis] <= last[axis]); };
       const auto misses = [&](int axis) { return (starts[axis] < Floats(-1)) | (starts[axis] >= extents[axis]); };
-      if (holds_in_all_lanes(fits(0) & fits(1))) {
+      if (all_true(fits(0) & fits(1))) {
         Floats weights[4];
         stencil.weights(0, no_direction, -1, weights);
         for (int tap = 0; tap < 4; ++tap) batch.weights[tap] = weights[tap];
         batch.off_map = Floats(0);
-      } else if (holds_in_all_lanes((misses(0) | misses(1)) & (stencil.blank() == Floats(0)))) {
+      } else if (all_true((misses(0) | misses(1)) & (stencil.blank() == Floats(0)))) {
         batch.kind = Batch::Kind::kOffMap;
         continue;
       } else {
@@ -142,7 +142,7 @@ class Blender {
       }
       const Words<float> corners = to_words(starts[0]) * kChannels + to_words(starts[1]) * row_stride;
       std::memcpy(batch.corners, &corners, sizeof(corners));
-      const bool is_at_end = lanes_where(with_same_bits<Floats>(corners > last_corner)) != 0;
+      const bool is_at_end = movemask(bit_cast<Floats>(corners > last_corner)) != 0;
       batch.kind = is_at_end ? Batch::Kind::kAtEnd : Batch::Kind::kOnMap;
     }
   }
@@ -189,7 +189,7 @@ class Blender {
     FOVEAL_UNROLL
     for (int channel = 0; channel < kChannels; ++channel) {
       // Adding 2^23 rounds to even, and leaves the number in the lowest byte, with only the highest set beside it.
-      const auto bits = with_same_bits<Bytes>(level(channel) + Floats(0x1p23F));
+      const auto bits = bit_cast<Bytes>(level(channel) + Floats(0x1p23F));
       bytes |= channel == 0 && kChannels == 4 ? bits & 255 : bits << (8 * channel);
     }
     return bytes;

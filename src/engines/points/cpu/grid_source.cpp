@@ -20,7 +20,7 @@ class GridSource final : public CoordinateSource<T> {
     for (int64_t i = 0; i < run.count; i += kLanes<T>) {
       for (int axis = 0; axis < kRank; ++axis) sums[axis] = sums[axis] + load<T>(coordinates.along[axis] + i);
     }
-    if (holds_in_all_lanes(geometry::blank_of(sums, kRank) == Vec<T>(0))) return;
+    if (all_true(geometry::blank_of(sums, kRank) == Vec<T>(0))) return;
     for (int axis = 0; axis < kRank; ++axis) {
       for (T* at = coordinates.along[axis]; at < coordinates.along[axis] + run.count; at += kLanes<T>)
         store(at, job_.placed(load<T>(at)));

@@ -97,14 +97,14 @@ class Picker {
       for (int axis = 0; axis < kRank; ++axis) {
         const Vec<T> coordinate = load<T>(coordinates.along[axis] + first + point);
         const Vec<T> position = inner_location<kRank, 1>(options, coordinate, extents_[axis]).position;
-        const Pixels pixel = with_same_bits<Pixels>(position + shift) - with_same_bits<Pixels>(shift);
+        const Pixels pixel = bit_cast<Pixels>(position + shift) - bit_cast<Pixels>(shift);
         farthest[axis] = pixel > farthest[axis] ? pixel : farthest[axis];
         sum += pixel * uint32_t(strides_[axis]);
       }
       std::memcpy(offsets + first + point, &sum, sizeof(sum));
     }
     for (int axis = 0; axis < kRank; ++axis) is_beyond |= Pixels(farthest[axis] >= Pixels(to_words(extents_[axis])));
-    return lanes_where(with_same_bits<Vec<T>>(is_beyond)) == 0;
+    return movemask(bit_cast<Vec<T>>(is_beyond)) == 0;
   }
 
   /// Returns the points that lie on the map. If none does, whether they join `off_map` is left to the caller.
@@ -119,8 +119,8 @@ class Picker {
       const Vec<T> is_ordered = pixel[axis] >= Vec<T>(-INFINITY);
       is_number = axis == 0 ? is_ordered : is_number & is_ordered;
     }
-    const PointMask inside = lanes_where(is_inside), exists = TapBatch<T>::first_points(count - first);
-    picks.not_a_number.add(first, exists & ~lanes_where(is_number));
+    const PointMask inside = movemask(is_inside), exists = TapBatch<T>::first_points(count - first);
+    picks.not_a_number.add(first, exists & ~movemask(is_number));
     typename CompilerVector<Offset, kLanes<T>>::Type offsets = {};
     if (inside != 0) {
       picks.off_map.add(first, exists & ~inside);

@@ -21,7 +21,7 @@ class Planner final : public PointPlanner<T> {
         highest = greater(highest, index);
       }
     }
-    const T low = least_of_lanes(lowest), high = greatest_of_lanes(highest);
+    const T low = reduce_min(lowest), high = reduce_max(highest);
     return {int64_t(low), std::max(int64_t(high) + 1, int64_t(low))};
   }
 

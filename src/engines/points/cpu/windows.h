@@ -19,8 +19,7 @@ template <int kRank, int kWidth, typename T>
 FOVEAL_INLINE geometry::Location<Vec<T>> inner_location(const Interpolation& options, Vec<T> coordinate,
                                                         Vec<T> extent) {
   geometry::MapAxis<Vec<T>> map{extent, options.padding, options.units};
-  map.is_within =
-      map.padding == geometry::Padding::kReflection && holds_in_all_lanes(map.excess(coordinate) < Vec<T>(0));
+  map.is_within = map.padding == geometry::Padding::kReflection && all_true(map.excess(coordinate) < Vec<T>(0));
   return geometry::AxisStencil<Vec<T>, kWidth>::template locate<kRank == 2>(coordinate, map);
 }
 

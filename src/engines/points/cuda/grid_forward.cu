@@ -3,7 +3,7 @@
 namespace foveal::cuda {
 
 template <>
-void run(const GridJob& job, c10::Device device) {
+void run(const GridJob& job, Device device) {
   sample_points(device, job.points, GridSource{job});
 }
 

@@ -52,7 +52,7 @@ struct GridSource {
   GridJob job;
 };
 
-extern template void sample_points<2, true>(c10::Device, const PointsJob&, const GridSource&);
-extern template void sample_points<3, true>(c10::Device, const PointsJob&, const GridSource&);
+extern template void sample_points<2, true>(Device, const PointsJob&, const GridSource&);
+extern template void sample_points<3, true>(Device, const PointsJob&, const GridSource&);
 
 }  // namespace foveal::cuda

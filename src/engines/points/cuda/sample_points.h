@@ -127,7 +127,7 @@ struct SamplePoints : Kernel {
 };
 
 template <typename Work, int kRank, typename Source>
-void launch_points(c10::Device device, const PointsJob& job, const Source& source, std::span<const Sums> sums) {
+void launch_points(Device device, const PointsJob& job, const Source& source, std::span<const Sums> sums) {
   int64_t points = job.samples.size[0];
   for (int axis = 0; axis < kRank; ++axis) points *= job.samples.size[2 + axis];
   const int64_t channels = job.samples.size[1];
@@ -143,7 +143,7 @@ void launch_points(c10::Device device, const PointsJob& job, const Source& sourc
 /// The engine's entry point, for one pass in one rank. Each takes a while to compile, so they may stand in several
 /// files.
 template <int kRank, bool kIsBackward, typename Source>
-void sample_points(c10::Device device, const PointsJob& job, const Source& source) {
+void sample_points(Device device, const PointsJob& job, const Source& source) {
   const View summed[] = {job.input_gradient, source.summed_gradient()};
   accumulate(device, summed, [&](std::span<const Sums> sums) {
     const bool reads_input = !kIsBackward || job.contracts;
@@ -167,7 +167,7 @@ void sample_points(c10::Device device, const PointsJob& job, const Source& sourc
 
 /// For any pass and rank.
 template <typename Source>
-void sample_points(c10::Device device, const PointsJob& job, const Source& source) {
+void sample_points(Device device, const PointsJob& job, const Source& source) {
   if (job.is_backward) {
     job.rank() == 2 ? sample_points<2, true>(device, job, source) : sample_points<3, true>(device, job, source);
   } else {

@@ -28,7 +28,7 @@ struct Teams {
     const int64_t packs = blocks_for(channels, Variant::kPack);
     const int64_t for_lines = are_neighbours ? kChannelsOfCacheLine / Variant::kPack : 1;
     const int64_t wanted = std::max(for_lines, blocks_for(kThreadsToFillGpu, std::max<int64_t>(points, 1)));
-    const int64_t most = std::min({packs, wanted, int64_t{are_neighbours ? kWarp : Kernel::kThreads / kWarp}});
+    const int64_t most = std::min({packs, wanted, int64_t{are_neighbours ? kWarpSize : Kernel::kThreads / kWarpSize}});
     while ((2 << size_log2) <= most) ++size_log2;
   }
 
@@ -38,12 +38,12 @@ struct Teams {
   FOVEAL_PORTABLE int per_block() const { return Kernel::kThreads >> size_log2; }
 
   FOVEAL_PORTABLE int member() const {
-    return is_in_one_warp() ? thread_in_block() & ((1 << size_log2) - 1)
-                            : (thread_in_block() << size_log2) / Kernel::kThreads;
+    return is_in_one_warp() ? thread_index() & ((1 << size_log2) - 1)
+                            : (thread_index() << size_log2) / Kernel::kThreads;
   }
 
   FOVEAL_PORTABLE Index number() const {
-    const int in_block = is_in_one_warp() ? thread_in_block() >> size_log2 : thread_in_block() & (per_block() - 1);
+    const int in_block = is_in_one_warp() ? thread_index() >> size_log2 : thread_index() & (per_block() - 1);
     return Index(block_index()) * per_block() + in_block;
   }
 
@@ -67,12 +67,12 @@ struct Teams {
     if (size_log2 == 0) return;
     FOVEAL_DEVICE_UNROLL
     for (int i = 0; i < kCount; ++i) {
-      if (is_in_one_warp()) values[i] = sum_of_lanes(values[i], 1 << size_log2);
-      if (!is_in_one_warp()) shared.parts[i][thread_in_block()] = values[i];
+      if (is_in_one_warp()) values[i] = warp_sum(values[i], 1 << size_log2);
+      if (!is_in_one_warp()) shared.parts[i][thread_index()] = values[i];
     }
     if (is_in_one_warp()) return;
-    sync_block();
-    for (int other = thread_in_block() + per_block(); member() == 0 && other < Kernel::kThreads; other += per_block()) {
+    sync_threads();
+    for (int other = thread_index() + per_block(); member() == 0 && other < Kernel::kThreads; other += per_block()) {
       FOVEAL_DEVICE_UNROLL
       for (int i = 0; i < kCount; ++i) values[i] += shared.parts[i][other];
     }

@@ -79,7 +79,7 @@ class BinResults {
       if (products_ == nullptr) continue;
       Vec<T> sum(0);
       for (int64_t i = 0; i < count; i += kLanes<T>) sum = fmadd(load<T>(bins + i), load<T>(&gradient_[i]), sum);
-      products_->of(box, lanes)[term] += sum_of_lanes(sum);
+      products_->of(box, lanes)[term] += reduce_add(sum);
     }
     if (products_ == nullptr) streams_ ? streamer_.write(bins, width, samples) : deinterleave(bins, width, samples);
   }

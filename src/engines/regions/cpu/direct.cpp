@@ -1,6 +1,6 @@
 #include "engines/regions/cpu/direct.h"
 
-#include <c10/util/SmallVector.h>
+#include <vector>
 
 #include <cstring>
 
@@ -171,7 +171,8 @@ FOVEAL_INLINE void for_each_piece_of(const LinearRegionJob& job, const LinearBox
   const int64_t channel_step = is_by_planes ? kTogether : channels.size(), row_step = is_by_planes ? 1 : rows.size();
   DirectBins<T, Stored> bins{job};
   TapTable<T> table;
-  c10::SmallVector<std::pair<int64_t, int64_t>, 64> planned;  // a box, and its position in the table
+  std::vector<std::pair<int64_t, int64_t>> planned;  // a box, and its position in the table
+  planned.reserve(64);
   for (int64_t next = own_boxes.begin; next < own_boxes.end; planned.clear(), table.truncate(0)) {
     for (; next < own_boxes.end && table.bytes() < table_bytes; ++next) {
       if (!images.contains(boxes.boxes.roi(next).image())) continue;

@@ -35,9 +35,9 @@ struct BinThreads {
         has_adjacent_channels(has_adjacent_channels) {}
 
   int64_t blocks() const { return blocks_for(int64_t(threads)); }
-  FOVEAL_PORTABLE bool has_work() const { return thread_in_launch<Index>() < threads; }
+  FOVEAL_PORTABLE bool has_work() const { return global_thread_index<Index>() < threads; }
 
-  FOVEAL_PORTABLE Bin own() const { return at(thread_in_launch<Index>()); }
+  FOVEAL_PORTABLE Bin own() const { return at(global_thread_index<Index>()); }
 
   FOVEAL_PORTABLE Bin at(Index rest) const {
     const bool packs_are_innermost = Variant::kVectors || has_adjacent_channels;

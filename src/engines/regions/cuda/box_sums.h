@@ -11,16 +11,16 @@ struct BoxSums {
 
   /// Sums the threads' `product` into `row[1 + coordinate]`. The batch index gets a zero.
   FOVEAL_PORTABLE void store_sum(Real product, Real* row, int coordinate) {
-    product = sum_of_lanes(product);
-    if (lane_in_warp() == 0) of_warp[thread_in_block() / kWarp] = product;
-    sync_block();
-    if (thread_in_block() != 0) return;
-    for (int warp = 1; warp < kThreads / kWarp; ++warp) product += of_warp[warp];
+    product = warp_sum(product);
+    if (lane_id() == 0) of_warp[thread_index() / kWarpSize] = product;
+    sync_threads();
+    if (thread_index() != 0) return;
+    for (int warp = 1; warp < kThreads / kWarpSize; ++warp) product += of_warp[warp];
     if (coordinate == 0) store(row, Real(0));
     store(row + 1 + coordinate, product);
   }
 
-  Real of_warp[kThreads / kWarp];
+  Real of_warp[kThreads / kWarpSize];
 };
 
 }  // namespace foveal::cuda

@@ -150,7 +150,7 @@ struct ScatterPixels : Base {
     const bool packs_are_innermost = Variant::kVectors || map.stride[1] == 1;
     const Index items = rows * columns * packs.divider.divisor, step = Index(parts.divider.divisor) * Kernel::kThreads;
     FOVEAL_DEVICE_LOOP
-    for (Index item = Index(part) * Kernel::kThreads + thread_in_block(); item < items; item += step) {
+    for (Index item = Index(part) * Kernel::kThreads + thread_index(); item < items; item += step) {
       Index rest = item;
       Offset pack = packs_are_innermost ? packs.take(rest) : 0;
       const Line x = table.line(slot, 1, int32_t(rest % columns));
@@ -185,7 +185,7 @@ struct ContractCorners : Base {
     const AxisHeader box = this->tables.header(slot);
     Real product = box.is_finite != 0 ? 0 : NAN;
     FOVEAL_DEVICE_LOOP
-    for (Index item = thread_in_block(); item < one_box.threads; item += kThreads) {
+    for (Index item = thread_index(); item < one_box.threads; item += kThreads) {
       auto bin = one_box.at(item);
       bin.box = own_box;
       auto slope = Variant::Values::filled(0);
@@ -202,7 +202,7 @@ struct ContractCorners : Base {
 };
 
 template <typename Variant>
-void run_pass(c10::Device device, const LinearRegionJob& job, std::span<const Sums> sums) {
+void run_pass(Device device, const LinearRegionJob& job, std::span<const Sums> sums) {
   using Real = typename Variant::Real;
   const bool goes_by_pixel = job.pass == Pass::kScatter && job.groups() == 1;
   const bool has_adjacent_channels = job.groups() == 1 && job.levels[0].map.stride[1] == 1;
@@ -231,7 +231,7 @@ void run_pass(c10::Device device, const LinearRegionJob& job, std::span<const Su
 }  // namespace
 
 template <>
-void run(const LinearRegionJob& job, c10::Device device) {
+void run(const LinearRegionJob& job, Device device) {
   VariantChoice choice{job.samples.element, job.groups() == 1};
   choice.require(job.directions.data == nullptr && is_small(job.samples));
   std::vector<View> results;

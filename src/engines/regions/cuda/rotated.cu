@@ -17,7 +17,7 @@ struct PlanLattices : Kernel {
   static constexpr int kRegisters = sizeof(T) == 4 ? 96 : 255;
 
   FOVEAL_PORTABLE void operator()(Shared& /*shared*/) const {
-    const auto box = thread_in_launch<int64_t>();
+    const auto box = global_thread_index<int64_t>();
     if (box < boxes.count) planned[box] = {boxes.lattice(box), checked_image(boxes.batch(box), batch_size)};
   }
 
@@ -118,7 +118,7 @@ struct ContractRotated : RotatedKernel<Variant> {
     const auto term = int(block_index() % this->boxes.terms());
     Real product = this->planned[box].lattice.blank();
     FOVEAL_DEVICE_LOOP
-    for (typename Variant::Index item = thread_in_block(); item < this->threads.threads; item += kThreads) {
+    for (typename Variant::Index item = thread_index(); item < this->threads.threads; item += kThreads) {
       auto bin = this->threads.at(item);
       bin.box = box;
       product = this->gather(bin, term).dot(this->read_samples(bin), product);
@@ -132,10 +132,10 @@ struct ContractRotated : RotatedKernel<Variant> {
 }  // namespace
 
 template <>
-void run(const RotatedRegionJob& job, c10::Device device) {
+void run(const RotatedRegionJob& job, Device device) {
   const View& map = job.levels[0].map;
   const int64_t count = job.rois.size[0];
-  c10::DataPtr planned;
+  Memory planned;
   in_compute_type(job.samples.element, [&]<typename T>(T) {
     planned = allocate_bytes(device, count * int64_t{sizeof(PlannedBox<T>)});
     launch(device, blocks_for(count),

@@ -24,7 +24,7 @@ struct PlanTaps : TapPlan<T> {
   static constexpr int kRegisters = sizeof(T) == 4 ? 96 : 255;
 
   FOVEAL_PORTABLE void operator()(Kernel::Shared& /*shared*/) const {
-    const auto warp = int32_t(thread_in_launch<int64_t>() / kWarp), slot = warp / 2;
+    const auto warp = int32_t(global_thread_index<int64_t>() / kWarpSize), slot = warp / 2;
     if (slot >= tables.boxes * tables.terms) return;
     const int axis = warp % 2;
     const int64_t box = tables.first_box + slot / tables.terms;
@@ -49,9 +49,9 @@ struct PlanTaps : TapPlan<T> {
       });
       if (tables.by_pixel.lines != nullptr) pixels = list_by_pixel(lines, bins, slot, axis);
     } else {
-      for (int32_t bin = lane_in_warp(); bin < bins; bin += kWarp) store(lines + bin, {});
+      for (int32_t bin = lane_id(); bin < bins; bin += kWarpSize) store(lines + bin, {});
     }
-    if (lane_in_warp() == 0) {
+    if (lane_id() == 0) {
       store(tables.headers + warp, {int32_t(image), geometry::greater(level, 0), roi.is_finite(), pixels});
     }
   }
@@ -67,7 +67,7 @@ struct PlanTaps : TapPlan<T> {
 
   template <typename BoxAxis>
   FOVEAL_PORTABLE void list_by_bin(const BoxAxis& axis, Line* lines, int32_t bins, Room room) const {
-    for (int32_t bin = lane_in_warp(); bin - lane_in_warp() < bins; bin += kWarp) {
+    for (int32_t bin = lane_id(); bin - lane_id() < bins; bin += kWarpSize) {
       Line line{0, 0, 0, -1};
       FOVEAL_DEVICE_LOOP
       for (int writes = 0; writes < 2; ++writes) {  // the first round only counts
@@ -81,7 +81,7 @@ struct PlanTaps : TapPlan<T> {
         if (bin < bins) axis.for_each_tap(bin, take);
         if (writes != 0) break;
         line.count = count;
-        line.first = take_places(count, room.begin);
+        line.first = exclusive_scan(count, room.begin);
         FOVEAL_DEVICE_ASSERT(room.begin <= room.end, "foveal: a box has more taps than its table has room for");
       }
       if (bin < bins) store(lines + bin, line);
@@ -92,28 +92,28 @@ struct PlanTaps : TapPlan<T> {
   FOVEAL_PORTABLE int32_t list_by_pixel(const Line* by_bin, int32_t bins, int32_t slot, int axis) const {
     sync_warp();
     int32_t lowest = INT32_MAX, highest = -1;
-    for (int32_t bin = lane_in_warp(); bin < bins; bin += kWarp) {
+    for (int32_t bin = lane_id(); bin < bins; bin += kWarpSize) {
       const Line line = by_bin[bin];
       if (line.count > 0)
         lowest = geometry::lesser(lowest, line.lowest), highest = geometry::greater(highest, line.highest);
     }
-    lowest = reduce_lanes(lowest, kWarp, [](int32_t a, int32_t b) { return geometry::lesser(a, b); });
-    highest = reduce_lanes(highest, kWarp, [](int32_t a, int32_t b) { return geometry::greater(a, b); });
+    lowest = warp_reduce(lowest, kWarpSize, [](int32_t a, int32_t b) { return geometry::lesser(a, b); });
+    highest = warp_reduce(highest, kWarpSize, [](int32_t a, int32_t b) { return geometry::greater(a, b); });
 
     Line* lines = tables.by_pixel.lines + tables.by_pixel.first_line(slot, axis);
     int32_t pixels = 0, end = room_of(tables.by_pixel, slot, axis).begin;
-    for (int32_t first = lowest; first <= highest; first += kWarp) {
-      const int32_t pixel = first + lane_in_warp();
+    for (int32_t first = lowest; first <= highest; first += kWarpSize) {
+      const int32_t pixel = first + lane_id();
       int32_t count = 0, first_bin = bins, last_bin = -1;
       for_each_bin_of(pixel, by_bin, 0, bins, [&](int32_t bin, T /*weight*/) {
         first_bin = geometry::lesser(first_bin, bin);
         last_bin = bin;
         ++count;
       });
-      int32_t place = take_places(count, end);
-      const unsigned touched = lanes_where(count > 0);
-      if (count > 0) store(lines + pixels + count_bits(touched & earlier_lanes()), {place, count, pixel, pixel});
-      pixels += count_bits(touched);
+      int32_t place = exclusive_scan(count, end);
+      const unsigned touched = ballot(count > 0);
+      if (count > 0) store(lines + pixels + popcount(touched & lanemask_lt()), {place, count, pixel, pixel});
+      pixels += popcount(touched);
       for_each_bin_of(pixel, by_bin, first_bin, last_bin + 1,
                       [&](int32_t bin, T weight) { store(tables.by_pixel.taps + place++, {bin, weight}); });
     }
@@ -143,10 +143,10 @@ int64_t most_taps(const Binning& binning, int64_t bins, int64_t extent) {
 }  // namespace
 
 template <typename T>
-void with_tap_tables(c10::Device device, const LinearRegionJob& job, bool transposes,
+void with_tap_tables(Device device, const LinearRegionJob& job, bool transposes,
                      c10::function_ref<void(const TapTables<T>&)> apply) {
-  TORCH_CHECK(job.levels.size() <= kMostLevels, "multi_scale_roi_align: on a GPU, features must hold at most ",
-              kMostLevels, " levels, but holds ", job.levels.size());
+  FOVEAL_CHECK(job.levels.size() <= kMostLevels, "multi_scale_roi_align: on a GPU, features must hold at most ",
+               kMostLevels, " levels, but holds ", job.levels.size());
   TapPlan<T> plan{{}, job.boxes<T>(), {}};
   int64_t extents[2] = {};
   for (size_t level = 0; level < job.levels.size(); ++level) {
@@ -168,8 +168,8 @@ void with_tap_tables(c10::Device device, const LinearRegionJob& job, bool transp
                                        most_taps(job.binning, plan.boxes.bins[1], volume.height)
                                  : most_taps(job.binning, bins, extents[axis]);
     const int64_t pixels = transposes ? std::min(own_taps, extents[axis]) : 0;
-    TORCH_CHECK(own_taps < (1 << 26),
-                "foveal: on a GPU, one axis of a box must have fewer than 2^26 taps, but may have ", own_taps);
+    FOVEAL_CHECK(own_taps < (1 << 26),
+                 "foveal: on a GPU, one axis of a box must have fewer than 2^26 taps, but may have ", own_taps);
     tables.by_bin.lines_of[axis] = int32_t(bins);
     tables.by_bin.taps_of[axis] = int32_t(own_taps);
     tables.by_pixel.lines_of[axis] = int32_t(pixels);
@@ -183,7 +183,7 @@ void with_tap_tables(c10::Device device, const LinearRegionJob& job, bool transp
   const int64_t count = job.rois.size[0];
   const int64_t at_once = std::max<int64_t>(std::min(most_bytes / (slot_bytes * tables.terms), count), 1);
   const int64_t slots = at_once * tables.terms;
-  const c10::DataPtr memory = allocate_bytes(device, slots * slot_bytes);
+  const Memory memory = allocate_bytes(device, slots * slot_bytes);
   tables.headers = static_cast<AxisHeader*>(memory.get());
   tables.by_bin.lines = reinterpret_cast<Line*>(tables.headers + 2 * slots);
   tables.by_bin.taps = reinterpret_cast<TableTap<T>*>(tables.by_bin.lines + slots * lines);
@@ -193,16 +193,14 @@ void with_tap_tables(c10::Device device, const LinearRegionJob& job, bool transp
   }
   for (tables.first_box = 0; tables.first_box < count; tables.first_box += at_once) {
     tables.boxes = std::min(at_once, count - tables.first_box);
-    const int64_t blocks = blocks_for(tables.boxes * tables.terms * 2 * kWarp);
+    const int64_t blocks = blocks_for(tables.boxes * tables.terms * 2 * kWarpSize);
     job.rank() == 3 ? launch(device, blocks, PlanTaps<T, true>{plan})
                     : launch(device, blocks, PlanTaps<T, false>{plan});
     apply(tables);
   }
 }
 
-template void with_tap_tables(c10::Device, const LinearRegionJob&, bool,
-                              c10::function_ref<void(const TapTables<float>&)>);
-template void with_tap_tables(c10::Device, const LinearRegionJob&, bool,
-                              c10::function_ref<void(const TapTables<double>&)>);
+template void with_tap_tables(Device, const LinearRegionJob&, bool, c10::function_ref<void(const TapTables<float>&)>);
+template void with_tap_tables(Device, const LinearRegionJob&, bool, c10::function_ref<void(const TapTables<double>&)>);
 
 }  // namespace foveal::cuda

@@ -56,7 +56,7 @@ inline constexpr int kMostLevels = 12;
 
 /// Plans the job's boxes, as many at a time as fit a bounded buffer, and calls `apply` for each part.
 template <typename T>
-void with_tap_tables(c10::Device device, const LinearRegionJob& job, bool transposes,
+void with_tap_tables(Device device, const LinearRegionJob& job, bool transposes,
                      c10::function_ref<void(const TapTables<T>&)> apply);
 
 }  // namespace foveal::cuda

@@ -53,10 +53,10 @@ struct alignas(16) Candidate {
 /// Which lanes of a warp are kept, given the earlier lanes that would suppress each. Each vote makes at least one more
 /// lane final, from the first on. Mostly two or three settle them all.
 FOVEAL_PORTABLE unsigned settle(bool is_alive, unsigned rivals) {
-  unsigned kept = lanes_where(is_alive);
+  unsigned kept = ballot(is_alive);
   for (unsigned earlier = 0; kept != earlier;) {
     earlier = kept;
-    kept = lanes_where(is_alive && (rivals & kept) == 0);
+    kept = ballot(is_alive && (rivals & kept) == 0);
   }
   return kept;
 }

@@ -12,7 +12,7 @@ namespace foveal::cuda {
 
 template <typename Overlap, typename T>
 struct Round {
-  static constexpr int kBoxes = 1024, kGroups = kBoxes / kWarp;
+  static constexpr int kBoxes = 1024, kGroups = kBoxes / kWarpSize;
 
   /// What one round leaves for the next.
   struct State {
@@ -36,7 +36,7 @@ struct Round {
 template <typename Overlap, typename T>
 struct GatherCandidates : Kernel {
   FOVEAL_PORTABLE void operator()(Shared& /*shared*/) const {
-    const auto rank = thread_in_launch<int64_t>();
+    const auto rank = global_thread_index<int64_t>();
     if (rank == 0) *all.state = {};
     if (rank >= all.count) return;
     const int64_t box = load(all.indices + rank);
@@ -58,27 +58,27 @@ struct CompareCandidates : Kernel {
   static constexpr int kRegisters = kRegistersToCompare<Overlap, T>;
 
   FOVEAL_PORTABLE void operator()(Shared& /*shared*/) const {
-    const int32_t warp = thread_in_launch<int32_t>() / kWarp, group = warp % groups, part = warp / groups;
+    const int32_t warp = global_thread_index<int32_t>() / kWarpSize, group = warp % groups, part = warp / groups;
     const int64_t kept_count = load(&round.state->kept_count);
     if (kept_count == round.max_output || part >= groups + slices || (part < groups && part > group)) return;
-    const int32_t candidate = group * kWarp + lane_in_warp();
+    const int32_t candidate = group * kWarpSize + lane_id();
     const Box own = Box::at(round.candidates + geometry::lesser(candidate, round.count - 1));
     if (part < groups) {
       unsigned bits = 0;
-      for (int32_t i = 0; i < geometry::lesser(kWarp, round.count - part * kWarp); ++i) {
-        bits |=
-            unsigned(own.is_suppressed_by(Box::at(round.candidates + part * kWarp + i), round.overlap, round.threshold))
-            << i;
+      for (int32_t i = 0; i < geometry::lesser(kWarpSize, round.count - part * kWarpSize); ++i) {
+        bits |= unsigned(own.is_suppressed_by(Box::at(round.candidates + part * kWarpSize + i), round.overlap,
+                                              round.threshold))
+                << i;
       }
-      return store(round.overlaps + part * round.kBoxes + candidate, part == group ? bits & earlier_lanes() : bits);
+      return store(round.overlaps + part * round.kBoxes + candidate, part == group ? bits & lanemask_lt() : bits);
     }
     bool is_suppressed = false;
     const Box* earlier = round.is_greedy ? round.kept_boxes : round.candidates - round.first;
     for (int64_t i = part - groups; i < (round.is_greedy ? kept_count : round.first); i += slices) {
       is_suppressed |= own.is_suppressed_by(Box::at(earlier + i), round.overlap, round.threshold);
     }
-    const unsigned bits = lanes_where(is_suppressed);
-    if (bits != 0 && lane_in_warp() == 0) atomic_or(round.state->suppressed + group, bits);
+    const unsigned bits = ballot(is_suppressed);
+    if (bits != 0 && lane_id() == 0) atomic_or(round.state->suppressed + group, bits);
   }
 
   Round<Overlap, T> round;
@@ -95,10 +95,10 @@ struct ResolveRound : Kernel {
   };
 
   FOVEAL_PORTABLE void operator()(Shared& shared) const {
-    const int candidate = thread_in_block(), own_group = candidate / kWarp;
+    const int candidate = thread_index(), own_group = candidate / kWarpSize;
     const int64_t kept_before = round.state->kept_count;
     if (kept_before == round.max_output) return;
-    bool is_alive = candidate < round.count && (round.state->suppressed[own_group] >> lane_in_warp() & 1) == 0;
+    bool is_alive = candidate < round.count && (round.state->suppressed[own_group] >> lane_id() & 1) == 0;
     unsigned rivals[kGroups];
     FOVEAL_DEVICE_UNROLL
     for (int group = 0; group < kGroups; ++group) {
@@ -109,15 +109,15 @@ struct ResolveRound : Kernel {
     int kept_count = 0, place = 0;
     FOVEAL_DEVICE_UNROLL
     for (int group = 0; group < kGroups; ++group) {
-      if (group * kWarp >= round.count) break;
+      if (group * kWarpSize >= round.count) break;
       if (group == own_group) {
         const unsigned kept = settle(is_alive, rivals[group]);
-        if (lane_in_warp() == 0) shared.kept[group] = kept;
-        place = kept_count + count_bits(kept & earlier_lanes());
+        if (lane_id() == 0) shared.kept[group] = kept;
+        place = kept_count + popcount(kept & lanemask_lt());
       }
-      sync_block();
+      sync_threads();
       is_alive = is_alive && (rivals[group] & shared.kept[group]) == 0;
-      kept_count += count_bits(shared.kept[group]);
+      kept_count += popcount(shared.kept[group]);
     }
 
     if (is_alive && kept_before + place < round.max_output) {
@@ -133,14 +133,14 @@ struct ResolveRound : Kernel {
 
 /// Returns how many boxes it kept. It waits for the device to learn that.
 template <typename T, typename Overlap>
-int64_t suppress_greedily(c10::Device device, const SuppressionJob& job, const Overlap& overlap) {
+int64_t suppress_greedily(Device device, const SuppressionJob& job, const Overlap& overlap) {
   using Boxes = Round<Overlap, T>;
   using Box = Candidate<Overlap, T>;
   const int64_t count = job.boxes.size[0];
-  TORCH_CHECK(count < INT32_MAX, "nms: on a GPU there must be fewer than 2^31 boxes, but there are ", count);
-  const c10::DataPtr order = order_by_score(device, job.scores);
+  FOVEAL_CHECK(count < INT32_MAX, "nms: on a GPU there must be fewer than 2^31 boxes, but there are ", count);
+  const Memory order = order_by_score(device, job.scores);
   constexpr int64_t kWords = Boxes::kGroups * Boxes::kBoxes;
-  const c10::DataPtr memory = allocate_bytes(
+  const Memory memory = allocate_bytes(
       device, (count + job.rule.max_output) * sizeof(Box) + kWords * sizeof(unsigned) + sizeof(typename Boxes::State));
   auto* candidates = static_cast<Box*>(memory.get());
   auto* overlaps = reinterpret_cast<unsigned*>(candidates + count + job.rule.max_output);
@@ -165,10 +165,10 @@ int64_t suppress_greedily(c10::Device device, const SuppressionJob& job, const O
     round.first = int32_t(first);
     round.count = int32_t(std::min<int64_t>(count - first, Boxes::kBoxes));
     constexpr int64_t kMostSlices = 256;
-    const auto groups = int32_t(blocks_for(round.count, kWarp));
-    const auto slices = int32_t(
-        std::min(blocks_for(job.rule.is_greedy ? std::min(first, job.rule.max_output) : first, kWarp), kMostSlices));
-    launch(device, blocks_for(groups * (groups + slices) * kWarp),
+    const auto groups = int32_t(blocks_for(round.count, kWarpSize));
+    const auto slices = int32_t(std::min(
+        blocks_for(job.rule.is_greedy ? std::min(first, job.rule.max_output) : first, kWarpSize), kMostSlices));
+    launch(device, blocks_for(groups * (groups + slices) * kWarpSize),
            CompareCandidates<Overlap, T>{{}, round, groups, slices});
     launch(device, 1, ResolveRound<Overlap, T>{{}, round});
   }

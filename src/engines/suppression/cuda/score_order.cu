@@ -12,16 +12,16 @@ namespace {
 template <typename T>
 struct CountRanks : Kernel {
   FOVEAL_PORTABLE void operator()(Shared& /*shared*/) const {
-    const auto box = thread_in_launch<int32_t>() / kWarp;
+    const auto box = global_thread_index<int32_t>() / kWarpSize;
     if (box >= count) return;
     const auto key = geometry::rank_key(load(scores + box));
     int32_t rank = 0;
-    for (int32_t other = lane_in_warp(); other < count; other += kWarp) {
+    for (int32_t other = lane_id(); other < count; other += kWarpSize) {
       const auto other_key = geometry::rank_key(load(scores + other));
       rank += other_key < key || (other_key == key && other < box) ? 1 : 0;
     }
-    rank = sum_of_lanes(rank);
-    if (lane_in_warp() == 0) store(order + rank, box);
+    rank = warp_sum(rank);
+    if (lane_id() == 0) store(order + rank, box);
   }
 
   const T* scores;
@@ -32,7 +32,7 @@ struct CountRanks : Kernel {
 template <typename T>
 struct MakeKeys : Kernel {
   FOVEAL_PORTABLE void operator()(Shared& /*shared*/) const {
-    const auto box = thread_in_launch<int64_t>();
+    const auto box = global_thread_index<int64_t>();
     if (box < count) store(keys + box, sort_key(load(scores + box)));
   }
 
@@ -43,19 +43,19 @@ struct MakeKeys : Kernel {
 
 }  // namespace
 
-c10::DataPtr order_by_score(c10::Device device, const View& scores) {
+Memory order_by_score(Device device, const View& scores) {
   constexpr int64_t kMostToCount = 10'000;
   const int64_t count = scores.size[0];
-  c10::DataPtr memory = allocate_bytes(device, count * int64_t{sizeof(int32_t)});
+  Memory memory = allocate_bytes(device, count * int64_t{sizeof(int32_t)});
   in_compute_type(scores.element, [&]<typename T>(T) {
     if (count <= kMostToCount && takes_route("counted ranks", /*is_preferred=*/true)) {
-      return launch(device, blocks_for(count * kWarp),
+      return launch(device, blocks_for(count * kWarpSize),
                     CountRanks<T>{{}, scores.as<T>(), int32_t(count), static_cast<int32_t*>(memory.get())});
     }
-    const c10::DataPtr key_memory = allocate_bytes(device, count * int64_t{sizeof(T)});
+    const Memory key_memory = allocate_bytes(device, count * int64_t{sizeof(T)});
     const View keys{key_memory.get(), sizeof(T) == 4 ? Element::kInt32 : Element::kInt64, 1, {count}, {1}};
     launch(device, blocks_for(count), MakeKeys<T>{{}, scores.as<T>(), count, keys.as<SortKey<T>>()});
-    sort_keys(device, keys, {memory.get(), Element::kInt32, 1, {count}, {1}});
+    services.argsort(device, keys, {memory.get(), Element::kInt32, 1, {count}, {1}});
   });
   return memory;
 }

@@ -175,7 +175,7 @@ class Pairs {
       if (!add_slopes(tile, in_place != nullptr ? in_place : tile.values) || job_.is_paired) continue;
       for (int column = 0; column < kColumns; ++column) {
         other_sums[other * kColumns + column] +=
-            sum_of_lanes(std::exchange(tile.slopes[1 - long_][0][column], Vec<T>(0)));
+            reduce_add(std::exchange(tile.slopes[1 - long_][0][column], Vec<T>(0)));
       }
     }
     for (int side = 0; side < 2; ++side) {

@@ -29,7 +29,7 @@ struct MeasurePairs : PairKernel<Overlap, T> {
 
   FOVEAL_PORTABLE void operator()(Kernel::Shared& /*shared*/) const {
     const BoxIouJob& job = this->job;
-    auto rest = thread_in_launch<uint64_t>();
+    auto rest = global_thread_index<uint64_t>();
     const int64_t column = columns.take(rest), first = row_groups.take(rest) * rows, image = int64_t(rest);
     if (image >= job.overlaps.size[0]) return;
     const auto second = this->box_at(job.boxes[1], image, job.is_paired ? first : column);
@@ -53,7 +53,7 @@ struct DifferentiatePairs : PairKernel<Overlap, T> {
 
   FOVEAL_PORTABLE void operator()(Kernel::Shared& /*shared*/) const {
     const BoxIouJob& job = this->job;
-    auto rest = thread_in_launch<uint64_t>();
+    auto rest = global_thread_index<uint64_t>();
     const int64_t member = members.take(rest), index = boxes.take(rest);
     const bool has_work = int64_t(rest) < job.overlaps.size[0];
     const int64_t image = has_work ? int64_t(rest) : 0, others = job.is_paired ? 1 : job.boxes[1 - kSide].size[1];
@@ -74,7 +74,7 @@ struct DifferentiatePairs : PairKernel<Overlap, T> {
     }
     FOVEAL_DEVICE_UNROLL
     for (int column = 0; column < kColumns; ++column) {
-      const T sum = sum_of_lanes(total[column], lanes) + blank_of_box<Overlap>(own);
+      const T sum = warp_sum(total[column], lanes) + blank_of_box<Overlap>(own);
       if (has_work && member % lanes == 0)
         sums.add((image * job.boxes[kSide].size[1] + index) * kColumns + column, sum);
     }
@@ -86,7 +86,7 @@ struct DifferentiatePairs : PairKernel<Overlap, T> {
 };
 
 template <int kSide, typename Overlap, typename T>
-void differentiate(c10::Device device, const PairKernel<Overlap, T>& common, const Sums& sums) {
+void differentiate(Device device, const PairKernel<Overlap, T>& common, const Sums& sums) {
   if (!sums.is_wanted()) return;
   constexpr int64_t kThreadsToFillGpu = 1 << 17;
   const View& own = common.job.boxes[kSide];
@@ -95,14 +95,14 @@ void differentiate(c10::Device device, const PairKernel<Overlap, T>& common, con
   int64_t members = 1;
   while (4 * members <= others && count * members < kThreadsToFillGpu) members *= 2;
   launch(device, blocks_for(count * members),
-         DifferentiatePairs<Overlap, T, kSide>{common, sums, int(std::min<int64_t>(members, kWarp)),
+         DifferentiatePairs<Overlap, T, kSide>{common, sums, int(std::min<int64_t>(members, kWarpSize)),
                                                Axis<uint64_t>(members), Axis<uint64_t>(own.size[1])});
 }
 
 }  // namespace
 
 template <>
-void run(const BoxIouJob& job, c10::Device device) {
+void run(const BoxIouJob& job, Device device) {
   job.measure.visit([&]<typename Overlap>(const Overlap& overlap) {
     in_box_type<Overlap>(job.boxes[0].element, [&]<typename T>(T) {
       const PairKernel<Overlap, T> common{{}, job, overlap};

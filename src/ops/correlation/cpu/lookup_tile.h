@@ -284,7 +284,7 @@ class LookupTile {
         if (channel < channels_) add(channel, channels_ - channel);
         alignas(64) T square[kLanes<T> * kLanes<T>];
         for (int k = 0; k < kLanes<T>; ++k) store(square + k * kLanes<T>, dots[k]);
-        store(square, sums_of_rows(square));
+        store(square, row_sums(square));
         for (int k = 0; k < std::min<int64_t>(kLanes<T>, count - first); ++k) *listed_[first + k].product = square[k];
       }
     }

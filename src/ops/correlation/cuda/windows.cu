@@ -27,7 +27,7 @@ struct WindowKernel : Kernel {
         numbers(count) {}
 
   FOVEAL_PORTABLE bool find(Thread& own) const {
-    auto rest = thread_in_launch<Index>();
+    auto rest = global_thread_index<Index>();
     if (rest >= threads) return false;
     own.x = columns.take(rest), own.y = rows.take(rest), own.number = numbers.take(rest), own.image = Offset(rest);
     return true;
@@ -220,7 +220,7 @@ struct TakeBack : Base {
 };
 
 template <typename T, typename Index>
-void correlate(c10::Device device, const CorrelationJob& job, const View& cells) {
+void correlate(Device device, const CorrelationJob& job, const View& cells) {
   using Base = WindowKernel<T, Index>;
   const auto start = [&](const auto& work) { launch(device, blocks_for(int64_t(work.threads)), work); };
   const int64_t all_cells = cells.size[1] * cells.size[2];
@@ -237,10 +237,10 @@ void correlate(c10::Device device, const CorrelationJob& job, const View& cells)
 }  // namespace
 
 template <>
-void run(const CorrelationJob& job, c10::Device device) {
+void run(const CorrelationJob& job, Device device) {
   in_compute_type(job.first.element, [&]<typename T>(T) {
     View cells = job.samples;
-    c10::DataPtr memory;
+    Memory memory;
     if (job.window.blends) {
       cells.size[1] = cells.size[2] = job.window.cells();
       for (int64_t axis = 4, stride = 1; axis >= 0; stride *= cells.size[axis--]) cells.stride[axis] = stride;

@@ -82,7 +82,7 @@ class BestScores {
       for (; i + 2 * kLanes<T> <= count; i += 2 * kLanes<T>) {
         for (int k = 0; k < 2; ++k) best[k] = max_unless_nan(best[k], load<T>(&values[i + k * kLanes<T>]));
       }
-      T highest = greatest_of_lanes(greater(best[0], best[1]));
+      T highest = reduce_max(greater(best[0], best[1]));
       for (; i < count; ++i) highest = geometry::greater(highest, values[i]);
       highest_[index] = highest;
       if (++at.part == per_line_) at.part = 0, ++at.line;
@@ -101,8 +101,7 @@ class BestScores {
       const std::span<const T> values = read(at, buffer);
       for (int64_t first = 0, count = std::ssize(values); first < count; first += kLanes<T>) {
         const Vec<T> own = load<T>(&values[first], count - first);
-        for (uint32_t lanes = lanes_where((own > Vec<T>(low)) & (own <= Vec<T>(high))); lanes != 0;
-             lanes &= lanes - 1) {
+        for (uint32_t lanes = movemask((own > Vec<T>(low)) & (own <= Vec<T>(high))); lanes != 0; lanes &= lanes - 1) {
           const int64_t i = first + std::countr_zero(lanes), in_order = at.line * length_ + at.part * kGroup + i;
           if (i >= count) break;
           found.push_back(values[i]);

@@ -13,7 +13,7 @@ struct MakeCandidateKeys : Kernel {
   using Key = SortKey<Score>;
 
   FOVEAL_PORTABLE void operator()(Shared& /*shared*/) const {
-    const auto index = thread_in_launch<uint64_t>();
+    const auto index = global_thread_index<uint64_t>();
     uint64_t rest = index;
     const int64_t label = classes.take(rest), box = boxes.take(rest);
     if (int64_t(rest) >= scores.size[0]) return;
@@ -31,12 +31,12 @@ struct MakeCandidateKeys : Kernel {
 template <typename Overlap, typename T>
 struct Detect : Kernel {
   using Box = Candidate<Overlap, T>;
-  static constexpr int kThreads = sizeof(T) == 4 ? 640 : 256, kWarps = kThreads / kWarp,
+  static constexpr int kThreads = sizeof(T) == 4 ? 640 : 256, kWarps = kThreads / kWarpSize,
                        kRegisters = sizeof(T) == 4 ? 96 : 255;
 
   struct Shared {
-    Box step[kWarp];
-    unsigned rivals[kWarps][kWarp], suppressed[kWarps], kept;
+    Box step[kWarpSize];
+    unsigned rivals[kWarps][kWarpSize], suppressed[kWarps], kept;
   };
 
   FOVEAL_PORTABLE bool is_candidate(int64_t place) const {
@@ -47,49 +47,50 @@ struct Detect : Kernel {
   FOVEAL_PORTABLE void operator()(Shared& shared) const {
     const int64_t image = block_index(), most = job.rule.max_output;
     const auto classes = int32_t(job.scores.size[2]), places = int32_t(job.scores.size[1]) * classes;
-    const int warp = thread_in_block() / kWarp, lane = lane_in_warp();
+    const int warp = thread_index() / kWarpSize, lane = lane_id();
     Box* earlier = kept_boxes + image * room;
     int32_t count = 0;
-    for (int32_t first = 0; first < places && count < most; first += kWarp) {
+    for (int32_t first = 0; first < places && count < most; first += kWarpSize) {
       const int32_t place = load(order + image * places + geometry::lesser(first + lane, places - 1));
       const bool is_alive = first + lane < places && is_candidate(image * places + place);
-      if (lanes_where(is_alive) == 0) break;
+      if (ballot(is_alive) == 0) break;
       const T* row = job.boxes.as<T>() + (image * job.boxes.size[1] + place / classes) * Overlap::kColumns;
       if (warp == 0) shared.step[lane] = Box::of(overlap.from_row(row), place % classes);
-      sync_block();
+      sync_threads();
       const Box own = shared.step[lane];
       unsigned rivals = 0;
       bool is_suppressed = false;
       FOVEAL_DEVICE_LOOP
-      for (int32_t i = warp; i < kWarp + count; i += kWarps) {
-        const bool is_hit = own.is_suppressed_by(i < kWarp ? shared.step[i] : earlier[i - kWarp], overlap, threshold);
-        rivals |= i < lane && is_hit ? 1U << (i & (kWarp - 1)) : 0;
-        is_suppressed |= i >= kWarp && is_hit;
+      for (int32_t i = warp; i < kWarpSize + count; i += kWarps) {
+        const bool is_hit =
+            own.is_suppressed_by(i < kWarpSize ? shared.step[i] : earlier[i - kWarpSize], overlap, threshold);
+        rivals |= i < lane && is_hit ? 1U << (i & (kWarpSize - 1)) : 0;
+        is_suppressed |= i >= kWarpSize && is_hit;
       }
       shared.rivals[warp][lane] = rivals;
-      if (const unsigned lanes = lanes_where(is_suppressed); lane == 0) shared.suppressed[warp] = lanes;
-      sync_block();
+      if (const unsigned lanes = ballot(is_suppressed); lane == 0) shared.suppressed[warp] = lanes;
+      sync_threads();
       if (warp == 0) {
         for (int other = 1; other < kWarps; ++other) {
           rivals |= shared.rivals[other][lane];
           is_suppressed |= (shared.suppressed[other] >> lane & 1) != 0;
         }
         const unsigned kept = settle(is_alive && !is_suppressed, rivals);
-        if (const int32_t slot = count + count_bits(kept & earlier_lanes()); (kept >> lane & 1) != 0 && slot < most) {
+        if (const int32_t slot = count + popcount(kept & lanemask_lt()); (kept >> lane & 1) != 0 && slot < most) {
           earlier[slot] = own;
           store(job.indices + image * most + slot, int64_t{place / classes});
           store(job.classes + image * most + slot, int64_t{place % classes});
         }
         if (lane == 0) shared.kept = kept;
       }
-      sync_block();
-      count = int32_t(geometry::lesser<int64_t>(count + count_bits(shared.kept), most));
+      sync_threads();
+      count = int32_t(geometry::lesser<int64_t>(count + popcount(shared.kept), most));
     }
-    for (int64_t slot = count + thread_in_block(); slot < most; slot += kThreads) {
+    for (int64_t slot = count + thread_index(); slot < most; slot += kThreads) {
       store(job.indices + image * most + slot, int64_t{-1});
       store(job.classes + image * most + slot, int64_t{-1});
     }
-    if (thread_in_block() == 0) store(job.counts + image, int64_t{count});
+    if (thread_index() == 0) store(job.counts + image, int64_t{count});
   }
 
   DetectionJob job;
@@ -104,16 +105,17 @@ struct Detect : Kernel {
 }  // namespace
 
 template <>
-void run(const DetectionJob& job, c10::Device device) {
+void run(const DetectionJob& job, Device device) {
   const int64_t images = job.scores.size[0], places = job.scores.size[1] * job.scores.size[2];
-  TORCH_CHECK(places < 1 << 30, "multiclass_nms: on a GPU an image must have fewer than 2^30 scores, but has ", places);
+  FOVEAL_CHECK(places < 1 << 30, "multiclass_nms: on a GPU an image must have fewer than 2^30 scores, but has ",
+               places);
   View keys{nullptr,
             job.scores.element == Element::kDouble ? Element::kInt64 : Element::kInt32,
             2,
             {images, places},
             {places, 1}};
-  const c10::DataPtr key_memory = allocate_bytes(device, keys.stored_bytes()),
-                     order = allocate_bytes(device, images * places * int64_t{sizeof(int32_t)});
+  const Memory key_memory = allocate_bytes(device, keys.stored_bytes()),
+               order = allocate_bytes(device, images * places * int64_t{sizeof(int32_t)});
   keys.data = key_memory.get();
   in_compute_type(job.scores.element, [&]<typename Score>(Score) {
     launch(device, blocks_for(images * places),
@@ -124,12 +126,12 @@ void run(const DetectionJob& job, c10::Device device) {
                                     Axis<uint64_t>(job.scores.size[1]),
                                     keys.as<SortKey<Score>>()});
   });
-  sort_keys(device, keys, {order.get(), Element::kInt32, 2, {images, places}, {places, 1}});
+  services.argsort(device, keys, {order.get(), Element::kInt32, 2, {images, places}, {places, 1}});
   job.measure.visit_ratio([&]<typename Overlap>(const Overlap& overlap) {
     in_box_type<Overlap>(job.boxes.element, [&]<typename T>(T) {
       using Box = Candidate<Overlap, T>;
       const int64_t room = std::min(job.rule.max_output, places);
-      const c10::DataPtr kept = allocate_bytes(device, images * room * int64_t{sizeof(Box)});
+      const Memory kept = allocate_bytes(device, images * room * int64_t{sizeof(Box)});
       launch(device, images,
              Detect<Overlap, T>{{},
                                 job,

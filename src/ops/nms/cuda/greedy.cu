@@ -3,7 +3,7 @@
 namespace foveal::cuda {
 
 template <>
-void run(const SuppressionJob& job, c10::Device device) {
+void run(const SuppressionJob& job, Device device) {
   const auto suppress = [&]<typename Overlap>(const Overlap& overlap) {
     in_box_type<Overlap>(job.boxes.element,
                          [&]<typename T>(T) { *job.kept_count = suppress_greedily<T>(device, job, overlap); });

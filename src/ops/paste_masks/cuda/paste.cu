@@ -11,7 +11,7 @@ struct PasteRows : Kernel {
   static constexpr int kRegisters = sizeof(T) == 4 ? 96 : 255;
 
   FOVEAL_PORTABLE void operator()(Shared& /*shared*/) const {
-    const uint64_t line = thread_in_launch<uint64_t>() / kWarp;
+    const uint64_t line = global_thread_index<uint64_t>() / kWarpSize;
     uint64_t rest = line;
     const auto row = int32_t(rows.take(rest)), width = int32_t(job.pictures.size[2]);
     const auto box = int64_t(rest);
@@ -21,7 +21,7 @@ struct PasteRows : Kernel {
     if (blank == 0 && (row < down.begin || row >= down.end)) return;
     const geometry::Span across =
         blank == 0 ? boxes.axis(box, 0, 0).reach(0, boxes.cells[0] - 1, width) : geometry::Span{0, width};
-    for (int32_t column = across.begin + lane_in_warp(); column < across.end; column += kWarp) {
+    for (int32_t column = across.begin + lane_id(); column < across.end; column += kWarpSize) {
       T sum = blank;
       FOVEAL_DEVICE_LOOP
       for (uint32_t term = 0; blank == 0 && term < boxes.terms(); ++term) {
@@ -55,7 +55,7 @@ struct SumCells : Kernel {
   static constexpr int kRegisters = sizeof(T) == 4 ? 96 : 255;
 
   FOVEAL_PORTABLE void operator()(Shared& /*shared*/) const {
-    const auto index = thread_in_launch<uint64_t>();
+    const auto index = global_thread_index<uint64_t>();
     uint64_t rest = index;
     const auto cell_x = int32_t(columns.take(rest)), cell_y = int32_t(rows.take(rest));
     const auto box = int64_t(rest);
@@ -97,7 +97,7 @@ struct SumCells : Kernel {
 }  // namespace
 
 template <>
-void run(const PasteJob& job, c10::Device device) {
+void run(const PasteJob& job, Device device) {
   in_compute_type(job.boxes.element, [&]<typename T>(T) {
     if (job.scatters) {
       return launch(
@@ -107,7 +107,7 @@ void run(const PasteJob& job, c10::Device device) {
     const bool has_flags = job.flags != nullptr;
     zero_bytes(device, has_flags ? job.flags : job.pictures.data,
                job.pictures.elements() * (has_flags ? 1 : bytes_of(job.pictures.element)));
-    launch(device, blocks_for(job.pictures.size[0] * job.pictures.size[1] * kWarp),
+    launch(device, blocks_for(job.pictures.size[0] * job.pictures.size[1] * kWarpSize),
            PasteRows<T>{{}, job, job.pasted<T>(), Axis<uint64_t>(job.pictures.size[1])});
   });
 }

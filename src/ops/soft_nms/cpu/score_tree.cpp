@@ -81,8 +81,8 @@ class ScoreTree {
 
     /// Ties go to the lower index.
     FOVEAL_INLINE Best best() const {
-      const T highest = greatest_of_lanes(load<T>(score));
-      return {highest, least_of_lanes(if_less(load<T>(score), Vec<T>(highest), Vec<T>(kNone), load<T>(box)))};
+      const T highest = reduce_max(load<T>(score));
+      return {highest, reduce_min(if_less(load<T>(score), Vec<T>(highest), Vec<T>(kNone), load<T>(box)))};
     }
 
     FOVEAL_INLINE void set(int64_t lane, Best best) {
@@ -142,8 +142,8 @@ class ScoreTree {
         if (level + 2 == level_starts_.size()) return;
         Node& parent = nodes_[level_starts_[level + 1] + index / kWidth];
         for (int axis = 0; axis <= kRank; ++axis) {
-          parent.low[axis][index % kWidth] = least_of_lanes(load<T>(node.low[axis]));
-          parent.high[axis][index % kWidth] = greatest_of_lanes(load<T>(node.high[axis]));
+          parent.low[axis][index % kWidth] = reduce_min(load<T>(node.low[axis]));
+          parent.high[axis][index % kWidth] = reduce_max(load<T>(node.high[axis]));
         }
         parent.set(index % kWidth, node.best());
       }
@@ -155,7 +155,7 @@ class ScoreTree {
     Node& node = nodes_[level_starts_[level] + index];
     if (level == 0) return lower_leaf(index, meets_taken(node));
     comparisons_ += kWidth;
-    for (uint32_t lanes = lanes_where(meets_taken(node) | (load<T>(node.box) == taken_index_)); lanes != 0;
+    for (uint32_t lanes = movemask(meets_taken(node) | (load<T>(node.box) == taken_index_)); lanes != 0;
          lanes &= lanes - 1) {
       const int lane = std::countr_zero(lanes);
       lower_below(level - 1, index * kWidth + lane);
@@ -167,7 +167,7 @@ class ScoreTree {
     Node& node = nodes_[index];
     Vec<T> score = load<T>(node.score);
     comparisons_ += kWidth;
-    if (!Overlap::kIsCostly || lanes_where(meets) != 0) {
+    if (!Overlap::kIsCostly || movemask(meets) != 0) {
       const auto boxes = struct_of<Boxes, T>([&](int field) { return load<T>(leaves_[index].fields[field]); });
       score = score * decay_.factor(overlap_.between(taken_, boxes) & meets);
     }

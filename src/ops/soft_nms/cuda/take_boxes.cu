@@ -8,7 +8,7 @@ namespace {
 /// every kThreads-th place of `live`, and closes it up as they drop out.
 template <typename Overlap, typename T>
 struct TakeBoxes : Kernel {
-  static constexpr int kThreads = 640, kRegisters = 96, kWarps = kThreads / kWarp;
+  static constexpr int kThreads = 640, kRegisters = 96, kWarps = kThreads / kWarpSize;
   using Box = Candidate<Overlap, T>;
   using Key = decltype(geometry::rank_key(T{}));
 
@@ -27,16 +27,16 @@ struct TakeBoxes : Kernel {
   }
 
   FOVEAL_PORTABLE static Live best_of_warp(Live best) {
-    for (int distance = kWarp / 2; distance > 0; distance /= 2) {
-      const int other = lane_in_warp() ^ distance;
-      best = better(best, {value_of_lane(best.score, other), value_of_lane(best.box, other)});
+    for (int distance = kWarpSize / 2; distance > 0; distance /= 2) {
+      const int other = lane_id() ^ distance;
+      best = better(best, {shuffle(best.score, other), shuffle(best.box, other)});
     }
     return best;
   }
 
   FOVEAL_PORTABLE void operator()(Shared& shared) const {
     Live best{0, -1};
-    int32_t end = thread_in_block();
+    int32_t end = thread_index();
     for (; end < count; end += kThreads) {
       boxes[end] =
           Box::of(overlap.from_row(rows + int64_t{end} * Overlap::kColumns), classes != nullptr ? classes[end] : 0);
@@ -45,14 +45,14 @@ struct TakeBoxes : Kernel {
     int32_t taken = 0;
     for (; taken < max_output; ++taken) {
       best = best_of_warp(best);
-      if (lane_in_warp() == 0) shared.best[taken % 2][thread_in_block() / kWarp] = best;
-      sync_block();
-      const Live winner = best_of_warp(lane_in_warp() < kWarps ? shared.best[taken % 2][lane_in_warp()] : Live{0, -1});
+      if (lane_id() == 0) shared.best[taken % 2][thread_index() / kWarpSize] = best;
+      sync_threads();
+      const Live winner = best_of_warp(lane_id() < kWarps ? shared.best[taken % 2][lane_id()] : Live{0, -1});
       if (winner.box < 0 || winner.score < min_score) break;
-      if (thread_in_block() == 0) store(kept + taken, int64_t{winner.box}), store(kept_scores + taken, winner.score);
+      if (thread_index() == 0) store(kept + taken, int64_t{winner.box}), store(kept_scores + taken, winner.score);
       const Box own = boxes[winner.box];
       best = {0, -1};
-      int32_t next = thread_in_block();
+      int32_t next = thread_index();
       FOVEAL_DEVICE_LOOP
       for (int32_t place = next; place < end; place += kThreads) {
         Live entry = live[place];
@@ -65,7 +65,7 @@ struct TakeBoxes : Kernel {
       }
       end = next;
     }
-    if (thread_in_block() == 0) store(kept_count, int64_t{taken});
+    if (thread_index() == 0) store(kept_count, int64_t{taken});
   }
 
   Overlap overlap;
@@ -83,13 +83,13 @@ struct TakeBoxes : Kernel {
 }  // namespace
 
 template <>
-void run(const SoftSuppressionJob& job, c10::Device device) {
+void run(const SoftSuppressionJob& job, Device device) {
   const int64_t count = job.boxes.size[0];
-  TORCH_CHECK(count < 1 << 30, "soft_nms: on a GPU there must be fewer than 2^30 boxes, but there are ", count);
+  FOVEAL_CHECK(count < 1 << 30, "soft_nms: on a GPU there must be fewer than 2^30 boxes, but there are ", count);
   job.measure.visit_ratio([&]<typename Overlap>(const Overlap& overlap) {
     in_box_type<Overlap>(job.boxes.element, [&]<typename T>(T) {
       using Work = TakeBoxes<Overlap, T>;
-      const c10::DataPtr memory =
+      const Memory memory =
           allocate_bytes(device, count * (sizeof(typename Work::Box) + sizeof(typename Work::Live)) + sizeof(int64_t));
       auto* boxes = static_cast<typename Work::Box*>(memory.get());
       auto* live = reinterpret_cast<typename Work::Live*>(boxes + count);

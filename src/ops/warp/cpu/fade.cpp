@@ -1,7 +1,5 @@
 #include "ops/warp/fade.h"
 
-#include <c10/util/SmallVector.h>
-
 #include <algorithm>
 
 #include "core/cpu/tasks.h"
@@ -83,7 +81,8 @@ template <typename Stored>
 void fade_row(const Fader<Stored>& fader, const Matrix& matrix, int64_t row, int64_t columns, Place extent) {
   const geometry::Triple<double> start = matrix.times({{0, double(row), 0}});
   const double depth = start.along[2], depth_slope = matrix.entries[2][0];
-  c10::SmallVector<Stretch, 8> stretches;
+  Stretch all[8];
+  size_t count = 0;
   for (const double side : {1.0, -1.0}) {
     if (side * depth <= 0 && side * (depth + depth_slope * double(columns)) <= 0) continue;
     for (int axis = 0; axis < 2; ++axis) {
@@ -92,10 +91,11 @@ void fade_row(const Fader<Stored>& fader, const Matrix& matrix, int64_t row, int
         Stretch stretch{0, double(columns)};
         stretch.keep_positive(side * slope, side * level);
         stretch.keep_positive(side * (depth_slope - slope), side * (depth - level));
-        if (stretch.first < stretch.end) stretches.push_back(stretch);
+        if (stretch.first < stretch.end) all[count++] = stretch;
       }
     }
   }
+  const std::span stretches(all, count);
   std::ranges::sort(stretches, {}, &Stretch::first);
   int64_t column = 0;  // bands meet at the corners, and no pixel may fade twice
   for (const Stretch& stretch : stretches) {

@@ -49,7 +49,7 @@ class MatrixSource final : public CoordinateSource<T> {
       }
     });
     for (int i = 0; i < kEntries; ++i)
-      sums_[run.number * kEntries + i] += sum_of_lanes(sums.entries[i / kColumns][i % kColumns]);
+      sums_[run.number * kEntries + i] += reduce_add(sums.entries[i / kColumns][i % kColumns]);
   }
 
   void finish_gradient() const {

@@ -61,19 +61,19 @@ struct MatrixSource {
   template <typename Variant, typename Offset, int kRank, typename Real>
   FOVEAL_PORTABLE void take_gradient(const Point<Offset, kRank>& point, geometry::Triple<Real> gradient, bool is_leader,
                                      const Sums& sums) const {
-    if (lanes_where(is_leader) == 0) return;
+    if (ballot(is_leader) == 0) return;
     if (kRank == 2 && job.points.is_projected)
       gradient = geometry::Projection<Real>(homogeneous<Real>(point)).pull(gradient);
     const geometry::Triple<Real> pixel = pixel_of<Real>(point);
     const auto own = Offset(job.offset_of(point.entry));
-    const bool shares_matrix = lanes_where(own != value_of_lane(own, 0)) == 0;
+    const bool shares_matrix = ballot(own != shuffle(own, 0)) == 0;
     FOVEAL_DEVICE_UNROLL
     for (int i = 0; i < 3 * (kRank + 1); ++i) {
       const int row = i / (kRank + 1), column = i % (kRank + 1);
       if (row >= job.rows()) break;
       Real term = is_leader ? gradient.along[row] * (column == kRank ? Real(1) : pixel.along[column % 3]) : Real(0);
-      if (shares_matrix) term = sum_of_lanes(term);
-      if (shares_matrix ? lane_in_warp() > 0 : !is_leader) continue;
+      if (shares_matrix) term = warp_sum(term);
+      if (shares_matrix ? lane_id() > 0 : !is_leader) continue;
       Variant::kIsLean ? atomic_add(static_cast<Real*>(sums.data) + (own + i), term) : sums.add(own + i, term);
     }
   }
@@ -87,7 +87,7 @@ struct MatrixSource {
 }  // namespace
 
 template <>
-void run(const WarpJob& job, c10::Device device) {
+void run(const WarpJob& job, Device device) {
   sample_points(device, job.points, MatrixSource{job});
 }
 

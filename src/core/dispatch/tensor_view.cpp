@@ -1,4 +1,4 @@
-#include "core/tensor_view.h"
+#include "core/dispatch/tensor_view.h"
 
 #include <ATen/ops/from_blob.h>
 
@@ -54,14 +54,14 @@ View view_of(const at::Tensor& tensor) {
   return view;
 }
 
-at::Tensor tensor_of(const View& view, c10::Device device) {
+at::Tensor tensor_of(const View& view, Device device) {
   at::ScalarType type = at::ScalarType::Undefined;
   with_element_type(view.element, [&]<typename T>(T) { type = c10::CppTypeToScalarType<T>::value; });
   const auto rank = size_t(view.rank);
   return at::for_blob(view.data, {view.size, rank})
       .strides(at::IntArrayRef(view.stride, rank))
-      .options(at::device(device).dtype(type))
-      .target_device(device)
+      .options(at::device(torch_device(device)).dtype(type))
+      .target_device(torch_device(device))
       .make_tensor();
 }
 

@@ -1,0 +1,102 @@
+// Fills the kernel library's table of services, and registers the operators that ask about that library.
+//
+// CUDA is reached through torch's device-generic interfaces, so this layer also loads beside a torch without it.
+#include "core/services.h"
+
+#include <ATen/Context.h>
+#include <ATen/Parallel.h>
+#include <ATen/Version.h>
+#include <ATen/native/CPUBlas.h>
+#include <c10/core/CPUAllocator.h>
+#include <c10/core/DeviceGuard.h>
+#include <torch/csrc/stable/c/shim.h>
+#include <torch/library.h>
+
+#include <atomic>
+#include <exception>
+
+#include "core/backend.h"
+#include "core/dispatch/tensor_view.h"
+#include "core/routes.h"
+
+namespace foveal {
+namespace {
+
+Memory allocate_memory(Device device, int64_t bytes) {
+  const auto owning = [](c10::DataPtr block) {
+    void* data = block.get();
+    const Memory::Deleter deleter = block.get_deleter();
+    return Memory(data, block.release_context(), deleter);
+  };
+  if (device == Device::kCpu) return owning(c10::GetCPUAllocator()->allocate(bytes));
+  const c10::DeviceGuard guard(torch_device(device));
+  return owning(at::detail::getCUDAHooks().getCUDADeviceAllocator()->allocate(bytes));
+}
+
+void run_on_threads(int64_t threads, c10::function_ref<void()> work) {
+  struct Shared {
+    c10::function_ref<void()> work;
+    std::atomic_flag has_failed{};
+    std::exception_ptr failure{};
+  } shared{work};
+  const auto callback = [](int64_t /*begin*/, int64_t /*end*/, void* context) {
+    auto& state = *static_cast<Shared*>(context);
+    try {
+      state.work();
+    } catch (...) {
+      if (!state.has_failed.test_and_set()) state.failure = std::current_exception();
+    }
+  };
+  // Unlike at::parallel_for, this is compiled inside torch, so foveal needs no OpenMP runtime of its own.
+  const bool has_run = torch_parallel_for(0, threads, /*grain_size=*/1, callback, &shared) == AOTI_TORCH_SUCCESS;
+  if (shared.failure) std::rethrow_exception(shared.failure);
+  TORCH_CHECK(has_run, "foveal could not start torch's threads");
+}
+
+void sgemm(int64_t m, int64_t n, int64_t k, const float* a, int64_t lda, const float* b, int64_t ldb, float* c,
+           int64_t ldc, bool accumulates) {
+  at::native::cpublas::brgemm(m, n, k, lda, ldb, ldc, accumulates, a, b, c, /*is_vnni=*/false);
+}
+
+void with_stream(Device device, c10::function_ref<void(void*)> launch) {
+  const c10::Device gpu = torch_device(device);
+  const c10::DeviceGuard guard(gpu);
+  launch(c10::impl::getDeviceGuardImpl(gpu.type())->getStream(gpu).native_handle());
+}
+
+void argsort(Device device, const View& keys, const View& order) {
+  tensor_of(order, device).copy_(tensor_of(keys, device).argsort(/*stable=*/true, /*dim=*/-1));
+}
+
+std::tuple<std::vector<std::string>, std::vector<int64_t>> stop_watching() {
+  std::vector<std::string> names;
+  std::vector<int64_t> amounts;
+  for (const auto& [name, amount] : observer::stop()) {
+    names.push_back(name);
+    amounts.push_back(amount);
+  }
+  return {names, amounts};
+}
+
+}  // namespace
+
+TORCH_LIBRARY_FRAGMENT(foveal, library) {
+  services = {
+      .raise = [](const char* message) { TORCH_CHECK(false, message); },
+      .allocate = allocate_memory,
+      .cpu_capability = at::get_cpu_capability,
+      .available_threads = [] { return at::in_parallel_region() ? 1 : at::get_num_threads(); },
+      .run_on_threads = run_on_threads,
+      .sgemm = sgemm,
+      .with_stream = with_stream,
+      .argsort = argsort,
+      .is_deterministic = [] { return at::globalContext().deterministicAlgorithms(); },
+  };
+  library.def("_cpu_instruction_set() -> str", [] { return std::string(cpu_instruction_set()); });
+  library.def("_has_cuda() -> bool", has_cuda_kernels);
+  library.def("_gpu_obstacle() -> str", [] { return gpu_obstacle(); });
+  library.def("_watch(str[] taken, str[] avoided) -> ()", observer::watch);
+  library.def("_stop_watching() -> (str[], int[])", stop_watching);
+}
+
+}  // namespace foveal
