@@ -14,11 +14,11 @@ from support import (
     random_rois,
     refused,
     saved_shapes,
-    scratch_bytes,
     value_and_gradients,
     watching,
     with_layout,
 )
+from support.memory import scratch_bytes
 from support.regions import REGION_ROUTES
 from support.sampling import assert_rounds, photo
 from support.torchscript import script
