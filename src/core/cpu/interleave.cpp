@@ -8,7 +8,7 @@
 namespace foveal::cpu::FOVEAL_ISA {
 namespace {
 
-/// A square costs the same however little of it is used, so a thin one is moved element by element.
+/// A register transpose costs the same however few lanes are valid, so a thin tile is copied element by element.
 template <typename T>
 bool is_worth_transposing(int64_t lanes, int64_t columns) {
   return std::min<int64_t>(lanes, kLanes<T>) * std::min<int64_t>(columns, kLanes<T>) > 2 * kLanes<T>;
@@ -81,7 +81,7 @@ void interleave_row(const Stored* from, const Block& block, T* to, int64_t width
     int64_t column = 0;
     for (; column_stride == 1 && is_worth_transposing<T>(count, columns - column); column += kStep) {
       const bool is_full = count == kStep && columns - column >= kStep;
-      // Planes that lie pages apart are too many for the processor to follow.
+      // Planes that are pages apart make more streams than the hardware prefetcher can track.
       for (int i = 0; i < count && lane_stride >= 4096 && column % 16 == 0; ++i)
         prefetch(source, column + i * lane_stride + 128);
       (is_full ? transpose_square<true, T, Stored>
@@ -133,7 +133,7 @@ void deinterleave_row(const T* from, int64_t width, Stored* to, const Block& blo
 }
 
 /// If the block is a dense row of two or three lanes, calls `move(element, lane, column)` for each of its elements.
-/// Constant strides let the compiler use vectors.
+/// Constant strides let the compiler vectorise.
 template <typename T, typename Move>
 bool try_moving_thin_row(const Block& block, const Move& move) {
   const bool is_dense = block.rows == 1 && block.lane_stride == 1 && block.column_stride == block.lanes;

@@ -1,4 +1,4 @@
-// Moves between tensors, in any type and with any strides, and the one layout that vector kernels work on.
+// Packs tensors of any type and any strides into the interleaved layout that the vector kernels use, and unpacks them.
 #pragma once
 
 #include <algorithm>
@@ -10,7 +10,7 @@
 
 namespace foveal::cpu::FOVEAL_ISA {
 
-/// A three-dimensional part of a tensor. Its lanes, which are mostly channels, are what a vector runs across.
+/// A strided 3D slice of a tensor. `lanes` is the axis that is vectorised, usually the channels.
 struct Block {
   /// Some channels of one entry of a four-dimensional view.
   static Block of(const View& view, int64_t entry, Range channels) {
@@ -24,7 +24,7 @@ struct Block {
             view.stride[3]};
   }
 
-  // These name every member, because copying a whole block just after writing one stalls the processor.
+  // These build the result member by member, because copying a Block that was just written stalls store forwarding.
   Block crop(Range kept_rows, Range kept_columns) const {
     void* corner = address(kept_rows.begin * row_stride + kept_columns.begin * column_stride);
     return {corner, element, lanes, kept_rows.size(), kept_columns.size(), lane_stride, row_stride, column_stride};
@@ -45,7 +45,7 @@ struct Block {
             lane_stride, row_stride, step};
   }
 
-  /// For a block that is visited soon, and lies too far from the last for the processor to guess.
+  /// A software prefetcher for this block, for jumps that the hardware prefetcher cannot predict.
   __attribute__((always_inline)) Prefetcher prefetcher(int64_t steps) const {
     const int64_t span = (lanes - 1) * lane_stride + (rows - 1) * row_stride + (columns - 1) * column_stride + 1;
     const bool is_dense = span <= 2 * lanes * rows * columns;
@@ -65,7 +65,7 @@ struct Block {
   int64_t lane_stride, row_stride, column_stride;
 };
 
-/// Copies the block to `to[row][column][width]`. Spare lanes become zero.
+/// Copies the block to `to[row][column][width]`. Padding lanes are zeroed.
 template <typename T>
 void interleave(const Block& from, T* to, int64_t width);
 

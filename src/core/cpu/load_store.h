@@ -29,7 +29,7 @@ FOVEAL_INLINE Vec<float> load_bytes(const uint8_t* from) {
 #endif
 }
 
-/// As stored_as() would.
+/// Rounds and saturates as stored_as() does.
 FOVEAL_INLINE void store_bytes(uint8_t* to, Vec<float> value) {
 #if defined(CPU_CAPABILITY_AVX512)
   const __m512i whole = _mm512_cvtps_epi32(lesser(value, Vec<float>(255)));  // NaN becomes negative
@@ -64,7 +64,7 @@ FOVEAL_INLINE Vec<T> load(const Stored* from) {
   }
 }
 
-/// The first `count` lanes, and zeros.
+/// Loads the first `count` lanes, and zeroes the rest.
 template <typename T, typename Stored>
 FOVEAL_INLINE Vec<T> load(const Stored* from, int64_t count) {
   if (count >= kLanes<T>) return load<T>(from);
@@ -93,7 +93,7 @@ FOVEAL_INLINE Vec<T> load(const Stored* from, int64_t count) {
   }
 }
 
-/// `count` elements that lie `stride` apart, and zeros.
+/// Loads `count` elements with a stride, and zeroes the other lanes.
 template <typename T>
 FOVEAL_INLINE Vec<T> load_strided(const T* from, int64_t stride, int64_t count) {
   if (stride == 1) return load<T>(from, count);
@@ -102,7 +102,8 @@ FOVEAL_INLINE Vec<T> load_strided(const T* from, int64_t stride, int64_t count) 
   return load<T>(values);
 }
 
-/// AMD's processors before Zen 4 take dozens of cycles for AVX2's masked store, so there it goes in halving pieces.
+/// Stores the first `count` lanes. AVX2's masked store takes dozens of cycles on AMD before Zen 4, so AVX2 uses stores
+/// of 16, 8 and 4 bytes.
 template <typename T>
 FOVEAL_INLINE void store_partial(T* to, Vec<T> value, int64_t count) {
 #ifdef CPU_CAPABILITY_AVX2
@@ -121,7 +122,7 @@ FOVEAL_INLINE void store_partial(T* to, Vec<T> value, int64_t count) {
 #endif
 }
 
-/// The first `count` lanes, or all.
+/// Stores the first `count` lanes.
 template <typename T, typename Stored>
 FOVEAL_INLINE void store(Stored* to, Vec<T> value, int64_t count = kLanes<T>) {
 #ifdef CPU_CAPABILITY_AVX512

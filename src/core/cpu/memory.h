@@ -16,7 +16,8 @@ inline __attribute__((always_inline)) void prefetch(const T* base, int64_t offse
   __builtin_prefetch(reinterpret_cast<const void*>(address));  // NOLINT(performance-no-int-to-ptr)
 }
 
-/// Spreads the prefetch of a range over a loop's steps. All at once would stall, because a core has few fill buffers.
+/// Spreads the prefetches of a range over a loop's iterations. Issuing them all at once would stall, because a core has
+/// few fill buffers.
 class Prefetcher {
  public:
   Prefetcher() = default;
@@ -24,7 +25,7 @@ class Prefetcher {
       : data_(static_cast<const char*>(data)), bytes_(bytes), per_step_(bytes / steps + 1) {}
 
   __attribute__((always_inline)) void step() {
-    for (due_ += per_step_; asked_ < due_ && asked_ < bytes_; asked_ += tuning::kCacheLine) prefetch(data_, asked_);
+    for (due_ += per_step_; issued_ < due_ && issued_ < bytes_; issued_ += tuning::kCacheLine) prefetch(data_, issued_);
   }
 
   __attribute__((always_inline)) void finish() {
@@ -34,7 +35,7 @@ class Prefetcher {
 
  private:
   const char* data_ = nullptr;
-  int64_t bytes_ = 0, per_step_ = 0, due_ = 0, asked_ = 0;
+  int64_t bytes_ = 0, per_step_ = 0, due_ = 0, issued_ = 0;
 };
 
 /// Uninitialised scratch memory, aligned to a cache line. It comes from torch's allocator, so profilers count it.

@@ -33,7 +33,7 @@ inline void narrow(uint8_t* to, float32x4_t value) {
   std::memcpy(to, &bytes, sizeof(bytes));
 }
 
-/// Fewer than four, and zeros.
+/// Loads `count` < 4 elements, and zeroes the other lanes.
 inline float32x4_t load_partial(const float* from, int64_t count) {
   const float32x2_t zeros = vdup_n_f32(0);
   if (count < 2) return vcombine_f32(count == 1 ? vld1_lane_f32(from, zeros, 0) : zeros, zeros);

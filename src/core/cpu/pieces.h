@@ -1,7 +1,7 @@
-// A vector made of short pieces from all over memory.
+// A software gather, which builds a vector from short contiguous *pieces* at arbitrary offsets.
 //
-// Each piece is broadcast as it is loaded, and blends put them together. That beats the processor's gather instruction,
-// whose speed also differs tenfold between processors.
+// Each piece is loaded with a broadcast, and blends merge them. That beats the hardware gather, whose speed also varies
+// tenfold between processors.
 #pragma once
 
 #include <cstring>
@@ -13,7 +13,7 @@
 namespace foveal::cpu::FOVEAL_ISA {
 
 #if defined(CPU_CAPABILITY_AVX2) || defined(CPU_CAPABILITY_AVX512)
-/// So many bytes, repeated. A blend can only take in the load if its lanes are as wide as the piece.
+/// Loads kBytes and broadcasts them. The lane type matches the piece's width, so that the load can fold into a blend.
 template <int kBytes>
 FOVEAL_INLINE auto broadcast_piece(const char* from) {
   if constexpr (kBytes <= 8) {
@@ -32,7 +32,7 @@ FOVEAL_INLINE auto broadcast_piece(const char* from) {
   }
 }
 
-/// `kCount` pieces, repeated.
+/// Loads `kCount` pieces, and repeats that sequence across the vector.
 template <int kBytes, int kCount, typename Offset>
 FOVEAL_INLINE auto blend_pieces(const char* base, const Offset* offsets, int second_half = kCount / 2) {
   using Bits = decltype(broadcast_piece<kBytes>(base));
@@ -48,20 +48,20 @@ FOVEAL_INLINE auto blend_pieces(const char* base, const Offset* offsets, int sec
 }
 #endif
 
-/// AVX2 shuffles quickly only within the two halves of a vector. So where it can, load_pieces() puts the first half of
-/// all pieces into the low halves of its vectors, and the others into the high halves.
+/// AVX2 shuffles are fast only within a 128-bit half. So where it can, load_pieces() puts the first half of the pieces
+/// into the low halves of its vectors, and the rest into the high halves.
 template <typename T, int kLength>
-inline constexpr bool kKeepsToHalves =
+inline constexpr bool kShufflesWithinHalves =
 #ifdef CPU_CAPABILITY_AVX2
     kLength > 1 && 2 * kLength <= kLanes<T>;
 #else
     false;
 #endif
 
-/// The number of the piece at a place in load_pieces()'s vectors.
+/// The index of the piece that load_pieces() puts in slot `place` of its vectors.
 template <typename T, int kLength>
 constexpr int piece_at(int place) {
-  if constexpr (kKeepsToHalves<T, kLength>) {
+  if constexpr (kShufflesWithinHalves<T, kLength>) {
     constexpr int kPerHalf = kLanes<T> / kLength / 2;
     return place / (2 * kPerHalf) * kPerHalf + place / kPerHalf % 2 * (kLanes<T> / 2) + place % kPerHalf;
   } else {
@@ -69,7 +69,8 @@ constexpr int piece_at(int place) {
   }
 }
 
-/// Vector `index` of the `kLength` that hold, for each of a vector's worth of offsets in bytes, so many elements.
+/// Loads `kLength` adjacent elements at each of kLanes byte offsets. Together they fill `kLength` vectors; this returns
+/// number `index`.
 template <typename T, int kLength, typename Stored, typename Offset>
 FOVEAL_INLINE Vec<T> load_pieces(const char* base, const Offset* offsets, int index) {
   if constexpr (kLength > kLanes<T>) {
@@ -107,7 +108,7 @@ FOVEAL_INLINE Vec<T> load_pieces(const char* base, const Offset* offsets, int in
   }
 }
 
-/// The even and the odd elements of two vectors, or of their halves.
+/// Deinterleaves two vectors into even and odd elements. With kByHalves, it works within each 128-bit half.
 template <typename T, bool kByHalves>
 FOVEAL_INLINE std::pair<Vec<T>, Vec<T>> split_pieces(Vec<T> a, Vec<T> b) {
 #ifdef CPU_CAPABILITY_AVX2
@@ -117,7 +118,7 @@ FOVEAL_INLINE std::pair<Vec<T>, Vec<T>> split_pieces(Vec<T> a, Vec<T> b) {
   return unzip2<T>(a, b);
 }
 
-/// The reverse.
+/// The inverse of split_pieces().
 template <typename T, bool kByHalves>
 FOVEAL_INLINE std::pair<Vec<T>, Vec<T>> join_pieces(Vec<T> even, Vec<T> odd) {
 #ifdef CPU_CAPABILITY_AVX2
@@ -127,11 +128,11 @@ FOVEAL_INLINE std::pair<Vec<T>, Vec<T>> join_pieces(Vec<T> even, Vec<T> odd) {
   return zip2<T>(even, odd);
 }
 
-/// From the vectors of load_pieces() to one vector for each element of a piece.
+/// Transposes the vectors of load_pieces(), so that `v[k]` holds element k of every piece.
 template <typename T, int kLength>
 FOVEAL_INLINE void unzip(Vec<T> (&v)[kLength]) {
   const auto step = [&](int a, int b) {
-    std::tie(v[a], v[b]) = split_pieces<T, kKeepsToHalves<T, kLength>>(v[a], v[b]);
+    std::tie(v[a], v[b]) = split_pieces<T, kShufflesWithinHalves<T, kLength>>(v[a], v[b]);
   };
   if constexpr (kLength >= 2) step(0, 1);
   if constexpr (kLength == 4) step(2, 3), step(0, 2), step(1, 3);
@@ -140,7 +141,7 @@ FOVEAL_INLINE void unzip(Vec<T> (&v)[kLength]) {
 template <typename T, int kLength>
 FOVEAL_INLINE void zip(Vec<T> (&v)[kLength]) {
   const auto step = [&](int a, int b) {
-    std::tie(v[a], v[b]) = join_pieces<T, kKeepsToHalves<T, kLength>>(v[a], v[b]);
+    std::tie(v[a], v[b]) = join_pieces<T, kShufflesWithinHalves<T, kLength>>(v[a], v[b]);
   };
   if constexpr (kLength == 4) step(1, 3), step(0, 2), step(2, 3);
   if constexpr (kLength >= 2) step(0, 1);

@@ -1,4 +1,4 @@
-// What kernels include for vectors: the types, their loads and stores, and the operations across lanes below.
+// The SIMD header for kernels: vector types, loads and stores, and the cross-lane operations below.
 #pragma once
 
 #include <ATen/cpu/vec/functional.h>
@@ -15,7 +15,7 @@
 
 namespace foveal::cpu::FOVEAL_ISA {
 
-/// A struct whose members are all vectors, from `field(index)` for each.
+/// Builds a struct of vectors. Member `index` is `field(index)`.
 template <typename Struct, typename T, typename Field>
 FOVEAL_INLINE Struct struct_of(const Field& field) {
   return [&]<int... kIndex>(std::integer_sequence<int, kIndex...>) __attribute__((always_inline)) {
@@ -23,14 +23,14 @@ FOVEAL_INLINE Struct struct_of(const Field& field) {
   }(std::make_integer_sequence<int, sizeof(Struct) / sizeof(Vec<T>)>());
 }
 
-/// The same, with the members of a struct of numbers in all lanes.
+/// Builds a struct of vectors by broadcasting each member of a struct of scalars.
 template <typename Struct, typename T, typename Numbers>
 FOVEAL_INLINE Struct broadcast_fields(const Numbers& numbers) {
   const auto fields = std::bit_cast<std::array<T, sizeof(Numbers) / sizeof(T)>>(numbers);
   return struct_of<Struct, T>([&](int field) { return Vec<T>(fields[field]); });
 }
 
-/// A bit for each lane of the outcome of comparisons.
+/// Packs a comparison mask into one bit per lane.
 template <typename T>
 FOVEAL_INLINE uint32_t movemask(Vec<T> mask) {
 #ifdef CPU_CAPABILITY_AVX2
@@ -42,7 +42,7 @@ FOVEAL_INLINE uint32_t movemask(Vec<T> mask) {
   return ~uint32_t((mask & Vec<T>(1)).zero_mask()) & ((1U << kLanes<T>)-1);
 }
 
-/// For the outcome of comparisons.
+/// Whether every lane of a comparison mask is set.
 template <typename T>
 FOVEAL_INLINE bool all_true(Vec<T> mask) {
 #ifdef CPU_CAPABILITY_AVX2
@@ -89,7 +89,7 @@ FOVEAL_INLINE T reduce_max(Vec<T> value) {
   return at::vec::vec_reduce_all<T>([](const Vec<T>& a, const Vec<T>& b) { return greater(a, b); }, value);
 }
 
-/// The even and the odd elements of two vectors.
+/// Deinterleaves two vectors into their even and odd elements.
 template <typename T>
 FOVEAL_INLINE std::pair<Vec<T>, Vec<T>> unzip2(Vec<T> a, Vec<T> b) {
 #ifdef __aarch64__
@@ -99,7 +99,7 @@ FOVEAL_INLINE std::pair<Vec<T>, Vec<T>> unzip2(Vec<T> a, Vec<T> b) {
 #endif
 }
 
-/// The reverse.
+/// The inverse of unzip2().
 template <typename T>
 FOVEAL_INLINE std::pair<Vec<T>, Vec<T>> zip2(Vec<T> even, Vec<T> odd) {
 #ifdef __aarch64__
@@ -109,7 +109,7 @@ FOVEAL_INLINE std::pair<Vec<T>, Vec<T>> zip2(Vec<T> even, Vec<T> odd) {
 #endif
 }
 
-/// A square of numbers in registers, one vector for each row.
+/// A kLanes by kLanes tile in registers, one vector per row.
 template <typename T>
 using Square = at::vec::VectorizedN<T, kLanes<T>>;
 
@@ -142,12 +142,13 @@ FOVEAL_INLINE void transpose(Square<T>& square) {
   for (int i = 0; i < kLanes<T>; ++i) square[i] = Vec<T>::loadu(columns[i]);
 }
 
-/// Lane i is the sum of row i of a square. Each round halves the vectors, and adds neighbouring lanes.
+/// Horizontal sums of a kLanes by kLanes tile: lane i is the sum of row i. Each round adds adjacent lanes, and halves
+/// the number of vectors.
 template <typename T>
 FOVEAL_INLINE Vec<T> row_sums(const T* square) {
   Vec<T> rows[kLanes<T>];
   for (int i = 0; i < kLanes<T>; ++i) rows[i] = load<T>(square + i * kLanes<T>);
-#ifdef CPU_CAPABILITY_AVX2  // where only the last round has to cross the halves of a vector, which is slow
+#ifdef CPU_CAPABILITY_AVX2  // only the last round needs a slow shuffle across the 128-bit halves
   if constexpr (std::is_same_v<T, float>) {
     const auto pairs = [](__m256 a, __m256 b) { return _mm256_shuffle_ps(a, b, 0x88) + _mm256_shuffle_ps(a, b, 0xDD); };
     const __m256 low = pairs(pairs(rows[0], rows[1]), pairs(rows[2], rows[3]));

@@ -1,4 +1,4 @@
-// Stores that go around the cache, for a result that is far too large for it. They save reading each line before it is
+// Non-temporal stores, for a result that is far larger than the cache. They avoid reading each line before it is
 // written.
 #pragma once
 
@@ -7,7 +7,7 @@
 
 namespace foveal::cpu::FOVEAL_ISA {
 
-/// One thread's. Its stores are visible to others once it is destroyed.
+/// Use one per thread. The destructor's fence makes its stores visible to other threads.
 template <typename T>
 class Streamer {
  public:

@@ -26,7 +26,7 @@ void run_tasks(int64_t tasks, int64_t workers, c10::function_ref<void(int64_t)> 
 }
 
 void touch_pages(void* data, int64_t bytes) {
-  if (bytes < tuning::kStreamedBytes) return;  // the allocator keeps smaller blocks, with their pages
+  if (bytes < tuning::kStreamedBytes) return;  // the allocator reuses smaller blocks, already faulted in
   const int64_t pages = bytes / int64_t{kHugePage}, workers = std::min(workers_for(double(bytes)), pages);
   if (workers == 1) return;
   run_tasks(workers, workers, [&](int64_t task) {

@@ -21,13 +21,13 @@ constexpr int64_t round_up(int64_t count, int64_t step) {
 
 /// The integers in [begin, end).
 struct Range {
-  /// Part `index` of `parts` nearly equal ones of [0, count).
+  /// Splits [0, count) into `parts` nearly equal ranges, and returns number `index`.
   static Range part(int64_t count, int64_t parts, int64_t index) {
     const auto edge = [&](int64_t at) { return count / parts * at + (at < count % parts ? at : count % parts); };
     return {edge(index), edge(index + 1)};
   }
 
-  /// Piece `index` when [0, count) is cut every `step`.
+  /// Splits [0, count) into chunks of `step`, and returns number `index`.
   static Range piece(int64_t count, int64_t step, int64_t index) {
     return {index * step, (index + 1) * step < count ? (index + 1) * step : count};
   }
@@ -56,7 +56,7 @@ class TaskQueue {
   int64_t count_;
 };
 
-/// How many threads are worth waking for work of about so many cycles.
+/// The number of threads worth waking for about `cycles` of work.
 int64_t workers_for(double cycles);
 
 /// Runs `worker` on up to `workers` threads. Each sets up its scratch memory, then pops tasks until none is left.
@@ -65,8 +65,8 @@ void run_workers(int64_t tasks, int64_t workers, c10::function_ref<void(TaskQueu
 /// The same for tasks that share no scratch memory.
 void run_tasks(int64_t tasks, int64_t workers, c10::function_ref<void(int64_t)> task);
 
-/// Has each thread fault in its own part of a large, fresh result. Threads that write all over one would otherwise meet
-/// at every huge page, and each clear a copy of it.
+/// Pre-faults a large, new result, with a separate range for each thread. Otherwise threads with scattered writes would
+/// fault on the same huge pages at once, and each would zero its own copy.
 void touch_pages(void* data, int64_t bytes);
 
 }  // namespace foveal::cpu

@@ -8,17 +8,17 @@
 
 namespace foveal::cpu::tuning {
 
-// Caches. These follow from the smallest that current x86 servers have: 32 KB, then 512 KB for each core, then some MB
-// of a shared one. They are not read from the processor, so that all machines add in the same order.
+// Cache sizes. They assume the smallest caches of current x86 servers: 32 KB of L1 and 512 KB of L2 per core, and a few
+// MB of shared L3. They are not queried at run time, so that the summation order is the same on all machines.
 
 inline constexpr int64_t kCacheLine = 64;
-/// Half of the first level, for a buffer that is written and read straight back while other data streams by.
+/// Half of L1, for a buffer that is written and read straight back while other data streams by.
 inline constexpr int64_t kFirstLevelBytes = 16 << 10;
-/// The second level, for a band of sums that is added to many times.
+/// L2, for a band of accumulators that is updated many times.
 inline constexpr int64_t kSecondLevelBytes = 512 << 10;
-/// One core's fair part of the last level, for a copy that is read soon after it is made.
+/// One core's share of the last-level cache, for a copy that is read soon after it is made.
 inline constexpr int64_t kLastLevelBytes = 4 << 20;
-/// A result of this size is out of every cache before anything reads it.
+/// A result of this size is evicted from every cache before anything reads it.
 inline constexpr int64_t kStreamedBytes = 32 << 20;
 
 // Memory. Scratch is promised to stay within one copy of the inputs and a few MB for each thread.
@@ -37,22 +37,23 @@ inline constexpr double kCyclesToPlanBin = 50;
 
 // Where one route of the region operators overtakes another, from timing both on the shapes of `make sweep`.
 
-/// From so many taps in a bin, vectors along the rows beat the direct route.
+/// From this many taps per bin, vectorising along the rows beats the direct route.
 inline constexpr double kTapsOfLargeBin = 100;
-/// With at most so many pixels for each box, most cache lines of a plane are touched, and streaming it in pays.
+/// With at most this many pixels per box, most cache lines of a plane are touched, and streaming it in pays.
 inline constexpr double kPixelsPerBoxToStream = 64;
 
-// From how many channels the point engine gains by interleaving planes, from timing both routes on a turned grid with
-// AVX2.
+// The channel counts from which the point engine gains by packing planes channels-last. They come from timing both
+// routes on a rotated grid with AVX2.
 
 inline constexpr int64_t kChannelsToGatherAcross = 16;
 inline constexpr int64_t kChannelsToScatterAcross = 8;
 
-// When the point engine goes by tiles, from timing pictures of 256 to 1,920 columns at several angles.
+// When the point engine tiles its output. These come from timing images of 256 to 1,920 columns at several angles.
 
-/// The *slant* is how many rows of the map a row of points crosses for each point. A smooth flow stays below this.
+/// The *slant* is the number of input rows crossed per output point. Tiling starts above this; a smooth flow stays
+/// below.
 inline constexpr double kSlantOfTiles = 0.15;
-/// A row of points that crosses no more rows than this finds them all in the cache again.
+/// If an output row crosses at most this many input rows, the next one finds them still in the cache.
 inline constexpr double kRowsOfUprightLine = 160;
 /// A run is halved while the rows that it crosses, times a pixel's bytes, exceed this.
 inline constexpr double kSlantedBytesOfRun = 1600;

@@ -1,4 +1,5 @@
-// Vectors of 32-bit integers with as many lanes as a Vec<T>. They are the compiler's own, which have every operator.
+// Vectors of 32-bit integers with as many lanes as a Vec<T>. They use the compiler's vector extension, which has every
+// operator.
 #pragma once
 
 #include <cstring>

@@ -1,11 +1,11 @@
-// What the threads of a warp work out together. All its lanes must take part.
+// Warp-level reductions and scans. All lanes of the warp must take part.
 #pragma once
 
 #include "core/cuda/thread.h"
 
 namespace foveal::cuda {
 
-/// Combines the values of each `lanes` neighbouring lanes, a power of two, and gives the outcome to all of them.
+/// A butterfly all-reduce within each group of `lanes` adjacent lanes. `lanes` must be a power of two.
 template <typename T, typename Combine>
 FOVEAL_PORTABLE T warp_reduce(T value, int lanes, const Combine& combine) {
   for (int distance = lanes / 2; distance > 0; distance /= 2) {
@@ -19,16 +19,16 @@ FOVEAL_PORTABLE T warp_sum(T value, int lanes = kWarpSize) {
   return warp_reduce(value, lanes, [](T a, T b) { return a + b; });
 }
 
-/// Gives each lane `count` places in a list, after those of the lanes before it. Returns its first, and moves `end` on.
+/// Returns `end` plus the sum of `count` over the lower lanes, and adds the warp's total to `end`.
 FOVEAL_PORTABLE int32_t exclusive_scan(int32_t count, int32_t& end) {
-  int32_t up_to_own = count;
+  int32_t inclusive = count;
   FOVEAL_DEVICE_UNROLL
   for (int distance = 1; distance < kWarpSize; distance *= 2) {
-    const int32_t earlier = shuffle(up_to_own, lane_id() - distance);
-    if (lane_id() >= distance) up_to_own += earlier;
+    const int32_t earlier = shuffle(inclusive, lane_id() - distance);
+    if (lane_id() >= distance) inclusive += earlier;
   }
-  const int32_t first = end + up_to_own - count;
-  end += shuffle(up_to_own, kWarpSize - 1);
+  const int32_t first = end + inclusive - count;
+  end += shuffle(inclusive, kWarpSize - 1);
   return first;
 }
 

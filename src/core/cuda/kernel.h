@@ -17,11 +17,11 @@ namespace foveal::cuda {
 struct Kernel {
   struct Shared {};
   static constexpr int kThreads = 128;
-  /// For each thread. The launch bounds hold the compiler to it.
+  /// The register limit per thread, enforced through __launch_bounds__.
   static constexpr int kRegisters = 64;
 };
 
-/// The number of a thread among all those of a launch of usual blocks.
+/// The thread's index in the grid, for blocks of Kernel::kThreads.
 template <typename Index>
 FOVEAL_PORTABLE Index global_thread_index() {
   return Index(block_index()) * Kernel::kThreads + thread_index();
@@ -31,13 +31,13 @@ inline int64_t blocks_for(int64_t items, int64_t per_block = Kernel::kThreads) {
   return (items + per_block - 1) / per_block;
 }
 
-/// An axis of a flat index. In 32 bits it divides by a multiplication.
+/// One axis of a flat index. With 32-bit indices, it divides by multiplying with a magic number.
 template <typename Index>
 struct Axis {
   Axis() = default;
   explicit Axis(int64_t size) : divider(Index(geometry::greater<int64_t>(size, 1))) {}
 
-  /// Takes this axis, the innermost, off the index.
+  /// Returns `index % size`, and replaces `index` with `index / size`.
   FOVEAL_PORTABLE std::make_signed_t<Index> take(Index& index) const {
     const auto parts = divider.divmod(index);
     index = parts.div;

@@ -17,7 +17,7 @@ void copy_to_host(Device device, void* to, const void* from, int64_t bytes);
 /// Calls `launch(stream)` with the device current, and raises if the launch failed.
 void on_current_stream(Device device, c10::function_ref<void(void*)> launch);
 
-/// Why this machine's driver cannot run the kernels, or "" if it can. It creates no context.
+/// Why the installed driver cannot run the kernels, or "" if it can. It creates no context.
 std::string driver_obstacle();
 
 namespace simulator {

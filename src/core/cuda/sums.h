@@ -1,7 +1,8 @@
-// Sums that many threads add to.
+// Accumulators that many threads add to atomically.
 //
-// Floating-point atomics give other bits in another order. For deterministic results a kernel runs twice: first to find
-// each sum's largest term and the number of terms, then to add them as integers on a scale that suits both.
+// Floating-point atomics are not deterministic, because the order of additions varies. In deterministic mode a kernel
+// runs twice. The first pass finds each sum's largest exponent and number of terms. The second adds the terms in fixed
+// point, at a scale chosen from those two.
 #pragma once
 
 #include <c10/util/FunctionRef.h>
@@ -15,12 +16,12 @@ namespace foveal::cuda {
 
 enum class Phase : uint8_t { kAtomic, kMeasure, kFixedPoint };
 
-/// Starts as zeros.
+/// A fixed-point accumulator. It must be zero-initialised.
 struct ExactSum {
   static constexpr int kExponentBias = 2048;
   static constexpr unsigned kPlusInfinity = 1, kMinusInfinity = 2;  // NaN is both
 
-  /// Every term is below 2^exponent, so this many doublings leave room for all of them in 63 bits.
+  /// The log2 of the fixed-point scale. Every term is below 2^exponent, so the scaled sum fits in 63 bits.
   FOVEAL_PORTABLE int shift() const {
     int bits = 0;
     std::frexp(double(terms), &bits);
@@ -66,8 +67,8 @@ struct Sums {
   Phase phase = Phase::kAtomic;
 };
 
-/// Fills some dense results with sums. Calls `add_terms` once for each phase, with the Sums of each result. A result
-/// without data is not wanted.
+/// Zeroes an accumulator for each dense result, calls `add_terms` once per phase, and rounds the sums into the results.
+/// A result without data is skipped.
 FOVEAL_BACKEND_API void accumulate(Device device, std::span<const View> results,
                                    c10::function_ref<void(std::span<const Sums>)> add_terms);
 

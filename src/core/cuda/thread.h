@@ -1,4 +1,4 @@
-// All that a kernel's thread asks of the hardware.
+// Wrappers for the device intrinsics: thread indices, barriers, shuffles, loads, stores and atomics.
 //
 // Kernels compile for a GPU, and as plain C++ for the tests. There, tests/simulator defines the functions that this
 // file declares under `simulator`, so the same code runs with its barriers, shuffles and assertions.
@@ -29,7 +29,7 @@ enum class Access : uint8_t { kLoad, kStore, kAtomic };
 int thread_index();
 int64_t block_index();
 void sync_threads();
-/// Waits for the rest of the warp, and returns the value that each lane has given.
+/// A warp barrier that returns every lane's `value`.
 const uint64_t* exchange(uint64_t value);
 /// Checks the alignment of an access to global memory, and counts it.
 void note(Access access, const void* address, int bytes);
@@ -55,7 +55,7 @@ FOVEAL_PORTABLE void sync_threads() {
   FOVEAL_ON_DEVICE_OR(__syncthreads(), simulator::sync_threads());
 }
 
-// All lanes of a warp must reach these three together.
+// sync_warp(), shuffle() and ballot() use the full mask, so all lanes of the warp must call them together.
 
 FOVEAL_PORTABLE void sync_warp() {
   FOVEAL_ON_DEVICE_OR(__syncwarp(), simulator::exchange(0));
@@ -73,7 +73,7 @@ FOVEAL_PORTABLE T shuffle(T value, int lane) {
 #endif
 }
 
-/// A bit for each lane.
+/// The mask of the lanes in which `holds` is true.
 FOVEAL_PORTABLE unsigned ballot(bool holds) {
 #ifdef __CUDA_ARCH__
   return __ballot_sync(kFullMask, holds);
@@ -89,7 +89,7 @@ FOVEAL_PORTABLE int popcount(unsigned bits) {
   return FOVEAL_ON_DEVICE_OR(__popc(bits), __builtin_popcount(bits));
 }
 
-/// One read of global memory that no thread of this launch writes. T's size must be its alignment.
+/// A read-only global load (__ldg). No thread of this launch may write the address. T's size must equal its alignment.
 template <typename T>
 FOVEAL_PORTABLE T load(const T* address) {
   static_assert(sizeof(T) == alignof(T) && sizeof(T) <= 16);
@@ -113,7 +113,7 @@ FOVEAL_PORTABLE void store(T* address, const T& value) {
   *address = value;
 }
 
-/// Elements that one instruction moves.
+/// An aligned vector, for a single vectorised load or store.
 template <typename T, int kCount>
 struct alignas(kCount * sizeof(T)) Vector {
   T elements[kCount];

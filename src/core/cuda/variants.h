@@ -1,7 +1,7 @@
 // Each kernel is compiled in several *variants*.
 //
-// A lean one serves the common calls: float32 or 16-bit features, no directions, plain atomics and 32-bit offsets, all
-// fixed at compile time. The general one decides those things as it runs, and serves all other calls.
+// A *lean* variant is the fast path: float32 or 16-bit features, no directions, plain atomics and 32-bit offsets, all
+// fixed at compile time. The *general* variant decides those at run time, and serves all other calls.
 #pragma once
 
 #include <initializer_list>
@@ -13,7 +13,7 @@
 
 namespace foveal::cuda {
 
-/// An element of any floating type that is computed in T. The branch is the same for all threads, so it costs little.
+/// Loads an element of any floating type whose compute type is T. The branch is uniform, so it costs little.
 template <typename T, typename Offset>
 FOVEAL_PORTABLE T read_any(const View& view, Offset offset) {
   if (sizeof(T) == 4 && view.element == Element::kHalf) return T(load(view.as<c10::Half>() + offset));
@@ -32,7 +32,7 @@ FOVEAL_PORTABLE void write_any(const View& view, Offset offset, T value) {
   }
 }
 
-/// The values of some consecutive channels, which a thread takes through one set of taps together.
+/// Consecutive channels that one thread holds in registers, and that share one set of taps.
 template <typename T, int kCount>
 struct Pack {
   FOVEAL_PORTABLE static Pack filled(T value) {
@@ -63,7 +63,7 @@ struct Pack {
   T values[kCount];
 };
 
-/// With `kHasVectors`, a pack of a map's channels lies together and is aligned.
+/// With `kHasVectors`, a pack is contiguous and aligned, and uses vectorised loads and stores.
 template <typename Stored, bool kHasVectors, int kPackSize = 4>
 struct Lean {
   using Real = float;
@@ -72,10 +72,10 @@ struct Lean {
   static constexpr bool kIsLean = true, kVectors = kHasVectors;
   static constexpr int kPack = kPackSize;
   using Values = Pack<Real, kPack>;
-  /// For tensors that hold the compute type, whatever the features' is.
+  /// The same variant for tensors that are stored in the compute type.
   using Wide = Lean<float, kVectors, kPack>;
 
-  /// The first `count` channels of a pack, which lie `stride` apart, and zeros for the others.
+  /// Loads the first `count` channels of a pack with a stride, and zeroes the rest.
   FOVEAL_PORTABLE static Values read(const View& view, Offset offset, Offset stride, int count, bool is_vector = true) {
     Values pack = Values::filled(0);
     const Stored* first = view.as<Stored>() + offset;
@@ -156,13 +156,13 @@ struct General {
   }
 };
 
-/// The registers for a kernel's variant, given those for its lean ones.
+/// The register limit of a kernel's variant, given the limit of its lean variants.
 template <typename Variant>
 constexpr int registers_for(int if_lean) {
   return Variant::kIsLean ? if_lean : (sizeof(typename Variant::Real) == 4 ? 96 : 255);
 }
 
-/// How many channels the pack from `channel` on has.
+/// The number of valid channels in the pack that starts at `channel`.
 template <typename Variant>
 FOVEAL_PORTABLE int pack_size(typename Variant::Offset channel, int64_t channels) {
   using Offset = typename Variant::Offset;
@@ -185,7 +185,7 @@ inline bool has_vectors(const View& view, int axis = 1) {
   return reinterpret_cast<uintptr_t>(view.data) % (4 * bytes_of(view.element)) == 0;
 }
 
-/// Whether a view's offsets and its number of elements leave room in 31 bits for a block or a tap beyond its end.
+/// Whether a view can use 32-bit indexing, with headroom for a block or a tap beyond its end.
 inline bool is_small(const View& view) {
   constexpr double kMost = 1 << 30;
   double last_offset = 0, elements = 1;
@@ -196,7 +196,7 @@ inline bool is_small(const View& view) {
   return last_offset < kMost && elements < kMost;
 }
 
-/// What a call allows its kernel to assume.
+/// Collects a call's properties, and chooses the variant.
 struct VariantChoice {
   void require(bool holds) { is_lean = is_lean && holds; }
 

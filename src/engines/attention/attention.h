@@ -8,9 +8,10 @@
 
 namespace foveal {
 
-/// The three tensors of a checked call, with any number of axes for the pixels, the queries and a query's samples.
+/// The tensors of a checked call. The pixels, the queries and a query's samples may each span several axes.
+/// AttentionJob gives the flattened shapes.
 struct AttentionCall {
-  /// `job` gives all of a job but its tensors, and is called only if there is work.
+  /// `job` returns the job without its tensors. It is called only if there is work.
   at::Tensor forward(c10::SymIntArrayRef sizes, c10::function_ref<AttentionJob()> job) const;
   std::tuple<at::Tensor, at::Tensor, at::Tensor> backward(const at::Tensor& grad, const c10::List<bool>& output_mask,
                                                           c10::function_ref<AttentionJob()> job) const;

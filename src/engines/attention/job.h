@@ -11,12 +11,12 @@ namespace foveal {
 
 struct AttentionJob {
   enum class Locations : uint8_t {
-    kFractions,  // of a level, read as grid_sample would read twice that less one
-    kDiscrete,   // fractions too, but each picks one pixel
-    kOffsets,    // in pixels, from the steps of a window
+    kFractions,  // normalised to [0, 1] in a level; sampled as grid_sample samples 2 * location - 1
+    kDiscrete,   // normalised too, but each picks one pixel
+    kOffsets,    // in pixels, from the kernel positions of a convolution window
   };
 
-  /// One axis of a sample's stencil, for kOffsets. `step` is how far it lies from its window's centre.
+  /// One axis of a sample's stencil, for kOffsets. `step` is the kernel position relative to the window's centre.
   template <typename F>
   FOVEAL_PORTABLE geometry::AxisStencil<F, 2> stencil_of_offset(F offset, F extent, F centre, F step) const {
     return geometry::AxisStencil<F, 2>::around({centre + (step + offset) * F(offset_scale), F(offset_scale)}, extent);
@@ -39,7 +39,7 @@ struct AttentionJob {
     return taps;
   }
 
-  /// For kOffsets: the middle of a position's window, and how far a step lies from that.
+  /// For kOffsets: the centre of an output position's window, and a kernel position relative to that centre.
   FOVEAL_PORTABLE int64_t centre(int axis, int64_t position) const {
     return window[axis].base(position, 0) + middle(axis);
   }
@@ -51,17 +51,17 @@ struct AttentionJob {
   FOVEAL_PORTABLE int64_t samples_per_query() const { return weights.size[3]; }
   FOVEAL_PORTABLE int64_t points_of(int64_t level) const { return points >= 0 ? points : uneven_points[level]; }
 
-  /// So many levels fit among a GPU kernel's arguments.
+  /// The most levels that can be passed in a GPU kernel's arguments.
   static constexpr int64_t kMostLevelsFromHost = 32;
 
   Locations kind = Locations::kFractions;
   bool has_levels_on_host = true;  // otherwise `shapes` and `starts` point to the device's memory
   int64_t levels = 1;
-  int64_t points = 0;  // of each level, or -1 if they differ
+  int64_t points = 0;  // per level, or -1 if the levels differ
   int32_t uneven_points[kMostLevelsFromHost] = {};
   const int64_t* shapes = nullptr;           // (levels, 2), as (H, W)
   const int64_t* starts = nullptr;           // (levels)
-  geometry::ConvolutionAxis window[2] = {};  // x, then y; its steps count x slowest
+  geometry::ConvolutionAxis window[2] = {};  // x, then y; kernel positions are ordered with x slowest
   double offset_scale = 1;
 
   bool is_backward = false;

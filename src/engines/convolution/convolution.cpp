@@ -63,7 +63,8 @@ bool has_bias_term(const Convolution& call) {
   return !call.directions || !call.directions->defined() || call.directions->sym_size(0) == 0;
 }
 
-/// With one axis for the positions. That is a view of every tensor that foveal allocates, and of most others.
+/// Flattens the spatial axes into one. The result is a view for every tensor that foveal allocates, and for most
+/// others.
 Tensor flat(const Tensor& planes) {
   return planes.defined() ? planes.flatten(2) : planes;
 }
@@ -119,7 +120,7 @@ ConvolutionGradients Convolution::backward(const Tensor& grad, const c10::List<b
   checks.same_kind("grad", grad, "input", input);
   checks.output_mask(output_mask, 5);
 
-  // Kernels take the weights of each group transposed, and give their gradient likewise.
+  // The backward kernels take each group's weights transposed, and return their gradient transposed too.
   const at::ScalarType type = compute_type(input);
   const c10::SymDimVector by_group{groups, weight.sym_size(0) / groups, weight.sym_size(1) * window_of(weight)};
   std::array<Tensor, 4> gradients;

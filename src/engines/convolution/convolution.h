@@ -1,4 +1,4 @@
-// What the deformable convolutions of both ranks check, allocate and launch.
+// The checks, allocation and launch that the 2D and 3D deformable convolutions share.
 #pragma once
 
 #include <optional>
@@ -28,8 +28,8 @@ struct Convolution {
 /// Whether a named padding is "same", and not "valid".
 bool is_same_padding(const Checks& checks, std::string_view padding);
 
-/// Under autocast the input may be 16-bit while the parameters are not. None is lowered, and the result has the input's
-/// type.
+/// The autocast rule. The input may be 16-bit while the parameters are not. No argument is cast down, and the result
+/// has the input's type.
 std::optional<at::ScalarType> widen_mixed_types(std::span<c10::IValue> arguments, c10::DeviceType device);
 
 }  // namespace foveal

@@ -12,18 +12,17 @@ struct DeformConvJob {
   FOVEAL_PORTABLE int64_t window() const { return axes[0].size * axes[1].size * axes[2].size; }
   FOVEAL_PORTABLE int64_t positions() const { return samples.size[2]; }
 
-  /// Around a position in pixels, on one axis. Each corner is zero-padded on its own.
+  /// The linear stencil around a pixel coordinate on one axis. Each tap is zero-padded separately.
   template <int kRank, typename F>
   FOVEAL_PORTABLE geometry::AxisStencil<F, 2> stencil(int axis, F at) const {
     return geometry::AxisStencil<F, 2>::around({at, F(1)}, F(input.size[kRank + 1 - axis]));
   }
 
   bool is_backward;
-  geometry::ConvolutionAxis axes[3];  // x first; an image has one step and one position along z
+  geometry::ConvolutionAxis axes[3];  // x first; in 2D, z has a kernel size and an output size of 1
   int64_t groups, offset_groups;
   View input;       // (N, C, [D,] H, W)
-  View weight;      // contiguous, in the compute type: (O, C / groups * window) forward, and (C * window, O / groups)
-                    // backward
+  View weight;      // contiguous, compute type: (O, C / groups * window) forward, (C * window, O / groups) backward
   View offset;      // (N, offset_groups * window * rank, positions), as ([dz,] dy, dx)
   View mask;        // (N, offset_groups * window, positions), or without data
   View bias;        // (O), contiguous, in the compute type, or without data

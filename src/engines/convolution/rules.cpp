@@ -5,7 +5,7 @@
 namespace foveal {
 namespace {
 
-/// The convolution's form, and beside it a term that is no product with the other factors: `grad` times the bias.
+/// The rules of the convolution's form, plus the bias term, `grad` times the bias, which involves no other factor.
 class ConvolutionRules final : public Rules {
  public:
   ConvolutionRules(const char* forward, const char* backward, const std::vector<Name>& results) : Rules(results) {

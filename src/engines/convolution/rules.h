@@ -7,11 +7,12 @@
 
 namespace foveal {
 
-/// For an operator that returns the partial derivatives named by `results`, of the family with these two operators.
+/// The rules for an operator that returns the partial derivatives named by `results`. `forward` and `backward` name the
+/// convolution's two operators.
 std::shared_ptr<const Rules> deform_conv_rules(const char* forward, const char* backward,
                                                const std::vector<Name>& results);
 
-/// The bias's gradient.
+/// The bias's gradient: sums `grad`, (N, O, [D,] H, W), to (O).
 at::Tensor sum_for_each_filter(const at::Tensor& grad);
 
 }  // namespace foveal

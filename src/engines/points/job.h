@@ -18,16 +18,16 @@ struct Interpolation {
   geometry::Units units;
 };
 
-/// What stands for the pixels off the map, where the padding is zeros.
+/// The value of out-of-bounds pixels under zero padding.
 struct Fill {
-  /// So many numbers travel among a GPU kernel's arguments.
+  /// Up to this many values are passed inline, in a GPU kernel's arguments.
   static constexpr int kFew = 4;
 
   FOVEAL_PORTABLE double of(int64_t channel) const {
     return many != nullptr ? many[channel] : few[count == 1 ? 0 : channel % kFew];
   }
 
-  /// A fill that is not finite reaches only the samples that have some weight off the map.
+  /// Multiplies so that a non-finite fill affects only the samples with some out-of-bounds weight.
   template <typename T>
   FOVEAL_PORTABLE static T times(T weight_off_map, T fill) {
     return weight_off_map == 0 ? T(0) : weight_off_map * fill;
@@ -38,13 +38,14 @@ struct Fill {
   const double* many = nullptr;  // in the device's memory, if there are more
 };
 
-/// Samples of a map at some points. Where the points are is up to the back end's *source* of coordinates.
+/// Samples a map at a set of points. The back end's coordinate *source* supplies the points.
 struct PointsJob {
   FOVEAL_PORTABLE int rank() const { return input.rank - 2; }
   /// Axis 0 is x.
   FOVEAL_PORTABLE int64_t extent(int axis) const { return input.size[input.rank - 1 - axis]; }
 
-  /// A projected point's recession has a gradient too, but only in a higher derivative.
+  /// Whether the gradient has a third component, the recession of geometry/projection.h. Only higher derivatives of a
+  /// perspective need it.
   FOVEAL_PORTABLE bool contracts_recession() const { return is_projected && order > 0; }
 
   /// Calls `body.template operator()<kWidth>()`.
@@ -73,9 +74,9 @@ struct PointsJob {
   bool is_projected = false;  // whether directions have a recession, as in geometry/projection.h
 };
 
-/// Samples at the points of a tensor: a grid, or a flow, which says how far each point lies from its own place.
+/// Takes its points from a tensor: a grid of coordinates, or a flow of displacements from each output pixel.
 struct GridJob {
-  /// Of a coordinate in a tensor that has the grid's or the flow's own shape and is contiguous.
+  /// The offset of a point's x in a contiguous tensor with the shape of the grid or the flow.
   template <typename Offset>
   FOVEAL_PORTABLE Offset offset_of(Offset entry, Offset point) const {
     return entry * Offset(points_per_entry) * Offset(points.rank()) + point * Offset(point_stride());
@@ -83,7 +84,7 @@ struct GridJob {
   FOVEAL_PORTABLE int64_t point_stride() const { return is_flow ? 1 : points.rank(); }
   FOVEAL_PORTABLE int64_t axis_stride() const { return is_flow ? points_per_entry : 1; }
 
-  /// The coordinate, or `nan_coordinate` where it has no place on the map.
+  /// Replaces a NaN, and under reflection an infinity, with `nan_coordinate`.
   template <typename F>
   FOVEAL_PORTABLE F placed(F coordinate) const {
     using geometry::if_less, geometry::lesser, geometry::magnitude;
@@ -97,8 +98,8 @@ struct GridJob {
   int64_t points_per_entry;
   View grid;             // (N, points..., rank), in the compute type; a flow is permuted to that
   View directions;       // a stack of contiguous tensors, in the compute type, or without data
-  View grid_gradient;    // as one direction, if the job contracts
-  float nan_coordinate;  // what stands for a NaN, and under reflection for an infinity; or NaN, to leave them
+  View grid_gradient;    // contiguous, shaped as the grid or the flow, if the job contracts
+  float nan_coordinate;  // replaces NaN, and under reflection infinity; NaN turns that off
 };
 
 }  // namespace foveal

@@ -1,4 +1,4 @@
-// What the operators of the point engine check, allocate and launch alike.
+// The checks, allocation and launch that the point engine's operators share.
 #pragma once
 
 #include <array>
@@ -13,7 +13,7 @@ namespace foveal {
 
 using MaybeFill = std::optional<at::ArrayRef<double>>;
 
-/// A map, and how it is read. The constructor checks both.
+/// An input of shape (N, C, [D,] H, W) and its sampling options. The constructor checks both.
 class Sampling {
  public:
   Sampling(const Checks& checks, const at::Tensor& input, int64_t mode, int64_t padding, geometry::Units units,
@@ -21,13 +21,14 @@ class Sampling {
 
   int64_t rank() const { return input.dim() - 2; }
 
-  /// Checks a tensor of points, and takes the samples' sizes from it. `points` must outlive this.
+  /// Checks a grid (N, [D,] H, W, rank) or a flow (N, rank, [D,] H, W), and takes the output's sizes from it. `points`
+  /// must outlive this.
   void read_grid(const char* name, const at::Tensor& points, bool is_flow);
-  /// For another source of points.
+  /// Sets the output's batch size and spatial sizes, for points that do not come from a grid or a flow.
   void set_points(const c10::SymInt& entries, c10::SymIntArrayRef sizes);
 
   at::Tensor allocate_samples(bool contiguous) const;
-  /// Checks the arguments of a backward operator, and returns room for the wanted gradients.
+  /// Checks the arguments of a backward operator, and allocates the wanted gradients. `grad` is (N, C, points...).
   std::array<at::Tensor, 2> allocate_gradients(const at::Tensor& grad, const at::Tensor& coordinates,
                                                const c10::List<bool>& output_mask,
                                                std::optional<bool> channels_last) const;

@@ -57,8 +57,8 @@ struct Correlation {
     launch(first.device(), job);
   }
 
-  /// A lookup copies the second map with its channels together. If they are all one, the first map's are summed
-  /// instead.
+  /// A lookup packs the second map channels-last. If that map broadcasts one channel, this avoids the full copy by
+  /// summing the first map over its channels.
   void run_on_one_channel(const Tensor& samples, at::TensorList gradients) const {
     const at::ScalarType type = compute_type(first);
     const Tensor sums = first.sum(1, /*keepdim=*/true, type), plane = converted(second.narrow(1, 0, 1), type);
@@ -79,6 +79,8 @@ struct Correlation {
   const MaybeTensor& directions;
 };
 
+/// `input1` is (N, C, H, W), `input2` is (N, C, H2, W2), and `coordinates` is (N, 2, H, W).
+/// Returns (N, 2 * radius + 1, 2 * radius + 1, H, W).
 Tensor forward(const Tensor& input1, const Tensor& input2, int64_t radius, const MaybeTensor& coordinates,
                int64_t dilation, const MaybeTensor& directions) {
   const Correlation call{input1, input2, coordinates.value_or(Tensor()), radius, dilation, directions};

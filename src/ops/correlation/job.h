@@ -15,7 +15,7 @@ struct CorrelationJob {
   View samples;        // (N, dy, dx, H, W): the result, or its gradient
   // Results of the backward pass. Those that are not wanted have no data.
   View first_gradient = {}, second_gradient = {};  // contiguous or channels-last
-  View coordinates_gradient = {};                  // as one direction
+  View coordinates_gradient = {};                  // (N, 2, H, W), contiguous
 };
 
 }  // namespace foveal

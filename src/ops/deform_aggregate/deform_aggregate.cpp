@@ -69,6 +69,8 @@ struct Aggregation {
   double offset_scale;
 };
 
+/// `input` is (N, H, W, C), `offset` is (N, H', W', groups, K, 2), and `mask` is (N, H', W', groups, K).
+/// Returns (N, H', W', C).
 Tensor forward(const Tensor& input, const Tensor& offset, const Tensor& mask, IntArrayRef kernel_size,
                IntArrayRef stride, IntArrayRef padding, IntArrayRef dilation, double offset_scale,
                const std::optional<Tensor>& directions) {

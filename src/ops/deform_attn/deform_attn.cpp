@@ -51,7 +51,7 @@ class Attention {
     if (!starts.is_cpu()) checks.same_device("level_start_index", starts, "value", value);
     shapes_ = packed(shapes, at::kLong);
     starts_ = packed(starts, at::kLong);
-    // A copy to the device could not be captured in a CUDA graph, so a GPU's kernel takes them as arguments if it can.
+    // A host-to-device copy cannot be captured in a CUDA graph, so the levels go in the kernel's arguments if they fit.
     const bool are_both_on_host = shapes.is_cpu() && starts.is_cpu();
     const bool fit = starts_.size(0) <= AttentionJob::kMostLevelsFromHost;
     is_on_host_ = are_both_on_host && (is_checked_on_host(value) || (fit && takes_route("levels as arguments", true)));
@@ -109,6 +109,9 @@ class Attention {
   bool is_on_host_ = false;
 };
 
+/// `value` is (N, pixels, heads, depth), `shapes` is (levels, 2), and `starts` is (levels). `weights` is
+/// (N, queries, heads, levels, points), and `locations` adds a last axis of size 2. `points_per_level` merges the axes
+/// of levels and points. Returns (N, queries, heads * depth).
 Tensor forward(const Tensor& value, const Tensor& shapes, const Tensor& starts, const Tensor& locations,
                const Tensor& weights, const std::optional<Tensor>& directions, MaybeCounts points_per_level,
                bool discrete) {

@@ -11,6 +11,8 @@ using at::Tensor;
 using c10::SymInt;
 using MaybeTensor = std::optional<Tensor>;
 
+/// `input` is (N, C, H, W), `weight` is (O, C / groups, KH, KW), and `bias` is (O). With K = offset_groups * KH * KW,
+/// `offset` is (N, 2 * K, H', W') and `mask` is (N, K, H', W'). Returns (N, O, H', W').
 Tensor forward(const Tensor& input, const Tensor& weight, const Tensor& offset, const MaybeTensor& mask,
                const MaybeTensor& bias, SymInt stride_h, SymInt stride_w, SymInt pad_h, SymInt pad_w, SymInt dilation_h,
                SymInt dilation_w, SymInt groups, SymInt offset_groups, bool use_mask, const MaybeTensor& directions,

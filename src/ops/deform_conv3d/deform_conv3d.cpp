@@ -22,6 +22,9 @@ c10::SmallVector<WindowOptions, 3> axes_of(const Checks& checks, Sizes stride, S
   return axes;
 }
 
+/// `input` is (N, C, D, H, W), `weight` is (O, C / groups, KD, KH, KW), and `bias` is (O).
+/// With K = offset_groups * KD * KH * KW, `offset` is (N, 3 * K, D', H', W') and `mask` is (N, K, D', H', W').
+/// Returns (N, O, D', H', W').
 Tensor forward(const Tensor& input, const Tensor& weight, const Tensor& offset, const MaybeTensor& mask,
                const MaybeTensor& bias, Sizes stride, Sizes padding, Sizes dilation, SymInt groups,
                SymInt offset_groups, bool use_mask, bool same_padding, const MaybeTensor& directions, bool contiguous) {

@@ -8,6 +8,7 @@ namespace {
 
 using at::Tensor;
 
+/// `input` is (N, C, [D,] H, W), and `flow` is (N, rank, [D',] H', W'). Returns (N, C, [D',] H', W').
 Tensor forward(const Tensor& input, const Tensor& flow, int64_t mode, int64_t padding, MaybeFill fill,
                const std::optional<Tensor>& directions, bool contiguous) {
   Sampling sampling(Checks("flow_warp"), input, mode, padding, geometry::Units::kPixels, fill, directions);

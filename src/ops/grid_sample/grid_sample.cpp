@@ -16,21 +16,23 @@ geometry::Units units_of(bool align_corners) {
 
 constexpr int64_t kBilinear = 0, kBicubic = 2, kZeros = 0;
 
-/// The coordinate for which PyTorch's CPU kernels take a NaN, or NaN where they give NaN too.
+/// The coordinate that PyTorch's CPU kernels in effect substitute for a NaN, or NaN if they propagate it.
 float nan_in_pytorch(int64_t rank, int64_t mode, int64_t padding) {
   if (mode == kBicubic || (rank == 2 && mode == kBilinear && padding == kZeros)) return NAN;
   if (padding == kZeros) return -INFINITY;
   return rank == 2 ? -1 : 1;
 }
 
-/// A bilinear slope has the weights of the other axis alone. So where only x is NaN, as in a stereo warp, PyTorch's
-/// slope along x is that of a point off the map.
+/// The bilinear derivative along x uses only the weights along y. So if only x is NaN, as in a stereo warp, PyTorch's
+/// gradient for x is that of an out-of-bounds point: zero. `for_grid` and `grid` are (N, H, W, 2), and `grad` is (N, C,
+/// H, W).
 void clear_lone_nan_slopes(const Tensor& for_grid, const Tensor& grid, const Tensor& grad) {
   if (!needs_values(for_grid) || is_surely_finite(for_grid)) return;
   const Tensor is_lone = grid.isnan().logical_and_(grid.flip(-1).isfinite());
   for_grid.masked_fill_(is_lone.logical_and(grad.isfinite().all(1).unsqueeze(-1)), 0);
 }
 
+/// `input` is (N, C, [D,] H, W), and `grid` is (N, [D',] H', W', rank). Returns (N, C, [D',] H', W').
 Tensor forward(const Tensor& input, const Tensor& grid, int64_t mode, int64_t padding, bool align_corners,
                const std::optional<Tensor>& directions, bool contiguous, bool propagate_nan) {
   Sampling sampling(Checks("grid_sample"), input, mode, padding, units_of(align_corners), {}, directions);

@@ -1,4 +1,5 @@
-// Splatting is flow_warp with the roles exchanged: its input is that operator's samples, and its result the map.
+// Splatting is the adjoint of flow_warp: its input takes the role of that operator's samples, and its result that of
+// the map.
 #include <ATen/ops/cat.h>
 #include <foveal/splat.h>
 
@@ -29,6 +30,7 @@ void check(const Checks& checks, const Tensor& input, const Tensor& flow, const 
   checks.shape("flow", flow, with_channels(input, along_flow(checks, input, flow, directions).rank()));
 }
 
+/// `input` and the result are (N, C, [D,] H, W), and `flow` is (N, rank, [D,] H, W).
 Tensor forward(const Tensor& input, const Tensor& flow, const MaybeTensor& directions, bool contiguous) {
   const Checks checks("splat");
   check(checks, input, flow, directions);
@@ -52,7 +54,8 @@ std::tuple<Tensor, Tensor> backward(const Tensor& grad, const Tensor& input, con
   return {for_input, as_gradient_of(flow, for_flow)};
 }
 
-/// Made of other operators, which give it its derivatives. The weight travels as one more channel.
+/// A composite of other operators, so autograd derives its gradients. `weight`, (N, 1, [D,] H, W), is splatted as one
+/// more channel.
 Tensor weighted(const Tensor& input, const Tensor& flow, const Tensor& weight) {
   const Checks checks("splat");
   check(checks, input, flow, {});

@@ -11,13 +11,14 @@ namespace foveal {
 
 struct FadeJob {
   View warped;            // (N, C, H, W), changed in place
-  int64_t height, width;  // of the picture that was read
+  int64_t height, width;  // of the input image
   std::span<const double> fill;
 };
 
 namespace cpu {
 
 FOVEAL_KERNEL_API void fade_warp(const FadeJob& job, const geometry::PixelMatrix<double, 2>& matrix);
+/// `flow` is (2, H, W).
 FOVEAL_KERNEL_API void fade_flow_warp(const FadeJob& job, const View& flow);
 
 }  // namespace cpu

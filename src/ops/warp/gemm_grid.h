@@ -12,7 +12,7 @@ struct GemmGridJob {
   float origin[2];     // the (x, y) of the result's first pixel
   float matrix[3][3];  // from (x, y, 1) to a grid's (x, y); under a perspective, to (X, Y, W) for X / W - 1
   bool is_perspective;
-  bool fuses;  // whether this machine's product adds its second term with a fused multiply-add
+  bool fuses;  // whether the host's GEMM adds its second term with a fused multiply-add
 };
 
 }  // namespace foveal

@@ -39,7 +39,7 @@ void read_matrix(Sampling& sampling, const Tensor& matrix, c10::SymIntArrayRef s
   sampling.set_points(sampling.input.sym_size(0), size);
 }
 
-/// Whether each of some contiguous 3 by 3 matrices is far from overflow and underflow.
+/// Whether all the contiguous 3 by 3 matrices are far from overflow and underflow.
 bool have_usual_scale(const View& matrices) {
   bool is_usual = true;
   in_compute_type(matrices.element, [&]<typename T>(T) {
@@ -52,8 +52,8 @@ bool have_usual_scale(const View& matrices) {
   return is_usual;
 }
 
-/// Every multiple of a perspective's matrix is the same map, but not every one can be computed with. Returns a power of
-/// two for each matrix to be divided by, which changes no digit; or nothing, if they can stay as they are.
+/// A homography is defined only up to scale, and an extreme scale overflows or underflows. Returns a power of two to
+/// divide each matrix by, which is exact, or an undefined tensor if none needs it.
 Tensor scales_of(const Tensor& matrix, const Tensor& numbers) {
   if (!matrix.is_floating_point() || (numbers.is_cpu() && have_usual_scale(view_of(numbers)))) return {};
   const Tensor largest = matrix.abs().amax({-2, -1}, /*keepdim=*/true).to(at::kDouble);
@@ -74,6 +74,7 @@ void run(Sampling& sampling, const Tensor& matrix, const Tensor& samples, at::Te
   if (scales.defined() && job.points.contracts) gradients[1].div_(scales);
 }
 
+/// `input` is (N, C, [D,] H, W), and `matrix` is ([N,] rows, rank + 1). Returns (N, C, size...).
 Tensor forward(const Tensor& input, const Tensor& matrix, c10::SymIntArrayRef size, int64_t mode, int64_t padding,
                MaybeFill fill, const std::optional<Tensor>& directions, bool contiguous) {
   Sampling sampling(Checks("warp"), input, mode, padding, geometry::Units::kPixels, fill, directions);

@@ -1,5 +1,6 @@
-// A task takes one head of one image, so its values stay in the cache, and plans a few queries at a time. A query's sum
-// stays in registers through all its samples. Taps off the map read a pixel of zeros, so these loops have no branches.
+// A task takes one head of one image, so that its values stay in the cache, and plans a few queries at a time. A
+// query's accumulators stay in registers through all its samples. Out-of-bounds taps read a dummy pixel of zeros, so
+// the inner loops have no branches.
 #include <algorithm>
 
 #include "core/routes.h"
@@ -8,13 +9,14 @@
 namespace foveal::cpu::FOVEAL_ISA {
 namespace {
 
-/// The taps of one query, for `kVectors` vectors of its channels. Only a single vector may have fewer `lanes` than all.
+/// The taps of one query, for `kVectors` vectors of its channels. `lanes` may be a partial vector only if kVectors is
+/// 1.
 template <typename T, int kVectors>
 struct QueryTaps {
   using Plan = SamplePlan<T>;
   static constexpr int kTaps = Plan::kTaps;
 
-  /// Calls `visit(tap, vector, address, place in the plan)`.
+  /// Calls `visit(tap, vector, address, index in the plan)`.
   template <typename Visit>
   FOVEAL_INLINE void for_each_tap(int64_t sample, const Visit& visit) const {
     const int64_t first = Plan::place_of(sample);
@@ -29,7 +31,7 @@ struct QueryTaps {
   }
 
   FOVEAL_INLINE void gather(const T* weights, T* result) const {
-    constexpr int kChains = kVectors <= 2 ? 4 : 2;  // of additions for each vector, which overlap in time
+    constexpr int kChains = kVectors <= 2 ? 4 : 2;  // independent accumulators, to hide the FMA latency
     Vec<T> sums[kChains * kVectors];
     FOVEAL_UNROLL
     for (int i = 0; i < kChains * kVectors; ++i) sums[i] = Vec<T>(0);
@@ -56,7 +58,7 @@ struct QueryTaps {
     }
   }
 
-  /// `dots` has a vector for each place in the plan, whose lanes are summed later.
+  /// `dots` has one vector of partial sums per tap. The horizontal sums come later.
   FOVEAL_INLINE void contract(const T* gradient, T* dots, bool adds) const {
     Vec<T> own[kVectors];
     for (int v = 0; v < kVectors; ++v) own[v] = load<T>(gradient + v * kLanes<T>, lanes);
@@ -98,7 +100,7 @@ class Head {
     if (!reads_values) return;
     const View& value = job_.value;
     const Block own = block_of(value, {0, value.size[1]});
-    // Heads lie apart by a power of two, which wastes most of the cache. So many queries get a dense copy.
+    // A head's pixels have a power-of-two stride, which uses few cache sets. With many queries, a dense copy pays.
     const bool is_dense = takes_route("dense copy", job_.samples.size[1] * per_query_ >= 2 * value.size[1]);
     T* first = static_cast<T*>(own.data);
     int64_t stride = value.stride[1];
@@ -109,7 +111,7 @@ class Head {
       first = copy_.reserve((distinct.columns + 1) * depth_);
       for (int64_t piece = 0; piece * kPixelsAtOnce < distinct.columns; ++piece) {
         const auto pixels_of = [&](int64_t index) { return Range::piece(distinct.columns, kPixelsAtOnce, index); };
-        ask_for(value, pixels_of(piece + 1));
+        prefetch_slice(value, pixels_of(piece + 1));
         interleave(distinct.crop({0, 1}, pixels_of(piece)), first + piece * kPixelsAtOnce * depth_, depth_);
       }
       zeros = std::fill_n(first + distinct.columns * depth_, depth_, T(0)) - depth_;
@@ -149,14 +151,14 @@ class Head {
   using Plan = SamplePlan<T>;
   static constexpr int64_t kPixelsAtOnce = 16;
 
-  /// This head's part of some pixels or queries, with a lane for each element of the last axis.
+  /// This head's slice of a range of pixels or queries, with one lane per element of the last axis.
   Block block_of(const View& view, Range entries) const {
     if (view.data == nullptr) return {};
     void* first = view.address(image_ * view.stride[0] + entries.begin * view.stride[1] + head_ * view.stride[2]);
     return {first, view.element, view.size[3], 1, entries.size(), view.stride[3], 0, view.stride[1]};
   }
 
-  /// Neighbouring heads start far apart, because their results share cache lines.
+  /// Odd heads start halfway through the blocks, to avoid false sharing between the results of adjacent heads.
   template <typename Visit>
   FOVEAL_INLINE void for_each_block(Range own, const Visit& visit) {
     const int64_t all_queries = job_.samples.size[1];
@@ -167,15 +169,15 @@ class Head {
       plan_.read(block_of(job_.locations, queries), block_of(job_.weights, queries), queries, 2 * per_query_ * first);
       for (const View* view :
            {&job_.locations, &job_.weights, &job_.samples, &job_.locations_gradient, &job_.weights_gradient}) {
-        ask_for(*view, Range::piece(all_queries, at_once_, block + 1));
+        prefetch_slice(*view, Range::piece(all_queries, at_once_, block + 1));
       }
       plan_.plan();
       visit(block, queries);
     }
   }
 
-  /// A head's part of a tensor comes in pieces that are too short for the processor to follow.
-  FOVEAL_INLINE void ask_for(const View& view, Range entries) const {
+  /// Prefetches this head's slice of a tensor. Its contiguous pieces are too short for the hardware prefetcher.
+  FOVEAL_INLINE void prefetch_slice(const View& view, Range entries) const {
     if (view.data == nullptr || entries.size() <= 0) return;
     const auto* first = static_cast<const char*>(block_of(view, entries).data);
     const int64_t bytes = bytes_of(view.element), last = std::min(view.size[3] * bytes, 4 * tuning::kCacheLine) - 1;
@@ -185,7 +187,8 @@ class Head {
     }
   }
 
-  /// Calls `visit(QueryTaps, the query's samples for those channels, whether others came before them)`.
+  /// Calls `visit(QueryTaps, the query's samples, is_later)` for each chunk of channels of each query. `is_later` is
+  /// set after the first chunk.
   template <typename Visit>
   FOVEAL_INLINE void for_each_query(const PixelTable& table, Range queries, const Visit& visit) {
     const int64_t *offsets = plan_.offsets_in(table), depth = depth_, per_query = per_query_;
@@ -208,7 +211,7 @@ class Head {
   FOVEAL_INLINE void contract(Range queries) {
     const int64_t count = queries.size() * per_query_, places = round_up(count, kLanes<T>) * Plan::kTaps;
     T* const dots = dots_.reserve(places * kLanes<T>);
-    std::fill(dots + (places - Plan::kRoom) * kLanes<T>, dots + places * kLanes<T>, T(0));  // for the spare lanes
+    std::fill(dots + (places - Plan::kRoom) * kLanes<T>, dots + places * kLanes<T>, T(0));  // zero the tail lanes
     for_each_query(values_, queries, [&](const auto& taps, const T* own, bool is_later) {
       is_later ? taps.contract(own, dots, true) : taps.contract(own, dots, false);
     });

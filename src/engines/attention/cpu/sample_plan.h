@@ -1,5 +1,5 @@
-// The taps of all samples of a few queries of one head. A vector runs across samples as they lie in memory, from one
-// query into the next, so nothing is transposed.
+// Computes the taps of all samples of a few queries of one head. Vectors run across the samples in memory order,
+// crossing from one query into the next, so nothing is transposed.
 #pragma once
 
 #include "core/cpu/interleave.h"
@@ -9,7 +9,8 @@
 
 namespace foveal::cpu::FOVEAL_ISA {
 
-/// Some pixels of one head, and where a tap goes that reads none of them. Distances count bytes.
+/// A range of one head's pixels, and the dummy (*spare*) pixel that taps outside it use. Offsets and strides are in
+/// bytes.
 struct PixelTable {
   char* first;  // of `pixels`
   Range pixels;
@@ -21,9 +22,9 @@ template <typename T>
 class SamplePlan {
  public:
   static constexpr int kTaps = 4;
-  static constexpr int kRoom = kTaps * kLanes<T>;  // of a vector of samples, in the arrays that have all taps
+  static constexpr int kRoom = kTaps * kLanes<T>;  // elements per vector of samples, in the per-tap arrays
 
-  /// Where a sample's first tap lies in those arrays. The next lies a vector further.
+  /// The index of a sample's first tap in the per-tap arrays. Its taps are kLanes apart.
   FOVEAL_INLINE static int64_t place_of(uint64_t sample) {
     return int64_t(sample / kLanes<T> * kRoom + sample % kLanes<T>);
   }
@@ -67,7 +68,7 @@ class SamplePlan {
     }
   }
 
-  /// Finds the taps' pixels, and their weights times the samples' factors. A NaN location gives NaN weights.
+  /// Computes the taps' pixel indices, and their weights times the attention weights. A NaN location gives NaN weights.
   FOVEAL_FLATTEN void plan() {
     for (int64_t first = 0; first < count_; first += kLanes<T>) {
       const Stencil stencil = stencil_at(first);
@@ -76,13 +77,13 @@ class SamplePlan {
       const Vec<T> factor = load<T>(numbers(kFactors) + first) + stencil.blank();
       FOVEAL_UNROLL
       for (int tap = 0; tap < kTaps; ++tap) store(&weights_[place_of(first) + tap * kLanes<T>], weights[tap] * factor);
-      is_near_ ? number_near(stencil, first) : number_far(stencil, first);
+      is_near_ ? find_pixels_in_float(stencil, first) : find_pixels_in_int64(stencil, first);
     }
   }
 
   const T* weights() const { return weights_.data(); }
 
-  /// Each tap's distance from the table's first pixel.
+  /// Each tap's byte offset from the table's first pixel.
   const int64_t* offsets_in(const PixelTable table) {
     int64_t* const offsets = offsets_.data();
     const int64_t end = round_up(count_, kLanes<T>) * kTaps;
@@ -115,8 +116,7 @@ class SamplePlan {
     return offsets;
   }
 
-  /// `products` has each tap's sum over channels of pixel times the samples' gradient. A gradient without data is
-  /// passed over.
+  /// `products` holds each tap's dot product of pixel and output gradient. A gradient without data is skipped.
   FOVEAL_FLATTEN void write_gradients(const T* products, const Block& for_locations, const Block& for_factors) {
     for (int64_t first = 0; first < count_; first += kLanes<T>) {
       const Stencil stencil = stencil_at(first);
@@ -127,7 +127,7 @@ class SamplePlan {
         weigh(stencil, first, last_axis, weights);
         return weighted_sum(weights, own, stencil.blank());
       };
-      // A sample's inputs have been read by now, so its gradients take their place.
+      // The inputs are no longer needed, so the gradients overwrite them.
       const Vec<T> factor = load<T>(numbers(kFactors) + first);
       const auto [low, high] = zip2<T>(sum(0) * factor, sum(1) * factor);
       store(numbers(kLocations) + 2 * first, low);
@@ -140,7 +140,8 @@ class SamplePlan {
 
  private:
   using Stencil = geometry::Stencil<Vec<T>, 2, 2>;
-  /// Arrays with a number for each sample. Pairs have x first, but the locations alternate.
+  /// The per-sample arrays in numbers_. A pair is an x array and then a y array, except that the locations are
+  /// interleaved.
   enum : uint8_t { kLocations = 0, kFactors = 2, kExtents, kSteps = 5, kCentres = 7, kStarts = 9, kNumbers };
 
   FOVEAL_INLINE T* numbers(int array) const { return &numbers_[array * room_]; }
@@ -171,14 +172,14 @@ class SamplePlan {
                            typename Stencil::Weights& weights) const {
     if (job_.directions.size[0] == 0)
       return stencil.weights(0, [](int64_t, int) { return Vec<T>(0); }, last_axis, weights);
-    // By way of a copy, so that the usual case can keep its weights in registers.
+    // The out-of-line call gets copies, so that the common path can keep its weights in registers.
     typename Stencil::Weights moving;
-    weigh_moving(Stencil(stencil), first, last_axis, moving);
+    weigh_with_directions(Stencil(stencil), first, last_axis, moving);
     for (int tap = 0; tap < kTaps; ++tap) weights[tap] = moving[tap];
   }
 
-  __attribute__((noinline)) void weigh_moving(const Stencil& stencil, int64_t first, int last_axis,
-                                              typename Stencil::Weights& weights) const {
+  __attribute__((noinline)) void weigh_with_directions(const Stencil& stencil, int64_t first, int last_axis,
+                                                       typename Stencil::Weights& weights) const {
     const View& moves = job_.directions;
     const auto direction = [&](int64_t index, int axis) {
       alignas(64) T speeds[kLanes<T>] = {};
@@ -191,7 +192,7 @@ class SamplePlan {
     stencil.weights(moves.size[0], direction, last_axis, weights);
   }
 
-  FOVEAL_INLINE void number_near(const Stencil& stencil, int64_t first) {
+  FOVEAL_INLINE void find_pixels_in_float(const Stencil& stencil, int64_t first) {
     const Vec<T> none(-(1 << 29));  // stays negative in any sum
     Vec<T> columns[2], rows[2];
     for (int k = 0; k < 2; ++k) {
@@ -205,7 +206,7 @@ class SamplePlan {
       store_integers(&pixels_[place_of(first) + tap * kLanes<T>], rows[tap / 2] + columns[tap % 2]);
   }
 
-  __attribute__((noinline)) void number_far(const Stencil stencil, int64_t first) {
+  __attribute__((noinline)) void find_pixels_in_int64(const Stencil stencil, int64_t first) {
     for (int tap = 0; tap < kTaps; ++tap) {
       alignas(64) int64_t x[kLanes<T>], y[kLanes<T>];
       store_integers(x, stencil.axes[0].index[tap % 2]);
@@ -221,8 +222,8 @@ class SamplePlan {
   int64_t per_query_, room_;
   int64_t count_ = 0, first_direction_ = 0;
   Buffer<T> numbers_, weights_;
-  bool is_near_;            // whether float32 holds every pixel's number
-  Buffer<int32_t> pixels_;  // negative where there is none
+  bool is_near_;            // whether float32 represents every pixel index exactly
+  Buffer<int32_t> pixels_;  // negative if out of bounds
   Buffer<int64_t> far_pixels_, offsets_, starts_, widths_;
 };
 

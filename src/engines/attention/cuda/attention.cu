@@ -1,4 +1,4 @@
-// A team takes one head of one query through all its samples.
+// One team of threads handles one head of one query, and loops over its samples.
 #include "engines/attention/job.h"
 #include "engines/points/cuda/modulated_sample.h"
 
@@ -69,7 +69,7 @@ struct Attend : Kernel {
     }
   }
 
-  /// Calls `visit(level, the sample's number among all, taps, attention weight)`.
+  /// Calls `visit(level, global sample index, taps, attention weight)`.
   template <typename Visit>
   FOVEAL_PORTABLE void for_each_sample(const Head& own, const Visit& visit) const {
     for (Offset index = 0, sample = 0; index < (kHasWindow ? 1 : Offset(job.levels)); ++index) {
@@ -119,7 +119,7 @@ void attend(Device device, const AttentionJob& job, const Sums& sums) {
   using Offset = typename Variant::Offset;
   using Sizes = Axis<typename Variant::Index>;
   const auto& sizes = job.samples.size;
-  // A team sums once for each sample, so it must lie in one warp whatever the strides are.
+  // A team reduces once per sample, which only shuffles allow. So it must lie in one warp whatever the strides are.
   const Teams<Variant> teams(sizes[0] * sizes[1] * sizes[2], sizes[3], /*has_adjacent_channels=*/true);
   Attend<Variant, kIsBackward, kHasWindow> work{{},
                                                 teams,

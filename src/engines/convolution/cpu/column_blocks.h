@@ -10,20 +10,22 @@
 
 namespace foveal::cpu::FOVEAL_ISA {
 
-/// Some rows of a convolution's columns: those of some channels at some steps of the window, channel by channel.
-/// The channels are whole offset groups, or a part of one.
+/// A block of rows of the im2col matrix, ordered [channel][step], where a *step* is a kernel position. Its channels are
+/// whole offset groups, or a part of one.
 struct ColumnBlock {
   int64_t rows() const { return channels.size() * steps.size(); }
 
   Range channels, steps, offset_groups;
 };
 
-/// Cuts the columns into blocks of about `rows` rows. The blocks of one offset group and step follow one another.
+/// Splits the im2col matrix into blocks of about `rows` rows. Blocks with the same offset group and steps are
+/// consecutive.
 template <typename T>
 std::vector<ColumnBlock> column_blocks(const DeformConvJob& job, int64_t rows) {
   const int64_t channels = job.input.size[1], per_group = channels / job.offset_groups, window = job.window();
   if (takes_route("small blocks", /*is_preferred=*/false)) rows = 1;
-  // A block has a vector's worth of channels. Only if that makes it far too large is the window cut as well.
+  // A block has at least one vector of channels. The kernel window is split too only if the block would be far too
+  // large.
   const int64_t steps = std::min(window, std::max<int64_t>(4 * rows / kLanes<T>, 3));
   const int64_t most_channels = std::max<int64_t>(rows / steps / kLanes<T>, 1) * kLanes<T>;
   const int64_t groups_at_once = std::max<int64_t>(most_channels / per_group, 1);

@@ -18,9 +18,9 @@ class Convolution {
       : job_(job), input_(job.input), channels_(job.input.size[1]), pixels_(pixels_of(job.input)) {
     const double columns = double(job.samples.size[0] * job.positions()) * double(channels_ * job.window());
     workers_ = workers_for(columns * (1 + double(job.samples.size[1]) / double(job.groups * kLanes<T>)));
-    // A block stays in the second-level cache beside the results and the pixels that it is made from.
+    // Size a block to stay in L2, together with the results and the input pixels that it reads.
     constexpr int64_t kRowBytes = Tile::kPositions * sizeof(T);
-    // Each block plans its taps again. In a volume that costs more than a block half as large again does.
+    // Each block recomputes its taps. In 3D that costs more than making the blocks about 50% larger.
     blocks_ = column_blocks<T>(job, tuning::kSecondLevelBytes / kRowBytes * (kRank == 2 ? 9 : 14) / 32);
     const int64_t tile_bytes = 2 * (blocks_[0].rows() + job.samples.size[1]) * kRowBytes;
     const int64_t per_worker =
@@ -44,7 +44,7 @@ class Convolution {
   }
 
  private:
-  /// If there are fewer tiles than threads, several sample the same one, and share its filters out.
+  /// If there are fewer tiles than threads, several threads sample the same tile and split its output channels.
   void forward(Range tiles) {
     constexpr int64_t kFewestFilters = 64;
     const int64_t filters = job_.samples.size[1];
@@ -59,10 +59,11 @@ class Convolution {
     });
   }
 
-  /// For each block, threads first take a few tiles each. Then they own parts of the sums, and add all those tiles.
+  /// Each block has two phases. First each thread processes a few tiles. Then each owns a part of the input's or the
+  /// weights' gradient, and accumulates all those tiles into it.
   void backward(Range images, Range tiles) {
     T* sums = start_input_gradient(images);
-    // One range of steps after the other, so that no pixel's order of additions depends on how many tiles are held.
+    // Steps are the outer loop, so that a pixel's summation order does not depend on how many tiles are held.
     for (auto begin = blocks_.begin(), end = begin; begin != blocks_.end(); begin = end) {
       end = std::find_if(begin, blocks_.end(),
                          [&](const ColumnBlock& block) { return block.steps.begin != begin->steps.begin; });
@@ -81,7 +82,7 @@ class Convolution {
   }
 
   void add_to_sums(std::span<const Tile> tiles, const ColumnBlock& block, T* sums, int64_t first_image) const {
-    // Processors fetch cache lines in pairs, so threads that share a pair take it from each other.
+    // The adjacent-line prefetcher fetches cache lines in pairs, so tasks own whole pairs to avoid false sharing.
     constexpr int64_t kRowsPerTask = 72, kChannelsInTwoLines = 2 * tuning::kCacheLine / sizeof(float);
     const int64_t slab = round_up(divide_up(block.channels.size(), workers_), kChannelsInTwoLines);
     const int64_t slabs = divide_up(block.channels.size(), slab), bands = std::min(workers_ / slabs, pixels_);
@@ -101,7 +102,7 @@ class Convolution {
     });
   }
 
-  /// Zeros to sum into, as `[image][pixel][channel]`. They borrow the result's own memory if it has the type.
+  /// Returns a zeroed accumulator, `[image][pixel][channel]`. It uses the gradient's own memory if that has type T.
   T* start_input_gradient(Range images) {
     const View& gradient = job_.input_gradient;
     if (gradient.data == nullptr) return nullptr;
@@ -115,7 +116,7 @@ class Convolution {
   void finish_input_gradient(Range images, T* sums) {
     if (sums != wide_sums_.data()) {
       const int64_t count = images.size() * pixels_ * channels_;
-      T* copy = input_.give_up_memory(count);
+      T* copy = input_.reuse_as_scratch(count);
       for_each_part(count, [&](Range part) { std::copy_n(sums + part.begin, part.size(), copy + part.begin); });
       sums = copy;
     }

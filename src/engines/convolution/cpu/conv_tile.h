@@ -1,7 +1,9 @@
-// A deformable convolution, for a *tile* of output positions and one block of its columns at a time.
+// A deformable convolution as im2col and GEMM, for one *tile* of output positions and one block of im2col rows at a
+// time.
 //
-// Samples are taken with vectors across channels, then transposed into `columns[channel][window step][position]`. With
-// vectors across positions, a group of any thickness is a plain product with the weights as they are stored.
+// Sampling is vectorised across channels, and its result is transposed into `columns[channel][step][position]`, where a
+// *step* is a kernel position. The GEMM is vectorised across positions, so it handles groups of any size without
+// repacking the weights.
 #pragma once
 
 #include "engines/convolution/cpu/column_blocks.h"
@@ -59,7 +61,7 @@ class ConvTile {
       if (rows_read.within({block.channels.begin * window_, block.channels.end * window_}).size() <= 0) continue;
       start_block(block);
       sample(input, /*keeps_columns=*/true, /*contracts=*/false);
-      for_each_stretch({0, block.rows()}, [&](int64_t group, Range rows, int64_t weight_row) {
+      for_each_weight_segment({0, block.rows()}, [&](int64_t group, Range rows, int64_t weight_row) {
         const Range own = outputs.within({group * filters_, (group + 1) * filters_});
         if (own.size() <= 0) return;
         const Matrix<T> weights{job_.weight.as<T>() + (own.begin - group) * depth_ + weight_row, depth_};
@@ -70,7 +72,8 @@ class ConvTile {
     deinterleave(&samples_[outputs.begin * kPositions], kPositions, block_of(job_.samples, outputs));
   }
 
-  /// Works on the gradients for the offsets and the mask, and readies the tile for scatter() and add_weight_gradient().
+  /// Accumulates the gradients of the offsets and the mask, and prepares the tile for scatter() and
+  /// add_weight_gradient().
   void backward(const PackedMaps<T>& input, const ColumnBlock& block) {
     const bool contracts = job_.offset_gradient.data != nullptr || job_.mask_gradient.data != nullptr;
     const bool keeps_columns = job_.weight_gradient.data != nullptr;
@@ -83,7 +86,8 @@ class ConvTile {
     for_each_group_of_planes(job_.mask_gradient, 1, mask_gradients_, write);
   }
 
-  /// Adds to some of the block's channels in a band of pixels of the image's gradient, which is `sums[pixel][channel]`.
+  /// col2im for some of the block's channels and one band of pixels. `sums` is the image's gradient, as
+  /// `[pixel][channel]`.
   void scatter(T* sums, Range channels, Range band, TapBatch<T>& batch) const {
     const int64_t pixel_stride = job_.input.size[1];
     const PixelStrides strides = dense_strides(job_.input, pixel_stride);
@@ -102,7 +106,7 @@ class ConvTile {
 
   /// Adds to the weights' gradient, for some of the block's rows.
   void add_weight_gradient(Range block_rows) const {
-    for_each_stretch(block_rows, [&](int64_t group, Range rows, int64_t weight_row) {
+    for_each_weight_segment(block_rows, [&](int64_t group, Range rows, int64_t weight_row) {
       const Matrix<T> columns = rows_from(columns_, rows.begin);
       const Matrix<T> sums{job_.weight_gradient.as<T>() + weight_row * filters_, filters_};
       if (is_thin()) {
@@ -118,7 +122,7 @@ class ConvTile {
   using Taps = ModulatedTaps<T, kRank>;
 
   void start_block(const ColumnBlock& block) {
-    if (block.steps.begin != block_.steps.begin || block_.steps.size() == 0) find_step_places(block.steps);
+    if (block.steps.begin != block_.steps.begin || block_.steps.size() == 0) find_step_offsets(block.steps);
     block_ = block;
     width_ = round_up(block.channels.size(), kLanes<T>);
     columns_.reserve(block.rows() * kPositions);
@@ -127,8 +131,8 @@ class ConvTile {
     for_each_group_of_planes(job_.mask, 1, masks_, read);
   }
 
-  void find_step_places(Range steps) {
-    T* place = step_places_.reserve(steps.size() * kRank);
+  void find_step_offsets(Range steps) {
+    T* place = step_offsets_.reserve(steps.size() * kRank);
     for (int64_t step = steps.begin; step < steps.end; ++step) {
       for (int64_t axis = 0, rest = step; axis < kRank; rest /= job_.axes[axis++].size) {
         *place++ = T(rest % job_.axes[axis].size * job_.axes[axis].dilation);
@@ -136,10 +140,10 @@ class ConvTile {
     }
   }
 
-  /// Cuts some of the block's rows into stretches whose weights follow one another and belong to one group. Calls
-  /// `visit(group, rows, the first one's number among the rows of all columns)`.
+  /// Splits some of the block's rows into segments that have contiguous weights and belong to one group. Calls
+  /// `visit(group, rows, index of the first row in the whole im2col matrix)`.
   template <typename Visit>
-  void for_each_stretch(Range rows, const Visit& visit) const {
+  void for_each_weight_segment(Range rows, const Visit& visit) const {
     const int64_t steps = block_.steps.size();
     while (rows.size() > 0) {
       const int64_t step = rows.begin % steps;
@@ -151,7 +155,8 @@ class ConvTile {
     }
   }
 
-  /// Pairs the block's part of a tensor that has `per_step` planes for each step with its rows in a buffer.
+  /// Calls `visit(planes, buffer rows)` for each of the block's offset groups. `view` has `per_step` planes for each
+  /// step.
   template <typename Visit>
   void for_each_group_of_planes(const View& view, int64_t per_step, Buffer<T>& buffer, const Visit& visit) const {
     if (view.data == nullptr) return;
@@ -163,7 +168,7 @@ class ConvTile {
     }
   }
 
-  // Below, steps count from the block's first.
+  // Below, steps are relative to the block's first step.
 
   int64_t planes() const { return block_.offset_groups.size() * block_.steps.size(); }
   int64_t plane_of(int64_t offset_group, int64_t step) const {
@@ -206,7 +211,7 @@ class ConvTile {
     typename Taps::Stencil stencil;
     FOVEAL_UNROLL
     for (int axis = 0; axis < kRank; ++axis) {
-      const Vec<T> base = load<T>(bases_[axis] + first) + Vec<T>(step_places_[step * kRank + axis]);
+      const Vec<T> base = load<T>(bases_[axis] + first) + Vec<T>(step_offsets_[step * kRank + axis]);
       stencil.axes[axis] =
           job_.stencil<kRank>(axis, base + load<T>(&offsets_[offset_row(plane, axis) * kPositions + first]));
     }
@@ -220,7 +225,8 @@ class ConvTile {
             {moves.size[0], along_x, moves.stride[0], -area, 1, positions_.size() - first}};
   }
 
-  /// Plans each sample once, for all of the block's channels in its offset group and for all that is wanted of it.
+  /// Computes each sample's taps once, and uses them to gather and contract all of the block's channels in its offset
+  /// group.
   void sample(const PackedMaps<T>& input, bool keeps_columns, bool contracts) {
     T* stage = stage_.reserve(kLanes<T> * width_);
     if (contracts) offset_gradients_.reserve(kRank * planes() * kPositions);
@@ -250,7 +256,7 @@ class ConvTile {
 
   void find_column_gradients() {
     column_gradients_.reserve(block_.steps.size() * kPositions * width_);
-    for_each_stretch({0, block_.rows()}, [&](int64_t group, Range rows, int64_t weight_row) {
+    for_each_weight_segment({0, block_.rows()}, [&](int64_t group, Range rows, int64_t weight_row) {
       multiply<T>(rows.size(), padded_, filters_, {job_.weight.as<T>() + weight_row * filters_, filters_},
                   rows_from(samples_, group * filters_), rows_from(columns_, rows.begin), /*adds=*/false);
     });
@@ -261,14 +267,14 @@ class ConvTile {
 
   const DeformConvJob& job_;
   int64_t window_;
-  int64_t filters_, depth_;  // of one group
+  int64_t filters_, depth_;  // per group: output channels, and the GEMM's K
   int64_t per_offset_group_;
   int64_t image_ = 0, padded_ = 0;
   Range positions_{};
   ColumnBlock block_{};
   int64_t width_ = 0;  // the block's channels, padded to whole vectors
   T bases_[kRank][kPositions] = {};
-  Buffer<T> step_places_;  // [step][axis], from the window's corner
+  Buffer<T> step_offsets_;  // [step][axis], from the window's corner
   Buffer<T> offsets_, masks_, samples_, columns_, offset_gradients_, mask_gradients_;  // [row][position]
   Buffer<T> stage_, samples_by_position_;                                              // [position][channel]
   Buffer<T> column_gradients_;                                                         // [step][position][channel]

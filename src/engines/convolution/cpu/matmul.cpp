@@ -6,7 +6,8 @@
 namespace foveal::cpu::FOVEAL_ISA {
 namespace {
 
-/// A block of c that stays in registers. `last_lanes` is how much of its last vector exists.
+/// The microkernel, for a tile of c that stays in registers. `last_lanes` is the number of valid lanes in its last
+/// vector.
 template <typename T, int kRows, int kVectors>
 FOVEAL_INLINE void multiply_block(int64_t depth, Matrix<T> a, Matrix<T> b, Matrix<T> c, bool adds, int64_t last_lanes) {
   const auto lanes = [&](int v) { return v == kVectors - 1 ? last_lanes : kLanes<T>; };
@@ -33,7 +34,7 @@ FOVEAL_INLINE void multiply_block(int64_t depth, Matrix<T> a, Matrix<T> b, Matri
 
 template <typename T, int kRows>
 FOVEAL_INLINE void multiply_rows(int64_t columns, int64_t depth, Matrix<T> a, Matrix<T> b, Matrix<T> c, bool adds) {
-  constexpr int kVectors = sizeof(Vec<T>) != 32 || kRows <= 2 ? 4 : 2;  // by the number of registers
+  constexpr int kVectors = sizeof(Vec<T>) != 32 || kRows <= 2 ? 4 : 2;  // limited by the register count
   int64_t j = 0;
   for (; j + kVectors * kLanes<T> <= columns; j += kVectors * kLanes<T>) {
     multiply_block<T, kRows, kVectors>(depth, a, {b.data + j, b.stride}, {c.data + j, c.stride}, adds, kLanes<T>);
@@ -49,8 +50,8 @@ FOVEAL_INLINE void multiply_rows(int64_t columns, int64_t depth, Matrix<T> a, Ma
 
 template <typename T>
 void multiply(int64_t rows, int64_t columns, int64_t depth, Matrix<T> a, Matrix<T> b, Matrix<T> c, bool adds) {
-  // PyTorch's product for tiles has no float64, and costs too much to call for a thin group. With AVX2 it is no faster,
-  // and on Arm it is only the BLAS.
+  // PyTorch's tile GEMM has no float64, and its call overhead is too high for a small group. With AVX2 it is no faster,
+  // and on Arm it only calls the BLAS.
 #if defined(CPU_CAPABILITY_AVX2) || defined(__aarch64__)
   constexpr int64_t kSmallestForPyTorch = INT64_MAX;
 #else

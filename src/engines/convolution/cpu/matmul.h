@@ -1,4 +1,4 @@
-// Products of cache-sized, row-major matrices, on the calling thread.
+// Single-threaded GEMM for row-major matrices that fit the cache.
 #pragma once
 
 #include <cstdint>
@@ -8,7 +8,7 @@ namespace foveal::cpu::FOVEAL_ISA {
 template <typename T>
 struct Matrix {
   T* data;
-  int64_t stride;  // from row to row
+  int64_t stride;  // the leading dimension
 };
 
 /// c = a * b, or c += a * b, where a is (rows, depth) and b is (depth, columns).

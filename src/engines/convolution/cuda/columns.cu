@@ -1,4 +1,5 @@
-// A team takes one step of the window, for one output position and the channels of one offset group.
+// Deformable im2col and col2im. A team handles one kernel position, one output position and the channels of one offset
+// group.
 #include "engines/convolution/cuda/columns.h"
 #include "engines/points/cuda/modulated_sample.h"
 
@@ -35,7 +36,7 @@ struct SampleColumns : Kernel {
     const Real factor = job.mask.data != nullptr
                             ? read_any<Real>(job.mask, offset_in(job.mask, image, plane, position, Offset(0)))
                             : Real(1);
-    // Among contiguous planes, as the gradients and the directions are.
+    // Offsets into the gradients and the directions, which are contiguous.
     const auto area = Offset(job.positions());
     const Offset plane_start = (image * Offset(job.offset.size[1] / kRank) + plane) * area;
     const Offset along_x = kRank * plane_start + (kRank - 1) * area + position;
@@ -96,11 +97,11 @@ void sample_columns(Device device, const DeformConvJob& job, const Columns& colu
 
 }  // namespace
 
-void fill_columns(Device device, const DeformConvJob& job, const Columns& columns) {
+void deformable_im2col(Device device, const DeformConvJob& job, const Columns& columns) {
   (job.rank() == 2 ? sample_columns<2, false> : sample_columns<3, false>)(device, job, columns, {});
 }
 
-void take_columns_back(Device device, const DeformConvJob& job, const Columns& gradient, const Sums& sums) {
+void deformable_col2im(Device device, const DeformConvJob& job, const Columns& gradient, const Sums& sums) {
   (job.rank() == 2 ? sample_columns<2, true> : sample_columns<3, true>)(device, job, gradient, sums);
 }
 

@@ -1,4 +1,4 @@
-// Columns for a bounded number of positions at a time, and PyTorch's batched product over the groups.
+// Deformable im2col for a bounded chunk of output positions, followed by PyTorch's batched GEMM over the groups.
 #include <ATen/core/LegacyTypeDispatch.h>
 #include <ATen/ops/add.h>
 #include <ATen/ops/bmm.h>
@@ -12,8 +12,8 @@ namespace foveal::cuda {
 
 namespace {
 
-/// With one group, the channels of the input and of the columns are put together, so that a tap is read, written and
-/// added to a vector at a time. The columns' rows, and so the weights, then go step by step and not channel by channel.
+/// With one group, the input and the columns are made channels-last, so that a tap uses vector loads, stores and
+/// atomics. The GEMM's K axis, in the columns and in the weights, is then ordered [kernel position][channel].
 bool interleaves_channels(const DeformConvJob& job) {
   const int64_t channels = job.input.size[1];
   const bool is_expanded = job.input.stored_bytes() < job.input.elements() * bytes_of(job.input.element);
@@ -59,7 +59,7 @@ class Convolution {
           const at::Tensor gradient = new_columns(samples.size(1) * samples.size(2));
           at::Tensor product = as_matrices(gradient);
           at::bmm_out(product, weight_, as_gradient(samples));
-          take_columns_back(device_, job_, with_entries(chunk, gradient), input_sums[0]);
+          deformable_col2im(device_, job_, with_entries(chunk, gradient), input_sums[0]);
         });
       });
     }
@@ -111,11 +111,11 @@ class Convolution {
 
   at::Tensor filled_columns(const Columns& chunk) const {
     const at::Tensor columns = new_columns(chunk.entries.size[2]);
-    fill_columns(device_, job_, with_entries(chunk, columns));
+    deformable_im2col(device_, job_, with_entries(chunk, columns));
     return as_matrices(columns);
   }
 
-  /// A chunk is some whole images, or a part of one. `visit` gets it without memory for its entries, and its samples as
+  /// A chunk is several whole images, or a part of one. `visit` gets its Columns, not yet allocated, and its samples as
   /// (filters, images, positions).
   template <typename Visit>
   void for_each_chunk(const Visit& visit) const {
@@ -142,7 +142,7 @@ class Convolution {
 
 }  // namespace
 
-// This one belongs to the torch layer, which exports nothing but the public functions.
+// Hidden, because it is part of the torch layer, which exports only the public functions.
 template <>
 __attribute__((visibility("hidden"))) void run(const DeformConvJob& job, Device device) {
   const at::AutoDispatchBelowADInplaceOrView no_autograd;

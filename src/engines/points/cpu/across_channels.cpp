@@ -13,16 +13,16 @@ FOVEAL_INLINE void for_each_vector(int64_t channels, const Visit& visit) {
   if (channel < channels) visit(channel, channels - channel);
 }
 
-/// Calls `visit(point, channels, known_taps)` for each point. With few channels a loop over them would cost as much
-/// as their arithmetic, so the usual small counts are constants. So are the taps in a whole bilinear or nearest batch;
-/// otherwise `known_taps` is 0.
+/// Calls `visit(point, channels, known_taps)` for each point. Common small channel counts are compile-time constants,
+/// because their loop overhead would equal the arithmetic. `known_taps` is the constant 4 or 1 for a full bilinear or
+/// nearest batch of interior points, and 0 otherwise.
 template <typename T, typename Visit>
 FOVEAL_INLINE void for_each_point_of(const TapBatch<T>& batch, int64_t channels, const Visit& visit) {
   const auto walk = [&](auto count) __attribute__((always_inline)) {
     const auto walk_all = [&](auto taps) __attribute__((always_inline)) {
       _Pragma("GCC unroll 1") for (int point = 0; point < batch.kPoints; ++point) visit(point, count, taps);
     };
-    if (kHasVectorRegisters && batch.regular == batch.kAll) {
+    if (kHasVectorRegisters && batch.interior == batch.kAll) {
       if (batch.taps == 4) return walk_all(std::integral_constant<int, 4>());
       if (batch.taps == 1) return walk_all(std::integral_constant<int, 1>());
     }
@@ -37,7 +37,7 @@ FOVEAL_INLINE void for_each_point_of(const TapBatch<T>& batch, int64_t channels,
   walk(channels);
 }
 
-/// Some taps of one point, held in registers along its channels.
+/// The addresses and broadcast weights of some of a point's taps. They stay in registers through the channel loop.
 template <typename T, int kCount>
 struct PointTaps {
   static constexpr int kSize = kCount;
@@ -54,19 +54,19 @@ struct PointTaps {
   int first;
 };
 
-/// Visits the taps that a point has, in their order: four at a time if none is missing.
+/// Visits a point's in-bounds taps in order. For an interior point it takes four at a time.
 template <typename T, typename Visit>
 FOVEAL_INLINE void for_each_taps(const TapBatch<T>& batch, T* map, int point, int known_taps, const Visit& visit) {
   if (known_taps == 4) return visit(PointTaps<T, 4>(batch, map, 0, point));
   if (known_taps == 1) return visit(PointTaps<T, 1>(batch, map, 0, point));
   const int taps = batch.taps;
-  const bool is_regular = (batch.regular >> point & 1) != 0;
-  if (is_regular && taps == 4) return visit(PointTaps<T, 4>(batch, map, 0, point));
-  if (is_regular && taps > 4) {
+  const bool is_interior = (batch.interior >> point & 1) != 0;
+  if (is_interior && taps == 4) return visit(PointTaps<T, 4>(batch, map, 0, point));
+  if (is_interior && taps > 4) {
     for (int tap = 0; tap < taps; tap += 4) visit(PointTaps<T, 4>(batch, map, tap, point));
     return;
   }
-  // One loop over those that exist, so that the processor has one guess to make and not one for each tap.
+  // Loop over a bit mask of the in-bounds taps, so that there is one branch to predict instead of one per tap.
   uint64_t existing = 0;
   for (int tap = 0; tap < taps; ++tap) existing |= uint64_t{batch.offset[tap][point] >= 0} << tap;
   for (; existing != 0; existing &= existing - 1) visit(PointTaps<T, 1>(batch, map, std::countr_zero(existing), point));
@@ -118,9 +118,9 @@ __attribute__((flatten)) void AcrossChannels<T>::contract(const TapBatch<T>& bat
                                                           Vec<T>* products) const {
   T* const map = pixels;
   const int64_t stride = sample_stride;
-  // Lanes are summed for all points at once, by a transposition.
+  // The horizontal sums are deferred, and done for all points at once by a transpose.
   alignas(64) T sums[TapBatch<T>::kMostTaps][kLanes<T>][kLanes<T>];
-  for_each_point(batch.kAll & ~batch.regular, [&](int point) {
+  for_each_point(batch.kAll & ~batch.interior, [&](int point) {
     for (int tap = 0; tap < batch.taps; ++tap) store(sums[tap][point], Vec<T>(0));
   });
   for_each_point_of(batch, channels, [&](int point, auto count, auto known_taps) {

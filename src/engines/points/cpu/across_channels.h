@@ -1,5 +1,5 @@
-// Gather, scatter and contraction with vectors across channels, for pixels whose channels lie together. A missing tap
-// is never read, not even to be multiplied by zero.
+// Gather, scatter and contraction, vectorised across contiguous channels. An out-of-bounds tap is never loaded, not
+// even with a zero weight.
 #pragma once
 
 #include "engines/points/cpu/tap_batch.h"
@@ -11,7 +11,8 @@ template <typename T>
 struct AcrossChannels {
   void gather(const TapBatch<T>& batch, T* samples) const;
   void scatter(const TapBatch<T>& batch, const T* samples) const;
-  /// Adds, for each tap, the sum over channels of pixel times sample.
+  /// Accumulates each tap's dot product of pixel and sample over the channels. `products` is [tap], with a lane for
+  /// each point.
   void contract(const TapBatch<T>& batch, const T* samples, Vec<T>* products) const;
 
   T* pixels;

@@ -1,4 +1,4 @@
-// Sampling with vectors across points, straight from planes of any type and any strides.
+// Sampling vectorised across points. It reads planes of any type and any strides in place.
 #pragma once
 
 #include "engines/points/cpu/source.h"
@@ -6,9 +6,10 @@
 
 namespace foveal::cpu::FOVEAL_ISA {
 
-/// The part of an image's gradient that a task sums into.
+/// The rows of an image's gradient that one task accumulates into.
 struct Band {
-  /// From pixel to pixel of the sums. They are the gradient itself if it has their type, and otherwise planes.
+  /// The accumulator's pixel stride. The accumulator is the gradient itself if that has type T, and a planar buffer
+  /// otherwise.
   template <typename T>
   static int64_t step(const View& gradient) {
     return gradient.element == kElementOf<T> && gradient.stride[1] == 1 ? gradient.size[1] : 1;
@@ -16,20 +17,21 @@ struct Band {
 
   Block sums;              // a single row, in the compute type
   Range pixels;            // of the image
-  bool holds_run = false;  // whether all taps of the run at hand lie in it
+  bool holds_run = false;  // whether all taps of the current run are inside the band
 };
 
 /// One thread's kernels for a job. All that depends on the rank and the interpolation is behind this interface.
 template <typename T>
 class AcrossPoints {
  public:
-  /// Lends them from the stack, because an allocation of their size would take as long as a small call.
+  /// Constructs the kernels on the stack, and passes them to `use`. A heap allocation of their size would take as long
+  /// as a small call.
   static void lend(const PointsJob& job, const Runs& runs, const CoordinateSource<T>& source,
                    c10::function_ref<void(AcrossPoints&)> use);
   virtual ~AcrossPoints() = default;
 
   virtual void gather(const Run& run) = 0;
-  /// Writes the points' gradient if it `contracts`, and scatters onto the band if there is one.
+  /// Writes the coordinates' gradient if `contracts` is set, and scatters into `band` unless it is null.
   virtual void backward(const Run& run, bool contracts, const Band* band) = 0;
 };
 

@@ -1,7 +1,7 @@
 // Bilinear samples of a uint8 image, with vectors across points.
 //
-// One load fetches a row of a point's window with all its channels. Shifts take the bytes apart, and the sums are those
-// of a float32 image, so the only error is the last rounding.
+// One load fetches a row of a point's window with all its channels, and shifts unpack the bytes. The arithmetic is that
+// of a float32 image, so the only error is the final rounding.
 #include <span>
 
 #include "core/cpu/words.h"
@@ -13,16 +13,16 @@ namespace foveal::cpu::FOVEAL_ISA {
 namespace {
 
 using Floats = Vec<float>;
-using Bytes = CompilerVector<uint32_t, kLanes<float>>::Type;  // four for each point
+using Bytes = CompilerVector<uint32_t, kLanes<float>>::Type;  // four bytes per point
 constexpr int kPoints = kLanes<float>;
 
-/// How many channels lie together in a pixel: 1 for planes.
-int64_t channels_together(const View& map) {
+/// The number of interleaved channels in a pixel: 1 for a planar image.
+int64_t interleaved_channels(const View& map) {
   return map.stride[3];
 }
 
-/// One of each point's four bytes.
-FOVEAL_INLINE Floats level_at(Floats words, int byte) {
+/// Extracts one byte of each 32-bit lane, and converts it to float.
+FOVEAL_INLINE Floats unpack_byte(Floats words, int byte) {
 #ifdef CPU_CAPABILITY_AVX2  // where one shuffle does the work of a shift and a mask
   if (byte == 1 || byte == 2) {
     const __m256i order = _mm256_setr_epi32(0, 4, 8, 12, 0, 4, 8, 12) | _mm256_set1_epi32(byte - 256);
@@ -42,7 +42,7 @@ struct Batch {
   enum class Kind : uint8_t {
     kOnMap,
     kOffMap,
-    kAtEnd,  // a whole load would run past the end of the map
+    kAtEnd,  // a full-width load would read past the end of the map
   };
 
   Floats weights[4], off_map;
@@ -60,7 +60,7 @@ class Blender {
   }
 
   FOVEAL_FLATTEN void plan(const RunValues<float>& coordinates, int64_t count) {
-    // The usual options are constants, which takes their branches out of the loop.
+    // Specialise for the common options, to remove their branches from the loop.
     using geometry::Padding, geometry::Units;
     if (job_.options.padding == Padding::kZeros && job_.options.units == Units::kPixels) {
       return plan_with({2, Padding::kZeros, Units::kPixels}, coordinates, count);
@@ -68,7 +68,7 @@ class Blender {
     plan_with(job_.options, coordinates, count);
   }
 
-  /// `samples` has the channels that lie together in `plane`.
+  /// `samples` is the output for the kChannels channels that are interleaved in `plane`.
   FOVEAL_FLATTEN void blend(const char* plane, const Block& samples, int64_t first_channel,
                             const Lookahead& lookahead) {
     Floats fill[kChannels];
@@ -76,13 +76,13 @@ class Blender {
     const Bytes filled = packed([&](int channel) { return fill[channel]; });
     const int64_t to_row[2] = {0, row_stride_};
     const int64_t ahead = row_stride_ + lookahead.distance({kChannels, row_stride_});
-    const int asking_lane = lookahead.lane<float>();
+    const int prefetch_lane = lookahead.lane<float>();
     alignas(64) uint32_t pixels[Run::kMostPoints];
     uint32_t* next = pixels;
     for (const Batch& batch : std::span(batches_, divide_up(samples.columns, kPoints))) {
       Bytes result = filled;
       if (batch.kind != Batch::Kind::kOffMap) {
-        prefetch(plane, batch.corners[asking_lane] + ahead);
+        prefetch(plane, batch.corners[prefetch_lane] + ahead);
         Floats rows[2][kWords];
         if (batch.kind == Batch::Kind::kOnMap) {
           load_cells<float>(plane, to_row, batch.corners, rows);
@@ -95,7 +95,7 @@ class Blender {
           FOVEAL_UNROLL
           for (int tap = 0; tap < 4; ++tap) {
             const int byte = tap % 2 * kChannels + channel;
-            sum = fmadd(batch.weights[tap], level_at(rows[tap / 2][byte / 4], byte % 4), sum);
+            sum = fmadd(batch.weights[tap], unpack_byte(rows[tap / 2][byte / 4], byte % 4), sum);
           }
           return sum;
         });
@@ -106,7 +106,7 @@ class Blender {
   }
 
  private:
-  static constexpr int kWords = kChannels <= 2 ? 1 : 2;  // that hold a row of a window
+  static constexpr int kWords = kChannels <= 2 ? 1 : 2;  // 32-bit words per row of a window
 
   struct Windows {
     float words[2 * kWords][kPoints];
@@ -147,7 +147,8 @@ class Blender {
     }
   }
 
-  /// Returns the windows' first pixels. A point whose coordinate is NaN gets no weights, and so gives 0.
+  /// The slow path for a batch at the border. Returns the windows' top-left pixels. A point with a NaN coordinate gets
+  /// zero weights, and so gives 0.
   __attribute__((noinline)) FOVEAL_FLATTEN geometry::Triple<Floats> plan_border(const RunValues<float>& coordinates,
                                                                                 int64_t first) {
     Batch& batch = batches_[first / kPoints];
@@ -188,7 +189,8 @@ class Blender {
     Bytes bytes = {};
     FOVEAL_UNROLL
     for (int channel = 0; channel < kChannels; ++channel) {
-      // Adding 2^23 rounds to even, and leaves the number in the lowest byte, with only the highest set beside it.
+      // Adding 2^23 rounds to even, and leaves the integer in the low byte. Of the other bytes, only the top one is not
+      // zero.
       const auto bits = bit_cast<Bytes>(level(channel) + Floats(0x1p23F));
       bytes |= channel == 0 && kChannels == 4 ? bits & 255 : bits << (8 * channel);
     }
@@ -257,14 +259,14 @@ void blend_runs(const PointsJob& job, const Runs& runs, const CoordinateSource<f
 bool can_blend_bytes(const PointsJob& job) {
   const View& map = job.input;
   if (map.element != Element::kUInt8 || job.rank() != 2 || job.options.width != 2) return false;
-  const int64_t together = channels_together(map);
+  const int64_t together = interleaved_channels(map);
   const bool is_dense = together == 1 || (together <= 4 && together == map.size[1] && map.stride[1] == 1);
   return is_dense && job.extent(0) >= 2 && job.extent(1) >= 2 && strides_of(map).span < INT32_MAX - 4;
 }
 
 void blend_bytes(const PointsJob& job, const Runs& runs, const CoordinateSource<float>& source, NextRun next) {
   constexpr std::array kBlenders{blend_runs<1>, blend_runs<2>, blend_runs<3>, blend_runs<4>};
-  kBlenders[channels_together(job.input) - 1](job, runs, source, next);
+  kBlenders[interleaved_channels(job.input) - 1](job, runs, source, next);
 }
 
 }  // namespace foveal::cpu::FOVEAL_ISA

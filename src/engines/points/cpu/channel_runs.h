@@ -1,4 +1,4 @@
-// Sampling with vectors across channels: one thread takes a run through its batches.
+// The per-thread driver for sampling that is vectorised across channels. It processes a run one batch at a time.
 #pragma once
 
 #include "core/cpu/memory.h"
@@ -7,13 +7,13 @@
 
 namespace foveal::cpu::FOVEAL_ISA {
 
-/// Some channels of an image, pixel by pixel.
+/// A range of an image's channels, in channels-last layout.
 template <typename T>
 struct PackedImage {
   T* pixels;
   PixelStrides strides;
   Range channels;
-  int64_t lanes = channels.size();  // with the padding, if a pixel has any
+  int64_t lanes = channels.size();  // channels per pixel, including padding
 };
 
 template <typename T>
@@ -29,7 +29,7 @@ class ChannelRuns {
     if (samples_ == buffer_.data()) deinterleave(samples_, map.sample_stride, runs_.samples(run, image.channels));
   }
 
-  /// Channels after the first add to the gradient that those left.
+  /// Every range of channels after the first accumulates into the coordinates' gradient.
   void contract(const Run& run, const PackedImage<T>& image) {
     const AcrossChannels<T> map = start_reading(run, image);
     for_each_batch(run, image, /*weighs=*/false, [&](int batch, const T* samples) {
@@ -40,7 +40,7 @@ class ChannelRuns {
     planner_->emit_gradient(held_samples(run, image), image.channels);
   }
 
-  /// `sums` holds only the offsets in `owned`, if that is given.
+  /// If `owned` is not null, `sums` covers only that range of offsets, and other taps are dropped.
   void scatter(const Run& run, const PackedImage<T>& sums, const Range* owned) {
     const AcrossChannels<T> map = start_reading(run, sums);
     for_each_batch(run, sums, /*weighs=*/true, [&](int batch, const T* samples) {
@@ -50,7 +50,7 @@ class ChannelRuns {
   }
 
  private:
-  /// Samples whose channels lie together are used where they are. Others go through the buffer.
+  /// Samples of type T with contiguous channels are accessed in place. Others are staged in the buffer.
   AcrossChannels<T> start(const Run& run, const PackedImage<T>& image) {
     planner_->start(run);
     const Block block = runs_.samples(run, image.channels);
@@ -78,7 +78,7 @@ class ChannelRuns {
     const Block samples = runs_.samples(run, image.channels);
     const int64_t bytes = bytes_of(samples.element), ahead = run.rows_below > 0 ? runs_.points_ahead() : run.count;
     for (int64_t first = 0; first < run.count; first += kLanes<T>) {
-      // The next run's samples arrive while this one is computed.
+      // Prefetch a later run's samples while this run is computed.
       for (int64_t lane = 0; lane < samples.lanes && samples.column_stride == 1; ++lane) {
         prefetch(static_cast<char*>(samples.data), (lane * samples.lane_stride + ahead + first) * bytes);
       }

@@ -32,7 +32,8 @@ Range find_weights_off_map(const FillTerm<T>& term, int64_t count, int last_axis
   return points;
 }
 
-/// Writes each point's weight off the map, differentiated for `last_axis`. Returns a range beyond which all are zero.
+/// Writes each point's out-of-bounds weight, differentiated for `last_axis`. Returns a range of points outside which it
+/// is zero.
 template <typename T>
 Range weights_off_map(const FillTerm<T>& term, int64_t count, int last_axis, T* off_map) {
   Range points{};

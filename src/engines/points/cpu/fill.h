@@ -1,5 +1,5 @@
-// A fill is a term of its own beside the map's: the weight of the taps that lie off the map, times the fill. So the
-// kernels pad with zeros, and these functions add the rest.
+// A fill is a separate additive term: the total weight of the out-of-bounds taps, times the fill value. The kernels pad
+// with zeros, and these functions add that term.
 #pragma once
 
 #include "engines/points/cpu/source.h"
@@ -8,9 +8,9 @@ namespace foveal::cpu::FOVEAL_ISA {
 
 template <typename T>
 struct FillTerm {
-  /// `samples` is a run's, in type T, and has a lane for each of `channels`.
+  /// Adds the term to a run's `samples`, which are in type T with one lane per channel.
   void gather(const Block& samples, Range channels) const;
-  /// From the samples' gradient, adds to that of the coordinates.
+  /// Adds the term's part of the coordinates' gradient. `samples` is the output's gradient.
   void contract(const Block& samples, Range channels, RunValues<T>& gradient) const;
 
   const PointsJob& job;

@@ -14,7 +14,7 @@ class GridSource final : public CoordinateSource<T> {
     read_as_given(run, coordinates);
     if (std::isnan(job_.nan_coordinate)) return;
     coordinates.fill_last_vector(kRank, run.count);
-    // Looking is cheaper than rewriting, and nearly all runs are finite.
+    // Nearly all runs are finite, and checking that is cheaper than rewriting the coordinates.
     Vec<T> sums[kRank];
     std::fill_n(sums, kRank, Vec<T>(0));
     for (int64_t i = 0; i < run.count; i += kLanes<T>) {
@@ -55,7 +55,7 @@ class GridSource final : public CoordinateSource<T> {
     const T* entry = grid.as<T>() + run.entry * grid.stride[0];
     const int64_t axis_stride = grid.stride[kRank + 1];
     if (job_.is_flow && lines_.step() == 1 && lines_.length() == lines_.points()) {
-      return add_own_places(run, entry + run.point, axis_stride, coordinates);
+      return add_pixel_coordinates(run, entry + run.point, axis_stride, coordinates);
     }
     for (int64_t i = 0; run.rows_below > 1 && i < run.count * kRank; i += tuning::kCacheLine / sizeof(T)) {
       prefetch(entry, (run.point + 2 * grid.size[kRank]) * lines_.step() + i);
@@ -67,10 +67,10 @@ class GridSource final : public CoordinateSource<T> {
       split(entry + lines_.offset_of(point), count, lines_.step(), axis_stride, job_.is_flow ? moves : coordinates,
             done);
     }
-    if (job_.is_flow) add_own_places(run, moves.along[0], std::size(moves.along[0]), coordinates);
+    if (job_.is_flow) add_pixel_coordinates(run, moves.along[0], std::size(moves.along[0]), coordinates);
   }
 
-  void add_own_places(const Run& run, const T* moves, int64_t axis_stride, RunValues<T>& to) const {
+  void add_pixel_coordinates(const Run& run, const T* moves, int64_t axis_stride, RunValues<T>& to) const {
     const int64_t ahead = run.rows_below > 0 ? 2 * job_.grid.size[kRank] : Run::kMostPoints;
     const auto add = [&](int64_t first, int64_t count, const auto& pixel) __attribute__((always_inline)) {
       for (int axis = 0; axis < kRank; ++axis) {
@@ -91,7 +91,7 @@ class GridSource final : public CoordinateSource<T> {
         for (int axis = 0; axis < kRank; ++axis) to.along[axis][first + i] = from[i * point_stride + axis * stride];
       }
     };
-    // Constant strides let the compiler use vectors.
+    // Constant strides let the compiler vectorise.
     if (step == 1) return copy(1, axis_stride);
     axis_stride == 1 && step == kRank ? copy(kRank, 1) : copy(step, axis_stride);
   }

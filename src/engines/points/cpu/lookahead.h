@@ -1,4 +1,4 @@
-// Where in the map the next runs will read.
+// Prefetch prediction for the reads of the input.
 #pragma once
 
 #include <cmath>
@@ -7,12 +7,13 @@
 
 namespace foveal::cpu::FOVEAL_ISA {
 
-/// How many pixels a coordinate's unit spans.
+/// The number of pixels per unit of a coordinate.
 inline double pixels_per_unit(const PointsJob& job, int axis) {
   return job.options.units == geometry::Units::kPixels ? 1 : double(job.extent(axis)) / 2;
 }
 
-/// In a tile, each run lies beside the last as the next will lie beside it. Otherwise a warp is taken to be upright.
+/// Predicts the pixels that later runs read, from the step between the last two runs of a tile. Without tiles, it
+/// assumes that the image is not rotated.
 class Lookahead {
  public:
   template <typename T>
@@ -34,7 +35,7 @@ class Lookahead {
     is_scattered_ = run.count > 2 && std::abs(rows[0] - 2 * rows[1] + rows[2]) * pixels_per_unit(job, 1) > 8;
   }
 
-  /// From a point's offset to that of one that comes soon. `strides` start with x.
+  /// The prefetch distance from a point's offset, in the units of `strides`, which start with x.
   template <int kRank>
   FOVEAL_INLINE int64_t distance(const int64_t (&strides)[kRank]) const {
     int64_t sum = 0;
@@ -42,7 +43,7 @@ class Lookahead {
     return sum;
   }
 
-  /// One point of each batch asks ahead, and they take turns.
+  /// The lane that prefetches for its batch. It rotates from run to run.
   template <typename T>
   FOVEAL_INLINE int lane() const {
     return turn_ % kLanes<T>;
@@ -53,7 +54,7 @@ class Lookahead {
   double last_[3] = {};
   int64_t next_in_tile_ = -1;
   int turn_ = 0;
-  bool is_scattered_ = false;  // if so, a guess would only take the bandwidth from what is read
+  bool is_scattered_ = false;  // random access, where prefetching would only waste bandwidth
 };
 
 }  // namespace foveal::cpu::FOVEAL_ISA

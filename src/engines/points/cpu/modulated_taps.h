@@ -9,7 +9,7 @@ template <typename T, int kRank = 2>
 struct ModulatedTaps {
   using Stencil = geometry::Stencil<Vec<T>, kRank, 2>;
 
-  /// Where the directions for these points lie.
+  /// Loads these points' directions from a strided tensor.
   struct Directions {
     Vec<T> operator()(int64_t index, int axis) const {
       return load_strided<T>(x + index * stride + axis * x_to_y, point_stride, count);

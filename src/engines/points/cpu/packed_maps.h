@@ -21,7 +21,7 @@ inline PixelStrides strides_of(const View& map) {
   return {{map.stride[map.rank - 1], map.stride[map.rank - 2], map.stride[2]}, span};
 }
 
-/// Those of a map of its sizes whose pixels follow one another, `step` elements apart.
+/// The strides of a dense map of the same sizes, with `step` elements per pixel.
 inline PixelStrides dense_strides(const View& map, int64_t step) {
   const int64_t row = map.size[map.rank - 1] * step;
   return {{step, row, row * map.size[map.rank - 2]}, pixels_of(map) * step};
@@ -34,7 +34,8 @@ inline Block flat_block(const View& map, int64_t image, Range channels, Range pi
   return {first, map.element, channels.size(), 1, pixels.size(), map.stride[1], 0, step};
 }
 
-/// Some images of a map, in type T with the channels of each pixel together: the map itself if it is like that already.
+/// A range of a map's images, packed channels-last in type T. A map that already has that layout and type is not
+/// copied.
 template <typename T>
 class PackedMaps {
  public:
@@ -48,7 +49,7 @@ class PackedMaps {
                                map.size[0]);
   }
 
-  /// Replaces what is held, using all threads unless it is called from a task.
+  /// Packs these images and channels in place of the previous ones. Runs in parallel unless it is called from a task.
   void pack(Range images, Range channels) {
     if (is_packed(map_)) {
       data_ = map_.as<T>() + channels.begin;
@@ -57,7 +58,7 @@ class PackedMaps {
       strides_ = strides_of(map_);
       return;
     }
-    // An expanded axis of pixels stays expanded.
+    // A broadcast spatial axis (stride 0) is copied once, and keeps its zero stride.
     const auto distinct = [&](int axis) { return map_.stride[axis] == 0 ? 1 : map_.size[axis]; };
     const int64_t width = channels.size(), columns = distinct(map_.rank - 1), rows = distinct(map_.rank - 2);
     const int64_t slices = map_.rank == 5 ? distinct(2) : 1;
@@ -82,8 +83,8 @@ class PackedMaps {
         });
   }
 
-  /// Ends the use of what is held, and lends its memory: `count` elements, and a vector beyond them.
-  T* give_up_memory(int64_t count) { return memory_.reserve(count + kLanes<T>); }
+  /// Invalidates the packed images, and returns their buffer as scratch for `count` elements plus one vector.
+  T* reuse_as_scratch(int64_t count) { return memory_.reserve(count + kLanes<T>); }
 
   T* pixels(int64_t image) const { return data_ + (image - first_image_) * image_stride_; }
   const PixelStrides& strides() const { return strides_; }

@@ -1,4 +1,5 @@
-// Two gathers that never bring a map into the compute type. Each takes runs until `next(run)` has none left.
+// Two gathers that read the map in its storage type, without a converted copy. Each processes runs until `next(run)`
+// returns false.
 #pragma once
 
 #include "engines/points/cpu/source.h"
@@ -11,7 +12,7 @@ using NextRun = c10::function_ref<bool(Run&)>;
 template <typename T>
 void copy_nearest(const PointsJob& job, const Runs& runs, const CoordinateSource<T>& source, NextRun next);
 
-/// Whether the job is bilinear on a uint8 image whose rows are dense, in planes or with up to four channels together.
+/// Whether the job is bilinear on a uint8 image with dense rows, either planar or with up to four interleaved channels.
 bool can_blend_bytes(const PointsJob& job);
 void blend_bytes(const PointsJob& job, const Runs& runs, const CoordinateSource<float>& source, NextRun next);
 

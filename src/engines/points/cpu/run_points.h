@@ -1,4 +1,4 @@
-// From a run's coordinates to stencils and weights, and from a contraction's products back to their gradient.
+// Turns a run's coordinates into stencils and weights, and a contraction's dot products into the coordinates' gradient.
 #pragma once
 
 #include <algorithm>
@@ -10,7 +10,7 @@
 
 namespace foveal::cpu::FOVEAL_ISA {
 
-/// One run after another, a vector of points at a time. `first` is always the number of a point within the run.
+/// Holds one run at a time, and processes it in vectors of points. `first` is always a point's index within the run.
 template <typename T, int kRank, int kWidth>
 class RunPoints {
  public:
@@ -39,18 +39,18 @@ class RunPoints {
   FOVEAL_INLINE const Lookahead& lookahead() const { return lookahead_; }
   FOVEAL_INLINE const T* coordinates(int axis) const { return coordinates_.along[axis]; }
 
-  /// Differentiated along the job's directions, and for `last_axis` unless that is -1.
+  /// Computes the taps' weights, differentiated along the job's directions, and for `last_axis` unless that is -1.
   template <typename Stencil>
   FOVEAL_INLINE void weigh(const Stencil& stencil, int64_t first, int last_axis,
                            typename Stencil::Weights& weights) const {
     if (order_ == 0) return stencil.weights(0, [](int64_t, int) { return Vec<T>(0); }, last_axis, weights);
-    // By way of a copy, so that the usual case can keep its weights in registers.
+    // The out-of-line call gets copies, so that the common path can keep its weights in registers.
     typename Stencil::Weights moving;
-    weigh_moving(Stencil(stencil), first, last_axis, moving);
+    weigh_with_directions(Stencil(stencil), first, last_axis, moving);
     for (int tap = 0; tap < Stencil::kTaps; ++tap) weights[tap] = moving[tap];
   }
 
-  /// Turns a batch's products into its points' gradient.
+  /// Turns a batch's per-tap dot products into its coordinates' gradient.
   template <typename Stencil>
   FOVEAL_INLINE void find_gradient(const Stencil& stencil, int64_t first, const Vec<T>* products) {
     FOVEAL_UNROLL
@@ -61,11 +61,11 @@ class RunPoints {
     }
     if (order_ == 0 || !is_projected()) return;
     typename Stencil::Weights weights;
-    weigh_moving(Stencil(stencil), first, kRank, weights);
+    weigh_with_directions(Stencil(stencil), first, kRank, weights);
     store(gradient_.along[2] + first, weighted_sum(weights, products, stencil.blank()));
   }
 
-  /// `samples` are the run's in type T, with a lane for each of `channels`.
+  /// `samples` is the run's output in type T, with one lane per channel.
   void add_fill(const Block& samples, Range channels) const {
     if (job_.fill.count > 0) fill_term().gather(samples, channels);
   }
@@ -81,8 +81,8 @@ class RunPoints {
   FillTerm<T> fill_term() const { return {job_, coordinates_, directions_.data()}; }
 
   template <typename Stencil>
-  __attribute__((noinline)) void weigh_moving(const Stencil& stencil, int64_t first, int last_axis,
-                                              typename Stencil::Weights& weights) const {
+  __attribute__((noinline)) void weigh_with_directions(const Stencil& stencil, int64_t first, int last_axis,
+                                                       typename Stencil::Weights& weights) const {
     const auto direction = [&](int64_t index, int axis) { return load<T>(directions_[index].along[axis] + first); };
     stencil.weights(order_, direction, last_axis, weights, is_projected());
   }

@@ -6,7 +6,8 @@
 
 namespace foveal::cpu::FOVEAL_ISA {
 
-/// The points of one image in a tensor, as *lines* of evenly spaced ones. Axes merge where their strides allow it.
+/// Splits the points of one image in a tensor into *lines* of constant stride. Axes are merged where their strides
+/// allow it.
 class PointLines {
  public:
   PointLines(const int64_t* sizes, const int64_t* strides, int rank) {
@@ -32,22 +33,22 @@ class PointLines {
   int64_t sizes_[3] = {1, 1, 1}, strides_[3] = {};  // the innermost first
 };
 
-/// Consecutive points of one image, whose samples are evenly spaced.
+/// Consecutive points of one image, whose samples have a constant stride.
 struct Run {
   static constexpr int64_t kMostPoints = 256;
 
-  int64_t image;  // of the map
-  int64_t entry;  // of the samples and their coordinates; several may share one image
-  int64_t point;  // the first one's number within its entry
+  int64_t image;  // the batch index in the input
+  int64_t entry;  // the batch index in the samples and coordinates; several may share one image
+  int64_t point;  // the index of the first point within its entry
   int64_t count, sample_offset;
-  int64_t number;      // among all runs
-  int64_t rows_below;  // in its tile
+  int64_t number;      // the index among all runs
+  int64_t rows_below;  // the rows left in its tile
 };
 
 /// Cuts the points of each image into runs.
 ///
-/// With *tiles*, a run stays within its row, and the next lies below it. A turned picture is then read in patches that
-/// fit the cache, and not along lines that cross all its rows.
+/// With *tiles*, a run stays within one output row, and the next run is the one below it. A rotated image is then read
+/// in patches that fit the cache, instead of along lines that cross all its rows.
 class Runs {
  public:
   /// Only a job that can_tile() may have tiles.
@@ -69,7 +70,7 @@ class Runs {
   int64_t length() const { return length_; }
   int64_t points() const { return entries_ * lines_.points(); }
   int64_t count() const { return entries_ * per_entry_; }
-  /// How many points after a run's own lie those that are best asked for now.
+  /// The prefetch distance, in points.
   int64_t points_ahead() const { return has_tiles_ ? 2 * line_length_ : Run::kMostPoints; }
 
   Run at(int64_t image, int64_t index) const {
@@ -93,7 +94,8 @@ class Runs {
     ++run.number, --run.rows_below;
   }
 
-  /// Asks for the samples of a run that comes soon. The processor would guess them, but not in a tile.
+  /// Prefetches the samples of a later run. Only tiles need it, because the hardware prefetcher follows the linear
+  /// order.
   __attribute__((always_inline)) void prefetch_samples(const Block& own) const {
     if (!has_tiles_) return;
     const int64_t step = own.column_stride * bytes_of(own.element);

@@ -40,7 +40,7 @@ class Sampler {
     const bool contracts = job_.contracts;
     const bool across_channels = goes_across_channels(job_.input_gradient, /*scatters=*/true);
     const int64_t workers = workers_for(cycles(across_channels, images_, channels_) + double(map_elements()) / 4);
-    // One pass then plans each point once for both gradients, provided that it has a task for every thread.
+    // A fused pass plans each point once for both gradients. It needs enough rows to give every thread a task.
     const bool is_fused = contracts && !across_channels && !goes_across_channels(input_, /*scatters=*/false) &&
                           images_ * pixels_ >= workers * job_.extent(0);
     if (contracts && !is_fused) read();
@@ -56,29 +56,29 @@ class Sampler {
   bool reads_most() const { return double(runs_.points()) * taps_ * 2 >= double(pixels_); }
   bool copies() const { return job_.options.width == 1 && !job_.is_backward && job_.order == 0; }
 
-  /// Tiles pay for a map beyond the cache whose rows the runs cross at a steady slant. A few runs are looked at for
-  /// that.
+  /// Tiling pays if the map exceeds the cache and the runs cross its rows at a steady slant. A few runs are probed to
+  /// estimate the slant.
   Runs choose_runs() const {
     const int64_t length = copies()
                                ? Run::kMostPoints
                                : std::clamp(kRunElements / (channels_ + 1) / 64 * 64, int64_t{64}, Run::kMostPoints);
-    constexpr int64_t kShortest = 64, kLooks = 4;
+    constexpr int64_t kShortest = 64, kProbes = 4;
     const int64_t columns = job_.samples.size[job_.samples.rank - 1];
     if (columns < 2 || !Runs::can_tile(job_)) return {job_, length};
-    double slant = 0;  // rows of the map for each point
+    double slant = 0;  // input rows crossed per output point
     const double pixel_bytes = double(channels_ * bytes_of(input_.element));
     if (columns >= 2 * kShortest && double(pixels_) * pixel_bytes > double(tuning::kSecondLevelBytes) / 2 &&
         pixels_of(job_.samples) >= 32 * columns) {
       const Runs probes(job_, kShortest, /*has_tiles=*/true);
       RunValues<T> points;
-      for (int64_t look = 0; look < kLooks; ++look) {
-        const Run run = probes.at(images_ * look / kLooks, probes.count() * (2 * look + 1) / (2 * kLooks));
+      for (int64_t probe = 0; probe < kProbes; ++probe) {
+        const Run run = probes.at(images_ * probe / kProbes, probes.count() * (2 * probe + 1) / (2 * kProbes));
         source_.read(run, points);
         double rows = 0;
         for (int axis = 1; axis < job_.rank(); ++axis) {
           rows += std::abs(points.along[axis][run.count - 1] - points.along[axis][0]) * pixels_per_unit(job_, axis);
         }
-        if (rows < 4 * double(run.count)) slant += rows / double(run.count * kLooks);
+        if (rows < 4 * double(run.count)) slant += rows / double(run.count * kProbes);
       }
     }
     if (!takes_route("tiles", slant > std::max(tuning::kSlantOfTiles, tuning::kRowsOfUprightLine / double(columns))))
@@ -93,10 +93,11 @@ class Sampler {
                  [&](NextRun next) { kernel(job_, runs_, source_, next); });
   }
 
-  /// Interleaving a map pays if its channels fill a good part of a vector, and a good part of its pixels are read.
+  /// Packing a map channels-last pays if its channels fill much of a vector, and many of its pixels are read.
   bool goes_across_channels(const View& map, bool scatters) const {
-    if (taps_ == 1 && job_.is_backward && !scatters) return false;  // the nearest pixel has no slope to read
-    // Four channels fill a short vector. Other partial vectors overlap their neighbours, which stalls a scatter.
+    if (taps_ == 1 && job_.is_backward && !scatters) return false;  // the grid's gradient is zero in nearest mode
+    // Four channels fill a short vector. Other partial vectors overlap the next pixel, which stalls store forwarding in
+    // a scatter.
     const int64_t half_vector = std::max(kLanes<T> / 2, 3);
     if (PackedMaps<T>::is_packed(map)) {
       const bool is_wide = channels_ == 4 || channels_ >= (scatters ? half_vector : 4);
@@ -111,7 +112,7 @@ class Sampler {
     return double(images * runs_.points()) * (4 + taps_ * per_tap);
   }
 
-  /// Bytes are slow to load window by window, so a picture of which much is read becomes float32 planes first.
+  /// Loading uint8 window by window is slow, so a densely sampled image is first converted to float32 planes.
   void read_widened() const {
     PointsJob widened = job_;
     View& planes = widened.input;
@@ -149,14 +150,14 @@ class Sampler {
         });
       });
     }
-    // The copy is never larger than a floating input: a single 16-bit image is taken in halves. A contraction leaves
-    // room for the scatter that follows, because the allocator may not hand the same memory out again.
+    // The packed copy is never larger than a floating input, so a single 16-bit image takes two passes. A contraction
+    // gets half that budget, because the allocator may not reuse the memory for the scatter that follows.
     const int64_t budget =
         input_.stored_bytes() * (input_.element == Element::kUInt8 ? 4 : 1) / (job_.is_backward ? 2 : 1);
     const bool is_copied = !PackedMaps<T>::is_packed(input_);
     const int64_t room = std::max(budget, tuning::kNegligibleBytes) / (pixels_ * int64_t{sizeof(T)});
-    // A gather is quicker from a narrow copy that stays in the cache, unless it then plans each pixel's many points
-    // anew.
+    // A gather is faster from a copy of few channels that stays in the cache. That does not pay with many points per
+    // pixel, because each pass plans them again.
     constexpr int64_t kLine = tuning::kCacheLine / sizeof(T);
     const int64_t cached = std::max(tuning::kLastLevelBytes / (pixels_ * tuning::kCacheLine), int64_t{1}) * kLine;
     const bool keeps_to_cache = !job_.is_backward && runs_.points() <= 2 * pixels_ && job_.samples.stride[1] != 1;
@@ -198,7 +199,8 @@ class Sampler {
     job_.is_backward ? kernels.contract(run, map) : kernels.gather(run, map);
   }
 
-  /// Each thread calls `work` once, which sets up its kernels and then takes runs, all into one variable.
+  /// Each thread calls `work` once. It sets up its kernels and then pulls runs, always into the same Run, which is
+  /// updated in place.
   void for_each_run(Range images, double cycles, c10::function_ref<void(NextRun)> work) const {
     const int64_t count = images.size() * runs_.count(), workers = workers_for(cycles);
     const int64_t tasks = std::min(count, 8 * workers);
@@ -219,7 +221,7 @@ class Sampler {
     });
   }
 
-  /// A scatter. Tasks own a band of rows of some channels, and pass over the runs that do not reach it.
+  /// A scatter. Each task owns a band of rows of some channels, and skips the runs that do not touch it.
   void write(bool across_channels, bool contracts, int64_t workers) const {
     const View& gradient = job_.input_gradient;
     const bool is_in_place = gradient.element == kElementOf<T> && (!across_channels || gradient.stride[1] == 1);
@@ -272,7 +274,8 @@ class Sampler {
     });
   }
 
-  /// The task that owns this pixel also contracts the run. Runs that reach far are spread evenly over their tasks.
+  /// The task that owns this pixel also contracts the run. Runs that span several bands are spread evenly over those
+  /// bands' tasks.
   int64_t contracting_pixel(Range reach, int64_t run) const {
     constexpr int64_t kTurn = 16;
     if (reach.size() == 0) reach = {0, pixels_};
@@ -287,7 +290,7 @@ class Sampler {
                     owns_all ? nullptr : &owned);
   }
 
-  /// Room to sum `target` in: pixel by pixel, or plane by plane.
+  /// A scratch accumulator for `target`, either interleaved or planar.
   static Block canvas_for(const Block& target, bool is_interleaved, Buffer<T>& memory) {
     const int64_t lanes = is_interleaved ? round_up(target.lanes, kLanes<T>) : target.lanes, pixels = target.columns;
     return {memory.reserve(lanes * pixels), kElementOf<T>, lanes, 1, pixels, is_interleaved ? 1 : pixels, 0,
@@ -299,7 +302,7 @@ class Sampler {
     copy_from_planes(&sums.at<T>(0, 0, 0), sums.lane_stride, target);
   }
 
-  /// For each run of each image, the pixels that its taps lie between.
+  /// For each run of each image, the range of pixels that bounds its taps.
   std::vector<Range> find_reaches(int64_t workers) const {
     std::vector<Range> reaches(images_ * runs_.count());
     const int64_t per_layer = pixels_ / input_.size[2];
@@ -315,8 +318,9 @@ class Sampler {
     return reaches;
   }
 
-  /// Bands that fit the cache, unless runs reach so far that many bands would each have to plan them. All canvases
-  /// together stay within a quarter of a large input; with few points, in the cache.
+  /// Chooses enough bands for each to fit the cache, unless runs span so many rows that many bands would plan them
+  /// again. All canvases together stay within a quarter of a large input. With few points, a band always fits the
+  /// cache.
   int64_t canvas_bands(const std::vector<Range>& reaches, int64_t sheet_bytes, int64_t workers) const {
     double reached = 1;
     for (const Range& reach : reaches) reached += double(reach.size());

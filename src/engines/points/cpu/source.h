@@ -5,11 +5,11 @@
 
 namespace foveal::cpu::FOVEAL_ISA {
 
-/// A number for each axis (0 is x) and each point of a run. A vector may be stored at any point, and just after the
-/// last.
+/// One value per axis (0 is x) and point of a run. The rows are padded, so a full vector can be stored at any point,
+/// and just after the last.
 template <typename T>
 struct alignas(64) RunValues {
-  /// Repeats the first point up to a whole vector, so that the spare lanes compute something harmless.
+  /// Pads the last vector with the first point, so that the tail lanes hold valid coordinates.
   void fill_last_vector(int axes, int64_t count) {
     for (int axis = 0; axis < axes; ++axis) store(along[axis] + count, Vec<T>(along[axis][0]));
   }
@@ -17,7 +17,7 @@ struct alignas(64) RunValues {
   T along[3][Run::kMostPoints + tuning::kCacheLine / sizeof(T)];
 };
 
-/// Where a job's points are, and where their gradient goes. It is called once for each run, from any thread.
+/// Supplies a job's coordinates, and receives their gradient. It is called once per run, from any thread.
 template <typename T>
 class CoordinateSource {
  public:
@@ -27,14 +27,14 @@ class CoordinateSource {
   virtual void prepare(int64_t /*runs*/) {}
   /// In the job's units.
   virtual void read(const Run& run, RunValues<T>& coordinates) const = 0;
-  /// How fast the coordinates move along one of the job's directions.
+  /// The coordinates' derivative along the job's direction `index`.
   virtual void read_direction(const Run& run, int64_t index, RunValues<T>& speeds) const = 0;
-  /// If the channels are taken in several passes, each after the first `adds` its part.
+  /// If the channels take several passes, `adds` is set after the first, and the gradient must be accumulated.
   virtual void take_gradient(const Run& run, const RunValues<T>& gradient, bool adds) const = 0;
 };
 
-/// Calls `visit(first point, points left in its row, pixel)` for vectors of a run's points, with each point's own place
-/// among the samples. A vector ends with its row, and its spare lanes overlap the next.
+/// Calls `visit(first point, points left in its row, pixel)` for each vector of a run's points. `pixel` holds their
+/// output coordinates. A vector stops at the end of a row, and its tail lanes overlap the next vector.
 template <typename T, int kRank, typename Visit>
 FOVEAL_INLINE void for_own_places(const View& samples, const Run& run, const Visit& visit) {
   const int64_t columns = samples.size[kRank + 1], rows = samples.size[kRank];
@@ -43,7 +43,7 @@ FOVEAL_INLINE void for_own_places(const View& samples, const Run& run, const Vis
   for (int64_t first = 0; first < run.count; x = 0) {
     const int64_t end = std::min(run.count, first + columns - x);
     geometry::Triple<Vec<T>> pixel{{Vec<T>::arange(T(0), T(1)) + Vec<T>(T(x)), Vec<T>(T(y)), Vec<T>(T(z))}};
-    // Two at a time, or each addition would wait for the last.
+    // Unrolled by two, to shorten the dependency chain of the additions.
     for (geometry::Triple<Vec<T>> next = pixel; first < end; first += 2 * kLanes<T>) {
       visit(first, end - first, pixel);
       next.along[0] = pixel.along[0] + Vec<T>(T(kLanes<T>));

@@ -1,4 +1,5 @@
-// The taps of a vector's worth of points, worked out with vectors across the points, and shared by all channels.
+// The offsets and weights of the taps of one vector of points. They are computed across lanes, and reused for all
+// channels.
 #pragma once
 
 #include <bit>
@@ -10,10 +11,10 @@
 
 namespace foveal::cpu::FOVEAL_ISA {
 
-/// How far apart a map's pixels are along x, y and z, in elements.
+/// A map's strides along x, y and z, in elements.
 struct PixelStrides {
   int64_t along[3];
-  int64_t span;  // which no offset in the map reaches
+  int64_t span;  // an exclusive upper bound on the offsets
 };
 
 /// A bit for each point of a batch.
@@ -29,22 +30,25 @@ struct TapBatch {
   static constexpr int kPoints = kLanes<T>;
   static constexpr int kMostTaps = 64;
 
-  /// Takes the pixels of the first `count` points.
+  /// Computes the taps' offsets, and marks the first `count` points as active.
   template <int kRank, int kWidth>
   FOVEAL_INLINE void place(const geometry::Stencil<Vec<T>, kRank, kWidth>& stencil, int64_t count,
                            const PixelStrides& strides) {
-    // A real number is quicker to multiply than a 64-bit integer, and holds the offsets of most maps exactly.
-    strides.span <= (sizeof(T) == 4 ? 1 << 24 : 1 << 28) ? place_near(stencil, strides) : place_far(stencil, strides);
+    // Floating-point multiplication is faster than 64-bit integer multiplication, and is exact for the offsets of most
+    // maps.
+    strides.span <= (sizeof(T) == 4 ? 1 << 24 : 1 << 28) ? offsets_in_float(stencil, strides)
+                                                         : offsets_in_int64(stencil, strides);
     Vec<T> lowest(0);
     for (const auto& axis : stencil.axes) lowest = lesser(lowest, lesser(axis.index[0], axis.index[kWidth - 1]));
     taps = stencil.kTaps;
     points = first_points(count);
-    regular = PointMask(lowest.zero_mask()) & points;
+    interior = PointMask(lowest.zero_mask()) & points;
     store(blank, stencil.blank());
   }
 
   template <int kRank, int kWidth>
-  FOVEAL_INLINE void place_near(const geometry::Stencil<Vec<T>, kRank, kWidth>& stencil, const PixelStrides& strides) {
+  FOVEAL_INLINE void offsets_in_float(const geometry::Stencil<Vec<T>, kRank, kWidth>& stencil,
+                                      const PixelStrides& strides) {
     const Vec<T> missing(-(1 << 29));  // stays negative in any sum
     Vec<T> along[kRank][kWidth];
     FOVEAL_UNROLL
@@ -63,8 +67,8 @@ struct TapBatch {
   }
 
   template <int kRank, int kWidth>
-  __attribute__((noinline)) void place_far(const geometry::Stencil<Vec<T>, kRank, kWidth> stencil,
-                                           const PixelStrides& strides) {
+  __attribute__((noinline)) void offsets_in_int64(const geometry::Stencil<Vec<T>, kRank, kWidth> stencil,
+                                                  const PixelStrides& strides) {
     constexpr int64_t kMissing = INT64_MIN / 4;
     alignas(64) int64_t along[kRank][kWidth][kPoints];
     for (int axis = 0; axis < kRank; ++axis) {
@@ -93,7 +97,8 @@ struct TapBatch {
     for (int tap = 0; tap < kTaps; ++tap) store(weight[tap], weights[tap]);
   }
 
-  /// For a scatter: keeps the taps whose offsets lie in `owned`, counted from its start, and the points that have any.
+  /// Clips a scatter to `owned`. Drops the taps outside it and the points left with none, and makes the offsets
+  /// relative to its start.
   void keep_within(Range owned) {
     alignas(64) T counts[kPoints] = {};
     for (int tap = 0; tap < taps; ++tap) {
@@ -106,21 +111,21 @@ struct TapBatch {
       }
     }
     points &= ~PointMask(load<T>(counts).zero_mask());
-    regular &= PointMask((load<T>(counts) - Vec<T>(T(taps))).zero_mask());
+    interior &= PointMask((load<T>(counts) - Vec<T>(T(taps))).zero_mask());
   }
 
   static constexpr PointMask kAll = (PointMask{1} << kPoints) - 1;
   static PointMask first_points(int64_t count) { return count >= kPoints ? kAll : (PointMask{1} << count) - 1; }
 
   int taps;
-  PointMask points;   // those to visit
-  PointMask regular;  // those whose taps all exist
+  PointMask points;    // the active lanes
+  PointMask interior;  // the interior lanes, whose taps are all in bounds
   alignas(64) T blank[kPoints];
   alignas(64) T weight[kMostTaps][kPoints];
-  alignas(64) int64_t offset[kMostTaps][kPoints];  // negative where there is no pixel
+  alignas(64) int64_t offset[kMostTaps][kPoints];  // negative if out of bounds
 };
 
-/// The sum over taps of weights times the products that a contraction found for them.
+/// Adds to `blank` each tap's weight times its dot product from a contraction.
 template <typename T, int kTaps>
 FOVEAL_INLINE Vec<T> weighted_sum(const Vec<T> (&weights)[kTaps], const Vec<T>* products, Vec<T> blank) {
   for (int tap = 0; tap < kTaps; ++tap) blank = fmadd(weights[tap], products[tap], blank);

@@ -4,7 +4,8 @@
 
 namespace foveal::cpu::FOVEAL_ISA {
 
-/// What a batch adds to a few channels, on its way from vectors across points to the pixels of each window.
+/// A staging buffer for a scatter. It holds a batch's terms for a few channels, transposed from one lane per point to
+/// rows of windows.
 template <typename T, int kRows, int kWidth>
 struct WindowTerms {
   static constexpr int kChannels = 4;
@@ -20,7 +21,7 @@ struct WindowTerms {
     });
   }
 
-  /// The same for dense rows that lie at fixed distances from each window's corner.
+  /// Like add(), for dense rows at fixed offsets from each window's corner.
   FOVEAL_INLINE void add_to_windows(char* planes, int64_t channels, int64_t stride, const int32_t* corners,
                                     const int64_t* to_row, int64_t origin) const {
     for_each(
@@ -29,7 +30,7 @@ struct WindowTerms {
   }
 
   alignas(64) int64_t offsets[kRows][kLanes<T>];
-  alignas(64) T values[kChannels][kRows][kLanes<T> * kWidth];  // as zip() leaves them
+  alignas(64) T values[kChannels][kRows][kLanes<T> * kWidth];  // in the order of zip()
 
  private:
   static constexpr int kPasses = kWidth == 1 ? 1 : std::min(4, kLanes<T>), kAtOnce = kLanes<T> / kPasses;
@@ -40,7 +41,7 @@ struct WindowTerms {
     *reinterpret_cast<Row*>(pixels) += *reinterpret_cast<const Row*>(terms);
   }
 
-  /// A read that partly overlaps a recent write has to wait for it, so neighbouring points are taken far apart in time.
+  /// A load that partly overlaps a recent store stalls store forwarding, so adjacent points go in different passes.
   template <typename OffsetOf, typename Add>
   FOVEAL_INLINE void for_each(char* planes, int64_t channels, int64_t stride, const OffsetOf& offset_of,
                               const Add& add) const {

@@ -1,7 +1,7 @@
-// Under every padding, a point's taps lie in one *window*: a square or cube of neighbouring pixels, all on the map.
+// In every padding mode, a point's taps fit in one *window*: a square or cube of adjacent pixels, all in bounds.
 //
-// So a point has one offset, and one load fetches a whole row of its window. At a border the weights move to the cells
-// of the window, and a mask hides the cells that are no tap, so borders need no path of their own.
+// So a point needs one offset, and one load fetches a whole row of its window. At a border, the weights are moved to
+// the window's cells, and the cells that are not taps are masked. Borders therefore use the same loads as the interior.
 #pragma once
 
 #include <array>
@@ -14,7 +14,7 @@
 
 namespace foveal::cpu::FOVEAL_ISA {
 
-/// Along one axis of a map of this rank. It saves the work of a reflection if no point needs one.
+/// Locates a vector of coordinates along one axis. Skips the reflection if no lane needs it.
 template <int kRank, int kWidth, typename T>
 FOVEAL_INLINE geometry::Location<Vec<T>> inner_location(const Interpolation& options, Vec<T> coordinate,
                                                         Vec<T> extent) {
@@ -23,7 +23,8 @@ FOVEAL_INLINE geometry::Location<Vec<T>> inner_location(const Interpolation& opt
   return geometry::AxisStencil<Vec<T>, kWidth>::template locate<kRank == 2>(coordinate, map);
 }
 
-/// The stencil around that. It is right only if all its taps turn out to lie on the map.
+/// The stencil at that location, without bounds checks. It is valid only for interior points, whose taps are all in
+/// bounds.
 template <int kRank, int kWidth, typename T>
 FOVEAL_INLINE geometry::AxisStencil<Vec<T>, kWidth> inner_stencil(const Interpolation& options, Vec<T> coordinate,
                                                                   Vec<T> extent) {
@@ -33,7 +34,7 @@ FOVEAL_INLINE geometry::AxisStencil<Vec<T>, kWidth> inner_stencil(const Interpol
 /// A stencil along one axis, whose weights are those of its window's cells.
 template <typename T, int kWidth>
 struct WindowAxis {
-  /// Returns the window's first pixel, and for each cell a mask: whether it is a tap.
+  /// Returns the window's first pixel. Sets `has[cell]` to the mask of the lanes in which that cell is a tap.
   FOVEAL_INLINE Vec<T> place(const geometry::AxisStencil<Vec<T>, kWidth>& taps, T last_start, Vec<T> (&has)[kWidth]) {
     Vec<T> start = greater(taps.index[0], Vec<T>(0));
     for (int k = 1; k < kWidth && kWidth == 4; ++k) {  // reflected taps may run backwards
@@ -48,7 +49,7 @@ struct WindowAxis {
     }
     fraction = taps.fraction;
     slope = taps.slope;
-    if constexpr (kWidth == 2) {  // of two taps, one is missing if the other is in its cell
+    if constexpr (kWidth == 2) {  // if the first tap is not in cell 0, the two weights swap cells
       const Vec<T> shift = (taps.index[0] - start).abs();
       fraction = if_less(Vec<T>(0), shift, Vec<T>(1) - fraction, fraction);
       slope = if_less(Vec<T>(0), shift, -slope, slope);
@@ -57,7 +58,7 @@ struct WindowAxis {
     return start;
   }
 
-  /// A cell that is no tap may get any weight.
+  /// The weight of a masked cell is unspecified.
   FOVEAL_INLINE void weights(int order, Vec<T>* out) const {
     const geometry::AxisStencil<Vec<T>, kWidth> taps{{}, fraction, slope};
     if constexpr (kWidth < 4) {
@@ -76,7 +77,7 @@ struct WindowAxis {
   std::array<Vec<T>, kWidth == 4 ? 4 : 0> cell_of_tap;
 };
 
-/// Where the windows lie in the planes of a map, in bytes. A *row* of a window runs along x.
+/// The byte offsets of windows in a planar map. A window's *row* runs along x, and its *corner* is its first pixel.
 template <typename T, int kRank, int kWidth>
 struct WindowLayout {
   static constexpr int kRows = kRank == 2 ? kWidth : kWidth * kWidth;
@@ -98,7 +99,7 @@ struct WindowLayout {
     }
   }
 
-  /// Only if the layout is_small.
+  /// Computes the corners' offsets in floating point. Requires is_small.
   template <typename Offset>
   FOVEAL_INLINE void find_near_corners(const Vec<T> (&starts)[kRank], Offset* corners) const {
     Vec<T> offset = starts[0] * Vec<T>(real_strides[0]);
@@ -117,7 +118,7 @@ struct WindowLayout {
     }
   }
 
-  /// From a window's corner to a pixel that a later run will read.
+  /// The prefetch distance from a window's corner, in bytes.
   FOVEAL_INLINE int64_t ahead(const Lookahead& lookahead) const {
     return to_row[kRows - 1] + lookahead.distance(strides);
   }
@@ -125,11 +126,11 @@ struct WindowLayout {
   int64_t strides[kRank];
   T real_strides[kRank];
   bool has_dense_rows;
-  bool is_small;  // so that T holds every offset exactly
+  bool is_small;  // whether T represents every offset exactly
   int64_t to_column[kWidth], to_row[kRows];
 };
 
-/// A vector of points whose taps all lie on the map, as most do. Their windows are their taps, and need no masks.
+/// A vector of interior points, which is the common case. All taps are in bounds, so no masks are needed.
 template <typename T, int kRank, int kWidth>
 struct InnerBatch {
   struct Axis {
@@ -150,12 +151,12 @@ struct InnerBatch {
   int32_t corners[kLanes<T>], band_corners[kLanes<T>];
 };
 
-/// The windows of any vector of points.
+/// A vector of points that may touch the border, with masks for their windows.
 template <typename T, int kRank, int kWidth>
 struct WindowBatch {
   using Stencil = geometry::Stencil<Vec<T>, kRank, kWidth, WindowAxis<T, kWidth>>;
 
-  /// Zero where the cell is no tap.
+  /// Zeroes the lanes in which the cell is not a tap.
   FOVEAL_INLINE Vec<T> masked(Vec<T> value, int row, int column) const {
     return value & (has_row[row] & has_column[column]);
   }
@@ -163,22 +164,22 @@ struct WindowBatch {
   Stencil stencil;
   Vec<T> has_column[kWidth], has_row[WindowLayout<T, kRank, kWidth>::kRows];
   alignas(64) int64_t corners[kLanes<T>];       // in the input
-  alignas(64) int64_t band_corners[kLanes<T>];  // in a band of its gradient, as if that began with the image
+  alignas(64) int64_t band_corners[kLanes<T>];  // in the gradient's band, counted from the start of the image
 };
 
-/// Some dense rows of every point's window, as a vector for each cell.
+/// Gathers kRows contiguous rows of each point's window. `cells[row][column]` gets one lane per point.
 template <typename Stored, typename T, int kRows, int kWidth, typename Offset>
 FOVEAL_INLINE void load_cells(const char* plane, const int64_t* to_row, const Offset* corners,
                               Vec<T> (&cells)[kRows][kWidth]) {
   const char* rows[kRows];
   for (int row = 0; row < kRows; ++row) {
     rows[row] = plane + to_row[row];
-    // Left to itself, GCC keeps an address for each point on the stack, and moves them all from channel to channel.
+    // Without this barrier, GCC spills one address per point to the stack, and updates them all for each channel.
     asm("" : "+r"(rows[row]));
   }
   FOVEAL_UNROLL
   for (int k = 0; k < kWidth; ++k) {
-    asm volatile("" : "+r"(corners));  // these points' offsets are loaded once for all rows, and not before
+    asm volatile("" : "+r"(corners));  // load these offsets once for all rows, and do not hoist the loads
     FOVEAL_UNROLL
     for (int row = 0; row < kRows; ++row) cells[row][k] = load_pieces<T, kWidth, Stored>(rows[row], corners, k);
   }

@@ -11,8 +11,8 @@ struct ModulatedGradients {
   Real along[3], factor;
 };
 
-/// Scatters if `sums` is wanted. If it `contracts`, the team's leader gets the gradients. `read_samples(channel,
-/// count)` gives a pack of the samples' gradient.
+/// Scatters into `sums` if that is wanted. If `contracts` is set, returns the gradients in the team's leader.
+/// `read_samples(channel, count)` loads a pack of the output's gradient.
 template <typename Variant, int kRank, typename Where, typename ReadSamples>
 FOVEAL_PORTABLE ModulatedGradients<typename Variant::Real> modulated_backward(
     const Teams<Variant>& teams, typename Teams<Variant>::Shared& shared, const PointTaps<Variant, kRank, 2>& taps,

@@ -5,7 +5,7 @@
 
 namespace foveal::cuda {
 
-/// Where the channels of one image lie in a map. The strides start with x.
+/// The base offset and the strides of one image in a map. The spatial strides start with x.
 template <typename Offset, int kRank>
 struct Place {
   Offset origin, channel_stride, strides[kRank];
@@ -21,7 +21,8 @@ FOVEAL_PORTABLE Place<Offset, kRank> place_in(const View& map, Offset image, Off
   return place;
 }
 
-/// The components of one point's directions, in a tensor. `along_x` is the first one's, and null if there is none.
+/// Reads one point's directions from a tensor. `along_x` points to the first direction's x, or is null if there are
+/// none.
 template <typename Variant>
 struct StoredDirections {
   using Real = typename Variant::Real;
@@ -40,7 +41,7 @@ struct StoredDirections {
   int64_t order, stride, axis_stride;
 };
 
-/// The taps of one point, planned once and then applied to pack after pack of channels.
+/// The taps of one point. Indices and weights are computed once, and reused for every pack of channels.
 template <typename Variant, int kRank, int kWidth, typename Directions = StoredDirections<Variant>>
 class PointTaps {
  public:
@@ -77,7 +78,7 @@ class PointTaps {
     });
   }
 
-  /// Adds, for each tap, the sum over the channels of pixel times sample.
+  /// Accumulates each tap's dot product of pixel and sample over the channels.
   FOVEAL_PORTABLE void contract(const View& map, const Where& place, Offset channel, int count, const Values& samples,
                                 Weights& products) const {
     for_each_tap([&](int tap) {
@@ -86,7 +87,7 @@ class PointTaps {
     });
   }
 
-  /// From those products, the derivative for one coordinate, or with an axis of -1 for the factor.
+  /// Turns those dot products into the derivative for one coordinate, or for the factor if `axis` is -1.
   FOVEAL_PORTABLE Real derivative(int axis, const Weights& products) const {
     Weights weights;
     weigh(axis, weights);
@@ -95,15 +96,16 @@ class PointTaps {
     return sum;
   }
 
-  /// What a fill is multiplied by, differentiated likewise.
+  /// The total weight of the out-of-bounds taps, which multiplies the fill. It is differentiated for `axis` unless that
+  /// is -1.
   FOVEAL_PORTABLE Real weight_off_map(int axis) const {
     Weights weights;
     weigh(axis, weights);
     return stencil_.weight_off_map(weights, Real(directions_.order == 0 && axis < 0 ? 1 : 0));
   }
 
-  /// For the nearest pixel: its offset, or -1.
-  FOVEAL_PORTABLE Offset only_pixel(const Where& place, Offset channel) const {
+  /// In nearest mode, the offset of the only tap, or -1 if it is out of bounds.
+  FOVEAL_PORTABLE Offset nearest_offset(const Where& place, Offset channel) const {
     return exists(0) ? offset_of(place, 0, channel) : -1;
   }
 
@@ -124,12 +126,12 @@ class PointTaps {
       stencil_.weights(Variant::kIsLean ? 0 : directions_.order, directions_, last_axis, weights,
                        directions_.is_projected());
     } else {
-      weigh_apart(last_axis, weights);
+      weigh_out_of_line(last_axis, weights);
     }
   }
 
-  /// A cubic stencil's higher derivatives are long, and one copy of them is enough.
-  C10_HOST_DEVICE C10_NOINLINE void weigh_apart(int last_axis, Weights& weights) const {
+  /// Not inlined, because the higher derivatives of a cubic stencil take a lot of code.
+  C10_HOST_DEVICE C10_NOINLINE void weigh_out_of_line(int last_axis, Weights& weights) const {
     stencil_.weights(directions_.order, directions_, last_axis, weights, directions_.is_projected());
   }
 
@@ -153,7 +155,7 @@ class PointTaps {
 
   Stencil stencil_;
   Directions directions_;
-  int32_t pixels_[kRank][kWidth];  // -1 where there is none
+  int32_t pixels_[kRank][kWidth];  // -1 if out of bounds
   Weights weights_;
 };
 

@@ -22,12 +22,12 @@ FOVEAL_PORTABLE void copy_label(const View& from, int64_t from_offset, const Vie
   });
 }
 
-/// One of a job's points.
+/// One output point.
 template <typename Offset, int kRank>
 struct Point {
   Offset entry;
-  Offset number;           // among those of all entries
-  Offset position[kRank];  // among the samples, with the column first
+  Offset number;           // the flat index over the whole batch
+  Offset position[kRank];  // the output pixel, x first
 };
 
 template <typename Variant, typename Source, int kRank, int kWidth, bool kIsBackward>
@@ -82,7 +82,7 @@ struct SamplePoints : Kernel {
 
   FOVEAL_PORTABLE void copy_labels(const Taps& taps, const typename Taps::Where& in_input, Offset sample) const {
     teams.for_each_pack([&](Offset channel, int /*count*/) {
-      const Offset pixel = taps.only_pixel(in_input, channel);
+      const Offset pixel = taps.nearest_offset(in_input, channel);
       copy_label(job.input, pixel, job.samples, sample + channel * Offset(job.samples.stride[1]),
                  job.fill.of(channel) + taps.blank());
     });
@@ -96,7 +96,7 @@ struct SamplePoints : Kernel {
     Real fill_product = 0;
     teams.for_each_pack([&](Offset channel, int count) {
       const auto values = Variant::read(job.samples, sample + channel * stride, stride, count, samples_have_vectors);
-      // The nearest pixel has no slope.
+      // Nearest mode has a zero gradient for the coordinates.
       if (kWidth > 1 && job.contracts) taps.contract(job.input, in_input, channel, count, values, products);
       if (has_fill()) fill_product += values.values[0] * Real(job.fill.of(channel));
       if (sums.is_wanted())
@@ -122,7 +122,7 @@ struct SamplePoints : Kernel {
   Source source;
   Sums sums, source_sums;
   bool samples_have_vectors;
-  Axis<Index> axes[kRank] = {};  // of the points, from the innermost
+  Axis<Index> axes[kRank] = {};  // the output's spatial axes, x first
   Real extents[kRank] = {};
 };
 
@@ -140,7 +140,7 @@ void launch_points(Device device, const PointsJob& job, const Source& source, st
   launch(device, work.teams.blocks(), work);
 }
 
-/// The engine's entry point, for one pass in one rank. Each takes a while to compile, so they may stand in several
+/// The engine's entry point, for one pass and one rank. Instantiations compile slowly, so they can be split across
 /// files.
 template <int kRank, bool kIsBackward, typename Source>
 void sample_points(Device device, const PointsJob& job, const Source& source) {
@@ -156,7 +156,7 @@ void sample_points(Device device, const PointsJob& job, const Source& source) {
       const auto launch_variant = [&]<typename Variant>(Variant) {
         launch_points<SamplePoints<Variant, Source, kRank, kWidth, kIsBackward>, kRank>(device, job, source, sums);
       };
-      if constexpr (kRank == 3 && kWidth == 4) {  // 64 taps do not fit the registers
+      if constexpr (kRank == 3 && kWidth == 4) {  // 64 taps do not fit in registers
         in_compute_type(choice.element, [&]<typename T>(T) { launch_variant(General<T>{}); });
       } else {
         choice.visit(launch_variant);

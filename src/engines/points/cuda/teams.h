@@ -7,10 +7,10 @@
 
 namespace foveal::cuda {
 
-/// A *team* is the threads of one block that share a point's channels, a pack each in turn.
+/// A *team* is a group of threads in one block that share a point. They stride over its channels, one pack at a time.
 ///
-/// Neighbouring threads should touch neighbouring memory. So where channels lie together, a team's members are
-/// neighbours in one warp. In planes, a warp holds the same member of 32 teams.
+/// The thread mapping keeps accesses coalesced. With contiguous channels, a team is adjacent lanes of one warp. With
+/// planar channels, a warp holds the same member of 32 teams.
 template <typename Variant>
 struct Teams {
   using Real = typename Variant::Real;
@@ -21,20 +21,24 @@ struct Teams {
     Real parts[4][Kernel::kThreads];
   };
 
-  /// Every member repeats the point's plan, so a team is as small as whole cache lines and a full GPU allow.
+  /// Every member recomputes the point's taps, so a team is only as large as it takes to use whole cache lines and fill
+  /// the GPU.
   Teams(int64_t points, int64_t channels, bool has_adjacent_channels)
-      : points(Index(points)), channels(Offset(channels)), are_neighbours(Variant::kVectors || has_adjacent_channels) {
+      : points(Index(points)),
+        channels(Offset(channels)),
+        has_adjacent_lanes(Variant::kVectors || has_adjacent_channels) {
     constexpr int64_t kThreadsToFillGpu = 1 << 18, kChannelsOfCacheLine = 32;
     const int64_t packs = blocks_for(channels, Variant::kPack);
-    const int64_t for_lines = are_neighbours ? kChannelsOfCacheLine / Variant::kPack : 1;
+    const int64_t for_lines = has_adjacent_lanes ? kChannelsOfCacheLine / Variant::kPack : 1;
     const int64_t wanted = std::max(for_lines, blocks_for(kThreadsToFillGpu, std::max<int64_t>(points, 1)));
-    const int64_t most = std::min({packs, wanted, int64_t{are_neighbours ? kWarpSize : Kernel::kThreads / kWarpSize}});
+    const int64_t most =
+        std::min({packs, wanted, int64_t{has_adjacent_lanes ? kWarpSize : Kernel::kThreads / kWarpSize}});
     while ((2 << size_log2) <= most) ++size_log2;
   }
 
   int64_t blocks() const { return blocks_for(int64_t(points), Kernel::kThreads >> size_log2); }
 
-  FOVEAL_PORTABLE bool is_in_one_warp() const { return Variant::kVectors || are_neighbours; }
+  FOVEAL_PORTABLE bool is_in_one_warp() const { return Variant::kVectors || has_adjacent_lanes; }
   FOVEAL_PORTABLE int per_block() const { return Kernel::kThreads >> size_log2; }
 
   FOVEAL_PORTABLE int member() const {
@@ -47,7 +51,8 @@ struct Teams {
     return Index(block_index()) * per_block() + in_block;
   }
 
-  /// Spare teams in the last block take the last point and no channels, so that they can join in the sums.
+  /// Surplus teams in the last block get the last point and no channels, so that they still reach the shuffles and the
+  /// barrier in sum().
   FOVEAL_PORTABLE Index point() const { return geometry::lesser(number(), points - 1); }
   FOVEAL_PORTABLE bool is_leader() const { return member() == 0 && number() < points; }
 
@@ -61,7 +66,8 @@ struct Teams {
     }
   }
 
-  /// Leaves the team's sums with its leader. All threads of the block must call it; only once, unless is_in_one_warp().
+  /// Reduces `values` over the team into its leader, by shuffles or through shared memory. All threads of the block
+  /// must call it, and only once unless is_in_one_warp().
   template <int kCount>
   FOVEAL_PORTABLE void sum(Real (&values)[kCount], Shared& shared) const {
     if (size_log2 == 0) return;
@@ -80,7 +86,7 @@ struct Teams {
 
   Index points;
   Offset channels;
-  bool are_neighbours;
+  bool has_adjacent_lanes;
   int size_log2 = 0;
 };
 

@@ -1,10 +1,11 @@
-// Windows around the pixels' own places, with vectors along the rows. A task owns rows of its result.
+// The cost volume, with each window centred on its own pixel. It is vectorised along x, and a task owns output rows.
 //
-// A shifted load is slow, because it straddles cache lines. So rows go in pairs, one dilation apart, which share them.
+// Shifted loads are unaligned, and slow when they straddle cache lines. So output rows are processed in pairs, one
+// dilation apart, which share those loads.
 //
-// The map that a pass reads at a shift is copied a few rows at a time, with zeros around each. Both gradients are then
-// one kernel: a sum over steps of the samples' gradient times the other map. For the second map, the steps run
-// backwards.
+// The map that is read with a shift is copied into a ring buffer of zero-padded rows. Both gradients then use one
+// kernel: the sum over displacements (*steps*) of the output's gradient times the other map. For the second map, the
+// displacements are negated.
 #include "ops/correlation/cpu/cost_volume.h"
 
 #include <vector>
@@ -15,7 +16,7 @@
 namespace foveal::cpu::FOVEAL_ISA {
 namespace {
 
-/// Calls `visit.operator()<size>(first)` for pieces of at most kMost that cover [0, count) and are about equal.
+/// Splits [0, count) into nearly equal chunks of at most kMost, and calls `visit.operator()<size>(first)` for each.
 template <int kMost, typename Visit>
 FOVEAL_INLINE void for_even_pieces(int64_t count, const Visit& visit) {
   const int64_t size = divide_up(count, divide_up(count, kMost));
@@ -26,24 +27,24 @@ FOVEAL_INLINE void for_even_pieces(int64_t count, const Visit& visit) {
   }
 }
 
-/// Lines of numbers with a vector of zeros before and after each.
+/// A buffer of lines, each with a vector of zero padding before and after it.
 template <typename T>
 class PaddedLines {
  public:
   void reserve(int64_t lines, int64_t length) {
     length_ = length;
     stride_ = round_up(length, kLanes<T>) + kLanes<T>;
-    if (stride_ * sizeof(T) % 256 == 0) stride_ += kLanes<T>;  // or the lines would compete for a few sets of the cache
+    if (stride_ * sizeof(T) % 256 == 0) stride_ += kLanes<T>;  // avoids conflict misses in the cache
     memory_.reserve(lines * stride_ + kLanes<T>);
   }
 
-  /// A line for each lane of a single row.
+  /// Copies each lane of a one-row block to its own line, starting at line `first`.
   void copy(const Block& row, int64_t first) {
     store(line(first) - kLanes<T>, Vec<T>(0));  // the line before may never have been written
     for (int64_t i = first; i < first + row.lanes; ++i) std::fill(line(i) + length_, line(i + 1), T(0));
     if (row.lane_stride != 1 || row.lanes < 4) {
       for (int64_t lane = 0; lane < row.lanes; ++lane) {
-        // The planes are too many for the processor to follow.
+        // There are more planes than the hardware prefetcher can track.
         if (lane + 3 < row.lanes) row.select({lane + 3, lane + 4}).prefetcher(/*steps=*/1).step();
         interleave(row.select({lane, lane + 1}), line(first + lane), 1);
       }
@@ -55,7 +56,7 @@ class PaddedLines {
 
   T* line(int64_t index) const { return memory_.data() + kLanes<T> + index * stride_; }
   int64_t stride() const { return stride_; }
-  /// A vector that starts anywhere may be loaded from this place instead.
+  /// Clamps a vector's start column into the padding. A load from the result gives the same zero-padded values.
   int64_t clamped(int64_t column) const { return std::clamp<int64_t>(column, -kLanes<T>, length_); }
 
  private:
@@ -63,9 +64,9 @@ class PaddedLines {
   int64_t length_ = 0, stride_ = 0;
 };
 
-/// Rows of planes that are needed soon. They are too many for the processor to follow, so the kernels ask for them bit
-/// by bit.
-class Wishes {
+/// A queue of rows to prefetch. There are more than the hardware prefetcher can track, so the kernels prefetch a few
+/// cache lines per iteration.
+class PrefetchQueue {
  public:
   void clear() {
     rows_.clear();
@@ -79,22 +80,23 @@ class Wishes {
     }
   }
 
-  FOVEAL_INLINE void ask(int lines) {
+  FOVEAL_INLINE void issue(int lines) {
     if (next_ == rows_.size()) return;
     const auto [row, bytes] = rows_[next_];
-    for (int i = 0; i < lines && asked_ < bytes; ++i, asked_ += tuning::kCacheLine) prefetch(row, asked_);
-    if (asked_ >= bytes) asked_ = 0, ++next_;
+    for (int i = 0; i < lines && issued_ < bytes; ++i, issued_ += tuning::kCacheLine) prefetch(row, issued_);
+    if (issued_ >= bytes) issued_ = 0, ++next_;
   }
 
  private:
   std::vector<std::pair<const char*, int64_t>> rows_;
   size_t next_ = 0;
-  int64_t asked_ = 0;
+  int64_t issued_ = 0;
 };
 
 constexpr int kPair = 2;
 
-/// `own` has the channels of both rows, and `sums` their `side` steps.
+/// The forward microkernel: kSteps dot products for each row of a pair. `own` is [row][channel][x], and `sums` is
+/// [row][step][x] with `side` steps.
 template <typename T, int kSteps>
 __attribute__((noinline)) FOVEAL_FLATTEN void correlate(const T* own, const T* other, const int64_t* shifts,
                                                         int64_t channels, int64_t stride, T* sums, int64_t side) {
@@ -114,23 +116,25 @@ __attribute__((noinline)) FOVEAL_FLATTEN void correlate(const T* own, const T* o
   for (int i = 0; i < kSteps * kPair; ++i) store(sums + (i % kPair * side + i / kPair) * stride, dots[i]);
 }
 
-/// What a row of the shifted map adds to a pair of rows. Only the sums of its `members` change.
+/// The backward microkernel: accumulates one row of the shifted map into a pair of rows. Only the rows in `members` are
+/// stored.
 template <typename T>
 struct RowTerms {
-  /// The terms are a copy, which the stores cannot change.
+  /// Takes the terms by value, so that the stores cannot alias them.
   template <int kChannels>
-  __attribute__((noinline)) FOVEAL_FLATTEN static void add(RowTerms terms, const T* other, T* sums, Wishes& wishes) {
-    terms.add_to<kChannels>(other, sums, wishes);
+  __attribute__((noinline)) FOVEAL_FLATTEN static void add(RowTerms terms, const T* other, T* sums,
+                                                           PrefetchQueue& prefetches) {
+    terms.add_to<kChannels>(other, sums, prefetches);
   }
 
   template <int kChannels>
-  FOVEAL_INLINE void add_to(const T* other, T* sums, Wishes& wishes) const {
+  FOVEAL_INLINE void add_to(const T* other, T* sums, PrefetchQueue& prefetches) const {
     const T* factor = factors;
     const int64_t* shift = shifts;
     for (int64_t x = 0; x < columns; x += kLanes<T>) {
       Vec<T> own[kChannels * kPair];
       const auto sum_at = [&](int i) { return sums + (i % kPair * channels + i / kPair) * stride + x; };
-      wishes.ask(3);
+      prefetches.issue(3);
       FOVEAL_UNROLL
       for (int i = 0; i < kChannels * kPair; ++i) own[i] = load<T>(sum_at(i));
       for (int64_t step = 0; step < steps; ++step, factor += kPair * kLanes<T>) {
@@ -175,7 +179,7 @@ class CostVolume {
   }
 
  private:
-  static constexpr int kMostAtOnce = 6;  // pairs of sums that fit the registers
+  static constexpr int kMostAtOnce = 6;  // pairs of accumulators that fit in registers
 
   struct Row {
     int64_t image, y;  // of the first of a pair
@@ -184,10 +188,10 @@ class CostVolume {
   struct Scratch {
     const View& shifted;
     PaddedLines<T> ring = {}, channels = {}, steps = {};
-    std::vector<int64_t> held = {};  // which row each part of the ring has
+    std::vector<int64_t> held = {};  // the row in each slot of the ring buffer
     Buffer<T> factors = {};
     std::vector<int64_t> shifts = {};
-    Wishes wishes = {};
+    PrefetchQueue prefetches = {};
   };
 
   Block row_of(const View& map, int64_t image, int64_t y) const {
@@ -201,7 +205,7 @@ class CostVolume {
     return {first, view.element, side_, 1, columns_, view.stride[2], 0, view.stride[4]};
   }
 
-  /// Rows that lie a dilation apart read the same rows, so they follow one another.
+  /// Visits rows one dilation apart consecutively, because they read the same rows of the shifted map.
   void for_each_row(const View& shifted, c10::function_ref<void(Scratch&, const Row&)> visit) const {
     const int64_t dilation = job_.window.dilation, phases = std::min(dilation, rows_);
     const int64_t per_phase = divide_up(rows_, kPair * dilation), pairs = shifted.size[0] * phases * per_phase;
@@ -226,7 +230,7 @@ class CostVolume {
     });
   }
 
-  /// The first channel of a row of the shifted map, which is copied unless the ring still holds it.
+  /// Returns a row of the shifted map, as [channel][x]. It is copied into the ring buffer unless it is still there.
   const T* shifted_row(Scratch& scratch, int64_t image, int64_t y) const {
     const int64_t slot = y / job_.window.dilation % std::ssize(scratch.held);
     if (std::exchange(scratch.held[slot], image * rows_ + y) != image * rows_ + y) {
@@ -239,8 +243,8 @@ class CostVolume {
   /// The last rows may have no partner.
   Range members_of(const Row& row) const { return {0, y_of(row, 1) < rows_ ? kPair : 1}; }
 
-  /// Calls `visit(a row of the shifted map, the members whose windows hold it, the first one's step)`. The second's is
-  /// one less.
+  /// Calls `visit(y, members, step)` for each row y of the shifted map that the pair reads. `members` are the pair's
+  /// rows whose windows contain y. The dy index of y is `step` for the first row, and `step - 1` for the second.
   template <typename Visit>
   void for_each_shifted_row(const Row& row, const Visit& visit) const {
     for (int step = 0; step <= side_; ++step) {
@@ -249,10 +253,10 @@ class CostVolume {
     }
   }
 
-  /// One step's share of the channels of a pair of rows.
-  void wish_for_share(Scratch& scratch, const View& map, const Row& row, int step) const {
+  /// Queues a pair of rows for prefetching. Each step queues an equal share of the channels.
+  void queue_prefetch_share(Scratch& scratch, const View& map, const Row& row, int step) const {
     for (int64_t member = 0; member < members_of(row).end && row.y < rows_; ++member) {
-      scratch.wishes.add(row_of(map, row.image, y_of(row, member)).select(Range::part(channels_, side_ + 1, step)));
+      scratch.prefetches.add(row_of(map, row.image, y_of(row, member)).select(Range::part(channels_, side_ + 1, step)));
     }
   }
 
@@ -263,15 +267,15 @@ class CostVolume {
     for_each_shifted_row(row, [&](int64_t y, Range members, int dy) {
       const bool is_on_map = y >= 0 && y < rows_;
       const T* other = is_on_map ? shifted_row(scratch, row.image, y) : nullptr;
-      scratch.wishes.clear();
+      scratch.prefetches.clear();
       for (int64_t member = members.begin; member < members.end; ++member) {
-        scratch.wishes.add(row_of_samples(row.image, dy - int(member), y_of(row, member)));
+        scratch.prefetches.add(row_of_samples(row.image, dy - int(member), y_of(row, member)));
       }
-      wish_for_share(scratch, job_.first, {row.image, y_of(row, kPair)}, dy);
-      wish_for_share(scratch, scratch.shifted, {row.image, y_of(row, kPair) + job_.window.reach()}, dy);
+      queue_prefetch_share(scratch, job_.first, {row.image, y_of(row, kPair)}, dy);
+      queue_prefetch_share(scratch, scratch.shifted, {row.image, y_of(row, kPair) + job_.window.reach()}, dy);
       for_even_pieces<kMostAtOnce>(side_, [&]<int kSteps>(int64_t dx) {
         for (int64_t x = 0; x < columns_ && is_on_map; x += kLanes<T>) {
-          scratch.wishes.ask(12);
+          scratch.prefetches.issue(12);
           int64_t shifts[kSteps];
           for (int step = 0; step < kSteps; ++step)
             shifts[step] = scratch.ring.clamped(x + job_.window.offset_of(int(dx) + step));
@@ -300,20 +304,20 @@ class CostVolume {
     for_each_shifted_row(row, [&](int64_t y, Range members, int step) {
       if (y < 0 || y >= rows_) return;
       const T* other = shifted_row(scratch, row.image, y);
-      scratch.wishes.clear();
+      scratch.prefetches.clear();
       for (int64_t member = 0; member < members_of(row).end; ++member) {
         const int dy = step - int(member);
-        // The second map's pixel is that of the opposite step, in the window of the pixel that it reads.
+        // For the second map, the factor comes from the window of the shifted pixel, at the opposite displacement.
         const auto samples_of = [&](int own, int64_t shifted) {
           return sign > 0 ? row_of_samples(row.image, own, y_of(row, member))
                           : row_of_samples(row.image, side_ - 1 - own, shifted);
         };
         if (members.contains(member)) scratch.steps.copy(samples_of(dy, y), member * side_);
         if (dy + 1 < side_ && y + job_.window.dilation < rows_)
-          scratch.wishes.add(samples_of(dy + 1, y + job_.window.dilation));
+          scratch.prefetches.add(samples_of(dy + 1, y + job_.window.dilation));
       }
-      wish_for_share(scratch, gradient, row, step);
-      wish_for_share(scratch, scratch.shifted, {row.image, y_of(row, kPair) + job_.window.reach()}, step);
+      queue_prefetch_share(scratch, gradient, row, step);
+      queue_prefetch_share(scratch, scratch.shifted, {row.image, y_of(row, kPair) + job_.window.reach()}, step);
       T* factor = scratch.factors.data();
       for (int64_t x = 0, i = 0; x < columns_; x += kLanes<T>) {
         for (int dx = 0; dx < side_; ++dx, ++i) {
@@ -325,7 +329,8 @@ class CostVolume {
       const RowTerms<T> terms{
           scratch.factors.data(), scratch.shifts.data(), columns_, side_, channels_, stride, members};
       for_even_pieces<kMostAtOnce>(channels_, [&]<int kChannels>(int64_t channel) {
-        RowTerms<T>::template add<kChannels>(terms, other + channel * stride, sums + channel * stride, scratch.wishes);
+        RowTerms<T>::template add<kChannels>(terms, other + channel * stride, sums + channel * stride,
+                                             scratch.prefetches);
       });
     });
     for (int64_t member = 0; member < members_of(row).end; ++member) {

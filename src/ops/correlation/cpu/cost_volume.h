@@ -4,7 +4,7 @@
 
 namespace foveal::cpu::FOVEAL_ISA {
 
-/// Any pass of a job whose windows lie around the pixels' own places.
+/// Runs either pass of a job without coordinates, whose windows are centred on their own pixels.
 template <typename T>
 void find_cost_volume(const CorrelationJob& job);
 

@@ -38,7 +38,7 @@ void read_windows(const CorrelationJob& job) {
   }
 }
 
-/// Tasks own a band of rows of the second map's gradient, and pass over the tiles that do not reach it.
+/// The scatter into the second map's gradient. Each task owns a band of rows, and skips the tiles that do not touch it.
 template <typename T>
 void write_windows(const CorrelationJob& job) {
   const View& gradient = job.second_gradient;

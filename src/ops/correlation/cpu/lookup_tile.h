@@ -1,7 +1,9 @@
-// Windows around given centres, for a *tile* of neighbouring pixels of the first map. Its arrays are [...][pixel].
+// The correlation lookup around given centres, for a *tile* of adjacent pixels of the first map. A *cell* is the dot
+// product with one integer pixel of a window, and a *step* is one displacement of the output, interpolated from four
+// cells. Arrays are [...][pixel].
 //
-// Where the flow is smooth, the tile's windows nearly coincide. Then all pixels under any of them are multiplied with
-// the whole tile, as a matrix product whose operands stay in registers. Otherwise each pixel takes its own cells.
+// Where the flow is smooth, the tile's windows nearly coincide. Then one register-blocked GEMM multiplies the tile with
+// the bounding box of its windows. Otherwise each pixel computes its own dot products.
 #pragma once
 
 #include <vector>
@@ -53,12 +55,12 @@ class LookupTile {
         const Range own = Range{centre - window_.reach(), centre + window_.reach() + 2}.within({0, extent});
         if (own.size() > 0) under = {std::min(under.begin, own.begin), std::max(under.end, own.end)};
       }
-      under_[axis] = {under.begin, std::max(under.begin, under.end)};
+      bounding_box_[axis] = {under.begin, std::max(under.begin, under.end)};
     }
   }
 
-  /// The rows of the second map under its windows.
-  Range rows_read() const { return under_[1]; }
+  /// The rows of the second map that the tile's windows cover.
+  Range rows_read() const { return bounding_box_[1]; }
 
   void gather(const T* second, const PixelStrides& strides) {
     find_products(second, strides);
@@ -75,7 +77,7 @@ class LookupTile {
     move_samples([]<typename Stored>(Stored& sample, T own) { sample = Stored(own); });
   }
 
-  /// The three passes below need this first.
+  /// Loads the output's gradient. Call it before the three backward passes below.
   void read_samples() {
     if (count_ < kPixels) std::fill_n(by_step_.data(), int64_t{side_} * side_ * kPixels, T(0));
     move_samples([](auto sample, T& own) { own = T(sample); });
@@ -101,7 +103,7 @@ class LookupTile {
     spread_samples();
     for (int pixel = 0; pixel < count_; ++pixel) {
       list_cells(pixel, second, strides, {0, job_.second.size[2]});
-      for_each_stretch([&]<int kCount>(int64_t channel, int64_t lanes) {
+      for_each_channel_chunk([&]<int kCount>(int64_t channel, int64_t lanes) {
         Vec<T> sums[kCount];
         for (Vec<T>& sum : sums) sum = Vec<T>(0);
         for (const Cell& cell : listed_) {
@@ -115,13 +117,13 @@ class LookupTile {
     deinterleave(features_.data(), channels_, part_of(job_.first_gradient));
   }
 
-  /// `sums` holds the rows in `band`, with their channels together.
+  /// `sums` holds the rows in `band`, channels-last.
   void add_second_gradient(T* sums, const PixelStrides& strides, Range band) {
     spread_samples();
     interleave(part_of(job_.first), features_.data(), channels_);
     for (int pixel = 0; pixel < count_; ++pixel) {
       list_cells(pixel, sums, strides, band);
-      for_each_stretch([&]<int kCount>(int64_t channel, int64_t lanes) {
+      for_each_channel_chunk([&]<int kCount>(int64_t channel, int64_t lanes) {
         Vec<T> own[kCount];
         for (int k = 0; k < kCount; ++k)
           own[k] = load<T>(&features_[pixel * channels_ + channel + k * kLanes<T>], lanes);
@@ -139,7 +141,7 @@ class LookupTile {
   using Stencil = geometry::Stencil<Vec<T>, 2, 2>;
   using Weights = typename Stencil::Weights;
 
-  /// One that lies on the map.
+  /// An in-bounds cell.
   struct Cell {
     T* pixel;
     T* product;
@@ -190,7 +192,8 @@ class LookupTile {
     stencils_[v].weights(moves.size[0], direction, last_axis, weights);
   }
 
-  /// Calls `visit(a step's place in by_step_, those of its cells in by_cell_)`, for one vector of pixels.
+  /// Calls `visit(the step's address in by_step_, its four cells' addresses in by_cell_)` for each step of one vector
+  /// of pixels.
   template <typename Visit>
   FOVEAL_INLINE void for_each_step(int v, const Visit& visit) const {
     T* step = &by_step_[v * kLanes<T>];
@@ -225,7 +228,7 @@ class LookupTile {
     return cells;
   }
 
-  /// `map` starts with the first of `rows`.
+  /// Lists a pixel's in-bounds cells within `rows`. `map` points to the first of those rows.
   void list_cells(int pixel, T* map, const PixelStrides& strides, Range rows) {
     const Range down = cells_within(pixel, 1, rows), across = cells_within(pixel, 0, {0, job_.second.size[3]});
     listed_.resize(down.size() * across.size());
@@ -239,9 +242,10 @@ class LookupTile {
     }
   }
 
-  /// Calls `visit.operator()<vectors>(first channel, lanes)`. Only a single vector may have fewer lanes than all.
+  /// Calls `visit.operator()<vectors>(first channel, lanes)` for each chunk of channels. Only a chunk of one vector may
+  /// be partial.
   template <typename Visit>
-  FOVEAL_INLINE void for_each_stretch(const Visit& visit) const {
+  FOVEAL_INLINE void for_each_channel_chunk(const Visit& visit) const {
     int64_t channel = 0;
     const auto take = [&]<int kCount>() __attribute__((always_inline)) {
       for (; channel + kCount * kLanes<T> <= channels_; channel += kCount * kLanes<T>)
@@ -252,19 +256,20 @@ class LookupTile {
     for (; channel < channels_; channel += kLanes<T>) visit.template operator()<1>(channel, channels_ - channel);
   }
 
-  /// Fills by_cell_, with zeros off the map.
+  /// Computes the dot products into by_cell_. Out-of-bounds cells are zero.
   void find_products(const T* second, const PixelStrides& strides) {
     clear_cells();
-    const double area = double(under_[0].size()) * double(under_[1].size()), own = double(count_) * cells_ * cells_;
+    const double area = double(bounding_box_[0].size()) * double(bounding_box_[1].size()),
+                 own = double(count_) * cells_ * cells_;
     if (area == 0) return;
-    // A shared product takes about a third of the time, and less with few channels.
+    // A dot product takes about a third of the time in the GEMM, and less with few channels.
     const double advantage = 2.5 + 40 / double(channels_);
     const bool fits = window_.dilation == 1 && area * kPixels <= 16 * own;
-    fits&& takes_route("shared cells", area * kPixels <= advantage * own) ? multiply_together(second, strides)
-                                                                          : multiply_apart(second, strides);
+    fits&& takes_route("shared cells", area * kPixels <= advantage * own) ? multiply_as_gemm(second, strides)
+                                                                          : multiply_per_pixel(second, strides);
   }
 
-  FOVEAL_FLATTEN void multiply_apart(const T* second, const PixelStrides& strides) {
+  FOVEAL_FLATTEN void multiply_per_pixel(const T* second, const PixelStrides& strides) {
     interleave(part_of(job_.first), features_.data(), channels_);
     for (int pixel = 0; pixel < count_; ++pixel) {
       list_cells(pixel, const_cast<T*>(second), strides, {0, job_.second.size[2]});
@@ -290,32 +295,33 @@ class LookupTile {
     }
   }
 
-  void multiply_together(const T* second, const PixelStrides& strides) {
+  void multiply_as_gemm(const T* second, const PixelStrides& strides) {
     constexpr int kAtOnce = 6;
     transpose_features();
-    const int64_t width = under_[0].size(), area = width * under_[1].size();
+    const int64_t width = bounding_box_[0].size(), area = width * bounding_box_[1].size();
     T* const products = shared_.reserve((area + kAtOnce) * kPixels);
-    for (int64_t first = 0, x = under_[0].begin, y = under_[1].begin; first < area; first += kAtOnce) {
+    for (int64_t first = 0, x = bounding_box_[0].begin, y = bounding_box_[1].begin; first < area; first += kAtOnce) {
       const T* pixels[kAtOnce];
       for (const T*& pixel : pixels) {
-        pixel = second + std::min(y, under_[1].end - 1) * strides.along[1] + x * strides.along[0];
-        if (++x == under_[0].end) x = under_[0].begin, ++y;
+        pixel = second + std::min(y, bounding_box_[1].end - 1) * strides.along[1] + x * strides.along[0];
+        if (++x == bounding_box_[0].end) x = bounding_box_[0].begin, ++y;
       }
-      multiply_pixels(pixels, products + first * kPixels);
+      gemm_microkernel(pixels, products + first * kPixels);
     }
     for (int pixel = 0; pixel < count_; ++pixel) {
       const int64_t left = centres_[0][pixel] - window_.reach(), top = centres_[1][pixel] - window_.reach();
-      const Range across = Range{left, left + cells_}.within(under_[0]),
-                  down = Range{top, top + cells_}.within(under_[1]);
+      const Range across = Range{left, left + cells_}.within(bounding_box_[0]),
+                  down = Range{top, top + cells_}.within(bounding_box_[1]);
       for (int64_t y = down.begin; y < down.end && across.size() > 0; ++y) {
-        const T* from = products + ((y - under_[1].begin) * width + across.begin - under_[0].begin) * kPixels + pixel;
+        const T* from =
+            products + ((y - bounding_box_[1].begin) * width + across.begin - bounding_box_[0].begin) * kPixels + pixel;
         T* to = &by_cell_[((y - top) * cells_ + across.begin - left) * kPixels + pixel];
         for (int64_t x = 0; x < across.size(); ++x) to[x * kPixels] = from[x * kPixels];
       }
     }
   }
 
-  /// Makes features_ [channel][pixel].
+  /// Loads the tile's features into features_, as [channel][pixel].
   void transpose_features() {
     T* by_pixel = shared_.reserve(channels_ * kPixels);
     interleave(part_of(job_.first), by_pixel, channels_);
@@ -323,7 +329,7 @@ class LookupTile {
   }
 
   template <int kCount>
-  __attribute__((noinline)) FOVEAL_FLATTEN void multiply_pixels(const T* const (&pixels)[kCount], T* products) const {
+  __attribute__((noinline)) FOVEAL_FLATTEN void gemm_microkernel(const T* const (&pixels)[kCount], T* products) const {
     Vec<T> sums[kCount * kVectors];
     for (Vec<T>& sum : sums) sum = Vec<T>(0);
     const T* own = features_.data();
@@ -345,8 +351,8 @@ class LookupTile {
   int64_t image_ = 0;
   Range rows_{}, columns_{};
   int count_ = 0;
-  int64_t centres_[2][kPixels] = {};  // the whole pixel at or before each
-  Range under_[2] = {};               // the part of the second map under any window, along x and y
+  int64_t centres_[2][kPixels] = {};  // the floor of each window's centre
+  Range bounding_box_[2] = {};        // the windows' bounding box in the second map, along x and y
   Buffer<T> by_cell_, by_step_, features_, shared_;
   std::vector<Cell> listed_;
 };

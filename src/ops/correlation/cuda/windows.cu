@@ -1,12 +1,13 @@
-// Neighbouring threads take neighbouring pixels. The products with whole pixels, and their gradient, pass through a
-// tensor of cells: scratch memory if the window blends, and otherwise the samples themselves.
+// Adjacent threads take adjacent pixels, so that accesses coalesce. A *cell* is the dot product with one integer pixel
+// of a window, and a *step* is one displacement of the output. The cells and their gradient are held in scratch memory
+// if the window interpolates, and in the samples themselves otherwise.
 #include "engines/points/cuda/point_taps.h"
 #include "ops/correlation/job.h"
 
 namespace foveal::cuda {
 namespace {
 
-/// What the kernels below have in common. A thread has a pixel, and a number along an axis of `count`.
+/// The base of the kernels below. Each thread has one pixel, and one index in [0, count).
 template <typename T, typename Index>
 struct WindowKernel : Kernel {
   using Real = T;
@@ -33,12 +34,12 @@ struct WindowKernel : Kernel {
     return true;
   }
 
-  /// In the samples or the cells.
+  /// An offset into the samples or the cells.
   FOVEAL_PORTABLE static Offset at(const View& view, const Thread& own, int i, int j) {
     return offset_in<Offset>(view, own.image, i, j, own.y) + own.x * Offset(view.stride[4]);
   }
 
-  /// That of one of a step's four cells.
+  /// Loads one of the four cells that a step interpolates.
   FOVEAL_PORTABLE T product(const Thread& own, int dy, int dx, int tap) const {
     return load(cells.as<T>() + at(cells, own, job.window.cell_of(dy) + tap / 2, job.window.cell_of(dx) + tap % 2));
   }
@@ -61,7 +62,7 @@ struct WindowKernel : Kernel {
     stencil.weights(directions.order, directions, last_axis, weights);
   }
 
-  /// The whole pixel at or before the window's centre.
+  /// The floor of the window's centre.
   FOVEAL_PORTABLE void find_centre(const Thread& own, int64_t& x, int64_t& y) const {
     x = own.x, y = own.y;
     if (!job.window.blends) return;
@@ -79,7 +80,7 @@ struct WindowKernel : Kernel {
   Axis<Index> columns, rows, numbers;
 };
 
-/// A thread for each cell.
+/// Computes the dot products over the channels, with one thread per cell.
 template <typename Base>
 struct Multiply : Base {
   using Base::Base, Base::job;
@@ -102,7 +103,7 @@ struct Multiply : Base {
   }
 };
 
-/// A thread for each step.
+/// Interpolates the cells bilinearly, with one thread per step.
 template <typename Base>
 struct Blend : Base {
   using Base::Base, Base::job;
@@ -174,15 +175,16 @@ struct Contract : Base {
   }
 };
 
-/// The gradients of both maps from that of the cells, with a thread for each channel. Without centres, the second map's
-/// is a gather too: its pixel is a cell of the windows at the opposite offsets.
+/// Computes both maps' gradients from the cells' gradient, with one thread per pixel and channel. Without coordinates,
+/// the second map's gradient is a gather too, and needs no atomics: each pixel reads the windows at the opposite
+/// displacements.
 template <typename Base>
-struct TakeBack : Base {
+struct MapGradients : Base {
   using Base::job, Base::cells;
   using T = typename Base::Real;
   using Offset = typename Base::Offset;
 
-  TakeBack(const CorrelationJob& job, const View& cells, const Sums& sums)
+  MapGradients(const CorrelationJob& job, const View& cells, const Sums& sums)
       : Base(job, cells, job.first.size[1]), sums(sums) {}
 
   FOVEAL_PORTABLE void operator()(Kernel::Shared& /*shared*/) const {
@@ -231,7 +233,7 @@ void correlate(Device device, const CorrelationJob& job, const View& cells) {
   if (job.first_gradient.data == nullptr && job.second_gradient.data == nullptr) return;
   if (job.window.blends) start(Spread<Base>(job, cells, all_cells));
   const View summed = job.window.blends ? job.second_gradient : View();
-  accumulate(device, {&summed, 1}, [&](std::span<const Sums> sums) { start(TakeBack<Base>(job, cells, sums[0])); });
+  accumulate(device, {&summed, 1}, [&](std::span<const Sums> sums) { start(MapGradients<Base>(job, cells, sums[0])); });
 }
 
 }  // namespace

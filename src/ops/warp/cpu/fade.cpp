@@ -22,7 +22,7 @@ class Fader {
   explicit Fader(const FadeJob& job)
       : warped_(job.warped), height_(double(job.height)), width_(double(job.width)), fill_(job.fill) {}
 
-  /// `from` is where the pixel was read.
+  /// `from` is the input coordinate that this output pixel sampled.
   void fade(int64_t row, int64_t column, Place from) const {
     if (is_inside(from)) return;
     const auto covered = [](double place, double extent) {
@@ -65,8 +65,8 @@ void for_each_row(const FadeJob& job, const Body& body) {
 }
 
 /// Columns from `first` up to `end`.
-struct Stretch {
-  /// Leaves those at which `slope * column + level` may be positive.
+struct ColumnRange {
+  /// Clips the range to the columns where `slope * column + level` may be positive.
   void keep_positive(double slope, double level) {
     if (slope > 0) first = std::max(first, -level / slope);
     if (slope < 0) end = std::min(end, -level / slope + 1);
@@ -76,19 +76,20 @@ struct Stretch {
   double first, end;
 };
 
-/// Each edge has a band of one pixel. On either side of the horizon, a row crosses a band in one stretch.
+/// Only a band one pixel wide along each edge fades. On each side of the horizon, a row crosses a band in one interval
+/// of columns.
 template <typename Stored>
 void fade_row(const Fader<Stored>& fader, const Matrix& matrix, int64_t row, int64_t columns, Place extent) {
   const geometry::Triple<double> start = matrix.times({{0, double(row), 0}});
   const double depth = start.along[2], depth_slope = matrix.entries[2][0];
-  Stretch all[8];
+  ColumnRange all[8];
   size_t count = 0;
   for (const double side : {1.0, -1.0}) {
     if (side * depth <= 0 && side * (depth + depth_slope * double(columns)) <= 0) continue;
     for (int axis = 0; axis < 2; ++axis) {
       for (const double low : {-1.0, (axis == 0 ? extent.x : extent.y) - 1}) {
         const double slope = matrix.entries[axis][0] - low * depth_slope, level = start.along[axis] - low * depth;
-        Stretch stretch{0, double(columns)};
+        ColumnRange stretch{0, double(columns)};
         stretch.keep_positive(side * slope, side * level);
         stretch.keep_positive(side * (depth_slope - slope), side * (depth - level));
         if (stretch.first < stretch.end) all[count++] = stretch;
@@ -96,9 +97,9 @@ void fade_row(const Fader<Stored>& fader, const Matrix& matrix, int64_t row, int
     }
   }
   const std::span stretches(all, count);
-  std::ranges::sort(stretches, {}, &Stretch::first);
+  std::ranges::sort(stretches, {}, &ColumnRange::first);
   int64_t column = 0;  // bands meet at the corners, and no pixel may fade twice
-  for (const Stretch& stretch : stretches) {
+  for (const ColumnRange& stretch : stretches) {
     for (column = std::max(column, int64_t(stretch.first)); double(column) < stretch.end; ++column) {
       const geometry::Projection<double> from(matrix.times({{double(column), double(row), 0}}));
       fader.fade(row, column, {from.point.along[0], from.point.along[1]});

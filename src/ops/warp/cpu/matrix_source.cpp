@@ -31,7 +31,7 @@ class MatrixSource final : public CoordinateSource<T> {
     });
   }
 
-  /// Each run has sums of its own, so that the number of threads changes no bit.
+  /// Each run has its own partial sums, so that the result does not depend on the number of threads.
   FOVEAL_FLATTEN void take_gradient(const Run& run, const RunValues<T>& gradient, bool /*adds*/) const override {
     const Matrix matrix = matrix_at(job_.matrix.as<T>(), run);
     const int axes = job_.points.contracts_recession() ? 3 : kRank;

@@ -1,4 +1,5 @@
-// A warp's points are computed from its matrix. A warp of threads sums their gradients before it adds to the matrix's.
+// Computes an image warp's coordinates from its matrix. If all lanes of a CUDA warp share a matrix, they reduce its
+// gradient with shuffles, and one lane does the atomic add.
 #include "engines/points/cuda/sample_points.h"
 #include "ops/warp/job.h"
 
