@@ -9,8 +9,8 @@
 
 namespace foveal {
 
-/// The overlap of every box of `boxes1`, (..., N, k), with every box of `boxes2`, (..., M, k), as (..., N, M). If
-/// `paired`, the boxes are broadcast against each other and give (..., N).
+/// The IoU of every box of `boxes1`, (..., N, k), with every box of `boxes2`, (..., M, k), as (..., N, M). If `paired`,
+/// the boxes are broadcast against each other and give (..., N).
 ///
 /// `fmt` is "xyxy", "xywh" or "cxcywh" for upright boxes, "cxcywhr", "xywhr" or "xyxyxyxy" for rotated ones (in
 /// degrees, anticlockwise), and "xyzxyz" for cuboids. `mode` is "iou", "iof" (over the first box's area) or, for
@@ -19,7 +19,8 @@ namespace foveal {
 FOVEAL_API at::Tensor box_iou(const at::Tensor& boxes1, const at::Tensor& boxes2, std::string_view fmt = "xyxy",
                               std::string_view mode = "iou", bool paired = false);
 
-/// The gradients of box_iou() for both lists. One that `output_mask` leaves out is undefined.
+/// The gradients of box_iou() for both lists. `grad` has the output's shape. A gradient that `output_mask` leaves out
+/// is undefined.
 FOVEAL_API std::tuple<at::Tensor, at::Tensor> box_iou_backward(const at::Tensor& grad, const at::Tensor& boxes1,
                                                                const at::Tensor& boxes2, std::string_view fmt = "xyxy",
                                                                std::string_view mode = "iou", bool paired = false,

@@ -11,10 +11,10 @@ namespace foveal {
 
 /// The dot products over channels of each pixel of `input1`, (N, C, H, W), with a window of `input2`.
 ///
-/// The window has 2 * radius + 1 steps on each axis, `dilation` pixels apart, and is zero beyond the map. It lies
-/// around the pixel's own place, or around its `coordinates`, (N, 2, H, W) as (x, y) in pixels. With those it is read
-/// bilinearly, and `input2` may have another size. Returns (N, steps along y, steps along x, H, W). Differentiable to
-/// any order in all three.
+/// The window has 2 * radius + 1 displacements on each axis, `dilation` pixels apart, with zero padding. It is centred
+/// on the pixel itself, or on its `coordinates`, (N, 2, H, W) as (x, y) in pixels. With `coordinates`, `input2` is
+/// sampled bilinearly and may have another size, (N, C, H2, W2). Returns (N, 2 * radius + 1, 2 * radius + 1, H, W),
+/// with dy before dx. Differentiable to any order in all three.
 FOVEAL_API at::Tensor correlation(const at::Tensor& input1, const at::Tensor& input2, int64_t radius,
                                   const at::Tensor& coordinates = {}, int64_t dilation = 1);
 

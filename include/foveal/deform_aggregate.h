@@ -10,9 +10,10 @@ namespace foveal {
 
 /// The core of DCNv3 and DCNv4: for each position and group, a weighted sum of bilinear samples around a window.
 ///
-/// `input` is (N, H, W, G * D). `offset` is (N, H', W', G, K, 2), as (dx, dy) in pixels, and `mask` lacks its last
-/// axis. The K steps count x slowest. The four lists are (height, width). `offset_scale` stretches the offsets and the
-/// window around its centre. Returns (N, H', W', G * D). Differentiable to any order in all three tensors.
+/// `input` is (N, H, W, G * D). `offset` is (N, H', W', G, K, 2), as (dx, dy) in pixels, and `mask` is
+/// (N, H', W', G, K). Among the K kernel points, y varies fastest. The four lists are (height, width). `offset_scale`
+/// scales the offsets, and the window about its centre. Returns (N, H', W', G * D). Differentiable to any order in all
+/// three tensors.
 FOVEAL_API at::Tensor deform_aggregate(const at::Tensor& input, const at::Tensor& offset, const at::Tensor& mask,
                                        at::IntArrayRef kernel_size, at::IntArrayRef stride = {1, 1},
                                        at::IntArrayRef padding = {0, 0}, at::IntArrayRef dilation = {1, 1},

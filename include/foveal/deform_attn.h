@@ -14,8 +14,8 @@ namespace foveal {
 /// as (H, W), and `level_start_index` is (levels). `sampling_locations` is (N, queries, heads, levels, points, 2), as
 /// (x, y) in [0, 1]; `attention_weights` lacks its last axis. Returns (N, queries, heads * depth).
 ///
-/// With `points_per_level`, the locations are (N, queries, heads, all points, 2), level after level. If `discrete`, a
-/// location picks the pixel trunc(location * size + 0.5), clamped to its level, and has no slope.
+/// With `points_per_level`, the locations are (N, queries, heads, all points, 2), with the levels concatenated. If
+/// `discrete`, a location picks the pixel trunc(location * size + 0.5), clamped to its level, and its gradient is zero.
 FOVEAL_API at::Tensor deform_attn(const at::Tensor& value, const at::Tensor& spatial_shapes,
                                   const at::Tensor& level_start_index, const at::Tensor& sampling_locations,
                                   const at::Tensor& attention_weights,

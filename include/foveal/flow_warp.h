@@ -9,9 +9,9 @@
 
 namespace foveal {
 
-/// Reads an image or a volume at each pixel's own place plus its flow, which is (N, 2, H, W) or (N, 3, D, H, W), in
-/// pixels and with x first. The result has the flow's size. The other arguments are warp()'s. Differentiable to any
-/// order in `input` and `flow`.
+/// Samples `input`, (N, C, [D,] H, W), at each pixel's position plus its flow. `flow` is (N, 2, H, W) or
+/// (N, 3, D, H, W), in pixels and with x first. The result has the flow's spatial size. The other arguments are
+/// warp()'s. Differentiable to any order in `input` and `flow`.
 FOVEAL_API at::Tensor flow_warp(const at::Tensor& input, const at::Tensor& flow, int64_t interpolation_mode = 0,
                                 int64_t padding_mode = 0, at::ArrayRef<double> fill = {});
 

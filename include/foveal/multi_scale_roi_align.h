@@ -8,7 +8,8 @@
 
 namespace foveal {
 
-/// roi_align(), not aligned, with each box read from the level of a feature pyramid that suits its size.
+/// roi_align() with aligned=false, where each of `rois`, (K, 5), is pooled from the FPN level that matches its size.
+/// Returns (K, C, pooled_height, pooled_width).
 ///
 /// `features` holds (N, C, H, W) maps from the finest to the coarsest, and `scales` the spatial_scale of each. A box
 /// with a side of `canonical_scale` is read at the scale 2^-canonical_level, and one twice as large a level higher.
@@ -18,7 +19,7 @@ FOVEAL_API at::Tensor multi_scale_roi_align(at::TensorList features, const at::T
                                             int64_t canonical_level = 4);
 
 /// The gradients of multi_scale_roi_align() for the levels, whose sizes are given. A level that `output_mask` leaves
-/// out gets a tensor with no images. `channels_last` gives each level's format.
+/// out gets a tensor with N = 0. `channels_last` gives each level's memory format.
 FOVEAL_API std::vector<at::Tensor> multi_scale_roi_align_backward(
     const at::Tensor& grad, const at::Tensor& rois, at::ArrayRef<double> scales, int64_t pooled_height,
     int64_t pooled_width, int64_t batch_size, int64_t channels, at::IntArrayRef heights, at::IntArrayRef widths,

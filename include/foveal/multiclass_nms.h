@@ -9,7 +9,7 @@
 
 namespace foveal {
 
-/// A one-stage detector's last step, with results of fixed shapes.
+/// The post-processing of a one-stage detector, with static output shapes.
 ///
 /// `boxes` is (B, N, k) in the format `fmt`, as for box_iou(), and `scores` is (B, N, C). Each box and class whose
 /// score is above `score_threshold` is a candidate, nms() runs within each class, and the best `max_output` of an image

@@ -9,7 +9,8 @@
 
 namespace foveal {
 
-/// Visits the boxes by falling score, and keeps each unless its overlap with a kept one exceeds `iou_threshold`.
+/// Non-maximum suppression. Visits the boxes by descending score, and keeps each unless its IoU with a kept box exceeds
+/// `iou_threshold`.
 ///
 /// `dets` is (K, k), and `scores` is (K). The overlap is box_iou() of the better box and the worse, in that `fmt` and
 /// `mode`. Returns the int64 indices of the kept boxes, best first; ties go to the lower index. The work stops once

@@ -10,10 +10,11 @@
 
 namespace foveal {
 
-/// Stretches each of `masks`, (K, h, w), bilinearly over its box, (K, 4) as (x1, y1, x2, y2), in a picture of its own.
+/// Resizes each of `masks`, (K, h, w), bilinearly to its box, (K, 4) as (x1, y1, x2, y2), and pastes it into its own
+/// image.
 ///
 /// Returns (K, height, width), which is differentiable to any order in both. With a `threshold` in (0, 1], it returns
-/// instead whether each pixel reaches it.
+/// the bool mask of pixels >= `threshold` instead.
 FOVEAL_API at::Tensor paste_masks(const at::Tensor& masks, const at::Tensor& boxes, int64_t height, int64_t width,
                                   std::optional<double> threshold = std::nullopt);
 

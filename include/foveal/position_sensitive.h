@@ -10,7 +10,8 @@ namespace foveal {
 
 /// As aligned roi_align(), but bin (i, j) of channel c reads the input's channel (c * PH + i) * PW + j.
 ///
-/// Returns (K, C / (PH * PW), PH, PW), and in the same shape the int32 channel that each element was read from.
+/// `input` is (N, C, H, W), and `rois` is (K, 5). Returns (K, C / (PH * PW), PH, PW), and in the same shape the int32
+/// channel that each element was read from.
 FOVEAL_API std::tuple<at::Tensor, at::Tensor> ps_roi_align(const at::Tensor& input, const at::Tensor& rois,
                                                            double spatial_scale, int64_t pooled_height,
                                                            int64_t pooled_width, int64_t sampling_ratio);

@@ -28,7 +28,7 @@ FOVEAL_API at::Tensor roi_align_backward_rois(const at::Tensor& grad, const at::
                                               int64_t sampling_ratio, bool aligned);
 
 /// The same three for rotated boxes. `rois` is (K, 6), as (batch index, cx, cy, width, height, angle), with the angle
-/// in degrees, anticlockwise. The samples are laid around the centre, and turned.
+/// in degrees, anticlockwise. The sampling grid is rotated about the box's centre.
 FOVEAL_API at::Tensor roi_align_rotated(const at::Tensor& input, const at::Tensor& rois, double spatial_scale,
                                         int64_t pooled_height, int64_t pooled_width, int64_t sampling_ratio,
                                         bool aligned);

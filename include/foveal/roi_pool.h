@@ -11,13 +11,13 @@ namespace foveal {
 /// Rounds each box to whole pixels, cuts it into bins, and takes each bin's maximum. The arguments are as
 /// roi_align()'s.
 ///
-/// Returns the maxima, (K, C, pooled_height, pooled_width), and their places as y * W + x, or -1 in an empty bin. Those
-/// are int32, unless a map has more pixels than that holds.
+/// Returns the maxima, (K, C, pooled_height, pooled_width), and their argmax as y * W + x, or -1 in an empty bin. The
+/// argmax is int32, or int64 if H * W does not fit.
 FOVEAL_API std::tuple<at::Tensor, at::Tensor> roi_pool(const at::Tensor& input, const at::Tensor& rois,
                                                        double spatial_scale, int64_t pooled_height,
                                                        int64_t pooled_width);
 
-/// The maxima alone. Unless a derivative is needed, their places are neither computed nor allocated.
+/// The maxima alone. Unless a derivative is needed, the argmax is neither computed nor allocated.
 FOVEAL_API at::Tensor roi_pool_values(const at::Tensor& input, const at::Tensor& rois, double spatial_scale,
                                       int64_t pooled_height, int64_t pooled_width);
 

@@ -6,8 +6,8 @@ namespace foveal::geometry {
 
 inline constexpr double kRadiansPerDegree = 3.141592653589793 / 180;
 
-/// For up to an eighth of a circle, to the last digits of float64. With one series, numbers and vectors on every back
-/// end get the same bits.
+/// Taylor series, accurate to float64 precision for |radians| <= pi / 4. Scalars and vectors on every back end use the
+/// same series, so their results are bit-identical.
 template <typename F>
 FOVEAL_PORTABLE void cos_and_sin(const F& radians, F& cos, F& sin) {
   const F square = radians * radians;
@@ -19,14 +19,14 @@ FOVEAL_PORTABLE void cos_and_sin(const F& radians, F& cos, F& sin) {
   sin = sin * radians;
 }
 
-/// A turn by an angle, anticlockwise with y downwards. A box's width then runs along (cos, -sin), and its height along
+/// A 2D rotation, anticlockwise with y pointing down. A box's width axis is (cos, -sin), and its height axis is
 /// (sin, cos).
 template <typename F>
 struct Turn {
-  /// Whole quarter turns come off exactly, so a box that is turned by them keeps exactly parallel edges.
+  /// Range reduction by multiples of 90 degrees is exact, so a box rotated by such an angle stays exactly axis-aligned.
   FOVEAL_PORTABLE static Turn by_degrees(F degrees) {
     const F within_circle = multiply_add(round_to_even(degrees * F(1.0 / 360)), F(-360), degrees);
-    const F bounded = greater(lesser(within_circle, F(224)), F(-224));  // for an angle so large that it has no digits
+    const F bounded = greater(lesser(within_circle, F(224)), F(-224));  // range reduction is inexact for huge angles
     const F quarters = round_to_even(bounded * F(1.0 / 90));
     Turn rest;
     cos_and_sin((bounded - quarters * F(90)) * F(kRadiansPerDegree), rest.cos, rest.sin);
@@ -38,10 +38,10 @@ struct Turn {
     return {cos * other.cos + sin * other.sin, sin * other.cos - cos * other.sin};
   }
 
-  /// The parts of a vector along the width and along the height.
+  /// Rotates a vector from the image frame into the box frame.
   FOVEAL_PORTABLE F along_width(F x, F y) const { return x * cos - y * sin; }
   FOVEAL_PORTABLE F along_height(F x, F y) const { return x * sin + y * cos; }
-  /// The way back.
+  /// Rotates a vector from the box frame into the image frame.
   FOVEAL_PORTABLE F along_x(F u, F v) const { return u * cos + v * sin; }
   FOVEAL_PORTABLE F along_y(F u, F v) const { return v * cos - u * sin; }
 

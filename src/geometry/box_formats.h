@@ -1,4 +1,4 @@
-// The formats of boxes, and the way from each to the *basic* one that its overlap takes.
+// Conversions from each box format to the *basic* format that its IoU kernel takes.
 #pragma once
 
 #include "geometry/angle.h"
@@ -7,13 +7,13 @@ namespace foveal::geometry {
 
 enum class Conversion : uint8_t { kNone, kFromXywh, kFromCxcywh, kFromXywhr, kToHull, kToMoments };
 
-/// Puts four points (x, y) in the order that encloses a positive area. One that lies inside the triangle of the others
-/// is replaced by its neighbour.
+/// The convex hull of four points (x, y), ordered so that its signed area is positive. An interior point is replaced by
+/// a copy of its neighbour.
 template <typename F>
 FOVEAL_PORTABLE void convex_hull(const F* points, F* hull) {
   const F blank = blank_of(points, 8);
   F x[4] = {points[0], points[2], points[4], points[6]}, y[4] = {points[1], points[3], points[5], points[7]};
-  // Twice the area of the outline a, b, c, d. With d equal to a, it is that of a triangle.
+  // Twice the signed area of the quadrilateral a, b, c, d. With d equal to a, it is that of a triangle.
   const auto area = [&](int a, int b, int c, int d) {
     return (x[c] - x[a]) * (y[d] - y[b]) - (y[c] - y[a]) * (x[d] - x[b]);
   };
@@ -22,7 +22,7 @@ FOVEAL_PORTABLE void convex_hull(const F* points, F* hull) {
     x[a] = if_less(left, right, x[b], old_x), x[b] = if_less(left, right, old_x, x[b]);
     y[a] = if_less(left, right, y[b], old_y), y[b] = if_less(left, right, old_y, y[b]);
   };
-  // Of the three outlines through four points, one that crosses itself never encloses the most.
+  // Of the three polygons through four points, pick the one with the largest area. It never self-intersects.
   const F given = magnitude(area(0, 1, 2, 3)), second = magnitude(area(0, 2, 1, 3)),
           third = magnitude(area(0, 1, 3, 2));
   swap_if_less(given, if_less(second, third, given, second), 1, 2);
@@ -36,11 +36,11 @@ FOVEAL_PORTABLE void convex_hull(const F* points, F* hull) {
   }
 }
 
-/// The mean of a hull's area, and three times its covariance: (x, y, xx, xy, yy).
+/// The hull's centroid, and three times its covariance: (x, y, xx, xy, yy).
 template <typename F>
 FOVEAL_PORTABLE void moments_of(const F* hull, F* moments) {
   F area(0), x(0), y(0), xx(0), xy(0), yy(0);
-  for (int at = 2; at < 6; at += 2) {  // the two triangles at the first corner, which is the origin
+  for (int at = 2; at < 6; at += 2) {  // a triangle fan from corner 0, which is taken as the origin
     const F ax = hull[at] - hull[0], ay = hull[at + 1] - hull[1];
     const F bx = hull[at + 2] - hull[0], by = hull[at + 3] - hull[1];
     const F own = ax * by - ay * bx, sx = ax + bx, sy = ay + by;

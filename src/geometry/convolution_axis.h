@@ -6,7 +6,7 @@ namespace foveal::geometry {
 
 /// One axis of a convolution's window.
 struct ConvolutionAxis {
-  /// Where a step of the window lies for an output position, before its offset.
+  /// The input coordinate of kernel element `step` at output `position`, before the learned offset is added.
   FOVEAL_PORTABLE int64_t base(int64_t position, int64_t step) const {
     return position * stride - padding + step * dilation;
   }

@@ -1,28 +1,29 @@
-// ProbIoU: one less the Hellinger distance between two Gaussians that have the boxes' means and covariances.
+// ProbIoU: 1 minus the Hellinger distance between two Gaussians that have the boxes' means and covariances.
 #pragma once
 
 #include "geometry/rotated_overlap.h"
 
 namespace foveal::geometry {
 
-/// These keep the root's slope finite. They are 1e-7, and 1 - exp(-1e-7).
+/// Epsilons that keep the square root's derivative finite: 1e-7, and 1 - exp(-1e-7).
 inline constexpr double kHellingerFloor = 1e-7, kLeastShortfall = 9.9999995e-8;
 
-/// A Gaussian has no edge. No overlap exceeds `threshold` beyond this many times sqrt(3) standard deviations.
+/// The cutoff radius, in units of sqrt(3) standard deviations. Gaussians have unbounded support, but two that are
+/// further apart than the sum of their radii cannot have a ProbIoU above `threshold`.
 inline float gaussian_reach(double threshold) {
   if (!(threshold >= 0)) return 1e12F;
-  // The coefficient must exceed this, and falls with the distance of the centres at least as fast as a Gaussian.
+  // The Bhattacharyya coefficient must exceed `least`. It decays at least as fast as a Gaussian of the centre distance.
   const double shortfall = 1 - lesser(threshold, 1.0), least = 1 - shortfall * shortfall;
   const double exponent = -std::log(greater(0.99 * least - kHellingerFloor, kHellingerFloor / 4));
   return float(2 * std::sqrt(exponent / 3));
 }
 
-/// The distance of two Gaussians. Their covariances are taken three times, which makes a rectangle's variances the
+/// The Hellinger distance between two Gaussians. Covariances are scaled by 3, which makes a rectangle's variances the
 /// squares of its half sides.
 template <typename F>
 struct Hellinger {
-  /// `determinant` is that of the summed covariances, and `least` what it would be if they had one shape. `spread` is
-  /// the centres' squared Mahalanobis distance under that sum, times the determinant.
+  /// `determinant` is that of the summed covariances, and `least` is its lower bound, 4 * sqrt(det A * det B). `spread`
+  /// is the centres' squared Mahalanobis distance under that sum, times the determinant.
   FOVEAL_PORTABLE Hellinger(F least, F determinant, F spread)
       : determinant(determinant), exponent(F(0.75) * spread / determinant) {
     const F full = exponential(-lesser(exponent, F(50))) * square_root(least / determinant);
@@ -30,7 +31,7 @@ struct Hellinger {
     distance = square_root(greater(F(1) - coefficient, F(kLeastShortfall)) + F(kHellingerFloor));
   }
 
-  /// Turns five derivatives of the Bhattacharyya distance into those of the overlap.
+  /// Applies the chain rule in place, from five derivatives of the Bhattacharyya distance to those of ProbIoU.
   FOVEAL_PORTABLE void chain(F* slopes) const {
     const F factor = F(-0.5) * coefficient / distance;
     const F is_smooth = lesser(coefficient, F(1) - coefficient - F(kLeastShortfall));
@@ -66,7 +67,7 @@ struct GaussianOverlap : RotatedBoxes {
     const Hellinger<F> pair = compare(a, b);
     differentiate_one(pair, a, b, for_a);
     differentiate_one(pair, b, a, for_b);
-    for (int axis = 0; axis < 2; ++axis) {  // each has found only the part from its own covariance
+    for (int axis = 0; axis < 2; ++axis) {  // each side holds only its own covariance's term
       for_a[axis] = for_a[axis] - for_b[axis];
       for_b[axis] = -for_a[axis];
     }
@@ -82,7 +83,7 @@ struct GaussianOverlap : RotatedBoxes {
     return value * value;
   }
 
-  /// All sums here have positive terms, so thin boxes lose no digits.
+  /// Every sum has non-negative terms, so thin boxes suffer no cancellation.
   template <typename F>
   FOVEAL_PORTABLE static Hellinger<F> compare(const Box<F>& a, const Box<F>& b) {
     const Turn<F> turn = a.turn.relative_to(b.turn);
@@ -122,8 +123,8 @@ struct GaussianOverlap : RotatedBoxes {
   }
 };
 
-/// For any other shape. A row is its mean and three times its covariance: (x, y, xx, xy, yy). Unlike sides and an
-/// angle, those are smooth at a square too.
+/// ProbIoU for any other shape. A row is the mean and three times the covariance: (x, y, xx, xy, yy). Unlike sides and
+/// an angle, these parameters stay smooth at a square.
 struct CovarianceOverlap : CentredBoxes {
   static constexpr int kColumns = 5, kFields = 8;
   static constexpr bool kIsAlwaysDouble = true;

@@ -1,6 +1,6 @@
-// From a position to the pixels around it and their weights, in any rank. `F` is a number or a vector of them.
+// Interpolation stencils in 2D and 3D: the pixels around a position, and their weights. `F` is a scalar or a vector.
 //
-// An interpolation is named by its taps along one axis: 1 is nearest, 2 is linear and 4 is cubic.
+// kWidth is the number of taps per axis: 1 is nearest, 2 is linear and 4 is cubic.
 #pragma once
 
 #include "geometry/location.h"
@@ -10,7 +10,7 @@ namespace foveal::geometry {
 
 template <typename F, int kWidth>
 struct AxisStencil {
-  /// Around a location on an axis without ends.
+  /// The stencil at a location, with no bounds handling.
   FOVEAL_PORTABLE static AxisStencil unbounded(Location<F> at) {
     AxisStencil axis;
     const F whole = kWidth == 1 ? round_to_even(at.position) : round_down(at.position);
@@ -21,7 +21,7 @@ struct AxisStencil {
     return axis;
   }
 
-  /// Around a location on an axis of `extent` pixels. `pad(index)` says which pixel stands for an index.
+  /// The stencil on an axis of `extent` pixels. `pad(index)` applies the padding mode to a tap's index.
   template <typename Pad>
   FOVEAL_PORTABLE static AxisStencil around(Location<F> at, F extent, const Pad& pad) {
     AxisStencil axis = unbounded(at);
@@ -32,7 +32,7 @@ struct AxisStencil {
     return axis;
   }
 
-  /// With zeros beyond the map, however far. A NaN position stays NaN.
+  /// The stencil with zero padding, valid at any distance from the map. A NaN position stays NaN.
   FOVEAL_PORTABLE static AxisStencil around(Location<F> at, F extent) {
     return around(near_map(at, extent), extent, [](F index) { return index; });
   }
@@ -55,12 +55,13 @@ struct AxisStencil {
     });
   }
 
-  /// Beyond this, no tap changes any more.
+  /// Clamps the position to a margin around the map. Beyond it every tap is out of bounds anyway.
   FOVEAL_PORTABLE static Location<F> near_map(Location<F> at, F extent) {
     return {greater(lesser(at.position, extent * F(1.001) + F(3)), F(-4)), at.slope};
   }
 
-  /// The weights, differentiated `order` times for the coordinate. From kWidth up they would be zero.
+  /// The `order`-th derivative of the weights with respect to the coordinate. `order` must be below kWidth, because
+  /// higher derivatives are zero.
   FOVEAL_PORTABLE void weights(int order, F* out) const {
     if constexpr (kWidth == 1) {
       out[0] = F(1);
@@ -105,22 +106,22 @@ struct Stencil {
   }
   FOVEAL_PORTABLE static constexpr int step(int tap, int axis) { return tap / tap_stride(axis) % kWidth; }
 
-  /// What a result is before its taps are added: NaN if a coordinate was, and then there are no taps; otherwise 0.
+  /// The accumulator's initial value. It is 0, or NaN if a coordinate is NaN, in which case there are no taps.
   FOVEAL_PORTABLE F blank() const {
     F sum = axes[0].fraction - axes[0].fraction;
     for (int axis = 1; axis < kRank; ++axis) sum = sum + (axes[axis].fraction - axes[axis].fraction);
     return sum;
   }
 
-  /// The weights, differentiated along `order` directions, whose components `direction(i, axis)` gives; and then for
-  /// the coordinate `last_axis`, unless that is -1. A point that `is_projected` has a further axis, as projection.h
-  /// says.
+  /// The mixed derivative of the weights along `order` directions, whose components are `direction(i, axis)`, and then
+  /// with respect to coordinate `last_axis`, unless that is -1. If `is_projected`, each direction has one more
+  /// component; see projection.h.
   template <typename Direction>
   FOVEAL_PORTABLE void weights(int64_t order, const Direction& direction, int last_axis, Weights& out,
                                bool is_projected = false) const {
     if (order == 0 && (kWidth > 1 || last_axis < 0)) return product(last_axis, out);
-    // The derivative is a polynomial in the axes' own derivatives. At first, entry t is the coefficient of the term
-    // that differentiates each axis step(t, axis) times. Higher powers vanish.
+    // The derivative is a polynomial in the per-axis derivative operators. Until orders_to_taps(), out[t] is the
+    // coefficient of the term that differentiates each axis step(t, axis) times. Higher powers vanish.
     for (int tap = 0; tap < kTaps; ++tap) out[tap] = F(0);
     if (kWidth == 1) return;
     out[last_axis < 0 || last_axis == kRank ? 0 : tap_stride(last_axis)] = F(1);
@@ -142,7 +143,8 @@ struct Stencil {
     for (int axis = 0; axis < kRank; ++axis) orders_to_taps(axis, out);
   }
 
-  /// The sum of those weights whose taps lie off the map. If all do, it is exactly `whole`, the sum of all weights.
+  /// The total weight of the out-of-bounds taps. If all are out of bounds, it is exactly `whole`, the sum of all
+  /// weights.
   FOVEAL_PORTABLE F weight_off_map(const Weights& weights, F whole) const {
     F sum(0), highest(-1);
     for (int tap = 0; tap < kTaps; ++tap) {

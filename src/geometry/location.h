@@ -1,4 +1,4 @@
-// From a coordinate to a position in pixels, and the padding rules. `F` is a number or a vector of them.
+// Unnormalises coordinates to pixel positions, and applies the padding modes. `F` is a scalar or a SIMD vector.
 #pragma once
 
 #include "geometry/portable.h"
@@ -7,7 +7,7 @@ namespace foveal::geometry {
 
 enum class Padding : uint8_t { kZeros, kBorder, kReflection };
 
-/// What a coordinate measures.
+/// The coordinate convention.
 enum class Units : uint8_t {
   kEdges,    // -1 and 1 are the outer edges of the outer pixels
   kCentres,  // they are those pixels' centres, as with `align_corners`
@@ -17,24 +17,24 @@ enum class Units : uint8_t {
 template <typename F>
 struct Location {
   F position;  // in pixels, with centres at integers
-  F slope;     // its derivative for the coordinate
+  F slope;     // d(position) / d(coordinate)
 };
 
 template <typename F>
 struct MapAxis {
-  /// How far a coordinate lies beyond the map: below 0 for one that no reflection changes.
+  /// How far a coordinate lies outside the map. If this is negative, reflection leaves the coordinate unchanged.
   FOVEAL_PORTABLE F excess(F coordinate) const {
     if (units != Units::kPixels) return magnitude(coordinate) - F(1);
     return magnitude(coordinate - (extent - F(1)) * F(0.5)) - extent * F(0.5);
   }
 
-  /// Samples between two pixels choose by the last bit of the position, so it is rounded as PyTorch rounds it: its
-  /// kernel for images fuses the product and the sum, and the one for volumes does not.
+  /// Unnormalises a coordinate. The last bit of the position decides ties between two pixels, so the rounding matches
+  /// PyTorch's: its 2D kernel uses a fused multiply-add (kFuses), and its 3D kernel does not.
   template <bool kFuses>
   FOVEAL_PORTABLE Location<F> locate(F coordinate) const {
     if (units == Units::kPixels) return {within_one_period(coordinate), F(1)};
     const bool align_corners = units == Units::kCentres;
-    // Reflection has a period of 4. Taking it off is exact, and keeps a huge coordinate from overflowing.
+    // Reflection has a period of 4. Reducing modulo 4 is exact, and keeps a huge coordinate from overflowing.
     if (padding == Padding::kReflection && !is_within)
       coordinate = coordinate - F(4) * round_to_zero(coordinate * F(0.25));
     const F half = (align_corners ? extent - F(1) : extent) * F(0.5);
@@ -49,7 +49,7 @@ struct MapAxis {
     return greater(lesser(rest, period), -period);  // because the quotient of a huge position is not exact
   }
 
-  /// Moves a position onto the map, unless the padding is zeros. On the outer pixels the slope is then 0.
+  /// Applies border or reflection padding to a position. The derivative is then 0 at and beyond the border pixels.
   FOVEAL_PORTABLE Location<F> pad(Location<F> at) const {
     if (padding == Padding::kZeros) return at;
     if (padding == Padding::kReflection) at = reflect(at);
@@ -58,7 +58,7 @@ struct MapAxis {
             if_less(F(0), at.position, if_less(at.position, last, at.slope, F(0)), F(0))};
   }
 
-  /// Beyond 2^24, float32 would round the last pixel's position off the map. The nearest safe one stands for it there.
+  /// extent - 1. Beyond 2^24, float32 could round that out of bounds, so a slightly smaller, safe value is returned.
   FOVEAL_PORTABLE F last_pixel() const {
     const F last = extent - F(1), error = extent - last - F(1);
     return if_less(F(0), error * error, extent * F(1 - 0x1p-22), last);
@@ -80,7 +80,7 @@ struct MapAxis {
   F extent;
   Padding padding;
   Units units;
-  bool is_within = false;  // whether the coordinate is known to have no excess
+  bool is_within = false;  // whether excess() is known to be negative, so reflection can be skipped
 };
 
 }  // namespace foveal::geometry

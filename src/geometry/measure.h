@@ -5,11 +5,11 @@
 
 namespace foveal::geometry {
 
-/// Which overlap a call asks for.
+/// Selects the IoU variant at run time.
 struct Measure {
   enum class Kind : uint8_t { kUpright, kVolume, kRotated, kQuadrilateral, kGaussian, kCovariance };
 
-  /// Calls `body` with the overlap. A Gaussian one need only be right where it exceeds `threshold`.
+  /// Calls `body` with the matching overlap struct. ProbIoU need only be accurate where it exceeds `threshold`.
   template <typename Body>
   void visit(const Body& body, double threshold = -1) const {
     if (kind == Kind::kGaussian) return body(GaussianOverlap{{}, gaussian_reach(threshold)});
@@ -17,7 +17,7 @@ struct Measure {
     visit_ratio(body);
   }
 
-  /// For a measure that is not Gaussian.
+  /// As visit(), but only for the area-based IoU and IoF, so the ProbIoU kernels are not instantiated.
   template <typename Body>
   void visit_ratio(const Body& body) const {
     if (kind == Kind::kUpright) return body(UprightOverlap<2>{ratio});

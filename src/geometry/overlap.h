@@ -1,7 +1,7 @@
-// How much two upright boxes overlap, and in which order boxes compete.
+// The IoU of axis-aligned boxes, Soft-NMS's decay, and the sort key for scores.
 //
-// An *overlap* is a struct like UprightOverlap, which tells the kernels all that they know of one kind of box. `F` is a
-// number, or a vector that holds one box in each lane.
+// An *overlap* is a policy struct like UprightOverlap, which gives the kernels everything that depends on the box type.
+// `F` is a scalar, or a SIMD vector with one box in each lane.
 #pragma once
 
 #include <cstring>
@@ -11,7 +11,7 @@
 
 namespace foveal::geometry {
 
-/// An upright rectangle or cuboid. Axis 0 is x.
+/// An axis-aligned bounding box in 2D or 3D. Axis 0 is x.
 template <typename T, int kRank>
 struct Bounds {
   FOVEAL_PORTABLE T side(int axis) const { return high[axis] - low[axis]; }
@@ -25,14 +25,14 @@ struct Bounds {
   T low[kRank], high[kRank];
 };
 
-/// An intersection is divided by the union of two boxes, or else by the area of the first.
+/// Selects the denominator: the union for IoU, or the first box's area for IoF.
 struct AreaRatio {
   template <typename F>
   FOVEAL_PORTABLE F whole(F intersection, F first, F second) const {
     return is_over_first ? first : first + second - intersection;
   }
 
-  /// The ratio's derivatives for the three areas.
+  /// The ratio's partial derivatives with respect to the three areas.
   template <typename F>
   struct Slopes {
     F intersection, first, second;
@@ -48,9 +48,9 @@ struct AreaRatio {
   bool is_over_first = false;
 };
 
-/// 1 above zero, 0 below it, and a half on it. Two edges that coincide thus share a slope equally, as in PyTorch.
+/// The Heaviside step, with 0.5 at zero. Coincident edges thus split the gradient equally, as in torch.maximum.
 template <typename F>
-FOVEAL_PORTABLE F half_step(F value) {
+FOVEAL_PORTABLE F heaviside(F value) {
   return if_less(F(0), value, F(1), if_less(value, F(0), F(0), F(0.5)));
 }
 
@@ -58,7 +58,7 @@ template <int kAxes>
 struct UprightOverlap {
   static constexpr int kRank = kAxes;  // of its bounds
   static constexpr int kColumns = 2 * kRank, kFields = kColumns + 1;
-  /// Whether it pays to look at gap() before between().
+  /// Whether between() is slow enough to justify an early out on gap().
   static constexpr bool kIsCostly = false;
 
   /// A box has kFields members, all of type F. If they are all NaN, so is its overlap with any box.
@@ -78,8 +78,8 @@ struct UprightOverlap {
     return box;
   }
 
-  /// Every operation rounds on its own: fusing two would move some overlaps across a threshold. A NaN corner gives NaN
-  /// through the area, so it does not matter what lesser() and greater() make of it.
+  /// The IoU. It uses no FMA, because different rounding would move some results across a threshold. A NaN corner
+  /// propagates through the area, so it does not matter how lesser() and greater() treat NaN.
   template <typename F>
   FOVEAL_PORTABLE F between(const Box<F>& a, const Box<F>& b) const {
     F intersection = greater(F(0), shared(a, b, 0));
@@ -90,8 +90,8 @@ struct UprightOverlap {
     return kRank == 2 ? overlap + blank : if_less(F(0), intersection, overlap + blank, blank);
   }
 
-  /// The derivatives of between() for the columns of both boxes, which must be finite. They are zero
-  /// unless the boxes overlap.
+  /// The gradient of between() with respect to both boxes' coordinates, which must be finite. It is zero unless the
+  /// boxes intersect.
   template <typename F>
   FOVEAL_PORTABLE void differentiate(const Box<F>& a, const Box<F>& b, F* for_a, F* for_b) const {
     F sides[kRank];
@@ -108,8 +108,8 @@ struct UprightOverlap {
         own[0] = own[0] * (a.high[other] - a.low[other]);
         own[1] = own[1] * (b.high[other] - b.low[other]);
       }
-      const F low = common * half_step(a.low[axis] - b.low[axis]),
-              high = common * half_step(b.high[axis] - a.high[axis]);
+      const F low = common * heaviside(a.low[axis] - b.low[axis]),
+              high = common * heaviside(b.high[axis] - a.high[axis]);
       for_a[axis] = if_less(F(0), least, -low - own[0], F(0));
       for_b[axis] = if_less(F(0), least, low - common - own[1], F(0));
       for_a[kRank + axis] = if_less(F(0), least, high + own[0], F(0));
@@ -117,7 +117,7 @@ struct UprightOverlap {
     }
   }
 
-  /// How far apart the bounds of two boxes are. They can overlap only if it is negative.
+  /// The separation of the two bounding boxes. The boxes can intersect only if it is negative.
   template <typename F>
   FOVEAL_PORTABLE static F gap(const Box<F>& a, const Box<F>& b) {
     F least = shared(a, b, 0) + (a.area + b.area) * F(0);
@@ -125,7 +125,7 @@ struct UprightOverlap {
     return -least;
   }
 
-  /// One of a box's coordinates.
+  /// Any one coordinate of the box, for testing whether the box is NaN.
   template <typename F>
   FOVEAL_PORTABLE static F position(const Box<F>& box) {
     return box.low[0];
@@ -139,7 +139,7 @@ struct UprightOverlap {
     return !std::isnan(box.area) && (threshold < 0 || is_proper);
   }
 
-  /// Boxes whose bounds do not meet have no overlap.
+  /// The axis-aligned bounding box. Boxes with disjoint bounds have no overlap.
   template <typename F>
   FOVEAL_PORTABLE static Bounds<F, kRank> bounds(const Box<F>& box) {
     Bounds<F, kRank> bounds;
@@ -147,8 +147,8 @@ struct UprightOverlap {
     return bounds;
   }
 
-  /// If two boxes overlap by more than `threshold`, their bounds share at least this part of either's sides. It is 0
-  /// for an overlap that allows no such conclusion.
+  /// A pruning bound: if the IoU exceeds `threshold`, the bounding boxes share at least this fraction of each one's
+  /// sides. It is 0 for overlaps that have no such bound.
   double least_shared(double threshold) const { return ratio.is_over_first ? 0 : threshold; }
 
   AreaRatio ratio = {};
@@ -160,7 +160,7 @@ struct UprightOverlap {
   }
 };
 
-/// By how much Soft-NMS lowers a score.
+/// Soft-NMS's score decay factor, linear or Gaussian.
 template <typename T>
 struct SoftDecay {
   template <typename F>
@@ -174,7 +174,7 @@ struct SoftDecay {
   T threshold, sigma;
 };
 
-/// An unsigned number that rises as the score falls. All NaNs come first and tie, as do the two zeros.
+/// A radix sort key: ascending keys give descending scores. All NaNs come first and tie, and -0 ties with +0.
 template <typename T>
 FOVEAL_PORTABLE auto rank_key(T score) {
   using Key = std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>;

@@ -1,4 +1,4 @@
-// How paste_masks stretches a mask over its box. A pixel's weights are a product of one factor for each axis.
+// The bilinear taps with which paste_masks resizes a mask to its box. The weights are separable in y and x.
 #pragma once
 
 #include "geometry/interpolation.h"
@@ -10,7 +10,7 @@ namespace foveal::geometry {
 template <typename T>
 class PasteAxis {
  public:
-  /// A cell is -1 where there is none.
+  /// An out-of-bounds tap has the cell index -1.
   struct Taps {
     int32_t cells[2];
     T weights[2];
@@ -18,12 +18,12 @@ class PasteAxis {
 
   FOVEAL_PORTABLE PasteAxis(T low, T high, int32_t cells) : low_(low), size_(high - low), cells_(T(cells)) {}
 
-  /// The derivative along one more direction, in which the edges move at these speeds.
-  FOVEAL_PORTABLE void move(T low_speed, T high_speed) {
+  /// Differentiates along one more direction, given the tangents of the two edges.
+  FOVEAL_PORTABLE void move(T low_tangent, T high_tangent) {
     // A position is cells * (pixel - low) / size. Every derivative of that is again a + b * (pixel - low).
-    const T shrink = (low_speed - high_speed) / size_;
+    const T shrink = (low_tangent - high_tangent) / size_;
     if (order_ == 0) per_pixel_ = cells_ / size_;
-    at_low_ = T(order_) * shrink * at_low_ - low_speed * per_pixel_;
+    at_low_ = T(order_) * shrink * at_low_ - low_tangent * per_pixel_;
     per_pixel_ *= T(++order_) * shrink;
   }
 
@@ -47,20 +47,20 @@ class PasteAxis {
 
  private:
   T low_, size_, cells_;
-  T at_low_ = 0, per_pixel_ = 0;  // the speed of a position
+  T at_low_ = 0, per_pixel_ = 0;  // a and b in the position's derivative, a + b * (pixel - low)
   int order_ = 0;
 };
 
-/// All boxes of a call, differentiated along `order` directions. That is a sum of *terms*, one for each way to hand the
-/// directions to the two axes.
+/// All boxes of a call, differentiated along `order` directions. By the product rule that is a sum of separable
+/// *terms*, one for each assignment of the directions to the two axes.
 template <typename T>
 struct PastedBoxes {
   FOVEAL_PORTABLE uint32_t terms() const { return 1U << order; }
 
-  /// What a box's pixels are before its mask is added: 0, or NaN if it is not finite.
+  /// The initial value of a box's output pixels: 0, or NaN if the box is not finite.
   FOVEAL_PORTABLE T blank(int64_t box) const { return blank_of(boxes + 4 * box, 4); }
 
-  /// Axis 0 is x. A box that is not finite gets an empty one.
+  /// Axis 0 is x. A non-finite box gets an axis with no taps.
   FOVEAL_PORTABLE PasteAxis<T> axis(int64_t box, int axis, uint32_t term) const {
     PasteAxis<T> own(boxes[4 * box + axis] + blank(box), boxes[4 * box + 2 + axis], axis == 0 ? cells[0] : cells[1]);
     for (int index = 0; index < order; ++index) {

@@ -1,4 +1,4 @@
-// The bins of the two pools: whole pixels, between corners that are rounded onto the map.
+// The bins of roi_pool and ps_roi_pool. The RoI's corners are rounded, so each bin is a range of whole pixels.
 #pragma once
 
 #include "geometry/roi.h"
@@ -44,8 +44,8 @@ class PoolAxis {
   FOVEAL_PORTABLE PoolAxis(double start, double end, int64_t bins, int32_t limit)
       : start_(start), size_(greater(1.0, end - start)), bins_(bins), limit_(limit) {}
 
-  /// Trained models know the edges as T rounds them, which exact arithmetic would not give (57 pixels in 7 bins). Only
-  /// a size that T may not even hold is cut in double.
+  /// Bin edges are rounded in T, because trained models depend on that rounding: exact arithmetic differs, for example
+  /// for 57 pixels in 7 bins. Only sizes of 2^31 or more, which T may not represent, are divided in double.
   FOVEAL_PORTABLE double edge(int64_t bin) const {
     return size_ < 0x1p31 ? double(T(bin) * (T(size_) / T(bins_))) : double(bin) * (size_ / double(bins_));
   }
@@ -99,8 +99,8 @@ FOVEAL_PORTABLE Separable<UnroundedPoolAxis<T>> unrounded_bins(const Roi<T>& roi
   return {axis(roi.y1, roi.y2, rows, map.height), axis(roi.x1, roi.x2, columns, map.width)};
 }
 
-/// What the search for a bin's maximum starts from, in every type. It stays if the bin holds nothing greater.
-inline constexpr float kBelowAnyMaximum = -3.40282347e+38F;
+/// The initial value of the max reduction, -FLT_MAX in every dtype. It is the result if the bin holds nothing greater.
+inline constexpr float kMaxPoolInit = -3.40282347e+38F;
 
 template <typename T>
 struct Maximum {
@@ -108,11 +108,11 @@ struct Maximum {
   int64_t pixel;  // y * width + x, or -1 if none was chosen
 };
 
-/// The first greatest of `pixel(y, x)` in row-major order, passing over NaN.
+/// The max and argmax of `pixel(y, x)`. Ties go to the first in row-major order, and NaN is skipped.
 template <typename T, typename Pixel>
 FOVEAL_PORTABLE Maximum<T> find_maximum(Span rows, Span columns, int64_t width, const Pixel& pixel) {
   if (rows.empty() || columns.empty()) return {0, -1};
-  Maximum<T> best{kBelowAnyMaximum, -1};
+  Maximum<T> best{kMaxPoolInit, -1};
   for (int64_t y = rows.begin; y < rows.end; ++y) {
     for (int64_t x = columns.begin; x < columns.end; ++x) {
       const T value = pixel(y, x);

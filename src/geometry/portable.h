@@ -11,7 +11,8 @@
 #define FOVEAL_PORTABLE inline __attribute__((always_inline))
 #endif
 
-// For a long loop that gains nothing from unrolling on a CPU. A GPU unrolls it, to keep its arrays in registers.
+// Disables unrolling on the CPU, for long loops that gain nothing from it. CUDA unrolls them, to keep their arrays in
+// registers.
 #ifdef __CUDACC__
 #define FOVEAL_ROLLED
 #else
@@ -20,15 +21,15 @@
 
 namespace foveal::geometry {
 
-/// A pixel along one axis, and its share in a result.
+/// A pixel index along one axis, and its interpolation weight.
 template <typename T>
 struct Tap {
   int32_t index;
   T weight;
 };
 
-// Geometry that is written with these runs on numbers, and on vectors for which a back end overloads them.
-// lesser() and greater() pass on a NaN in their first argument.
+// Scalar math primitives. Back ends overload them for SIMD vectors, so geometry that uses them runs on both. lesser()
+// and greater() are min and max, and propagate a NaN in their first argument.
 template <typename T>
 FOVEAL_PORTABLE T lesser(T a, T b) {
   return b < a ? b : a;
@@ -87,7 +88,7 @@ FOVEAL_PORTABLE T blank_of(const T* values, int count) {
   return blank;
 }
 
-/// The largest T that is not above `limit`. A T exceeds one exactly when it exceeds the other.
+/// Rounds `limit` down to a T. For any T x, x > limit exactly when x > the result.
 template <typename T>
 T largest_not_above(double limit) {
   const T nearest = T(limit);

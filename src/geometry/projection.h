@@ -1,10 +1,10 @@
-// Where a matrix takes a pixel, and the chain rule through it. `F` is a number or a vector of them.
+// Affine and perspective transforms of pixels, and the chain rule through them. `F` is a scalar or a SIMD vector.
 //
-// A matrix has up to three rows. They give (x, y) in an image, (x, y, z) in a volume, or under a perspective (X, Y, W),
-// which stands for the point p = (X, Y) / W. That point is not affine in the matrix. Along a direction it has a speed
-// v = (dX, dY) / W - p * w, and a *recession* w = dW / W. Along several at once it moves by sum(v) / (1 + sum(w)), so
-// the k-th derivative of f(p) is the product of (v . grad + w) over the directions, applied to f, with each term that
-// differentiates f s times multiplied by projection_factor(s, k).
+// A matrix has up to three rows. They give (x, y) in an image, (x, y, z) in a volume, or for a homography the
+// homogeneous (X, Y, W) of the point p = (X, Y) / W. That point is not affine in the matrix. Along one direction its
+// tangent is v = (dX, dY) / W - p * w, where w = dW / W is called the *recession*. Along several at once it moves by
+// sum(v) / (1 + sum(w)). So the k-th derivative of f(p) is the product of (v . grad + w) over the directions, applied
+// to f, with each term that differentiates f s times multiplied by projection_factor(s, k).
 #pragma once
 
 #include "geometry/portable.h"
@@ -49,7 +49,7 @@ struct PixelMatrix {
   F entries[3][kRank + 1];
 };
 
-/// A point under a perspective. One on the horizon lies far off the map, and does not move.
+/// The perspective divide. A point with W near 0 is placed far outside the map, and has zero derivatives.
 template <typename F>
 struct Projection {
   FOVEAL_PORTABLE explicit Projection(const Triple<F>& homogeneous) {
@@ -63,14 +63,14 @@ struct Projection {
     point.along[2] = F(0);
   }
 
-  /// From the change in (X, Y, W), the speed and the recession.
+  /// The jvp: maps (dX, dY, dW) to the point's tangent v and the recession w.
   FOVEAL_PORTABLE Triple<F> push(const Triple<F>& change) const {
     const F recession = change.along[2] * inverse_depth;
     return {{change.along[0] * inverse_depth - point.along[0] * recession,
              change.along[1] * inverse_depth - point.along[1] * recession, recession}};
   }
 
-  /// Its transpose.
+  /// The vjp, which is the transpose of push().
   FOVEAL_PORTABLE Triple<F> pull(const Triple<F>& gradient) const {
     const F outward = gradient.along[0] * point.along[0] + gradient.along[1] * point.along[1];
     return {{gradient.along[0] * inverse_depth, gradient.along[1] * inverse_depth,

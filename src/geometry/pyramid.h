@@ -12,9 +12,9 @@ struct LevelRule {
   template <typename T>
   FOVEAL_PORTABLE int32_t level_of(const Roi<T>& roi) const {
     if (levels == 1) return 0;
-    constexpr T kAgainstRoundingDown = 1e-6;
+    constexpr T kLevelEpsilon = 1e-6;
     const T side = std::sqrt((roi.x2 - roi.x1) * (roi.y2 - roi.y1));
-    const T octave = std::floor(T(canonical_level) + std::log2(side / T(canonical_scale)) + kAgainstRoundingDown);
+    const T octave = std::floor(T(canonical_level) + std::log2(side / T(canonical_scale)) + kLevelEpsilon);
     if (std::isnan(octave)) return kNoLevel;
     const int32_t level = int32_t(lesser(greater(octave, T(finest_octave)), T(coarsest_octave))) - finest_octave;
     return level >= 0 && level < levels ? level : kNoLevel;

@@ -1,4 +1,4 @@
-// The overlap of convex quadrilaterals, in straight-line arithmetic with no sort and no tolerance. See overlap.h.
+// The IoU of convex quadrilaterals. It is branchless, with no vertex sort and no epsilon. See overlap.h.
 #pragma once
 
 #include "geometry/rotated_overlap.h"
@@ -52,7 +52,7 @@ struct QuadrilateralOverlap : CentredBoxes {
   AreaRatio ratio = {};
 
  private:
-  /// How far a corner of `other` lies inside an edge of `box`, times the edge's length.
+  /// The edge function: the signed distance of a corner of `other` inside an edge of `box`, times the edge's length.
   template <typename F>
   FOVEAL_PORTABLE static F depth(const Box<F>& box, int edge, const Box<F>& other, int corner) {
     const int end = (edge + 1) % 4;
@@ -60,14 +60,14 @@ struct QuadrilateralOverlap : CentredBoxes {
            (box.ys[end] - box.ys[edge]) * (other.xs[corner] - box.xs[edge]);
   }
 
-  /// 1 for an edge of no length, which bounds nothing, and otherwise 0.
+  /// 1 for a zero-length edge, which defines no half-plane, and otherwise 0.
   template <typename F>
   FOVEAL_PORTABLE static F is_point(const Box<F>& box, int edge) {
     const int end = (edge + 1) % 4;
     return if_less(F(0), magnitude(box.xs[end] - box.xs[edge]) + magnitude(box.ys[end] - box.ys[edge]), F(0), F(1));
   }
 
-  /// Positive unless `other` lies wholly beyond an edge of `box`.
+  /// The separating axis test: positive unless an edge of `box` separates it from `other`.
   template <typename F>
   FOVEAL_PORTABLE static F penetration(const Box<F>& box, const Box<F>& other) {
     F least(1);
@@ -80,17 +80,19 @@ struct QuadrilateralOverlap : CentredBoxes {
     return least;
   }
 
-  /// Two intervals share half of what the distances between their unlike ends exceed those between their like ends.
-  /// Integrated along x, that is a signed sum of the areas between each edge of one box and each of the other. No term
-  /// jumps where edges coincide. The result is exactly 0 if an edge of either separates them, or if one is NaN.
+  /// The intersection area. Intervals [a0, a1] and [b0, b1] overlap by (|a1 - b0| + |a0 - b1| - |a0 - b0| - |a1 - b1|)
+  /// / 2. Integrating that along x gives a signed sum of the areas between each edge of one box and each edge of the
+  /// other. Every term is continuous where edges coincide. The result is exactly 0 if an edge of either box separates
+  /// them, or if one is NaN.
   template <typename F>
   FOVEAL_PORTABLE static F intersection(const Box<F>& a, const Box<F>& b) {
     F gradients[4];
-    for (int j = 0; j < 4; ++j) gradients[j] = (b.ys[(j + 1) % 4] - b.ys[j]) * inverse_of(b.xs[(j + 1) % 4] - b.xs[j]);
+    for (int j = 0; j < 4; ++j)
+      gradients[j] = (b.ys[(j + 1) % 4] - b.ys[j]) * safe_reciprocal(b.xs[(j + 1) % 4] - b.xs[j]);
     F sum(0);
     FOVEAL_ROLLED
     for (int i = 0; i < 4; ++i) {
-      const F run = a.xs[(i + 1) % 4] - a.xs[i], gradient = (a.ys[(i + 1) % 4] - a.ys[i]) * inverse_of(run);
+      const F run = a.xs[(i + 1) % 4] - a.xs[i], gradient = (a.ys[(i + 1) % 4] - a.ys[i]) * safe_reciprocal(run);
       const F left = lesser(a.xs[i], a.xs[(i + 1) % 4]), right = greater(a.xs[i], a.xs[(i + 1) % 4]);
       F between(0);
       for (int j = 0; j < 4; ++j) {
@@ -98,7 +100,7 @@ struct QuadrilateralOverlap : CentredBoxes {
         const F d0 = (a.ys[i] - b.ys[j]) + (x0 - a.xs[i]) * gradient - (x0 - b.xs[j]) * gradients[j];
         const F d1 = (a.ys[i] - b.ys[j]) + (x1 - a.xs[i]) * gradient - (x1 - b.xs[j]) * gradients[j];
         const F span = magnitude(d0) + magnitude(d1);
-        between = between + (x1 - x0) * (span + F(2) * lesser(d0 * d1, F(0)) * inverse_of(span));
+        between = between + (x1 - x0) * (span + F(2) * lesser(d0 * d1, F(0)) * safe_reciprocal(span));
       }
       sum = sum + if_less(run, F(0), between, -between);
     }
@@ -106,21 +108,21 @@ struct QuadrilateralOverlap : CentredBoxes {
     return if_less(F(0), meets, lesser(F(0.25) * sum, lesser(a.area(), b.area())), F(0));
   }
 
-  /// An area grows by the outward speed of its outline. Of each edge, only the stretch within the other box counts for
-  /// the intersection. One that lies on an edge of the other counts half.
+  /// An area's derivative is the integral of its boundary's outward normal velocity. For the intersection, only the
+  /// part of each edge inside the other box counts. An edge that lies on an edge of the other box counts half.
   template <typename F>
   FOVEAL_PORTABLE static void differentiate_one(const Box<F>& box, const Box<F>& other, F common, F per_intersection,
                                                 F per_area, F* slopes) {
-    F at_start[4], at_end[4];  // what a unit of outward speed at either end of an edge is worth
+    F at_start[4], at_end[4];  // the derivative per unit normal velocity of each edge's two endpoints
     FOVEAL_ROLLED
     for (int edge = 0; edge < 4; ++edge) {
       F from(0), to(1), share(1);
       for (int side = 0; side < 4; ++side) {
         const F start = depth(other, side, box, edge), rise = depth(other, side, box, (edge + 1) % 4) - start;
-        const F inverse = inverse_of(rise), crossing = -start * inverse;
+        const F inverse = safe_reciprocal(rise), crossing = -start * inverse;
         from = if_less(F(0), inverse, greater(from, crossing), from);
         to = if_less(inverse, F(0), lesser(to, crossing), to);
-        share = if_less(F(0), magnitude(inverse) + is_point(other, side), share, lesser(share, half_step(start)));
+        share = if_less(F(0), magnitude(inverse) + is_point(other, side), share, lesser(share, heaviside(start)));
       }
       const F inside = if_less(from, to, per_intersection * share * (to - from), F(0));
       const F toward_end = if_less(from, to, inside * F(0.5) * (from + to), F(0));

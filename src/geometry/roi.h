@@ -4,9 +4,9 @@
 
 namespace foveal::geometry {
 
-/// The first column of a tensor of boxes.
+/// The batch index of an RoI, which is stored as a float in column 0.
 struct BatchIndex {
-  /// A fraction is dropped. The slack lets an index survive being nudged, as a finite-difference check does.
+  /// Rounds down. The 1e-3 tolerance keeps the index stable when a finite-difference check perturbs it.
   FOVEAL_PORTABLE double whole() const { return std::floor(value + 1e-3); }
   FOVEAL_PORTABLE bool is_in_batch(int64_t size) const { return whole() >= 0 && whole() < double(size); }
   FOVEAL_PORTABLE int64_t image() const { return int64_t(whole()); }
@@ -19,7 +19,7 @@ template <typename T>
 struct Roi {
   static constexpr int kColumns = 5;
 
-  /// Of a cuboid it is the rectangle in x and y, which is not finite unless the cuboid is.
+  /// Loads row `box`. For a 3D RoI it gives the xy rectangle, made non-finite if a z coordinate is.
   FOVEAL_PORTABLE static Roi at(const T* rois, int64_t box, int rank = 2) {
     const T* row = rois + box * (1 + 2 * rank);
     return {row[0], rank == 2 ? row[1] : row[1] + blank_of(row + 3, 4), row[2], row[1 + rank], row[2 + rank]};
@@ -36,8 +36,7 @@ struct Roi {
   T batch, x1, y1, x2, y2;
 };
 
-/// How a volume's slices lie one below the other in a map. Its row (z, y) is the map's row z * slice_step + y *
-/// row_step.
+/// How a volume is flattened to a 2D map. The volume's row (z, y) is the map's row z * slice_step + y * row_step.
 struct Stacking {
   int32_t depth = 1, height = 1, slice_step = 0, row_step = 0;
 };

@@ -1,4 +1,4 @@
-// Where roi_align_rotated samples. A box's samples form a *lattice*, whose columns run along its width and whose rows
+// The sampling points of roi_align_rotated. They form a *lattice*, with columns indexed along the box's width and rows
 // along its height. Axis 0 is the width, or x.
 #pragma once
 
@@ -7,9 +7,9 @@
 
 namespace foveal::geometry {
 
-/// Some indices of a lattice, in [begin, end).
+/// A range of lattice indices, [begin, end).
 struct Indices {
-  /// Those for which `start + index * step` lies in [low, high].
+  /// The subrange for which `start + index * step` lies in [low, high].
   FOVEAL_PORTABLE Indices where(double start, double step, double low, double high) const {
     if (step == 0) return low <= start && start <= high ? *this : Indices{0, 0};
     const double a = (low - start) / step, b = (high - start) / step;
@@ -24,7 +24,8 @@ struct Indices {
 /// A row of rois is (batch index, cx, cy, width, height, degrees).
 inline constexpr int kRotatedColumns = 6;
 
-/// The directions of one box: `order` rows of a stack, and then perhaps that in which only one column moves.
+/// The tangents of one box: `order` rows from the directions tensor, then a unit vector along `unit_column` if that is
+/// set.
 template <typename T>
 struct BoxDirections {
   FOVEAL_PORTABLE int count() const { return order + (unit_column > 0 ? 1 : 0); }
@@ -37,8 +38,8 @@ struct BoxDirections {
   int order = 0, unit_column = 0;
 };
 
-/// The part of a box's lattice that can reach the map. Its indices count from the first sample of that part, so a box
-/// that is vastly larger than the map takes no more time, and keeps its digits.
+/// A box's lattice, cropped to the samples that can touch the map. Indices count from the first such sample, so a box
+/// far larger than the map costs no extra time and loses no precision.
 template <typename T>
 class Lattice {
  public:
@@ -61,11 +62,11 @@ class Lattice {
     const double half_map[2] = {(extent[0] + 2) / 2.0, (extent[1] + 2) / 2.0};
     double start[2], step[2], samples = 1;
     for (int axis = 0; axis < 2; ++axis) {
-      is_widened_[axis] = !aligned && roi[3 + axis] * scale < 1;
-      size_[axis] = is_widened_[axis] ? T(1) : roi[3 + axis] * scale;
+      is_size_clamped_[axis] = !aligned && roi[3 + axis] * scale < 1;
+      size_[axis] = is_size_clamped_[axis] ? T(1) : roi[3 + axis] * scale;
       const double per_bin = sampling_ratio > 0 ? sampling_ratio : std::ceil(size_[axis] / T(bins[axis]));
       const double all = per_bin * double(bins[axis]);
-      // With more samples than float64 can count, those on the map are a share that no result could show.
+      // With 2^52 samples or more, those on the map have negligible weight, so the box is treated as empty.
       const bool has_samples = blank_ == 0 && per_bin >= 1 && all < 0x1p52;
       const double to_map =
           axis == 0 ? turn.along_width(middle[0], middle[1]) : turn.along_height(middle[0], middle[1]);
@@ -93,11 +94,11 @@ class Lattice {
     share_ = T(1 / samples);
   }
 
-  /// What the box's results are before its samples are added: 0, or NaN if it is not finite.
+  /// The initial value of the box's accumulators: 0, or NaN if the box is not finite.
   FOVEAL_PORTABLE T blank() const { return blank_; }
   FOVEAL_PORTABLE int64_t count(int axis) const { return count_[axis]; }
 
-  /// Whether one running sum over a bin's samples would lose digits.
+  /// Whether a bin has so many samples that a single accumulator would lose precision.
   FOVEAL_PORTABLE bool has_large_bins() const { return double(per_bin_[0]) * double(per_bin_[1]) > 512; }
 
   FOVEAL_PORTABLE Indices in_bin(int axis, int64_t bin) const {
@@ -113,8 +114,7 @@ class Lattice {
         .where(position(1, T(0), T(row)), across_[1], double(top) - slack, double(bottom) + slack);
   }
 
-  /// The first and the last pixel that the taps may have. Rounding keeps the order of positions, so the corners bound
-  /// them.
+  /// The range of pixels that the taps may touch. Rounding is monotonic, so the four corner samples bound it.
   FOVEAL_PORTABLE Indices pixels(int axis) const {
     T low = last_[axis], high = 0;
     for (int corner = 0; corner < 4; ++corner) {
@@ -147,7 +147,7 @@ class Lattice {
       for (int tap = 0; tap < 4; ++tap) sample.weights[tap] = x[0][tap % 2] * (y[0][tap / 2] * F(share_));
       return sample;
     }
-    // A weight is linear in x and in y, so the directions all go to one of them, or are split between the two.
+    // A weight is bilinear in x and y. So in the chain rule, the directions all act on x, all on y, or are split.
     const F u = F(first_fraction_[0]) + column * F(fraction_step_[0]),
             v = F(first_fraction_[1]) + row * F(fraction_step_[1]);
     const uint32_t all = (1U << directions.count()) - 1;
@@ -168,11 +168,12 @@ class Lattice {
     return F(origin_[axis]) + row * F(down_[axis]) + column * F(across_[axis]);
   }
 
-  /// The derivative of a position along the directions in the set `chosen`. The sample lies at the fractions (u, v)
-  /// of the box's sides from its centre.
+  /// The mixed derivative of a sample's position along the directions in the bitmask `chosen`. (u, v) is the sample's
+  /// offset from the box's centre, as fractions of its sides.
   template <typename F>
   FOVEAL_PORTABLE F speed(int axis, F u, F v, const BoxDirections<T>& directions, uint32_t chosen) const {
-    // Each derivative for the angle is a further quarter turn. At most one direction goes to the size or the centre.
+    // Each derivative in the angle rotates by 90 degrees. The position is linear in the size and the centre, so at most
+    // one direction acts on those.
     Turn<T> turned = turn_, before = turn_;
     T spin = 1, stretch[2] = {0, 0}, shift = 0;
     for (int index = 0, seen = 0; index < directions.count(); ++index) {
@@ -180,7 +181,7 @@ class Lattice {
       const T angle = directions.speed(index, 5) * T(kRadiansPerDegree);
       for (int side = 0; side < 2; ++side)
         stretch[side] =
-            stretch[side] * angle + (is_widened_[side] ? 0 : directions.speed(index, 3 + side) * scale_ * spin);
+            stretch[side] * angle + (is_size_clamped_[side] ? 0 : directions.speed(index, 3 + side) * scale_ * spin);
       shift = seen++ == 0 ? directions.speed(index, 1 + axis) * scale_ : 0;
       spin *= angle;
       before = turned;
@@ -199,7 +200,7 @@ class Lattice {
   T size_[2], first_fraction_[2], fraction_step_[2];
   Turn<T> turn_;
   T scale_, share_, blank_;
-  bool is_widened_[2];  // to one pixel, so that its size does not follow the box's
+  bool is_size_clamped_[2];  // the size was clamped up to one pixel, so its derivative is zero
 };
 
 }  // namespace foveal::geometry

@@ -1,4 +1,4 @@
-// The overlap of rotated rectangles, in straight-line arithmetic with no sort and no tolerance. See overlap.h.
+// The IoU of rotated rectangles. It is branchless, with no vertex sort and no epsilon. See overlap.h.
 #pragma once
 
 #include "geometry/angle.h"
@@ -6,8 +6,8 @@
 
 namespace foveal::geometry {
 
-/// What the overlaps of boxes that are not upright share. Such a box has a centre (x, y), an area(), and the distances
-/// reach_x and reach_y from the centre to its bounds.
+/// The base for overlaps of boxes that are not axis-aligned. Such a box has a centre (x, y), an area(), and the half
+/// extents reach_x and reach_y of its axis-aligned bounding box.
 struct CentredBoxes {
   static constexpr int kRank = 2;
   static constexpr bool kIsCostly = true;
@@ -41,9 +41,9 @@ struct CentredBoxes {
     return lesser(greater(value, low), high);
   }
 
-  /// 0 in place of a quotient that would overflow.
+  /// The reciprocal, or 0 if that could overflow.
   template <typename F>
-  FOVEAL_PORTABLE static F inverse_of(F value) {
+  FOVEAL_PORTABLE static F safe_reciprocal(F value) {
     return if_less(F(1e-30), magnitude(value), F(1) / value, F(0));
   }
 };
@@ -106,14 +106,14 @@ struct RotatedOverlap : RotatedBoxes {
   AreaRatio ratio = {};
 
  private:
-  /// How far a box reaches along a direction that has these parts along its width and its height.
+  /// The box's half extent along a direction, which is given in the box's frame.
   template <typename F>
   FOVEAL_PORTABLE static F reach(const Box<F>& box, F along_width, F along_height) {
     return box.half_width * magnitude(along_width) + box.half_height * magnitude(along_height);
   }
 
-  /// One box as seen from the centre of another, along the axes of the first, in which it is upright. Differences come
-  /// first, so that it does not matter how far both are from the origin.
+  /// `box` in its own rotated frame, where it is axis-aligned, with the origin at the centre of `seen_from`. The
+  /// centres are subtracted first, so precision does not depend on their distance from the image origin.
   template <typename F>
   FOVEAL_PORTABLE static Bounds<F, 2> window_of(const Box<F>& box, const Box<F>& seen_from) {
     const F dx = box.x - seen_from.x, dy = box.y - seen_from.y;
@@ -121,11 +121,11 @@ struct RotatedOverlap : RotatedBoxes {
     return {{x - box.half_width, y - box.half_height}, {x + box.half_width, y + box.half_height}};
   }
 
-  /// The area that b's outline encloses once each of its points has been clamped into a. It is exactly 0 if an edge of
-  /// either separates them, or if one is NaN.
+  /// The intersection area, by Green's theorem: the area enclosed by b's boundary after clamping each of its points
+  /// into a. It is exactly 0 if an edge of either box separates them, or if one is NaN.
   ///
-  /// The outline is first cropped to a's surroundings, and the sums are taken in a's frame. Rounding errors are then
-  /// small beside a's area, however long or thin either box is.
+  /// b is first cropped to a's neighbourhood, and the sums are taken in a's frame. Rounding errors are then small
+  /// relative to a's area, however long or thin either box is.
   template <typename F>
   FOVEAL_PORTABLE static F intersection(const Box<F>& a, const Box<F>& b) {
     const Bounds<F, 2> outline = window_of(b, a);
@@ -139,7 +139,7 @@ struct RotatedOverlap : RotatedBoxes {
       x[corner] = turn.along_width(u[(corner + 1) / 2 % 2], v[corner / 2]);
       y[corner] = turn.along_height(u[(corner + 1) / 2 % 2], v[corner / 2]);
     }
-    const F per_rise[2] = {inverse_of(y[1] - y[0]), inverse_of(y[2] - y[1])};
+    const F per_rise[2] = {safe_reciprocal(y[1] - y[0]), safe_reciprocal(y[2] - y[1])};
     F area(0);
     for (int from = 0; from < 4; ++from) {  // each edge adds the integral of clamped x over clamped y
       const int to = (from + 1) % 4;
@@ -148,43 +148,44 @@ struct RotatedOverlap : RotatedBoxes {
       const F x0 = x[from] + run * clamped((y0 - y[from]) * inverse, F(0), F(1));
       const F x1 = x[from] + run * clamped((y1 - y[from]) * inverse, F(0), F(1));
       const F c0 = clamped(x0, window.low[0], window.high[0]), c1 = clamped(x1, window.low[0], window.high[0]);
-      const F mean = c0 + (c1 - c0) * inverse_of(x1 - x0) * (x1 - (c0 + c1) * F(0.5));
+      const F mean = c0 + (c1 - c0) * safe_reciprocal(x1 - x0) * (x1 - (c0 + c1) * F(0.5));
       area = area + mean * (y1 - y0);
     }
     const F apart = greater(greater(separation(a, outline, turn), separation(b, window_of(a, b), turn)), gap(a, b));
     return if_less(apart, F(0), lesser(area, lesser(a.area(), b.area())), F(0));
   }
 
-  /// Not negative if the box lies beyond one edge of the window.
+  /// The separating axis test: non-negative if an edge of the window separates it from the box.
   template <typename F>
   FOVEAL_PORTABLE static F separation(const Box<F>& box, const Bounds<F, 2>& window, const Turn<F>& turn) {
     return greater(greater(window.low[0], -window.high[0]) - reach(box, turn.cos, turn.sin),
                    greater(window.low[1], -window.high[1]) - reach(box, turn.sin, turn.cos));
   }
 
-  /// The part of an edge that lies in a window.
+  /// A segment of an edge, after clipping to a window.
   template <typename F>
-  struct Stretch {
-    F length, moment;  // about the middle of the edge
+  struct Segment {
+    F length, moment;  // the first moment about the edge's midpoint
   };
 
-  /// An edge that lies on the window's own counts half.
+  /// Liang-Barsky clipping of an edge to the window. An edge that lies on the window's boundary counts half.
   template <typename F>
-  FOVEAL_PORTABLE static Stretch<F> clip(const F (&middle)[2], const F (&direction)[2], F half_length,
+  FOVEAL_PORTABLE static Segment<F> clip(const F (&middle)[2], const F (&direction)[2], F half_length,
                                          const Bounds<F, 2>& window) {
     F from = -half_length, to = half_length, share(1);
     for (int axis = 0; axis < 2; ++axis) {
-      const F inverse = inverse_of(direction[axis]), is_slanted = magnitude(inverse);
+      const F inverse = safe_reciprocal(direction[axis]), is_slanted = magnitude(inverse);
       const F low = window.low[axis] - middle[axis], high = window.high[axis] - middle[axis];
       from = if_less(F(0), is_slanted, greater(from, lesser(low * inverse, high * inverse)), from);
       to = if_less(F(0), is_slanted, lesser(to, greater(low * inverse, high * inverse)), to);
-      share = if_less(F(0), is_slanted, share, half_step(-low) * half_step(high));
+      share = if_less(F(0), is_slanted, share, heaviside(-low) * heaviside(high));
     }
     const F length = share * (to - from);
     return {if_less(from, to, length, F(0)), if_less(from, to, length * (from + to) * F(0.5), F(0))};
   }
 
-  /// The intersection grows by the outward speed of the box's edges, summed over their parts within the other box.
+  /// The intersection's derivative is the outward normal velocity of the box's edges, integrated over their parts
+  /// inside the other box.
   template <typename F>
   FOVEAL_PORTABLE static void differentiate_one(const Box<F>& box, const Box<F>& other, F per_intersection, F per_area,
                                                 F* slopes) {
@@ -194,9 +195,9 @@ struct RotatedOverlap : RotatedBoxes {
     const F u[2] = {box.half_width * across[0], box.half_width * across[1]};
     const F v[2] = {box.half_height * down[0], box.half_height * down[1]};
     const F minus_u[2] = {-u[0], -u[1]}, minus_v[2] = {-v[0], -v[1]};
-    const Stretch<F> right = clip(u, down, box.half_height, window),
+    const Segment<F> right = clip(u, down, box.half_height, window),
                      left = clip(minus_u, down, box.half_height, window);
-    const Stretch<F> bottom = clip(v, across, box.half_width, window),
+    const Segment<F> bottom = clip(v, across, box.half_width, window),
                      top = clip(minus_v, across, box.half_width, window);
     slopes[0] = per_intersection * box.turn.along_x(right.length - left.length, bottom.length - top.length);
     slopes[1] = per_intersection * box.turn.along_y(right.length - left.length, bottom.length - top.length);

@@ -1,15 +1,15 @@
-// Where roi_align samples. A bin's weights are a product of one factor for each axis, so a box is two lists of taps.
+// The sampling points of roi_align. A bin's weights are separable, so a box needs only one list of taps per axis.
 #pragma once
 
 #include "geometry/roi.h"
 
 namespace foveal::geometry {
 
-/// One axis of one box: the taps of each bin, or their derivative for a motion of the box's two edges.
+/// One axis of one box: the taps of each bin, or their derivative with respect to the box's two edges.
 template <typename T>
 class AlignAxis {
  public:
-  /// Bins with more samples than this exist only under adaptive sampling, and find the map without visiting them all.
+  /// Only adaptive sampling gives a bin more samples than this. Such a bin skips straight to those on the map.
   static constexpr int32_t kMaxSamplingRatio = 1024;
 
   FOVEAL_PORTABLE AlignAxis(T low_edge, T high_edge, T scale, int64_t bins, int32_t extent, int32_t sampling_ratio,
@@ -18,17 +18,17 @@ class AlignAxis {
     const T shift = aligned ? T(0.5) : T(0);
     start_ = low_edge * scale - shift;
     const T size = (high_edge * scale - shift) - start_;
-    is_widened_ = !aligned && size < 1;
-    bin_size_ = (is_widened_ ? T(1) : size) / T(bins);
+    is_size_clamped_ = !aligned && size < 1;
+    bin_size_ = (is_size_clamped_ ? T(1) : size) / T(bins);
     samples_ = sampling_ratio > 0 ? T(sampling_ratio) : std::ceil(bin_size_);
   }
 
-  /// The derivative when the edges move at these speeds, with the number of samples held fixed.
-  FOVEAL_PORTABLE AlignAxis moving(T low_speed, T high_speed) const {
+  /// The jvp for these tangents of the two edges, with the number of samples held fixed.
+  FOVEAL_PORTABLE AlignAxis moving(T low_tangent, T high_tangent) const {
     AlignAxis axis = *this;
-    axis.is_moving_ = true;
-    axis.start_speed_ = low_speed * scale_;
-    axis.size_speed_ = is_widened_ ? T(0) : (high_speed - low_speed) * scale_;
+    axis.is_derivative_ = true;
+    axis.start_tangent_ = low_tangent * scale_;
+    axis.size_tangent_ = is_size_clamped_ ? T(0) : (high_tangent - low_tangent) * scale_;
     return axis;
   }
 
@@ -40,7 +40,7 @@ class AlignAxis {
   FOVEAL_PORTABLE int64_t for_each_tap(int64_t bin, const Visit& visit) const {
     if (!(samples_ >= 1)) return 0;
     int64_t visited = 0;
-    // Successive samples share pixels, so the last two taps stay open until a sample has passed them.
+    // Merges the taps of successive samples. The last two pixels keep accumulating until a sample moves past them.
     Tap<T> low{-1, 0}, high{-1, 0};
     const auto add_sample = [&](T position, T fraction) {
       ++visited;
@@ -71,21 +71,21 @@ class AlignAxis {
     T low_weight, high_weight;
   };
 
-  /// `fraction` is how far along the box the sample lies. Slopes are right-hand derivatives.
+  /// `fraction` is the sample's relative position in the box, from 0 to 1. Derivatives are right-hand ones.
   FOVEAL_PORTABLE Sample interpolate(T position, T fraction) const {
     const T share = 1 / samples_;
     const T on_map = greater(position, T(0));
     const auto index = int32_t(lesser(int64_t(on_map), int64_t(extent_) - 1));
     const bool is_clamped = position < 0 || index == extent_ - 1;
-    if (is_moving_) {
-      const T speed = is_clamped ? T(0) : (start_speed_ + fraction * size_speed_) * share;
+    if (is_derivative_) {
+      const T speed = is_clamped ? T(0) : (start_tangent_ + fraction * size_tangent_) * share;
       return {index, -speed, speed};
     }
     const T beyond = is_clamped ? T(0) : on_map - T(index);
     return {index, (1 - beyond) * share, beyond * share};
   }
 
-  /// The order of operations is part of the contract: it decides on which side of the map's edge a sample falls.
+  /// Do not reorder this arithmetic: its rounding decides on which side of the map's edge a sample falls.
   template <typename Visit>
   FOVEAL_PORTABLE void for_each_sample(int64_t bin, const Visit& visit) const {
     const T bin_start = start_ + T(bin) * bin_size_;
@@ -94,12 +94,12 @@ class AlignAxis {
     const auto count = int32_t(samples_);
     for (int32_t i = 0; i < count; ++i) {
       const T middle = T(bin_size_ < 0 ? count - 1 - i : i) + T(0.5);
-      visit(bin_start + middle * bin_size_ / samples_, is_moving_ ? (T(bin) + middle / samples_) / T(bins_) : T(0));
+      visit(bin_start + middle * bin_size_ / samples_, is_derivative_ ? (T(bin) + middle / samples_) / T(bins_) : T(0));
     }
   }
 
-  /// For a bin that may be vastly larger than the map. Positions count from the first sample on the map, because a far
-  /// corner leaves no digits for them.
+  /// For bins that may be far larger than the map. Positions count from the first sample on the map, because offsets
+  /// from a distant corner would lose all precision.
   template <typename Visit>
   FOVEAL_PORTABLE void for_each_sample_on_map(int64_t bin, const Visit& visit) const {
     const double samples = samples_;
@@ -114,14 +114,14 @@ class AlignAxis {
   }
 
   T scale_, start_, bin_size_, samples_;
-  T start_speed_ = 0, size_speed_ = 0;
+  T start_tangent_ = 0, size_tangent_ = 0;
   int64_t bins_;
   int32_t extent_;
-  bool is_widened_;  // to one pixel, so that its size does not follow its edges
-  bool is_moving_ = false;
+  bool is_size_clamped_;  // the size was clamped up to one pixel, so its derivative is zero
+  bool is_derivative_ = false;
 };
 
-/// The depth and the height of a cuboid as one axis, over the rows of a stacked volume. Its bins go slice by slice.
+/// The z and y axes of a 3D RoI as one axis, over the rows of the flattened volume. Bins are in (z, y) order.
 template <typename T>
 struct StackedAxis {
   FOVEAL_PORTABLE int64_t bins() const { return z.bins() * y.bins(); }
@@ -144,9 +144,9 @@ struct StackedAxis {
 
 /// All boxes of a call, in two or three dimensions, differentiated along `order` directions. Axis 0 is x.
 ///
-/// An axis' weights are piecewise linear in its edges, so they can take one derivative and no more. A derivative is
-/// thus a sum of a few separable terms: one for each way to hand the directions to different axes. In the derivative
-/// for a corner's coordinate, that coordinate's axis takes none of them.
+/// Each axis' weights are piecewise linear in its edges, so their second derivative is zero. A mixed derivative is thus
+/// a sum of a few separable terms, one for each assignment of the directions to distinct axes. When also
+/// differentiating with respect to a corner's coordinate, that coordinate's axis takes no direction.
 template <typename T>
 struct AlignedBoxes {
   static constexpr int kNoCorner = -1;
@@ -161,7 +161,7 @@ struct AlignedBoxes {
     return count;
   }
 
-  /// `corner` counts the low coordinates, and then the high ones.
+  /// `corner` indexes (x1, y1, [z1,] x2, y2, [z2]), or is kNoCorner.
   FOVEAL_PORTABLE AlignAxis<T> axis(int64_t box, int axis, int64_t bins, int32_t extent, T scale, int term,
                                     int corner) const {
     const int64_t low = box * (1 + 2 * rank) + 1 + axis;
@@ -170,7 +170,7 @@ struct AlignedBoxes {
     int free_axes = corner == kNoCorner ? rank : rank - 1;
     if (order > free_axes) return at_rest.moving(0, 0);
     if (corner_axis == axis) return at_rest.moving(corner < rank ? 1 : 0, corner < rank ? 0 : 1);
-    // The term's digits say which of the axes that are still free each direction takes.
+    // `term` is a mixed-radix number. Each digit says which of the remaining axes a direction is assigned to.
     int place = corner != kNoCorner && corner_axis < axis ? axis - 1 : axis;
     for (int index = 0; index < order; ++index, term /= free_axes--) {
       const T* speeds = directions + index * count * (1 + 2 * rank) + low;

@@ -54,7 +54,7 @@ void run_below_autograd(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
   op.redispatchBoxed(keys & c10::after_autograd_keyset, stack);
 }
 
-/// A named tensor or list of tensors. The graph knows only flat lists, and ports say how to cut them up.
+/// A named Tensor or Tensor[]. Autograd nodes take flat variable_lists, and ports record how to unflatten them.
 struct Port {
   Name name;
   bool is_list;
@@ -70,7 +70,7 @@ struct PortList {
     flat.insert(flat.end(), tensors.begin(), tensors.end());
   }
 
-  /// Leaves out the ports without a defined tensor, and fills the gaps of the other lists with zeros.
+  /// Unflattens `flat`. Omits ports with no defined tensor, and replaces undefined members of other lists with zeros.
   Values by_name(const variable_list& flat, const Call& call) const {
     Values values;
     auto next = flat.begin();
@@ -90,7 +90,7 @@ struct PortList {
     return values;
   }
 
-  /// The wanted tensors of `values`, with undefined ones in all other places.
+  /// Flattens `values`. Tensors that are not wanted are left undefined.
   variable_list flatten(const Values& values, const Wanted& wanted) const {
     variable_list flat, spare;
     flat.reserve(ports.size());
@@ -103,7 +103,7 @@ struct PortList {
     return flat;
   }
 
-  /// The tensors for whose place in the flat list `is_wanted` holds.
+  /// Selects the tensors whose flat index satisfies `is_wanted`.
   Wanted select(c10::function_ref<bool(size_t)> is_wanted) const {
     Wanted wanted;
     size_t place = 0;
@@ -118,7 +118,7 @@ struct PortList {
   c10::SmallVector<Port, 4> ports;
 };
 
-/// A call without its tensors.
+/// What a backward node keeps besides its SavedVariables: the rules, the non-tensor arguments and tensor metadata.
 struct Record {
   Call call_with(const PortList& ports, const variable_list& tensors) const {
     Call restored = call;
@@ -143,7 +143,7 @@ class Backward final : public torch::autograd::Node {
   Backward(Record&& record, const variable_list& inputs)
       : Node(torch::autograd::collect_next_edges(inputs)), record_(std::move(record)) {}
 
-  /// Saves those of `candidates` that the rules will read. None is a differentiable result, so none makes a cycle.
+  /// Saves the `candidates` that the vjp reads. None is a differentiable output, so there is no reference cycle.
   void save(const Values& candidates, const Values& produced) {
     const Wanted wanted =
         record_.inputs.select([&](size_t place) { return should_compute_output(place) && !is_constant(place); });
@@ -164,15 +164,15 @@ class Backward final : public torch::autograd::Node {
   }
 
   variable_list apply(variable_list&& gradients) override {
-    if (served_.empty()) return record_.vjp(unpack(), gradients, wanted_now());
+    if (served_.empty()) return record_.vjp(unpack(), gradients, wanted_by_graph_task());
     const ledger::Serving serving(served_);
     const ledger::Clock::time_point start = ledger::Clock::now();
-    variable_list results = record_.vjp(unpack(), gradients, wanted_now());
+    variable_list results = record_.vjp(unpack(), gradients, wanted_by_graph_task());
     ledger::count("backward", served_, {}, ledger::Clock::now() - start);
     return results;
   }
 
-  // Compiled autograd reuses a graph for all nodes that agree in what is collected here.
+  // Builds this node's part of compiled autograd's cache key.
   void compiled_args(torch::dynamo::autograd::CompiledNodeArgs& key) const override {
     key.collect(name());
     for (const auto& [argument, value] : record_.call.values()) key.collect(c10::str(argument, value));
@@ -183,7 +183,7 @@ class Backward final : public torch::autograd::Node {
         }
       }
     }
-    // As inputs of the graph and not as text, so that one graph serves any number of boxes or points.
+    // Sizes are collected as SymInts, so they can become dynamic and one graph serves any number of boxes or points.
     Call(record_.call).for_each_size([&](c10::SymInt& size) { key.collect(size); });
     key.collect(saved_, /*is_output=*/false);
   }
@@ -200,7 +200,7 @@ class Backward final : public torch::autograd::Node {
       types.push_back(at::SymIntType::get());
       tracer.after(size);
     });
-    const auto vjp = [record = record_, wanted = wanted_now(), tensor_count = saved_.size()](
+    const auto vjp = [record = record_, wanted = wanted_by_graph_task(), tensor_count = saved_.size()](
                          const variable_list& traced_gradients, const std::vector<c10::IValue>& traced_saved) {
       auto next = traced_saved.begin();
       variable_list tensors;
@@ -227,7 +227,7 @@ class Backward final : public torch::autograd::Node {
     return next != nullptr && typeid(*next) == typeid(torch::autograd::UndefinedGradBackward);
   }
 
-  Wanted wanted_now() const {
+  Wanted wanted_by_graph_task() const {
     return record_.inputs.select(
         [&](size_t place) { return task_should_compute_output(place) && !is_constant(place); });
   }
@@ -287,12 +287,12 @@ class AutogradKernel final : public c10::OperatorKernel {
       announce_node(node);
     }
     // NOLINTNEXTLINE(bugprone-use-after-move): it is moved only without a tangent
-    if (forward) push_tangents(record, inputs, indices, outputs);
+    if (forward) propagate_tangents(record, inputs, indices, outputs);
   }
 
  private:
-  void push_tangents(const Record& record, const variable_list& inputs, const Values& indices,
-                     const variable_list& outputs) const {
+  void propagate_tangents(const Record& record, const variable_list& inputs, const Values& indices,
+                          const variable_list& outputs) const {
     variable_list primals = inputs;
     variable_list tangents(inputs.size());
     for (size_t i = 0; i < inputs.size(); ++i) {

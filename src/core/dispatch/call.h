@@ -15,8 +15,8 @@ namespace foveal {
 /// The name of an argument or a result. It points into a schema or a literal, so it outlives every call.
 using Name = std::string_view;
 
-/// Rules know a tensor by the one whose shape it has, so a gradient goes by the name of what it is the gradient for.
-/// This is the name of a forward operator's result, and so of the argument that backward schemas call "grad".
+/// The name of a forward operator's output. In the rules, a gradient has the same name as its primal, so this also
+/// names the argument that backward schemas call "grad".
 inline constexpr Name kOutput = "output";
 
 inline Name name_in_rules(Name name_in_schema) {
@@ -26,13 +26,13 @@ inline Name name_in_rules(Name name_in_schema) {
 /// The tensors in a value: none, one, or those of a list. Undefined ones are included.
 std::vector<at::Tensor> tensors_in(const c10::IValue& value);
 
-/// The same without a copy for one tensor, or none. `spare` holds those of a list.
+/// As above, but does not allocate for a single tensor or none. `spare` is the backing storage for a list.
 c10::ArrayRef<at::Tensor> tensors_in(const c10::IValue& value, std::vector<at::Tensor>& spare);
 
 /// `value` with its tensors replaced, in the order of tensors_in().
 c10::IValue with_tensors(const c10::IValue& value, const std::vector<at::Tensor>& tensors);
 
-/// A few values by name. None and undefined tensors count as absent.
+/// A small map from names to IValues. None and undefined tensors count as absent.
 class Values {
  public:
   using Entry = std::pair<Name, c10::IValue>;
@@ -52,10 +52,10 @@ class Values {
   c10::SmallVector<Entry, 10> entries_;
 };
 
-/// All that is remembered of a tensor whose elements a derivative does not need.
+/// A tensor's metadata. It is kept in place of the tensor when the backward pass does not need the data.
 struct Layout {
   explicit Layout(const at::Tensor& tensor);
-  /// Zeros of this shape and type, in the memory of one element.
+  /// A scalar zero of this dtype, expanded to these sizes.
   at::Tensor stand_in() const;
 
   c10::SymDimVector sizes;
@@ -74,7 +74,7 @@ class Call {
   /// One layout for a tensor, one for each member of a list, and none for a name that was never remembered.
   c10::ArrayRef<Layout> layouts(Name name) const;
   const Layout& layout(Name name) const { return layouts(name).at(0); }
-  /// Whether the gradient for a map is channels-last: if the map is, unless the call asks for "contiguous" results.
+  /// Whether a feature map's gradient is channels-last. It follows the map, unless the call sets "contiguous".
   bool keeps_channels_last(const Layout& map) const;
   /// Calls `visit` with every size of every layout.
   void for_each_size(c10::function_ref<void(c10::SymInt&)> visit);
@@ -82,7 +82,7 @@ class Call {
 
  private:
   Values values_;
-  // The members of a list follow one another.
+  // Parallel arrays. The members of a tensor list are adjacent.
   c10::SmallVector<Name, 4> owners_;
   c10::SmallVector<Layout, 4> layouts_;
 };

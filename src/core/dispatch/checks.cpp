@@ -11,20 +11,20 @@ bool is_supported_float(at::ScalarType type) {
 
 }  // namespace
 
-std::string Checks::spelled(at::ScalarType type) {
+std::string Checks::printable(at::ScalarType type) {
   return type == at::ScalarType::Undefined ? "undefined" : std::string(c10::getDtypeNames(type).first);
 }
 
 namespace {
-thread_local std::string refusal_of_thread;
+thread_local std::string last_refusal_message;
 }  // namespace
 
 const std::string& last_refusal() {
-  return refusal_of_thread;
+  return last_refusal_message;
 }
 
 void Checks::refuse(std::string message) {
-  refusal_of_thread = message;
+  last_refusal_message = message;
   throw Refusal({__func__, __FILE__, __LINE__}, std::move(message));
 }
 
@@ -86,7 +86,7 @@ void Checks::output_mask(const c10::List<bool>& mask, size_t length) const {
 }
 
 void Checks::map_extents(const char* name, c10::SymIntArrayRef extents) const {
-  // Kernels hold a position along one axis in 32 bits, with room for the taps beside it.
+  // Kernels index each axis with int32, and need headroom for the neighbouring taps.
   constexpr int64_t kLongestAxis = std::numeric_limits<int32_t>::max() - 255;
   for (const c10::SymInt& extent : extents) {
     that(extent.sym_ge(1), name, " must not be an empty map: its spatial sizes must be at least 1, but are ", extents);

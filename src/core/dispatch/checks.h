@@ -9,23 +9,23 @@
 
 namespace foveal {
 
-/// The error for a call that fails its checks. Nothing has been done by then, so another kernel may still try it.
+/// Thrown when an argument check fails. There have been no side effects, so the caller can fall back to another kernel.
 class Refusal : public c10::Error {
  public:
   using c10::Error::Error;
 };
 
-/// The error for a call on which other libraries' kernels would crash, so that they never get it.
+/// Thrown for arguments that would crash other libraries' kernels. Such a call never falls back to them.
 class UnsafeCall : public c10::Error {
  public:
   using c10::Error::Error;
 };
 
-/// The message of this thread's last Refusal. Python sees no difference between that class and any other error.
+/// The message of this thread's last Refusal. Python needs it because it cannot tell a Refusal from other c10::Errors.
 const std::string& last_refusal();
 
-/// Argument checks whose messages name the operator, the argument, what is allowed and what was received. They take
-/// symbolic sizes without fixing them, so a traced graph stays valid for any number of boxes.
+/// Argument checks. Each message names the operator, the argument, what is allowed and what was received. The checks do
+/// not specialise SymInts, so a traced graph stays valid for any number of boxes.
 class Checks {
  public:
   explicit Checks(const char* operator_name) : operator_name_(operator_name) {}
@@ -39,7 +39,7 @@ class Checks {
   template <typename... Words>
   void is_safe(bool holds, const Words&... words) const {
     if (C10_UNLIKELY(!holds))
-      throw UnsafeCall({__func__, __FILE__, __LINE__}, c10::str(operator_name_, ": ", spelled(words)...));
+      throw UnsafeCall({__func__, __FILE__, __LINE__}, c10::str(operator_name_, ": ", printable(words)...));
   }
 
   template <typename... Words>
@@ -62,26 +62,26 @@ class Checks {
   /// The same device and the same type.
   void same_kind(const char* name, const at::Tensor& tensor, const char* other_name, const at::Tensor& other) const;
   void output_mask(const c10::List<bool>& mask, size_t length) const;
-  /// The sizes of the axes that are sampled.
+  /// Checks that the spatial sizes are at least 1 and fit int32.
   void map_extents(const char* name, c10::SymIntArrayRef extents) const;
-  /// A stack of tensors shaped like the coordinates, if present.
+  /// Checks that `directions`, if present, is (order, *coordinates.shape).
   void directions(const std::optional<at::Tensor>& directions, const char* coordinates_name,
                   const at::Tensor& coordinates) const;
-  /// For kernels whose work doubles with each direction.
+  /// Limits the derivative order, for kernels whose cost doubles with each direction.
   void few_directions(const std::optional<at::Tensor>& directions) const;
 
  private:
   template <typename Word>
-  static const Word& spelled(const Word& word) {
+  static const Word& printable(const Word& word) {
     return word;  // NOLINT(bugprone-return-const-ref-from-parameter): it is printed within the same expression
   }
-  /// As users write it: "int64", where a stream would print "Long".
-  static std::string spelled(at::ScalarType type);
+  /// The dtype's Python name: "int64", where operator<< prints "Long".
+  static std::string printable(at::ScalarType type);
 
-  /// Out of line, or the messages would spread a call's few checks over many cache lines of code.
+  /// Cold and out of line, to keep message formatting out of the hot path's instruction cache lines.
   template <typename... Words>
   [[noreturn]] __attribute__((noinline, cold)) void refuse_with(const Words&... words) const {
-    refuse(c10::str(operator_name_, ": ", spelled(words)...));
+    refuse(c10::str(operator_name_, ": ", printable(words)...));
   }
   [[noreturn]] static void refuse(std::string message);
 

@@ -1,4 +1,4 @@
-// A quick look for NaN and infinity, ahead of a slower treatment that few calls need.
+// A fast check for NaN and infinity, which guards a rarely needed slow path.
 #pragma once
 
 #include <ATen/core/Tensor.h>
@@ -8,7 +8,7 @@
 
 namespace foveal {
 
-/// For a plain tensor. False if a value is not finite, and perhaps if their sum is not.
+/// False if any element is not finite. It may also be false if the sum overflows. Not for tensor subclasses.
 inline bool is_surely_finite(const at::Tensor& tensor) {
   if (!tensor.is_cpu() || tensor.scalar_type() != at::kFloat || !tensor.is_contiguous())
     return std::isfinite(tensor.detach().sum().item<double>());

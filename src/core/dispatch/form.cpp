@@ -19,14 +19,14 @@ c10::IValue stacked(const std::vector<at::Tensor>& tensors) {
 class FormRules final : public Rules {
  public:
   FormRules(Form form, std::vector<Name> results) : Rules(std::move(results)), form_(std::move(form)) {
-    moving_.push_back({form_.coordinates, kDirections});
-    if (!form_.other_coordinates.empty()) moving_.push_back({form_.other_coordinates, kOtherDirections});
+    coordinate_arguments_.push_back({form_.coordinates, kDirections});
+    if (!form_.other_coordinates.empty()) coordinate_arguments_.push_back({form_.other_coordinates, kOtherDirections});
   }
 
   bool saves(Name name, const Wanted& wanted, const Values& produced) const override {
     if (name == kUnusedResult) return false;
     if (!is_factor(name)) return true;
-    // A factor is read by the partial derivatives for all others, unless a result's gradient takes its place.
+    // The partial derivatives for all other arguments read this factor, unless an output's gradient replaces it.
     const Wanted readers = form_.is_stepwise ? wanted.without(name).without(form_.coordinates) : wanted.without(name);
     return std::ranges::any_of(produced, [&](const Values::Entry& result) {
       return result.first != name && !dependencies(result.first, readers).empty();
@@ -49,8 +49,8 @@ class FormRules final : public Rules {
   Values jvp(const Call& call, const Values& tangents, const Wanted& wanted) const override {
     Values total;
     for (const auto& [argument, tangent] : tangents) {
-      const auto* moved = std::ranges::find(moving_, argument, &Moving::directions);
-      if (moved != moving_.end()) {
+      const auto* moved = std::ranges::find(coordinate_arguments_, argument, &CoordinateArgument::directions);
+      if (moved != coordinate_arguments_.end()) {
         const std::vector<at::Tensor> moves = unstacked(tangent);
         for (size_t i = 0; i < moves.size(); ++i) {
           total.add(partials(substitute(without_direction(call, i), moved->coordinates, moves[i]), wanted));
@@ -64,24 +64,26 @@ class FormRules final : public Rules {
 
  private:
   /// A tensor of coordinates, and the stack of its directions.
-  struct Moving {
+  struct CoordinateArgument {
     Name coordinates, directions;
   };
 
   bool is_factor(Name name) const { return std::ranges::count(form_.factors, name) > 0; }
-  bool is_coordinates(Name name) const { return std::ranges::count(moving_, name, &Moving::coordinates) > 0; }
+  bool is_coordinates(Name name) const {
+    return std::ranges::count(coordinate_arguments_, name, &CoordinateArgument::coordinates) > 0;
+  }
 
-  /// Those of `names` for which the mixed derivative with `name` is not zero: F is linear in each factor.
+  /// The subset of `names` whose mixed derivative with `name` can be nonzero. F is linear in each factor.
   Wanted dependencies(Name name, const Wanted& names) const { return is_factor(name) ? names.without(name) : names; }
 
-  /// F's derivative for `name` along `value`, as a form of its own.
+  /// Differentiates F with respect to `name` along `value`. That replaces a factor, or appends a direction.
   Call substitute(Call call, Name name, const c10::IValue& value) const {
     if (is_factor(name)) {
       call.set(name, value);
       if (name == "input" && !form_.fill.empty()) call.set(form_.fill, {});
       return call;
     }
-    for (const Moving& moving : moving_) {
+    for (const CoordinateArgument& moving : coordinate_arguments_) {
       std::vector<at::Tensor> directions = unstacked(call[moving.directions]);
       const bool moves = moving.coordinates == name;
       directions.push_back(moves ? value.toTensor() : Layout(call[moving.coordinates].toTensor()).stand_in());
@@ -91,7 +93,7 @@ class FormRules final : public Rules {
   }
 
   Call without_direction(Call call, size_t index) const {
-    for (const Moving& moving : moving_) {
+    for (const CoordinateArgument& moving : coordinate_arguments_) {
       std::vector<at::Tensor> directions = unstacked(call[moving.directions]);
       directions.erase(directions.begin() + std::ptrdiff_t(index));
       call.set(moving.directions, stacked(directions));
@@ -108,16 +110,17 @@ class FormRules final : public Rules {
     return values;
   }
 
-  /// For the first `count` directions. Each multiplies the coordinates' gradient of the form that lacks it.
+  /// The gradients for the first `count` directions. F is linear in each, so its gradient is the coordinates' gradient
+  /// of the form without that direction.
   Values partials_for_directions(const Call& call, size_t count, const Wanted& wanted) const {
     Wanted coordinates;
-    for (const Moving& moving : moving_) {
+    for (const CoordinateArgument& moving : coordinate_arguments_) {
       if (wanted.has(moving.directions)) coordinates.add(moving.coordinates);
     }
     std::vector<Values> slopes(count);
     for (size_t i = 0; i < count; ++i) slopes[i] = partials(without_direction(call, i), coordinates);
     Values values;
-    for (const Moving& moving : moving_) {
+    for (const CoordinateArgument& moving : coordinate_arguments_) {
       if (!wanted.has(moving.directions)) continue;
       values.set(moving.directions,
                  stacked(c10::fmap(slopes, [&](const Values& own) { return own[moving.coordinates].toTensor(); })));
@@ -126,7 +129,7 @@ class FormRules final : public Rules {
   }
 
   Form form_;
-  c10::SmallVector<Moving, 2> moving_;
+  c10::SmallVector<CoordinateArgument, 2> coordinate_arguments_;
 };
 
 }  // namespace

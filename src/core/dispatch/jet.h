@@ -1,7 +1,7 @@
-// Tensors that carry their derivatives along any number of directions.
+// Nested dual numbers over tensors: forward-mode differentiation along any number of directions.
 //
-// Geometry that is a template over its number type runs on these too. That gives every order of a formula that is not
-// linear, on any device, in PyTorch's own elementwise kernels.
+// Geometry code is templated on its scalar type, so it also runs on jets. That gives derivatives of any order for a
+// nonlinear formula, on any device, using ATen's elementwise kernels.
 #pragma once
 
 #include <ATen/core/Tensor.h>
@@ -11,21 +11,22 @@
 
 namespace foveal {
 
-/// A jet of level 0 is a number or a tensor. One of a higher level is a pair of jets of lower levels: a base, and its
-/// derivative along the direction that has the level's number.
+/// A jet of level 0 is a scalar or a tensor. A jet of level n is a dual number made of two lower-level jets: the primal
+/// (`base`) and its tangent along direction n.
 class Jet {
  public:
   explicit Jet(double number = 0) : number_(number) {}
   explicit Jet(at::Tensor tensor) : tensor_(std::move(tensor)) {}
   Jet(int level, Jet base, Jet derivative);
 
-  /// The two parts, for a level that is not below this jet's.
+  /// The primal and the tangent at `level`, which must be at least this jet's level.
   const Jet& base(int level) const { return level == level_ ? parts_->first : *this; }
   const Jet& derivative(int level) const;
 
   /// The derivative along all of the first `order` directions, as a tensor of these sizes and options.
   at::Tensor mixed_derivative(int order, at::IntArrayRef sizes, const at::TensorOptions& options) const;
-  /// Applies a linear map to every part. Those that are numbers must be zero, or stay as they are under it.
+  /// Applies a linear map to every tensor component. Scalar components are skipped, so they must be zero or invariant
+  /// under the map.
   Jet map(c10::function_ref<at::Tensor(const at::Tensor&)> function) const;
 
   friend Jet operator+(const Jet& a, const Jet& b);

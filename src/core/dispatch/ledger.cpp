@@ -9,21 +9,21 @@
 namespace foveal::ledger {
 namespace {
 
-/// All zeros is a free one. `python/foveal/_report.py` has the same layout.
+/// A hash table slot, which is empty if all zero. `python/foveal/_report.py` mirrors this layout.
 struct Entry {
   std::atomic<uint64_t> hash;
   std::atomic<int64_t> count, nanoseconds;
-  std::atomic<int64_t> length;  // of the key, and stored after it
+  std::atomic<int64_t> length;  // of the key; a release store publishes the key
   char key[480];                // the kind, the subject and the reason, each ended by a tab
 };
 static_assert(sizeof(Entry) == 512 && std::atomic<int64_t>::is_always_lock_free);
 
 /// A hash table with linear probing.
 struct Ledger {
-  /// Returns false if the entry is new, and `entries` have no room near its home.
+  /// Returns false if the key is new and probing finds no empty slot.
   static bool add(std::span<Entry> entries, std::string_view kind, std::string_view subject, std::string_view reason,
                   Clock::duration time) {
-    constexpr size_t kMostProbes = 32;
+    constexpr size_t kMaxProbes = 32;
     char key[sizeof(Entry::key)];
     size_t length = 0;
     for (const std::string_view part : {kind.substr(0, 16), subject.substr(0, 64), reason.substr(0, 384)}) {
@@ -31,7 +31,7 @@ struct Ledger {
       key[length++] = '\t';
     }
     const uint64_t hash = std::hash<std::string_view>()({key, length}) | uint64_t{1} << 63;
-    for (size_t step = 0; step < kMostProbes; ++step) {
+    for (size_t step = 0; step < kMaxProbes; ++step) {
       Entry& entry = entries[(hash + step) % entries.size()];
       uint64_t found = entry.hash.load(std::memory_order_relaxed);
       if (found == 0 && entry.hash.compare_exchange_strong(found, hash)) {
@@ -53,7 +53,7 @@ struct Ledger {
   std::atomic<bool> knows_process;  // whether this process is its owner, or has been counted as a worker
 };
 
-/// A list that only grows. A forked child goes on writing to its ancestors' ledgers.
+/// An append-only list. A forked child keeps writing to its ancestors' ledgers.
 std::atomic<Ledger*> ledgers = nullptr;
 
 void forget_process() {
@@ -71,7 +71,8 @@ void open(const at::Tensor& memory, bool is_owner) {
 
 void count(std::string_view kind, std::string_view subject, std::string_view reason, Clock::duration time) {
   for (Ledger* ledger = ledgers; ledger != nullptr; ledger = ledger->next) {
-    // An error names sizes, so there is no end of reasons. They have a half of their own, and crowd out nothing else.
+    // Error messages contain sizes, so the set of reasons is unbounded. They get their own half of the table, so that
+    // they cannot crowd out the totals.
     const std::span<Entry> totals = ledger->entries.first(ledger->entries.size() / 2);
     const std::span<Entry> reasons = ledger->entries.subspan(totals.size());
     const bool is_call = kind != "adapter";

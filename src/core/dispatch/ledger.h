@@ -1,7 +1,7 @@
 // What accelerate() counts for its report.
 //
-// Counts go into *ledgers*: tables in memory that Python has mapped, and shares with other processes. Writing takes no
-// lock, which a fork could leave held, and needs no last step, which a terminated worker would skip.
+// Counters live in *ledgers*: hash tables in shared memory that Python maps. Updates are lock-free, because a fork
+// could leave a lock held. They need no flush at exit, which a terminated worker would skip.
 #pragma once
 
 #include <ATen/core/Tensor.h>
@@ -15,17 +15,17 @@ namespace foveal::ledger {
 
 using Clock = std::chrono::steady_clock;
 
-/// Counts go into this memory too from now on. A process that is not its owner counts as a worker.
+/// Registers `memory` as a further ledger. A process that does not own it is counted as a worker.
 void open(const at::Tensor& memory, bool is_owner);
 
 /// Adds one to an entry of every open ledger. `python/foveal/_report.py` reads them, and lists the kinds.
 void count(std::string_view kind, std::string_view subject, std::string_view reason = {}, Clock::duration time = {});
 
-/// The operator for which this thread is serving another library's call, or nothing. Graph nodes that are made
-/// meanwhile count their backward passes for it. The name lives as long as the process.
+/// The name of the operator that this thread is running for a redirected call, or empty. Autograd nodes created
+/// meanwhile count their backward passes under that name. The string lives as long as the process.
 std::string_view& serving();
 
-/// Sets serving() for its lifetime.
+/// An RAII guard that sets serving().
 class Serving {
  public:
   explicit Serving(std::string_view name) : earlier_(std::exchange(serving(), name)) {}

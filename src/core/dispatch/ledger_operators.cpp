@@ -1,4 +1,4 @@
-// How Python reaches the ledger.
+// The ledger's Python bindings.
 #include <torch/csrc/jit/runtime/custom_operator.h>
 #include <torch/library.h>
 
@@ -13,13 +13,13 @@ namespace foveal::ledger {
 namespace {
 
 void serve(std::string_view name) {
-  // The names are few, and are never freed, because a graph can outlive its thread.
+  // Interns the name. The few strings are leaked, because an autograd graph can outlive its thread.
   thread_local std::vector<const std::string*> names;
   const auto found = std::ranges::find_if(names, [&](const std::string* known) { return *known == name; });
   serving() = found != names.end() ? **found : *names.emplace_back(new std::string(name));
 }
 
-/// Unlike the dispatcher's operators, these stay out of profiles and out of graphs that a mode records.
+/// These JIT operators bypass the dispatcher, so the profiler and tracing modes do not record them.
 const torch::jit::RegisterOperators kBookkeeping({
     torch::jit::Operator{"foveal::_count(str kind, str subject, str reason, float seconds) -> ()",
                          [](torch::jit::Stack& stack) {

@@ -4,8 +4,8 @@
 
 namespace foveal {
 
-/// Serves torch.autograd.grad(is_grads_batched=True) and jacobian(vectorize=True), which use an older vmap than
-/// torch.func. PyTorch loops over the batch by itself, except for operators that take or return a list of tensors.
+/// A boxed fallback for the legacy Batched key, which torch.autograd.grad(is_grads_batched=True) and
+/// jacobian(vectorize=True) use. PyTorch's own loop fallback rejects operators that take or return a Tensor[].
 torch::CppFunction legacy_vmap_loop();
 
 }  // namespace foveal

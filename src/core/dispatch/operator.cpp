@@ -11,7 +11,8 @@
 namespace foveal {
 namespace {
 
-/// Turns autocast off for all that an operator does inside, so that nothing lowers its coordinates or its sums.
+/// Applies the operator's autocast policy, then excludes the autocast keys so that no inner call downcasts its
+/// coordinates or accumulators.
 class AutocastKernel final : public c10::OperatorKernel {
  public:
   AutocastKernel(AutocastPolicy policy, c10::DeviceType device) : policy_(policy), device_(device) {}
@@ -32,7 +33,7 @@ class AutocastKernel final : public c10::OperatorKernel {
 }  // namespace
 
 c10::OperatorHandle find_operator(const char* name) {
-  // The dispatcher's own look-up builds and hashes a string.
+  // Cached per thread, because findSchemaOrThrow() builds and hashes a string.
   thread_local std::vector<c10::OperatorHandle> found;
   for (const c10::OperatorHandle& op : found) {
     if (op.operator_name().name == Name(name)) return op;

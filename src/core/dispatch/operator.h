@@ -18,16 +18,17 @@ using AutocastPolicy = std::optional<at::ScalarType> (*)(std::span<c10::IValue> 
 
 struct Definition {
   const char* schema;
-  /// Without rules the forward pass runs, and asking for a derivative raises.
+  /// The vjp and jvp. Without them the forward pass runs, and differentiating it raises.
   std::shared_ptr<const Rules> rules = nullptr;
-  /// In place of rules: an operator with the same arguments and more results, to call whenever a derivative is needed.
+  /// An alternative to `rules`: an operator with the same arguments and extra outputs, which is called instead when an
+  /// input requires grad or has a tangent.
   const char* differentiable_twin = nullptr;
-  /// Without a policy the arguments pass as they are.
+  /// Without a policy, autocast leaves the arguments unchanged.
   AutocastPolicy autocast = nullptr;
-  /// Indices, say, which have no derivative. If so it needs no rules.
+  /// Whether all outputs are non-differentiable, as indices are. Such an operator needs no rules.
   bool has_constant_results = false;
-  /// If so the kernel, given Meta tensors, returns the longest result that the call could have. It becomes the Meta
-  /// kernel of a second operator, "_longest_<name>", with which Python's fake kernel checks and bounds a call.
+  /// If set, the kernel returns an output of the largest possible size for Meta inputs. It is registered as the Meta
+  /// kernel of "_longest_<name>", which the Python fake kernel calls to check the arguments and bound the size.
   bool has_data_dependent_shape = false;
 };
 
@@ -40,7 +41,7 @@ void define(torch::Library& library, const Definition& definition) {
   define(library, definition, [] { return torch::CppFunction(TORCH_FN(kernel)); });
 }
 
-/// The operator must stay registered for good.
+/// Looks up an operator. The handle is cached, so the operator must never be deregistered.
 c10::OperatorHandle find_operator(const char* name);
 
 /// Appends the defaults of the arguments that are left out.
@@ -49,7 +50,7 @@ void complete_arguments(const c10::OperatorHandle& op, torch::jit::Stack& argume
 /// Calls an operator. Trailing arguments that have defaults may be left out.
 torch::jit::Stack invoke(const char* name, torch::jit::Stack arguments);
 
-/// Calls an operator with the values of `call` that its schema names, and defaults for the rest.
+/// Makes a boxed call, taking each argument from `call` by its schema name. Missing ones get their defaults.
 torch::jit::Stack invoke(const char* name, const Call& call);
 
 template <typename... Arguments>

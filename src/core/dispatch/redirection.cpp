@@ -1,7 +1,7 @@
 // What foveal.accelerate() does to the operators of other libraries.
 //
-// Kernels are registered once and never taken away, because another thread may be running them. Each reads an atomic
-// switch. While that is off, or if foveal cannot serve a call, it does what the dispatcher would have done without it.
+// Kernels are registered once and never deregistered, because another thread may be running them. Each reads an atomic
+// flag. If that is off, or foveal cannot handle the call, it falls through to the original kernel.
 #include <ATen/EmptyTensor.h>
 #include <ATen/TensorSubclassLikeUtils.h>
 #include <ATen/core/LegacyTypeDispatch.h>
@@ -31,19 +31,19 @@ constexpr DispatchKeySet kBackends(DispatchKeySet::FULL_AFTER, DispatchKey::Back
 
 /// The replacement's arguments start with those of the original.
 struct Redirection {
-  /// The replacement's, without its namespace.
+  /// The replacement's name, without its namespace.
   std::string_view name() const { return Name(replacement.schema().name()).substr(std::size("foveal:")); }
 
   c10::OperatorHandle original, replacement;
-  std::optional<size_t> boxes;          // the argument for which the original has no gradient
-  std::optional<size_t> contiguous;     // the replacement's argument that gives it the original's strides
-  std::optional<size_t> propagate_nan;  // and the one that gives it the original's value for a NaN
+  std::optional<size_t> boxes;          // index of `rois`, which the original does not differentiate
+  std::optional<size_t> contiguous;     // index of the flag that selects the original's output strides
+  std::optional<size_t> propagate_nan;  // index of the flag that selects the original's NaN handling
   const Redirection* next;
   mutable std::atomic<bool> is_on = false;
 };
 
-/// A list that only grows, so kernels read it without a lock. They hold no state of their own, because the dispatcher
-/// does not replace a kernel and its state in one step.
+/// An append-only list, which kernels read without a lock. The kernels are stateless, because the dispatcher does not
+/// swap a kernel's function pointer and its functor atomically.
 std::atomic<const Redirection*> redirections = nullptr;
 
 const Redirection* redirection_of(const c10::OperatorHandle& original) {
@@ -61,20 +61,20 @@ bool is_dense_cpu(DispatchKeySet keys) {
   return (keys & kBackends).remove(DispatchKey::PythonDispatcher).highestPriorityTypeId() == DispatchKey::CPU;
 }
 
-/// The compiler's stand-ins are, and the tensors of torch.func.
+/// True for subclass-like tensors, such as the compiler's fake and functional tensors and torch.func's wrappers.
 bool is_wrapper(const at::Tensor& tensor) {
   return tensor.key_set().has_any(at::kTensorSubclassLike);
 }
 
-/// Boxes as torchvision treats them. They have no derivative, but stay in the graph. One that is not finite gives zeros
-/// there, where it does not crash, so it moves far off the map.
+/// Gives `boxes`, (K, 5), torchvision's semantics. They get no gradient but keep their graph edge. A non-finite box
+/// yields zeros in torchvision, when it does not crash, so it is moved far outside the feature map.
 at::Tensor constant_boxes(const at::Tensor& boxes) {
-  constexpr double kFarOff = -6e4;  // which float16 can hold
+  constexpr double kOutsideMap = -6e4;  // which float16 can hold
   at::Tensor values = boxes;
   if (boxes.dim() == 2 && boxes.is_floating_point() && (is_wrapper(boxes) || !is_surely_finite(boxes))) {
     const at::Tensor corners = boxes.detach().slice(1, 1);
     const at::Tensor is_lost = corners.isfinite().all(1, /*keepdim=*/true).logical_not();
-    values = at::cat({boxes.detach().slice(1, 0, 1), corners.masked_fill(is_lost, kFarOff)}, 1);
+    values = at::cat({boxes.detach().slice(1, 0, 1), corners.masked_fill(is_lost, kOutsideMap)}, 1);
   }
   if (!needs_gradient({boxes}) && !has_tangent({boxes})) return values;
   // A compiled graph has an edge to each of its inputs anyway, and torch.func has no edges to keep.
@@ -97,8 +97,8 @@ struct Failure {
   std::string reason;
 };
 
-/// Calls the replacement. Errors that come from Python, such as a hook's, are the program's own, and pass.
-std::optional<Failure> failure_of(const Redirection& redirection, Stack& call) {
+/// Calls the replacement. Python exceptions, such as a hook's, belong to the user's program and propagate.
+std::optional<Failure> call_replacement(const Redirection& redirection, Stack& call) {
   try {
     redirection.replacement.callBoxed(call);
   } catch (const Refusal& refusal) {
@@ -111,22 +111,22 @@ std::optional<Failure> failure_of(const Redirection& redirection, Stack& call) {
   return std::nullopt;
 }
 
-/// Puts the replacement's results in the place of the original's arguments, unless it fails.
+/// Pops the original's arguments and pushes the replacement's outputs. On failure the stack is unchanged.
 std::optional<Failure> replace(const Redirection& redirection, DispatchKeySet keys, Stack& stack) {
   const ledger::Clock::time_point start = ledger::Clock::now();
-  const bool is_traced = keys.has(DispatchKey::Python);  // the compiler's stand-ins do no work
+  const bool is_traced = keys.has(DispatchKey::Python);  // fake tensors do no work
   const ledger::Serving serving(is_traced ? "" : redirection.name());
   Stack call = translated(redirection, arguments_of(redirection, stack));
   if (redirection.boxes && !gives_box_gradients.load(std::memory_order_relaxed))
     call[*redirection.boxes] = constant_boxes(call[*redirection.boxes].toTensor());
-  if (auto failure = failure_of(redirection, call)) return failure;
+  if (auto failure = call_replacement(redirection, call)) return failure;
   torch::jit::drop(stack, redirection.original.schema().arguments().size());
   for (const c10::IValue& result : call) stack.emplace_back(result.toTensor().contiguous());
   if (!is_traced) ledger::count("served", redirection.name(), {}, ledger::Clock::now() - start);
   return std::nullopt;
 }
 
-/// A Refusal does not survive a passage through Python, so a call that will make one is rehearsed on Meta tensors.
+/// Dry-runs the argument checks on Meta tensors, because a Refusal loses its type when it propagates through Python.
 bool passes_checks(const Redirection& redirection, Arguments arguments) {
   const c10::impl::ForceDispatchKeyGuard without_python(c10::default_included_set, c10::default_excluded_set);
   Stack call = translated(redirection, arguments);
@@ -136,11 +136,11 @@ bool passes_checks(const Redirection& redirection, Arguments arguments) {
     argument = at::Tensor(at::detail::empty_symint_meta(tensor.sym_sizes(), tensor.scalar_type(), c10::kStrided,
                                                         c10::kMeta, std::nullopt, std::nullopt));
   }
-  return !failure_of(redirection, call);
+  return !call_replacement(redirection, call);
 }
 
-/// A subclass with its own dispatch knows the original alone. The compiler's stand-ins for plain tensors are such
-/// subclasses too, and only Python can tell them apart.
+/// A subclass with __torch_dispatch__ knows only the original operator, so it is not redirected. Fake and functional
+/// tensors also have the Python key, and only Python code can tell them from user subclasses.
 bool is_served(const Redirection& redirection, const c10::IValue& argument) {
   if (!argument.isTensor() || !argument.toTensor().key_set().has(DispatchKey::Python)) return true;
   Stack question{redirection.original.schema().name(), argument};
@@ -148,7 +148,7 @@ bool is_served(const Redirection& redirection, const c10::IValue& argument) {
   return question[0].toBool();
 }
 
-bool try_with_derivatives(const Redirection& redirection, DispatchKeySet keys, Stack& stack) {
+bool try_above_autograd(const Redirection& redirection, DispatchKeySet keys, Stack& stack) {
   const Arguments arguments = arguments_of(redirection, stack);
   const auto serves = [&](const c10::IValue& argument) { return is_served(redirection, argument); };
   if (keys.has(DispatchKey::Python) &&
@@ -167,12 +167,12 @@ bool try_with_derivatives(const Redirection& redirection, DispatchKeySet keys, S
 void above_autograd(const c10::OperatorHandle& op, DispatchKeySet keys, Stack* stack) {
   const Redirection& redirection = *redirection_of(op);
   const bool is_on = redirection.is_on.load(std::memory_order_relaxed);
-  if (is_on && is_dense_cpu(keys) && try_with_derivatives(redirection, keys, *stack)) return;
-  op.callBoxedForDispatchKey(DispatchKey::Autograd, *stack);  // which the program may have registered since
+  if (is_on && is_dense_cpu(keys) && try_above_autograd(redirection, keys, *stack)) return;
+  op.callBoxedForDispatchKey(DispatchKey::Autograd, *stack);  // looked up per call, as it can be re-registered
 }
 
-/// For calls that skip autograd, as under inference mode, and for those that a subclass makes on its plain tensors.
-/// Those that above_autograd() passes on arrive here too, so this is where they are counted.
+/// The BackendSelect kernel. It handles calls that skip autograd, as in inference mode, and a subclass's calls on its
+/// inner tensors. Calls that above_autograd() declines also arrive here, so fallbacks are counted here.
 void above_backend(const c10::OperatorHandle& op, DispatchKeySet keys, Stack* stack) {
   const Redirection& redirection = *redirection_of(op);
   const bool is_on = redirection.is_on.load(std::memory_order_relaxed);
@@ -187,8 +187,8 @@ void above_backend(const c10::OperatorHandle& op, DispatchKeySet keys, Stack* st
   op.redispatchBoxed(keys & kBackends, stack);
 }
 
-/// Returns false, and changes nothing, if the original's schema is not the one that the replacement was written for,
-/// or if another kernel has one of the two keys. Python calls it under a lock.
+/// Registers the BackendSelect and AutogradCPU kernels. Returns false and changes nothing if the original's schema does
+/// not match the replacement's, or if either key already has a kernel. Python calls it under a lock.
 bool redirect(std::string original_name, std::string replacement_name) {
   const c10::OperatorHandle original = find_operator(original_name.c_str());
   const c10::OperatorHandle replacement = find_operator(replacement_name.c_str());

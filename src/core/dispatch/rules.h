@@ -1,4 +1,4 @@
-// What an operator tells autograd about itself.
+// The interface for an operator's derivative formulas.
 #pragma once
 
 #include <algorithm>
@@ -10,7 +10,7 @@
 
 namespace foveal {
 
-/// The arguments whose derivatives are asked for. Each member of a list is asked for on its own.
+/// The arguments that need a derivative, like needs_input_grad. Members of a tensor list are tracked separately.
 class Wanted {
  public:
   Wanted() = default;
@@ -49,9 +49,9 @@ class Rules {
 
   /// Whether vjp() reads the elements of this tensor. `produced` names the results that the call defined.
   virtual bool saves(Name name, const Wanted& wanted, const Values& produced) const = 0;
-  /// From the gradients of some results, those of the wanted arguments.
+  /// Reverse mode: maps output gradients to the gradients of the wanted inputs.
   virtual Values vjp(const Call& call, const Values& gradients, const Wanted& wanted) const = 0;
-  /// From the tangents of some arguments, those of the wanted results. An absent one is zero.
+  /// Forward mode: maps input tangents to the tangents of the wanted outputs. A missing tangent is zero.
   virtual Values jvp(const Call& call, const Values& tangents, const Wanted& wanted) const = 0;
 
  private:

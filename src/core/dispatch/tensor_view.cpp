@@ -45,7 +45,7 @@ View view_of(const at::Tensor& tensor) {
   View view;
   if (!tensor.defined()) return view;
   TORCH_INTERNAL_ASSERT(tensor.dim() <= View::kMaxRank);
-  // Asking for a mutable pointer would copy a tensor that is lazily cloned. Kernels write only to fresh results.
+  // A mutable data pointer would materialise a copy-on-write tensor. Kernels write only to newly allocated outputs.
   view.data = const_cast<void*>(tensor.const_data_ptr());
   view.element = element_of(tensor.scalar_type());
   view.rank = int(tensor.dim());

@@ -10,7 +10,7 @@ namespace foveal {
 /// The tensor must be floating, integer or bool, and outlive the view. An undefined one gives a view without data.
 View view_of(const at::Tensor& tensor);
 
-/// A tensor over the view's memory, for a back end that hands a part of its work to PyTorch.
+/// A non-owning tensor that aliases the view, for back ends that call ATen operators.
 at::Tensor tensor_of(const View& view, Device device);
 
 /// The device must be the CPU or a GPU.

@@ -26,7 +26,7 @@ at::ScalarType readable_type(const at::Tensor& tensor, at::ScalarType compute_ty
 
 bool is_channels_last(const at::Tensor& tensor) {
   if (tensor.suggest_memory_format() != at::MemoryFormat::Contiguous) return true;
-  // That also looks at strides that say nothing of a pixel's layout, such as the batch's in a decoded photo.
+  // suggest_memory_format() also depends on irrelevant strides, such as the batch stride of a decoded image.
   if (tensor.dim() != 4 && tensor.dim() != 5) return false;
   const c10::SymIntArrayRef sizes = tensor.sym_sizes(), strides = tensor.sym_strides();
   if (!TORCH_GUARD_OR_FALSE(strides[1].sym_eq(1)) || !TORCH_GUARD_OR_FALSE(sizes[1].sym_gt(1))) return false;
@@ -39,7 +39,7 @@ bool is_channels_last(const at::Tensor& tensor) {
 at::Tensor allocate(c10::SymIntArrayRef sizes, const at::TensorOptions& options, bool channels_last) {
   const at::MemoryFormat format = channels_last ? channels_last_format(sizes.size()) : at::MemoryFormat::Contiguous;
   if (!options.device().is_cpu()) return at::empty_symint(sizes, options, format);
-  // Only a CPU kernel asks for this, so there is nothing left to dispatch.
+  // The caller is already a CPU kernel, so this skips the dispatcher.
   at::Tensor tensor = at::detail::empty_cpu(C10_AS_INTARRAYREF_SLOW(sizes), options.dtype().toScalarType(),
                                             /*pin_memory=*/false, format);
   prefer_huge_pages(tensor.data_ptr(), tensor.nbytes());
@@ -47,7 +47,7 @@ at::Tensor allocate(c10::SymIntArrayRef sizes, const at::TensorOptions& options,
 }
 
 at::Tensor allocate_untouched(c10::SymIntArrayRef sizes, const at::TensorOptions& options) {
-  // From this size on, calloc() always takes fresh pages from the system, and knows that it need not clear them.
+  // From this size up, calloc() always maps fresh zero pages and skips the memset.
   constexpr size_t kLeastBytes = 32 << 20, kAlignment = 64;
   if (!options.device().is_cpu()) return {};
   const at::IntArrayRef numbers = C10_AS_INTARRAYREF_SLOW(sizes);
@@ -102,7 +102,7 @@ void fill_with_zeros(at::TensorList tensors) {
 
 at::Tensor widened(const at::Tensor& tensor) {
   if (!tensor.defined() || !at::isReducedFloatingType(tensor.scalar_type())) return tensor;
-  // Narrowing an expanded axis would send the whole gradient to its first entry.
+  // converted() narrows expanded dimensions, which under autograd would send the whole gradient to index 0.
   const bool is_plain = !tensor.requires_grad() && !tensor._fw_grad(0).defined() && !at::isTensorSubclassLike(tensor);
   return is_plain ? converted(tensor, at::kFloat) : tensor.to(at::kFloat);
 }

@@ -1,4 +1,4 @@
-// Results, and arguments in the types and layouts that kernels take.
+// Allocates outputs, and converts arguments to the dtypes and layouts that kernels take.
 #pragma once
 
 #include <ATen/core/Tensor.h>
@@ -10,7 +10,7 @@
 
 namespace foveal {
 
-/// Whether the channels of each pixel lie together.
+/// Whether the channel dimension is innermost in memory.
 bool is_channels_last(const at::Tensor& tensor);
 
 /// Whether an operator's result is channels-last: if its features are, unless its argument `contiguous` is set.
@@ -21,14 +21,14 @@ inline bool keeps_channels_last(const at::Tensor& features, bool contiguous) {
 /// An uninitialised result. `channels_last` applies to ranks 4 and 5.
 at::Tensor allocate(c10::SymIntArrayRef sizes, const at::TensorOptions& options, bool channels_last = false);
 
-/// Zeros that cost nothing until they are written, for a large CPU result of which little will be. Undefined for any
-/// other size or device, where clearing is as quick.
+/// Allocates lazily zeroed pages, for a large CPU output that is written sparsely. Returns an undefined tensor for
+/// smaller sizes and other devices, where a memset is as fast.
 at::Tensor allocate_untouched(c10::SymIntArrayRef sizes, const at::TensorOptions& options);
 
-/// False for a Meta tensor, whose shape is all that is asked for, and for an empty one.
+/// Whether a kernel must run to fill `result`. False for undefined, Meta and empty tensors.
 bool needs_values(const at::Tensor& result);
 
-/// Whether an operator can check the indices in a tensor before it launches. A GPU's kernels assert them instead.
+/// Whether the indices in `tensor` can be validated before the launch. CUDA kernels use device-side asserts instead.
 inline bool is_checked_on_host(const at::Tensor& tensor) {
   return tensor.is_cpu() && backend_for(Device::kCpu) != Backend::kCuda;
 }
@@ -36,20 +36,20 @@ inline bool is_checked_on_host(const at::Tensor& tensor) {
 /// The type in which kernels compute for these features: float64 for float64, and otherwise float32.
 at::ScalarType compute_type(const at::Tensor& features);
 
-/// The tensor in that type, and itself if it has it. An expanded axis stays expanded.
+/// Casts to `type`, with no copy if the dtype matches. Expanded (stride 0) dimensions stay expanded.
 at::Tensor converted(const at::Tensor& tensor, at::ScalarType type);
 
-/// As converted(), for kernels that widen 16-bit floats to float32 as they read.
+/// As converted(), but leaves 16-bit floats alone if the kernel can upcast them to float32 on load.
 at::Tensor readable(const at::Tensor& tensor, at::ScalarType compute_type);
 
-/// A contiguous gradient for `tensor` in the type of readable(), and the same once it has its final type.
+/// The first allocates a contiguous gradient for `tensor`, in readable()'s dtype. The second casts it to `tensor`'s.
 at::Tensor allocate_gradient(const at::Tensor& tensor, const at::Tensor& features);
 at::Tensor as_gradient_of(const at::Tensor& tensor, const at::Tensor& gradient);
 
-/// Passes over those that are undefined.
+/// Skips undefined tensors.
 void fill_with_zeros(at::TensorList tensors);
 
-/// A 16-bit float tensor as float32, and any other as it is.
+/// Upcasts float16 and bfloat16 to float32. Other dtypes are unchanged.
 at::Tensor widened(const at::Tensor& tensor);
 
 /// As converted(), and contiguous. An absent tensor comes back undefined.

@@ -21,7 +21,7 @@ auto make_node(Arguments&&... arguments) {
   }
 }
 
-/// Shows a finished node to torch.autograd.graph.node_creation_hook, where torch has that.
+/// Fires torch.autograd.graph.node_creation_hook for a completed node, if this version of torch has it.
 template <typename Pointer>
 void announce_node(const Pointer& node) {
   if constexpr (requires { fire_node_creation_hooks(node); }) fire_node_creation_hooks(node);

@@ -12,7 +12,7 @@ struct WindowOptions {
   geometry::ConvolutionAxis for_kernels(int64_t size, int64_t positions) const;
 
   c10::SymInt stride, padding, dilation;
-  bool keeps_size = false;  // in place of `padding`; an odd pixel of it goes to the end, as in PyTorch
+  bool keeps_size = false;  // padding="same"; an odd extra pixel goes at the end, as in PyTorch
 };
 
 }  // namespace foveal

@@ -4,7 +4,7 @@
 
 namespace foveal {
 
-/// As in_compute_type(), for the boxes of an overlap. One whose boxes are always converted needs no float32 kernels.
+/// in_compute_type() for boxes. It skips the float32 instantiation if the overlap always takes float64 boxes.
 template <typename Overlap, typename Body>
 void in_box_type(Element element, const Body& body) {
   if constexpr (requires { Overlap::kIsAlwaysDouble; }) {

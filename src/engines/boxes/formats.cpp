@@ -92,7 +92,7 @@ at::Tensor BoxFormat::to_basic(const at::Tensor& boxes, at::ScalarType compute_t
 Columns BoxFormat::pull_back(const Columns& gradient, const Columns& columns, int order,
                              const at::TensorOptions& options) const {
   if (is_basic()) return gradient;
-  // One more direction has a leading axis, along which each column moves in turn.
+  // Computes the Jacobian in forward mode, with one more direction whose leading axis holds each column's unit tangent.
   const at::Tensor turns = at::eye(width_, options).view({width_, width_, 1, 1});
   Columns moving, result;
   for (int64_t column = 0; column < width_; ++column)

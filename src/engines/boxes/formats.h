@@ -11,10 +11,10 @@
 
 namespace foveal {
 
-/// A jet for each column of some boxes.
+/// One jet for each column of a (..., k) tensor of boxes.
 using Columns = std::vector<Jet>;
 
-/// `directions` is a stack of tensors shaped like the boxes, or undefined.
+/// `boxes` is (..., k). `directions` is (order, ..., k), or undefined.
 Columns columns_of(const at::Tensor& boxes, const at::Tensor& directions = {});
 
 class BoxFormat {
@@ -27,16 +27,17 @@ class BoxFormat {
   /// Checks the type and the last axis.
   void check(const Checks& checks, const char* name, const at::Tensor& boxes) const;
 
-  /// The type in which kernels take boxes of this compute type. Converting a format in float32 would cost a small box
-  /// that is far from the origin its digits, so those that are not basic go through float64.
+  /// The dtype in which kernels receive the boxes. Formats that are not basic are converted in float64, because float32
+  /// would lose the precision of a small box far from the origin.
   at::ScalarType working_type(at::ScalarType compute_type) const { return is_basic() ? compute_type : at::kDouble; }
-  /// The threshold that an overlap in the working type exceeds exactly when, once rounded, it exceeds the given one.
+  /// Adjusts `threshold` so that comparing an IoU in the working type gives the same answer as rounding it to the
+  /// compute type first.
   double working_threshold(at::ScalarType compute_type, double threshold) const;
 
   Columns to_basic(const Columns& columns) const;
-  /// In the working type.
+  /// Converts (..., k) boxes to the basic format, in the working type.
   at::Tensor to_basic(const at::Tensor& boxes, at::ScalarType compute_type) const;
-  /// From the gradient for the basic columns to that for these. They are (B, N), and move along `order` directions.
+  /// The vjp of to_basic(). Each column is a (B, N) jet with `order` directions.
   Columns pull_back(const Columns& gradient, const Columns& columns, int order, const at::TensorOptions& options) const;
 
  private:

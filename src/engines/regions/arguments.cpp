@@ -9,7 +9,7 @@
 namespace foveal {
 namespace {
 
-/// The call with what a backward operator needs to know of the tensors' shapes.
+/// Adds the sizes and the memory format that the backward operator takes as arguments.
 Call& with_layouts(Call& call) {
   const Layout &input = call.layout("input"), &grad = call.layout(kOutput);
   call.set("channels_last", call.keeps_channels_last(input));

@@ -1,4 +1,4 @@
-// What the operators that take boxes have in common.
+// Argument checks and derivative rules shared by the RoI operators.
 #pragma once
 
 #include <ATen/core/Tensor.h>
@@ -10,11 +10,12 @@
 
 namespace foveal {
 
-/// The boxes of a call, and the grid of bins that each is cut into.
+/// A call's RoIs, and the grid of bins that each is divided into. `rois` is (K, 5), or (K, 6) if rotated, or (K, 7) in
+/// 3D. `directions` is (order, *rois.shape).
 struct Regions {
   /// Checks all but the batch indices. `features` is the floating tensor that sets the call's type and device.
   void check(const Checks& checks, const char* features_name, const at::Tensor& features) const;
-  /// The boxes as kernels take them. On the CPU, this is where a batch index outside [0, batch_size) is refused.
+  /// Returns the RoIs, contiguous and in the compute type. On the CPU it rejects batch indices outside [0, batch_size).
   at::Tensor packed_rois(const Checks& checks, const at::Tensor& features, const c10::SymInt& batch_size) const;
   /// (K, channels, [PD,] PH, PW)
   c10::SymDimVector result_sizes(const c10::SymInt& channels) const;
@@ -37,7 +38,8 @@ int32_t checked_sampling_ratio(const Checks& checks, int64_t sampling_ratio);
 
 void check_grad(const Checks& checks, const at::Tensor& grad, c10::SymIntArrayRef sizes);
 
-/// The form of a family with these operators, over "input" and "rois". Without a contraction it is stepwise.
+/// Builds the Form over "input" and "rois" from three operator names. Without `contract`, the output is piecewise
+/// constant in the RoIs.
 Form region_form(const std::string& gather, const std::string& scatter, const std::string& contract = "");
 
 }  // namespace foveal

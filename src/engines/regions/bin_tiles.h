@@ -1,4 +1,4 @@
-// A CPU kernel's tables grow with a box's rows and columns of bins. So a very long result is taken a *tile* at a time.
+// The CPU tap tables grow with the pooled height and width, so a very large output is processed in tiles of bins.
 #pragma once
 
 #include <ATen/core/Tensor.h>
@@ -11,7 +11,7 @@
 
 namespace foveal {
 
-/// Calls `visit(BinTile)` for each tile of `samples`, which is (K, C, rows, columns). Usually one is all of it.
+/// Calls `visit(BinTile)` for each tile of `samples`, (K, C, PH, PW). There is usually just one tile.
 template <typename Visit>
 void for_each_tile(const at::Tensor& samples, const Visit& visit) {
   const int64_t rows = samples.size(2), columns = samples.size(3);

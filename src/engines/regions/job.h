@@ -23,7 +23,7 @@ struct Binning {
 
 template <typename T>
 struct LinearBoxes {
-  /// In a contraction, they are those of the derivative for each corner's coordinate in turn.
+  /// The number of separable terms per box. A contraction has a set of terms for each box coordinate in turn.
   FOVEAL_PORTABLE int terms() const {
     return pass == Pass::kContract ? 2 * boxes.rank * boxes.terms(true) : boxes.terms(false);
   }
@@ -33,10 +33,10 @@ struct LinearBoxes {
     return boxes.roi(box).is_finite() ? binning.level_rule.level_of(boxes.roi(box)) : geometry::LevelRule::kNoLevel;
   }
 
-  /// What the results of a box are before its taps are added.
+  /// The initial value of a box's accumulators: 0, or NaN if the box is not finite.
   FOVEAL_PORTABLE T blank(int64_t box) const { return boxes.roi(box).is_finite() ? T(0) : T(NAN); }
 
-  /// Calls `visit` with a Separable of some kinds of axis.
+  /// Calls `visit` with term `index` of the box, as a Separable whose axis types depend on the binning.
   template <bool kIsVolume, typename Visit>
   FOVEAL_PORTABLE void with_term(int64_t box, int index, const geometry::MapShape<T>& map, const Visit& visit) const {
     const int per_corner = kIsVolume ? boxes.terms(true) : 1;
@@ -58,10 +58,10 @@ struct LinearBoxes {
   Pass pass;
   Binning binning;
   geometry::AlignedBoxes<T> boxes;
-  int64_t bins[3];  // from x on
+  int64_t bins[3];  // x first
 };
 
-/// Volumes come as maps whose rows are those of all slices, and their bins likewise.
+/// Volumes are passed as (N, C, D * H, W), and their outputs as (K, C, PD * PH, PW).
 struct LinearRegionJob {
   template <typename T>
   LinearBoxes<T> boxes() const {
@@ -74,13 +74,13 @@ struct LinearRegionJob {
 
   int rank() const { return int(rois.size[1] - 1) / 2; }
 
-  /// How many channels of a map belong to one channel of the samples.
+  /// Input channels per output channel: PH * PW if position-sensitive, and otherwise 1.
   int64_t groups() const { return binning.is_position_sensitive ? samples.size[2] * samples.size[3] : 1; }
 
   Pass pass;
   Binning binning;
   std::vector<Level> levels;
-  View rois;           // (K, columns), contiguous, in the compute type
+  View rois;           // (K, 5), (K, 6) or (K, 7), contiguous, in the compute type
   View directions;     // (order, K, columns), likewise, or without data
   View samples;        // (K, C, PH, PW)
   View rois_gradient;  // as rois
@@ -90,7 +90,7 @@ struct LinearRegionJob {
 
 template <typename T>
 struct RotatedRois {
-  /// In a contraction, there is one for each of a box's numbers.
+  /// A contraction has one term for each of cx, cy, width, height and angle.
   FOVEAL_PORTABLE int terms() const { return contracts ? geometry::kRotatedColumns - 1 : 1; }
   FOVEAL_PORTABLE geometry::BatchIndex batch(int64_t box) const { return {rois[box * geometry::kRotatedColumns]}; }
 
@@ -108,7 +108,7 @@ struct RotatedRois {
   int order;
   bool contracts;
   T scale;
-  int64_t bins[2];  // from x on
+  int64_t bins[2];  // x first
   int32_t extent[2];
   int32_t sampling_ratio;
   bool aligned;

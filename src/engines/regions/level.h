@@ -12,16 +12,16 @@ struct Level {
     return {int32_t(map.size[2]), int32_t(map.size[3]), T(scale), stacking};
   }
 
-  View map;  // (N, C, H, W). A scatter passes over a level with no images.
+  View map;  // (N, C, H, W). A scatter skips a level with N = 0.
   double scale;
-  geometry::Stacking stacking = {};  // if the map stands for volumes
+  geometry::Stacking stacking = {};  // for a volume that is flattened to (N, C, D * H, W)
 };
 
-/// The bins of each box that a job's samples hold. Axis 0 is x.
+/// The tile of each box's bin grid that a job computes. Axis 0 is x.
 struct BinTile {
   bool is_whole() const { return count[0] == all[0] && count[1] == all[1]; }
 
-  /// Its part of a (K, C, rows, columns) view, which may be without data.
+  /// Crops a (K, C, PH, PW) view to this tile. A view without data is returned unchanged.
   View of(View bins) const {
     if (bins.data == nullptr) return bins;
     bins.data = bins.address(first[1] * bins.stride[2] + first[0] * bins.stride[3]);

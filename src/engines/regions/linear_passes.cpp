@@ -48,7 +48,7 @@ at::Tensor stacked(const at::Tensor& volumes) {
   return volumes.dim() == 5 ? volumes.flatten(2, 3) : volumes;
 }
 
-/// The same for volumes that are read, and where each row then lies. An expanded axis is not repeated.
+/// As above, for inputs. It sets `stacking` to the row mapping, and does not materialise expanded axes.
 at::Tensor stacked(at::Tensor volumes, geometry::Stacking& stacking) {
   if (volumes.dim() != 5) return volumes;
   const at::DimVector sizes(volumes.sizes());
@@ -84,12 +84,12 @@ void run_tile(const LinearRegions& call, Pass pass, const at::Tensor& rois, at::
 void run(const LinearRegions& call, Pass pass, const at::Tensor& rois, at::TensorList maps, const at::Tensor& samples,
          const at::Tensor& rois_gradient = {}) {
   const at::Tensor bins = stacked(samples);
-  if (call.binning.is_position_sensitive) {  // whose maps have a channel for each bin, and so outweigh the tables
+  if (call.binning.is_position_sensitive) {  // untiled: a channel per bin already outweighs the tables
     const BinTile whole{{0, 0}, {bins.size(3), bins.size(2)}, {bins.size(3), bins.size(2)}};
     return run_tile(call, pass, rois, maps, samples, rois_gradient, whole);
   }
   const at::TensorList gradients = pass == Pass::kScatter ? maps : at::TensorList(rois_gradient);
-  std::vector<at::Tensor> sums;  // of the tiles' gradients, which 16 bits would round again and again
+  std::vector<at::Tensor> sums;  // accumulates the tiles' gradients in the compute type, to round only once
   for_each_tile(bins, [&](const BinTile& tile) {
     if (pass == Pass::kGather || tile.is_whole()) return run_tile(call, pass, rois, maps, samples, rois_gradient, tile);
     const auto terms = c10::fmap(gradients, [&](const at::Tensor& own) { return at::empty_like(own, rois.dtype()); });

@@ -1,4 +1,5 @@
-// The three passes of the region operators that are linear in the features. An operator only says how it bins.
+// The gather, scatter and contraction of the RoI operators that are linear in the features. An operator supplies only
+// its Binning. Each map is (N, C, [D,] H, W), and `grad` has the output's shape, (K, C, [PD,] PH, PW).
 #pragma once
 
 #include <vector>
@@ -8,7 +9,7 @@
 
 namespace foveal {
 
-/// The sizes and the format of a map's gradient. One that is not wanted comes back with no images.
+/// The sizes and memory format of a map's gradient. One that is not wanted is returned with N = 0.
 struct MapGradient {
   c10::SymDimVector sizes;
   bool channels_last;

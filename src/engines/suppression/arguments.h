@@ -1,4 +1,4 @@
-// What the operators that suppress one list of boxes have in common.
+// Argument handling shared by nms, batched_nms and soft_nms.
 #pragma once
 
 #include <optional>
@@ -7,19 +7,19 @@
 
 namespace foveal {
 
-/// Checks the arguments, and returns room for the int64 indices of the most boxes that can be kept.
+/// Checks `dets`, (K, k), `scores`, (K), and `idxs`, (K). Allocates the int64 output indices at their largest size.
 at::Tensor allocate_kept(const Checks& checks, const BoxFormat& format, const at::Tensor& dets,
                          const at::Tensor& scores, const std::optional<at::Tensor>& idxs,
                          const std::optional<c10::SymInt>& max_output);
 
-/// Classes as contiguous int64, or undefined. Detectors often keep them in a floating column, where any two distinct
-/// values are two classes.
+/// Returns the class labels as contiguous int64, or undefined. Detectors often store labels as floats. Those are
+/// bit-cast, so distinct values stay distinct classes.
 at::Tensor class_numbers(const std::optional<at::Tensor>& idxs);
 
 /// The type in which scores are compared.
 at::ScalarType ranking_type(const at::Tensor& scores);
 
-/// The first entries of a result, in storage of their own: torch.save() would write the unused rest too.
+/// Returns the first `length` entries in their own storage. With a view, torch.save() would write the unused tail too.
 at::Tensor shortened(const at::Tensor& result, int64_t length);
 
 }  // namespace foveal

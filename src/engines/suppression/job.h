@@ -21,7 +21,7 @@ struct SuppressionJob {
   View scores;             // (K), likewise
   const int64_t* classes;  // (K), or null if all boxes compete
   SuppressionRule rule;    // whose max_output is at most K
-  int64_t* kept;           // result: room for max_output indices
+  int64_t* kept;           // result: (max_output)
   int64_t* kept_count;     // result, in host memory
 };
 

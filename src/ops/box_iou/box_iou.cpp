@@ -16,7 +16,7 @@ namespace {
 using at::Tensor;
 using OptionalTensor = std::optional<Tensor>;
 
-/// A checked call. Kernels see the axes that are broadcast as one.
+/// A call's validated arguments. The broadcast batch dimensions are flattened into one for the kernels.
 struct Pairing {
   Pairing(const Checks& checks, const Tensor& boxes1, const Tensor& boxes2, std::string_view fmt, std::string_view mode,
           bool paired, const OptionalTensor& directions1, const OptionalTensor& directions2)
@@ -83,8 +83,8 @@ struct Pairing {
     return flat(converted(list, format.working_type(type)), side);
   }
 
-  MovingPairs moving() const {
-    MovingPairs pairs{format, is_paired, {}, {}};
+  PairsWithTangents moving() const {
+    PairsWithTangents pairs{format, is_paired, {}, {}};
     for (int side = 0; side < 2; ++side) {
       pairs.boxes[side] = flat_and_wide(boxes[side], side);
       pairs.directions[side] =
@@ -93,7 +93,7 @@ struct Pairing {
     return pairs;
   }
 
-  /// In a backward pass, returns the gradients that `wanted` asks for, flat.
+  /// Launches the kernel. In a backward pass, it returns the `wanted` gradients as (B, N, k) and (B, M, k).
   std::array<Tensor, 2> run(const Tensor& overlaps, std::array<bool, 2> wanted = {}) const {
     std::array<Tensor, 2> basic, gradients;
     const Tensor table = flat_overlaps(overlaps);
@@ -113,14 +113,14 @@ struct Pairing {
     return gradients;
   }
 
-  /// Whether to go through the call in parts, because converting or broadcasting its boxes would take much memory.
+  /// Whether to process the call in chunks, because converting or broadcasting its boxes would take too much memory.
   bool is_too_large() const {
     int64_t count = 0;
     bool copies = !format.is_basic();
     for (int side = 0; side < 2; ++side) {
       const Tensor& list = boxes[side];
       const at::DimVector full = full_sizes(side);
-      count += c10::multiply_integers(full) * full.back();  // a conversion's derivative is square
+      count += c10::multiply_integers(full) * full.back();  // a conversion's Jacobian is k x k
       copies |= list.scalar_type() != type || list.sizes() != at::IntArrayRef(full) ||
                 (list.dim() > 2 && !list.is_contiguous());
     }
@@ -129,7 +129,7 @@ struct Pairing {
     return copies && count > most;
   }
 
-  /// The part of a tensor shaped like one list that belongs to a range of the result's `axis`, which is negative.
+  /// Narrows a tensor shaped like one box list to match a range of the output's `axis`, which is negative.
   Tensor narrowed(const Tensor& list, int side, int64_t axis, int64_t start, int64_t length) const {
     const int64_t own = is_paired ? axis - 1 : std::min<int64_t>(axis, -2);
     const bool has_axis = (is_paired || axis < -2 || axis == side - 2) && -own <= boxes[side].dim();
@@ -138,7 +138,7 @@ struct Pairing {
 
   using PartVisitor = c10::function_ref<void(const Pairing&, const Tensor& overlaps, const std::array<Tensor, 2>&)>;
 
-  /// Halves the longest axis until the parts are small. Each comes with its views of the overlaps and the gradients.
+  /// Halves the longest axis until the chunks are small, and visits each with its views of the IoUs and the gradients.
   void for_each_part(const Tensor& overlaps, const std::array<Tensor, 2>& gradients, PartVisitor visit) const {
     if (!is_too_large()) return visit(*this, overlaps, gradients);
     const at::IntArrayRef extents = overlaps.sizes();
@@ -156,7 +156,7 @@ struct Pairing {
     }
   }
 
-  /// In the working type, and undefined unless they are wanted.
+  /// The gradients of both lists, in the working type. One that is not wanted is undefined.
   std::array<Tensor, 2> gradients(const Tensor& grad, std::array<bool, 2> wanted) const {
     std::array<Tensor, 2> results =
         has_directions() ? moving().gradients(flat_overlaps(grad)) : run(converted(grad, compute_type(grad)), wanted);

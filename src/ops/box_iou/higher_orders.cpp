@@ -14,14 +14,14 @@ int order_of(const Tensor& directions) {
   return directions.defined() ? int(directions.size(0)) : 0;
 }
 
-/// 0 for each box, or NaN.
+/// 0 for each finite box, and NaN for any other.
 Tensor blanks_of(const Tensor& boxes) {
   return boxes.sub(boxes).sum(-1);
 }
 
-/// Some of the first list's boxes, and all that they meet. Each axis of a result is (B, N, M).
+/// A chunk of the first list, and the boxes of the second that it is compared with. Results are (B, N, M).
 struct Part {
-  Part(const MovingPairs& all, int64_t begin, int64_t end) : format(all.format), is_paired(all.is_paired) {
+  Part(const PairsWithTangents& all, int64_t begin, int64_t end) : format(all.format), is_paired(all.is_paired) {
     for (int side = 0; side < 2; ++side) {
       const bool is_cut = side == 0 || is_paired;
       boxes[side] = is_cut ? all.boxes[side].slice(1, begin, end) : all.boxes[side];
@@ -50,8 +50,9 @@ struct Part {
   Tensor blank;
 };
 
-/// Cuts the pairs into parts whose many intermediate tensors stay small.
-void for_each_part(const MovingPairs& pairs, c10::function_ref<void(const Part&, int64_t begin, int64_t end)> visit) {
+/// Splits the pairs into chunks, to bound the size of the many intermediate tensors.
+void for_each_part(const PairsWithTangents& pairs,
+                   c10::function_ref<void(const Part&, int64_t begin, int64_t end)> visit) {
   const int64_t most_pairs =
       takes_route("small blocks", /*is_preferred=*/false) ? 1 << 11 : (pairs.boxes[0].is_cpu() ? 1 << 16 : 1 << 20);
   const int64_t per_box = pairs.boxes[0].size(0) * (pairs.is_paired ? 1 : pairs.boxes[1].size(1));
@@ -62,11 +63,11 @@ void for_each_part(const MovingPairs& pairs, c10::function_ref<void(const Part&,
 
 }  // namespace
 
-Tensor MovingPairs::overlaps() const {
+Tensor PairsWithTangents::overlaps() const {
   const int order = order_of(directions[0]);
   std::vector<Tensor> results;
   for_each_part(*this, [&](const Part& part, int64_t /*begin*/, int64_t /*end*/) {
-    // The last direction multiplies the gradient, which takes the others.
+    // The last derivative is the dot product of its direction with the analytic gradient. Jets handle the others.
     std::array<Columns, 2> place;
     for (int side = 0; side < 2; ++side) {
       for (const Jet& column : part.basic[side]) place[side].push_back(column.base(order));
@@ -82,7 +83,7 @@ Tensor MovingPairs::overlaps() const {
   return at::cat(results, 1);
 }
 
-std::array<Tensor, 2> MovingPairs::gradients(const Tensor& grad) const {
+std::array<Tensor, 2> PairsWithTangents::gradients(const Tensor& grad) const {
   std::array<std::vector<Tensor>, 2> results;
   for_each_part(*this, [&](const Part& part, int64_t begin, int64_t end) {
     std::array<Columns, 2> slopes = part.slopes_at(part.basic);

@@ -1,4 +1,4 @@
-// box_iou's derivatives along directions, from the geometry on jets.
+// box_iou's jvp and higher-order derivatives, computed by running the geometry on jets.
 #pragma once
 
 #include <array>
@@ -7,11 +7,12 @@
 
 namespace foveal {
 
-/// Two lists of boxes, (B, N, k) and (B, M, k), in the working type. Their directions have a leading axis more.
-struct MovingPairs {
-  /// (B, N, M), or (B, N, 1) if paired. There must be a direction.
+/// Two lists of boxes, (B, N, k) and (B, M, k), in the working type. Their directions are (order, B, N, k) and
+/// (order, B, M, k).
+struct PairsWithTangents {
+  /// The IoUs' derivative along all directions, of which there must be at least one. (B, N, M), or (B, N, 1) if paired.
   at::Tensor overlaps() const;
-  /// For both lists, given the gradient for the overlaps.
+  /// The gradients of both lists. `grad` has the shape of overlaps().
   std::array<at::Tensor, 2> gradients(const at::Tensor& grad) const;
 
   const BoxFormat& format;
@@ -19,7 +20,7 @@ struct MovingPairs {
   std::array<at::Tensor, 2> boxes, directions;
 };
 
-/// The gradient for boxes, from that for their basic columns. NaN for a box that is not finite.
+/// The vjp of the conversion to the basic format, for `boxes`, (B, N, k). It is NaN for a non-finite box.
 at::Tensor gradient_in_format(const BoxFormat& format, const Columns& gradient, const at::Tensor& boxes,
                               const at::Tensor& directions = {});
 

@@ -16,7 +16,7 @@ struct BoxIouJob {
   View gradients[2] = {};  // as the boxes, contiguous, or without data if one is not wanted
 };
 
-/// The box of one row. One that is not finite is NaN throughout, so that all its overlaps are.
+/// Loads a box from `column(i)`. A non-finite box becomes all NaN, so that all its IoUs are NaN.
 template <typename Overlap, typename F, typename Column>
 FOVEAL_PORTABLE auto box_or_nan(const Overlap& overlap, const Column& column) {
   F row[Overlap::kColumns];
@@ -26,7 +26,7 @@ FOVEAL_PORTABLE auto box_or_nan(const Overlap& overlap, const Column& column) {
   return overlap.from_row(row);
 }
 
-/// 0, or NaN for such a box.
+/// 0 for a finite box from box_or_nan(), and NaN for any other.
 template <typename Overlap, typename Box>
 FOVEAL_PORTABLE auto blank_of_box(const Box& box) {
   const auto corner = Overlap::position(box);

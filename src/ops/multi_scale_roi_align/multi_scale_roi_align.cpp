@@ -82,7 +82,8 @@ Call with_level_layouts(Call call, const Wanted& wanted) {
   return call;
 }
 
-/// In a derivative of the backward operator, the levels that it left out have no images. They count as zeros.
+/// When the backward operator is differentiated, levels that its output_mask omitted have N = 0. This replaces them
+/// with full-size zeros.
 Call with_whole_levels(const Call& call) {
   if (!call.has("output_mask") || !call.has("features")) return call;
   std::vector<Tensor> features = tensors_in(call["features"]);

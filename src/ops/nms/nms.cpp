@@ -30,25 +30,26 @@ at::Tensor suppress(const Checks& checks, const at::Tensor& dets, const at::Tens
   return shortened(kept, kept_count);
 }
 
-at::Tensor among_all(const at::Tensor& dets, const at::Tensor& scores, double iou_threshold,
-                     std::optional<c10::SymInt> max_output, std::string_view fmt, std::string_view mode, bool greedy) {
+at::Tensor nms_kernel(const at::Tensor& dets, const at::Tensor& scores, double iou_threshold,
+                      std::optional<c10::SymInt> max_output, std::string_view fmt, std::string_view mode, bool greedy) {
   return suppress(Checks("nms"), dets, scores, std::nullopt, iou_threshold, max_output, fmt, mode, greedy);
 }
 
-at::Tensor within_classes(const at::Tensor& dets, const at::Tensor& scores, const at::Tensor& idxs,
-                          double iou_threshold, std::optional<c10::SymInt> max_output, std::string_view fmt,
-                          std::string_view mode, bool greedy) {
+at::Tensor batched_nms_kernel(const at::Tensor& dets, const at::Tensor& scores, const at::Tensor& idxs,
+                              double iou_threshold, std::optional<c10::SymInt> max_output, std::string_view fmt,
+                              std::string_view mode, bool greedy) {
   return suppress(Checks("batched_nms"), dets, scores, idxs, iou_threshold, max_output, fmt, mode, greedy);
 }
 
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(foveal, library) {
-  define<among_all>(library, {.schema = "nms(Tensor dets, Tensor scores, float iou_threshold, SymInt? max_output=None, "
-                                        "str fmt='xyxy', str mode='iou', bool greedy=True) -> Tensor",
-                              .has_constant_results = true,
-                              .has_data_dependent_shape = true});
-  define<within_classes>(
+  define<nms_kernel>(library,
+                     {.schema = "nms(Tensor dets, Tensor scores, float iou_threshold, SymInt? max_output=None, "
+                                "str fmt='xyxy', str mode='iou', bool greedy=True) -> Tensor",
+                      .has_constant_results = true,
+                      .has_data_dependent_shape = true});
+  define<batched_nms_kernel>(
       library, {.schema = "batched_nms(Tensor dets, Tensor scores, Tensor idxs, float iou_threshold, "
                           "SymInt? max_output=None, str fmt='xyxy', str mode='iou', bool greedy=True) -> Tensor",
                 .has_constant_results = true,

@@ -21,7 +21,7 @@ struct PasteJob {
   View boxes;             // (K, 4), contiguous, in the compute type
   View directions;        // (order, K, 4), likewise, or without data
   View pictures;          // (K, H, W): the contiguous result, or its gradient
-  bool* flags = nullptr;  // the result in the place of `pictures`' data, if there is a threshold
+  bool* flags = nullptr;  // (K, H, W): the result if there is a threshold, in place of `pictures`' data
   double threshold = 0;
   bool is_cleared = false;  // whether the result starts as zeros
 };

@@ -16,7 +16,7 @@ namespace {
 
 using at::Tensor;
 
-/// A checked call.
+/// A call's validated arguments. `masks` is (K, h, w), `boxes` is (K, 4), and `directions` is (order, K, 4).
 struct Pasting {
   Pasting(const Checks& checks, const Tensor& masks, const Tensor& boxes, const std::optional<Tensor>& directions)
       : masks(masks), boxes(boxes), directions(directions) {
@@ -32,7 +32,8 @@ struct Pasting {
 
   at::ScalarType result_type() const { return masks.is_floating_point() ? masks.scalar_type() : at::kFloat; }
 
-  /// The masks' gradient in the compute type, differentiated along `moves`.
+  /// The masks' gradient in the compute type, given `grad`, (K, H, W). It is differentiated along `moves`,
+  /// (order, K, 4), if that is defined.
   Tensor scatter(const Tensor& grad, const Tensor& moves) const {
     Tensor sums = allocate(masks.sym_sizes(), masks.options().dtype(compute_type(masks)));
     const Tensor corners = packed(boxes, compute_type(masks));
@@ -41,7 +42,8 @@ struct Pasting {
     return sums;
   }
 
-  /// The derivative for a corner is that of the masks' gradient, times the masks.
+  /// The boxes' gradient. For each coordinate, it is the dot product of the masks with the derivative of their
+  /// gradient.
   Tensor contract(const Tensor& grad, const Tensor& moves) const {
     const at::TensorOptions options = masks.options().dtype(compute_type(masks));
     std::vector<Tensor> corners;

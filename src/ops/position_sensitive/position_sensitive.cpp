@@ -25,7 +25,7 @@ LinearRegions pooling(const char* name, Regions regions, double spatial_scale) {
   return {Checks(name), std::move(regions), {spatial_scale}, {.averages_pixels = true, .is_position_sensitive = true}};
 }
 
-/// The mapping is the same for all boxes, so it is expanded and costs next to nothing.
+/// Adds the channel mapping output. It is the same for all boxes, so it is an expanded view.
 std::tuple<Tensor, Tensor> with_channel_mapping(const Tensor& output, const Tensor& input) {
   const Tensor channels = at::arange(input.sym_size(1), output.options().dtype(at::kInt));
   return {output, channels.view_symint(output.sym_sizes().slice(1)).expand_symint(output.sym_sizes())};

@@ -72,36 +72,62 @@ struct Cuboids {
   }
 };
 
-/// Defines the three operators `name`, `name`_backward and `name`_backward_rois.
-template <typename Boxes>
-void define_family(torch::Library& library, const std::string& name, bool has_depth) {
-  const std::string boxes = std::string("Tensor rois, float spatial_scale, ") +
-                            (has_depth ? "SymInt pooled_depth, " : "") + "SymInt pooled_height, SymInt pooled_width, ";
-  const std::string sizes = std::string("SymInt batch_size, SymInt channels, ") + (has_depth ? "SymInt depth, " : "") +
-                            "SymInt height, SymInt width, ";
-  const std::string sampling = "int sampling_ratio, bool aligned, ";
-  const Form form =
-      region_form("foveal::" + name, "foveal::" + name + "_backward", "foveal::" + name + "_backward_rois");
-  define<Boxes::gather>(library, {(name + "(Tensor input, " + boxes + sampling +
-                                   "Tensor? directions=None, bool contiguous=False) -> Tensor")
-                                      .c_str(),
-                                  rules_of(form, {kOutput})});
-  define<Boxes::scatter>(library, {(name + "_backward(Tensor grad, " + boxes + sizes + sampling +
-                                    "bool channels_last=False, Tensor? directions=None) -> Tensor")
-                                       .c_str(),
-                                   rules_of(form, {"input"})});
-  define<Boxes::contract>(library, {(name + "_backward_rois(Tensor grad, Tensor input, " + boxes + sampling +
-                                     "Tensor? directions=None) -> Tensor")
-                                        .c_str(),
-                                    rules_of(form, {"rois"})});
-}
-
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(foveal, library) {
-  define_family<Rectangles<false>>(library, "roi_align", /*has_depth=*/false);
-  define_family<Rectangles<true>>(library, "roi_align_rotated", /*has_depth=*/false);
-  define_family<Cuboids>(library, "roi_align_3d", /*has_depth=*/true);
+  const Form upright =
+      region_form("foveal::roi_align", "foveal::roi_align_backward", "foveal::roi_align_backward_rois");
+  define<Rectangles<false>::gather>(library,
+                                    {"roi_align(Tensor input, Tensor rois, float spatial_scale, SymInt pooled_height, "
+                                     "SymInt pooled_width, int sampling_ratio, bool aligned, Tensor? directions=None, "
+                                     "bool contiguous=False) -> Tensor",
+                                     rules_of(upright, {kOutput})});
+  define<Rectangles<false>::scatter>(
+      library, {"roi_align_backward(Tensor grad, Tensor rois, float spatial_scale, SymInt pooled_height, "
+                "SymInt pooled_width, SymInt batch_size, SymInt channels, SymInt height, SymInt width, "
+                "int sampling_ratio, bool aligned, bool channels_last=False, Tensor? directions=None) -> Tensor",
+                rules_of(upright, {"input"})});
+  define<Rectangles<false>::contract>(
+      library, {"roi_align_backward_rois(Tensor grad, Tensor input, Tensor rois, float spatial_scale, "
+                "SymInt pooled_height, SymInt pooled_width, int sampling_ratio, bool aligned, "
+                "Tensor? directions=None) -> Tensor",
+                rules_of(upright, {"rois"})});
+
+  const Form rotated = region_form("foveal::roi_align_rotated", "foveal::roi_align_rotated_backward",
+                                   "foveal::roi_align_rotated_backward_rois");
+  define<Rectangles<true>::gather>(
+      library, {"roi_align_rotated(Tensor input, Tensor rois, float spatial_scale, SymInt pooled_height, "
+                "SymInt pooled_width, int sampling_ratio, bool aligned, Tensor? directions=None, "
+                "bool contiguous=False) -> Tensor",
+                rules_of(rotated, {kOutput})});
+  define<Rectangles<true>::scatter>(
+      library, {"roi_align_rotated_backward(Tensor grad, Tensor rois, float spatial_scale, SymInt pooled_height, "
+                "SymInt pooled_width, SymInt batch_size, SymInt channels, SymInt height, SymInt width, "
+                "int sampling_ratio, bool aligned, bool channels_last=False, Tensor? directions=None) -> Tensor",
+                rules_of(rotated, {"input"})});
+  define<Rectangles<true>::contract>(
+      library, {"roi_align_rotated_backward_rois(Tensor grad, Tensor input, Tensor rois, float spatial_scale, "
+                "SymInt pooled_height, SymInt pooled_width, int sampling_ratio, bool aligned, "
+                "Tensor? directions=None) -> Tensor",
+                rules_of(rotated, {"rois"})});
+
+  const Form cuboids =
+      region_form("foveal::roi_align_3d", "foveal::roi_align_3d_backward", "foveal::roi_align_3d_backward_rois");
+  define<Cuboids::gather>(library, {"roi_align_3d(Tensor input, Tensor rois, float spatial_scale, SymInt pooled_depth, "
+                                    "SymInt pooled_height, SymInt pooled_width, int sampling_ratio, bool aligned, "
+                                    "Tensor? directions=None, bool contiguous=False) -> Tensor",
+                                    rules_of(cuboids, {kOutput})});
+  define<Cuboids::scatter>(
+      library, {"roi_align_3d_backward(Tensor grad, Tensor rois, float spatial_scale, SymInt pooled_depth, "
+                "SymInt pooled_height, SymInt pooled_width, SymInt batch_size, SymInt channels, SymInt depth, "
+                "SymInt height, SymInt width, int sampling_ratio, bool aligned, bool channels_last=False, "
+                "Tensor? directions=None) -> Tensor",
+                rules_of(cuboids, {"input"})});
+  define<Cuboids::contract>(
+      library, {"roi_align_3d_backward_rois(Tensor grad, Tensor input, Tensor rois, float spatial_scale, "
+                "SymInt pooled_depth, SymInt pooled_height, SymInt pooled_width, int sampling_ratio, bool aligned, "
+                "Tensor? directions=None) -> Tensor",
+                rules_of(cuboids, {"rois"})});
 }
 
 at::Tensor roi_align(const at::Tensor& input, const at::Tensor& rois, double spatial_scale, int64_t pooled_height,

@@ -23,12 +23,12 @@ struct RoiPoolJob {
   BinTile tile;
 };
 
-/// With the argmax fixed, roi_pool is linear: it reads the chosen pixels, and its transpose adds to them.
+/// With the argmax fixed, roi_pool is linear: a gather, whose transpose is a scatter-add.
 struct ArgmaxJob {
   bool scatters;
-  View map;  // (N, C, H, W). When it is the result, it is contiguous or channels-last.
-  View rois, samples;
-  View argmax;  // in [-1, H * W)
+  View map;            // (N, C, H, W). When it is the result, it is contiguous or channels-last.
+  View rois, samples;  // (K, 5) and (K, C, PH, PW)
+  View argmax;         // (K, C, PH, PW), in [-1, H * W)
 };
 
 }  // namespace foveal

@@ -20,7 +20,7 @@ struct SoftSuppressionJob {
   bool is_gaussian;
   double threshold, sigma, min_score;
   int64_t max_output;   // in [1, K]
-  int64_t* kept;        // result: room for max_output indices
+  int64_t* kept;        // result: (max_output)
   View kept_scores;     // result: likewise, in the scores' type
   int64_t* kept_count;  // result, in host memory
 };

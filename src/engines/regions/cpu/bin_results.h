@@ -1,5 +1,4 @@
-// What becomes of the bins that a reader computes: a gather stores them, and a contraction multiplies them with the
-// samples' gradient.
+// The epilogue for computed bins. A gather stores them. A contraction takes their dot product with the output gradient.
 #pragma once
 
 #include <vector>
@@ -11,7 +10,8 @@
 
 namespace foveal::cpu::FOVEAL_ISA {
 
-/// A contraction keeps a sum for each box, term and *slot* of channels, so that no two tasks share one.
+/// The partial sums of the RoI gradient. There is one for each box, term and vector of channels (a *slot*), so tasks
+/// never share an accumulator.
 template <typename T>
 class BoxProducts {
  public:
@@ -27,7 +27,7 @@ class BoxProducts {
     return &sums_[(box * slots_ + lanes.channels.begin / kLanes<T> * job_.groups() + lanes.group) * terms_];
   }
 
-  /// Writes a box's gradient. Each of its coordinates has equally many of the terms, one after the other.
+  /// Reduces a box's partial sums into its gradient. Each coordinate owns an equal, consecutive range of the terms.
   void finish(int64_t box, T blank) const {
     const int64_t columns = job_.rois.size[1], per_column = terms_ / (columns - 1);
     T* gradient = job_.rois_gradient.as<T>() + box * columns;
@@ -46,7 +46,7 @@ class BoxProducts {
   std::vector<double> sums_;
 };
 
-/// One thread's way out for its bins.
+/// One thread's epilogue and its staging buffers.
 template <typename T>
 class BinResults {
  public:
@@ -60,7 +60,7 @@ class BinResults {
 
   bool gathers_one_term() const { return products_ == nullptr && terms_ == 1; }
 
-  /// For a box without taps.
+  /// Fills the output of a box that has no taps with `blank`.
   void emit_blank(const Block& samples, int64_t width, T blank) {
     if (products_ != nullptr) return;
     const int64_t count = samples.rows * samples.columns * width;
@@ -68,7 +68,7 @@ class BinResults {
     deinterleave(bins_.data(), width, samples);
   }
 
-  /// `compute(term, adds, bins)` gives one term of `samples`, interleaved to `width`.
+  /// `compute(term, adds, bins)` writes one term to `bins[row][column][width]`, or accumulates it if `adds`.
   template <typename Compute>
   void emit(int64_t box, const ChannelSlice& lanes, const Block& samples, int64_t width, const Compute& compute) {
     const int64_t count = samples.rows * samples.columns * width;
@@ -92,7 +92,7 @@ class BinResults {
   Buffer<T> bins_, gradient_;
 };
 
-/// A gather or a contraction, around `read(products)`.
+/// Runs `read(products)` with the setup and the final reduction that a gather or a contraction needs.
 template <typename T>
 void read_bins(const LinearRegionJob& job, int terms, c10::function_ref<T(int64_t box)> blank_of,
                c10::function_ref<void(BoxProducts<T>*)> read) {

@@ -8,12 +8,12 @@
 
 namespace foveal::cpu::FOVEAL_ISA {
 
-/// A *canvas* is a buffer in which a band of rows of some channels of a gradient is summed. flush() then rounds each
-/// sum and writes it once.
+/// A *canvas* is the accumulator tile for a band of rows and a few channels of the input gradient. flush() rounds each
+/// sum to the output type and stores it once.
 template <typename T>
 class Canvas {
  public:
-  /// Interleaved to `width` lanes; or, with a width of 1, one plane after the other.
+  /// Starts a zeroed tile. Its layout is [row][column][width], or planar if `width` is 1.
   void start(const Block& planes, Range band, const Coverage& coverage, int64_t width) {
     planes_ = planes;
     band_ = band;

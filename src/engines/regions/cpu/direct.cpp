@@ -11,8 +11,8 @@
 namespace foveal::cpu::FOVEAL_ISA {
 namespace {
 
-/// Channels that share one walk over a bin's taps, whose short loops cost more than their arithmetic.
-constexpr int kTogether = 4;
+/// The channels unrolled in one pass over a bin's taps. This amortises the loop overhead, which exceeds the arithmetic.
+constexpr int kUnroll = 4;
 
 struct Estimate {
   double direct_cycles = 0, sorted_cycles = 0;
@@ -20,12 +20,12 @@ struct Estimate {
 
 template <typename T>
 Estimate estimate(const LinearRegionJob& job) {
-  constexpr int64_t kMostBoxesSeen = 64;
+  constexpr int64_t kMaxSampledBoxes = 64;
   const View& map = job.levels[0].map;
   const auto channels = double(job.samples.size[1]), bins = double(job.samples.size[2] * job.samples.size[3]);
   const auto count = double(job.rois.size[0]), pixels = double(map.size[2]) * double(map.size[3]);
   double taps = 0, area = 0, seen = 0;
-  for (int64_t box = 0; box < job.rois.size[0]; box += divide_up(job.rois.size[0], kMostBoxesSeen), ++seen) {
+  for (int64_t box = 0; box < job.rois.size[0]; box += divide_up(job.rois.size[0], kMaxSampledBoxes), ++seen) {
     const auto roi = geometry::Roi<T>::at(job.rois.as<T>(), box);
     const auto side = [&](double length, int axis) {
       return geometry::lesser(double(map.size[axis]), std::abs(length * job.levels[0].scale));
@@ -39,7 +39,7 @@ Estimate estimate(const LinearRegionJob& job) {
     area += (height + 1) * (width + Coverage::kTile);
   }
   taps /= std::max(seen, 1.0);
-  const double direct = count * bins * (channels * (taps + 4) + std::ceil(channels / kTogether) * (taps + 15));
+  const double direct = count * bins * (channels * (taps + 4) + std::ceil(channels / kUnroll) * (taps + 15));
   if (taps > tuning::kTapsOfLargeBin) return {direct, 0};
 
   const double slabs = std::ceil(channels / kLanes<T>), all = pixels * double(map.size[0]);
@@ -47,14 +47,14 @@ Estimate estimate(const LinearRegionJob& job) {
   if (!job.binning.is_position_sensitive) {
     return {direct, 10'000 + count * (1500 + 25 * slabs * bins) + 0.3 * covered * channels};
   }
-  // Channels-last gives a slab no two channels in one cache line, and a scatter has to write all of them.
+  // In channels-last, each channel of a slab is in a different cache line, and a scatter must write every line.
   const bool is_spread = map.stride[3] != 1;
   const double moved = is_spread && job.pass == Pass::kScatter ? all : covered;
   const double per_bin = slabs * count * (taps + 100) + moved * (10 * slabs + (is_spread ? 6 : 0.5) * channels);
   return {direct, 10'000 + 500 * count + bins * per_bin};
 }
 
-/// Some channels and rows of bins of one box, and the planes that they read.
+/// The gather and scatter loops for a range of channels and bin rows of one box.
 template <typename T, typename Stored>
 struct DirectBins {
   explicit DirectBins(const LinearRegionJob& job)
@@ -78,12 +78,12 @@ struct DirectBins {
       }
     };
     int64_t channel = channels.begin;
-    for (; channel + kTogether <= channels.end; channel += kTogether) walk.template operator()<kTogether>(channel);
+    for (; channel + kUnroll <= channels.end; channel += kUnroll) walk.template operator()<kUnroll>(channel);
     if (channel + 2 <= channels.end) walk.template operator()<2>(std::exchange(channel, channel + 2));
     if (channel < channels.end) walk.template operator()<1>(channel);
   }
 
-  /// Calls `visit(offset, weight)`. The taps of an average are a rectangle with one weight, and need not be read.
+  /// Calls `visit(offset, weight)`. Average pooling has a dense rectangle of equal weights, so it skips the tap loads.
   template <bool kAverages, typename Visit>
   FOVEAL_INLINE void for_each_tap(int64_t row, int64_t column, const Visit& visit) const {
     const std::span<const Tap<T>> ys = taps.y()[row], xs = taps.x()[column];
@@ -149,9 +149,9 @@ struct TaskPart {
   Range along[4];
 };
 
-/// If each bin has planes of its own, all are too large for the cache, and most of their lines are touched, the boxes
-/// visit a few planes at a time, while the next ones stream in.
-bool goes_plane_by_plane(const LinearRegionJob& job) {
+/// Whether to block the loops by plane: all boxes visit a few planes while the next ones are prefetched. That pays for
+/// position-sensitive inputs that exceed the cache, if the boxes touch most of their cache lines.
+bool blocks_by_plane(const LinearRegionJob& job) {
   const View& map = job.levels[0].map;
   const double pixels = double(map.size[2]) * double(map.size[3]);
   return job.groups() > 1 && map.stride[3] == 1 && map.stride[1] == map.size[2] * map.size[3] &&
@@ -166,9 +166,9 @@ FOVEAL_INLINE void for_each_piece_of(const LinearRegionJob& job, const LinearBox
                                      const Visit& visit) {
   const View &map = job.levels[0].map, &samples = job.samples;
   const auto [own_boxes, images, channels, rows] = owned.along;
-  const bool is_by_planes = goes_plane_by_plane(job);
+  const bool is_by_planes = blocks_by_plane(job);
   const size_t table_bytes = is_by_planes ? tuning::kSecondLevelBytes / 2 : tuning::kFirstLevelBytes / 4;
-  const int64_t channel_step = is_by_planes ? kTogether : channels.size(), row_step = is_by_planes ? 1 : rows.size();
+  const int64_t channel_step = is_by_planes ? kUnroll : channels.size(), row_step = is_by_planes ? 1 : rows.size();
   DirectBins<T, Stored> bins{job};
   TapTable<T> table;
   std::vector<std::pair<int64_t, int64_t>> planned;  // a box, and its position in the table
@@ -184,12 +184,12 @@ FOVEAL_INLINE void for_each_piece_of(const LinearRegionJob& job, const LinearBox
         bins.channels = {channel, std::min(channel + channel_step, channels.end)};
         bins.rows = {row, row + row_step};
         if (planned.empty()) continue;
-        // The planes of the next row of bins, in the first box's image.
+        // Prefetches the planes of the next bin row, in the first box's image.
         const int64_t stretch = samples.size[3] * map.stride[1];
         const int64_t next_row = row + 1 < rows.end ? channel * bins.channel_step + (row + 1) * stretch
                                                     : bins.channels.end * bins.channel_step + rows.begin * stretch;
-        Prefetcher ahead[kTogether];
-        for (int k = 0; k < kTogether && is_by_planes; ++k) {
+        Prefetcher ahead[kUnroll];
+        for (int k = 0; k < kUnroll && is_by_planes; ++k) {
           const int64_t image = boxes.boxes.roi(planned[0].first).image();
           if (next_row + k * bins.channel_step + stretch > map.size[1] * map.stride[1]) break;
           ahead[k] = {map.address(image * map.stride[0] + next_row + k * bins.channel_step),
@@ -199,7 +199,7 @@ FOVEAL_INLINE void for_each_piece_of(const LinearRegionJob& job, const LinearBox
           bins.taps = table.at(position, samples.size[2], samples.size[3]);
           bins.planes = map.as<Stored>() + boxes.boxes.roi(box).image() * map.stride[0];
           bins.samples = samples.as<Stored>() + box * samples.stride[0];
-          for (int k = 0; k < kTogether && is_by_planes; ++k) ahead[k].step();
+          for (int k = 0; k < kUnroll && is_by_planes; ++k) ahead[k].step();
           visit(bins, box);
         }
       }
@@ -207,12 +207,12 @@ FOVEAL_INLINE void for_each_piece_of(const LinearRegionJob& job, const LinearBox
   }
 }
 
-/// Tasks own boxes. They own channels if the boxes are too few, or go plane by plane.
+/// Parallelises over boxes, and over channels if there are too few boxes or the loops are blocked by plane.
 template <typename T, typename Stored>
 void gather(const LinearRegionJob& job, int64_t workers) {
   const LinearBoxes<T> boxes = job.boxes<T>();
   const int64_t most_parts =
-      goes_plane_by_plane(job) ? divide_up(workers, divide_up(job.samples.size[1], kTogether)) : 4 * workers;
+      blocks_by_plane(job) ? divide_up(workers, divide_up(job.samples.size[1], kUnroll)) : 4 * workers;
   const int64_t parts = std::min(job.rois.size[0], most_parts), slabs = divide_up(workers, parts);
   run_tasks(parts * slabs, workers, [&](int64_t task) {
     const TaskPart owned =
@@ -224,7 +224,7 @@ void gather(const LinearRegionJob& job, int64_t workers) {
   });
 }
 
-/// Tasks own planes: those of some images, some channels or, if each bin has its own, some rows of bins.
+/// Each task writes disjoint planes. The split is by image, by channel or, if position-sensitive, by bin row.
 template <typename T>
 void scatter(const LinearRegionJob& job, int64_t workers) {
   const LinearBoxes<T> boxes = job.boxes<T>();
@@ -237,7 +237,7 @@ void scatter(const LinearRegionJob& job, int64_t workers) {
 
   const TaskPart all(job);
   const bool prefers_rows =
-      job.groups() > 1 && job.samples.size[1] < kTogether * workers && job.samples.size[2] >= workers;
+      job.groups() > 1 && job.samples.size[1] < kUnroll * workers && job.samples.size[2] >= workers;
   const TaskPart::Axis cut = map.size[0] >= 4 * workers ? TaskPart::kImages
                              : prefers_rows             ? TaskPart::kRows
                                                         : TaskPart::kChannels;
@@ -253,7 +253,8 @@ void scatter(const LinearRegionJob& job, int64_t workers) {
 
 template <typename T>
 bool try_directly(const LinearRegionJob& job) {
-  // Only the plain passes are short enough to gain, and only a canvas sums 16-bit gradients in float32.
+  // Only a 2D, single-level gather or scatter without directions is cheap enough to gain. A 16-bit scatter needs a
+  // canvas, to accumulate in float32.
   const bool is_plain =
       job.levels.size() == 1 && job.rank() == 2 && job.pass != Pass::kContract && job.directions.size[0] == 0;
   if (!is_plain || (job.pass == Pass::kScatter && job.samples.element != kElementOf<T>)) return false;

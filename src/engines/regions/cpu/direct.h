@@ -1,4 +1,4 @@
-// Tap after tap, straight on the maps, with no sorting and no copy.
+// The direct route: scalar loops over the taps that access the maps in place, with no sorting or repacking.
 //
 // The other routes sort boxes and interleave channels, which pays only if each box has enough outputs that share taps.
 // A position-sensitive operator with few classes has too few, and so has a call with a handful of bins.

@@ -1,6 +1,6 @@
-// The samples of a rotated box, planned with vectors across them, and applied with vectors across channels.
+// The bilinear taps of a rotated RoI. Computing them is vectorised over samples, and applying them over channels.
 //
-// Planning again for each slab costs less than applying, and so no box's taps are stored.
+// Taps are recomputed for each slab and never stored for a whole box, because that costs less than applying them.
 #pragma once
 
 #include <vector>
@@ -16,8 +16,8 @@ class LatticeTaps {
  public:
   explicit LatticeTaps(const BinTile& tile) : tile_(tile) {}
 
-  /// Calls `apply()` whenever a batch is ready, for the samples in some rows of bins that may have a tap among the
-  /// map's rows in `band`. Bins are numbered from the first of those rows.
+  /// Computes taps in batches, and calls `apply()` after each. It covers the samples of the bin rows `rows` that may
+  /// touch the map rows `band`. Bin indices are relative to `rows.begin`.
   template <typename Apply>
   FOVEAL_INLINE void for_each_batch(const geometry::Lattice<T>& lattice, const geometry::BoxDirections<T>& directions,
                                     Range rows, int64_t columns, Range band, const Apply& apply) {
@@ -52,7 +52,7 @@ class LatticeTaps {
     apply();
   }
 
-  /// From the lowest bin of the batch to its highest.
+  /// The range of bins that the current batch touches.
   Range bins() const {
     if (count_ == 0) return {0, 0};
     const auto [lowest, highest] = std::minmax_element(bin_, bin_ + count_);
@@ -79,7 +79,7 @@ class LatticeTaps {
     });
   }
 
-  /// The transpose, for the rows in `band`.
+  /// The transpose of gather(). It writes only the map rows in `band`.
   void scatter(const Slab<T>& slab, Range band, const T* bins) const {
     with_lanes(slab, [&](const auto& for_each_vector) __attribute__((always_inline)) {
       for_each_row_of_taps(band, [&](int64_t i, int k) __attribute__((always_inline)) {
@@ -96,7 +96,7 @@ class LatticeTaps {
     });
   }
 
-  /// The same two for planes that are not interleaved, with bins that are a vector wide.
+  /// The gather and the scatter for planar maps. `bins` is [bin][kLanes].
   void gather(const Block& planes, T* bins) const {
     in_pixel_type<T>(planes.element, [&]<typename Stored>(Stored) {
       for (int64_t i = 0, count = count_; i < count; ++i) {

@@ -1,4 +1,4 @@
-// The region operators that are linear in the features: taps on one axis times taps on the other.
+// CPU kernels for the RoI operators that are linear in the features. Their taps are separable in y and x.
 
 #include "engines/regions/cpu/bin_results.h"
 #include "engines/regions/cpu/direct.h"
@@ -12,15 +12,15 @@
 namespace foveal::cpu::FOVEAL_ISA {
 namespace {
 
-/// The bins of one box that some lanes feed: all of them, or in a position-sensitive operator one.
-/// Lambdas capture its unpacked members by name, because Clang 16 cannot capture a structured binding under OpenMP.
+/// The bins of one box that a channel slice contributes to: all of them, or one if position-sensitive. Lambdas capture
+/// its members by init-capture, because Clang 16 cannot capture a structured binding under OpenMP.
 template <typename T>
 struct BoxBins {
   BoxTaps<T> taps;
   Block samples;
 };
 
-/// What all threads know about the boxes.
+/// The taps, footprint and cost of each box. They are computed once, and shared by all threads.
 template <typename T>
 struct Plan {
   explicit Plan(const LinearRegionJob& job)
@@ -30,16 +30,17 @@ struct Plan {
         placements(job.rois.size[0]),
         taps(
             job.samples, job.levels[0].map.stored_bytes(),
-            [this](int64_t box, TapTable<T>& table) { append_taps(this->job, boxes, box, table, evens_out()); },
+            [this](int64_t box, TapTable<T>& table) { append_taps(this->job, boxes, box, table, pads_taps()); },
             [this](int64_t box, const BoxTaps<T>& box_taps) { place(box, box_taps); }) {}
 
-  /// A scatter would stall on a pixel that it adds to twice, and a single bin has no loop to gain from.
-  bool evens_out() const { return job.pass != Pass::kScatter && job.groups() == 1; }
+  /// Whether to pad all bins to the same tap count. A scatter would stall on the duplicated pixel's store-to-load
+  /// dependency, and a single bin has no loop to speed up.
+  bool pads_taps() const { return job.pass != Pass::kScatter && job.groups() == 1; }
 
   void place(int64_t box, BoxTaps<T> box_taps) {
     Placement& placement = placements[box];
     placement = {std::max(boxes.level_of(box), 0), boxes.boxes.roi(box).image(), box_taps.footprint()};
-    if (evens_out()) placement.even_count = box_taps.find_even_count();
+    if (pads_taps()) placement.uniform_tap_count = box_taps.find_uniform_tap_count();
     if (job.groups() > 1) box_taps = box_taps.only_bin(box_taps.rows / 2, box_taps.columns / 2);
     const float products = float(box_taps.y().all().size()) * float(box_taps.x().all().size());
     const int64_t column_stride = job.pass == Pass::kScatter ? 1 : job.levels[placement.level].map.stride[3];
@@ -49,12 +50,12 @@ struct Plan {
 
   FOVEAL_INLINE BoxBins<T> bins_of(int64_t box, const ChannelSlice& lanes, TapTable<T>& scratch) const {
     BoxTaps<T> all = taps.taps(box, scratch);
-    all.even_count = placements[box].even_count;
+    all.uniform_tap_count = placements[box].uniform_tap_count;
     const Block samples = Block::of(job.samples, box, lanes.channels);
     if (job.groups() == 1) return {all, samples};
     const int64_t row = lanes.group / all.columns, column = lanes.group - row * all.columns;
     void* bin = samples.address(row * samples.row_stride + column * samples.column_stride);
-    // With this stride for its one row, its channels count as consecutive lines.
+    // Setting the row stride to the lane stride lets for_each_lines() vectorise across the channels.
     return {all.only_bin(row, column),
             {bin, samples.element, samples.lanes, 1, 1, samples.lane_stride, samples.lane_stride, 1}};
   }
@@ -66,7 +67,7 @@ struct Plan {
   TapPlan<T> taps;
 };
 
-/// Computes bins, and stores them or multiplies them with the samples' gradient.
+/// The per-thread kernel for the gather and the contraction.
 template <typename T>
 class Reader {
  public:
@@ -97,7 +98,7 @@ class Reader {
   }
 
  private:
-  /// A position-sensitive gather has so little to do for each box that the general way would be mostly bookkeeping.
+  /// A fast path for the position-sensitive gather, where the general path's overhead would dominate the work per box.
   FOVEAL_INLINE void read_one_bin(int64_t box, const ChannelSlice& lanes, const Slab<T>& slab) {
     const auto [taps, samples] = plan_.bins_of(box, lanes, scratch_);
     const bool has_taps = !plan_.placements[box].footprint.empty();
@@ -130,18 +131,20 @@ class Reader {
   PlaneTaps<T> plane_taps_;
 };
 
-/// Spreads the samples over a canvas. It takes one term after the other, so that bands change the order of no sum.
+/// Scatters the output gradient into a canvas. Terms are the outer loop, so the summation order does not depend on the
+/// split into bands.
 template <typename T>
 class Writer {
  public:
   explicit Writer(const Plan<T>& plan) : plan_(plan) {}
 
-  /// No hardware guesses the next box. The samples of one bin lie in as many cache lines as there are lanes.
+  /// Prefetches an upcoming box's output gradient, which the hardware prefetcher cannot predict. If position-sensitive,
+  /// each lane of the one bin is in a different cache line.
   FOVEAL_INLINE void prepare(int64_t box, const ChannelSlice& lanes) {
     const View& samples = plan_.job.samples;
     if (plan_.job.groups() == 1) {
-      coming_.finish();
-      coming_ = Block::of(samples, box, lanes.channels).prefetcher(/*steps=*/samples.size[2]);
+      prefetcher_.finish();
+      prefetcher_ = Block::of(samples, box, lanes.channels).prefetcher(/*steps=*/samples.size[2]);
       return;
     }
     for (int64_t channel = lanes.channels.begin; channel < lanes.channels.end; ++channel) {
@@ -194,7 +197,7 @@ class Writer {
       T* bins = bins_.reserve(piece.size() * x.bins * slab.width);
       interleave(samples.crop(piece), bins, slab.width);
       for (int64_t row = piece.begin; row < piece.end; ++row, bins += x.bins * slab.width) {
-        coming_.step();
+        prefetcher_.step();
         scatter_bin_row(slab, y.within(row, canvas.band()), x, bins);
       }
     });
@@ -204,7 +207,7 @@ class Writer {
   TapTable<T> scratch_;
   PlaneTaps<T> plane_taps_;
   Buffer<T> bins_;
-  Prefetcher coming_;
+  Prefetcher prefetcher_;
 };
 
 }  // namespace

@@ -1,7 +1,7 @@
-// Applies the taps of a box to planes that are not interleaved, one axis after the other.
+// Applies a box's taps to planar maps, in two separable passes.
 //
-// A *line* is one row of bins of one channel. The vertical pass blends rows of the map into a line, with vectors along
-// the row. A vector's worth of lines is then transposed, so that the horizontal pass has vectors across lines.
+// A *line* is one bin row of one channel. The vertical pass blends map rows into a line, vectorised along x. Then
+// kLanes lines are transposed, so that the horizontal pass has one line in each lane.
 #pragma once
 
 #include <vector>
@@ -11,14 +11,14 @@
 
 namespace foveal::cpu::FOVEAL_ISA {
 
-/// Up to a vector's worth of consecutive lines.
+/// Up to kLanes consecutive lines.
 struct Lines {
   int64_t channel, row;  // of the first
   int64_t count;
   Block samples;  // with one lane for each line
 };
 
-/// Cuts some rows of bins, of all channels of `samples`, into Lines.
+/// Splits the bin rows `rows` of every channel of `samples` into Lines.
 template <typename T, typename Visit>
 void for_each_lines(const Block& samples, Range rows, const Visit& visit) {
   const bool crosses_channels = rows.size() == samples.rows && samples.lane_stride == samples.rows * samples.row_stride;
@@ -38,14 +38,14 @@ void for_each_lines(const Block& samples, Range rows, const Visit& visit) {
 template <typename T>
 class PlaneTaps {
  public:
-  /// Whether to blend all columns under the box. Otherwise there is a column for each tap, and they are few.
-  static bool takes_all_columns(int64_t columns, int64_t taps, int64_t column_stride) {
+  /// Whether the vertical pass blends every column under the box. If the x taps are sparse, it gathers one per tap.
+  static bool uses_dense_columns(int64_t columns, int64_t taps, int64_t column_stride) {
     return columns <= taps * (column_stride == 1 ? 4 : 1);
   }
 
   static float cycles(const BoxTaps<T>& taps, const Footprint& footprint, int64_t column_stride) {
     const int64_t x_taps = std::ssize(taps.x().all());
-    const bool takes_all = takes_all_columns(footprint.columns.size(), x_taps, column_stride);
+    const bool takes_all = uses_dense_columns(footprint.columns.size(), x_taps, column_stride);
     const int64_t columns = takes_all ? footprint.columns.size() : x_taps;
     const auto vectors = float(divide_up(columns, kLanes<T>));
     const float vertical = takes_all && column_stride == 1 ? 2 + vectors : float(columns);
@@ -56,16 +56,16 @@ class PlaneTaps {
   void start_box(const BoxTaps<T>& taps, int64_t column_stride) {
     const Range extent = taps.x().extent();
     const std::span<const Tap<T>> x = taps.x().all();
-    takes_all_ = takes_all_columns(extent.size(), std::ssize(x), column_stride);
-    is_contiguous_ = takes_all_ && column_stride == 1;
+    is_dense_ = uses_dense_columns(extent.size(), std::ssize(x), column_stride);
+    is_contiguous_ = is_dense_ && column_stride == 1;
     left_ = extent.begin;
-    columns_ = takes_all_ ? extent.size() : std::ssize(x);
+    columns_ = is_dense_ ? extent.size() : std::ssize(x);
     line_stride_ = round_up(columns_, kLanes<T>);
     lines_.reserve(kLanes<T> * line_stride_);
     across_.reserve(kLanes<T> * line_stride_);
     offsets_.clear();
     for (int64_t i = 0; !is_contiguous_ && i < columns_; ++i) {
-      offsets_.push_back((takes_all_ ? left_ + i : x[i].index) * column_stride);
+      offsets_.push_back((is_dense_ ? left_ + i : x[i].index) * column_stride);
     }
   }
 
@@ -89,12 +89,12 @@ class PlaneTaps {
       }
     };
     x.with_taps_of_bins([&](const auto taps_of) __attribute__((always_inline)) {
-      if (takes_all_) return sum_bins(taps_of, [left = left_](const Tap<T>& tap) { return tap.index - left; });
+      if (is_dense_) return sum_bins(taps_of, [left = left_](const Tap<T>& tap) { return tap.index - left; });
       sum_bins(taps_of, [first = x.all().data()](const Tap<T>& tap) { return &tap - first; });
     });
   }
 
-  /// The transpose, onto a canvas that is not interleaved.
+  /// The transpose of gather(), into a planar canvas.
   void scatter(const Canvas<T>& canvas, const Lines& lines, const AxisTaps<T>& y, const AxisTaps<T>& x, const T* bins) {
     std::fill_n(across_.data(), columns_ * kLanes<T>, T(0));
     for (int64_t bin = 0; bin < x.bins; ++bin, bins += kLanes<T>) {
@@ -125,7 +125,7 @@ class PlaneTaps {
   }
 
   FOVEAL_INLINE T* column_of(const Tap<T>& tap, const AxisTaps<T>& x) const {
-    return across_.data() + (takes_all_ ? tap.index - left_ : &tap - x.all().data()) * kLanes<T>;
+    return across_.data() + (is_dense_ ? tap.index - left_ : &tap - x.all().data()) * kLanes<T>;
   }
 
   template <typename Stored>
@@ -154,7 +154,7 @@ class PlaneTaps {
     }
   }
 
-  /// With the rows in registers. The last vector overlaps the one before it, and so needs no mask.
+  /// Keeps the row pointers and weights in registers. The tail vector overlaps the previous one, so it needs no mask.
   template <int kRows>
   FOVEAL_INLINE void blend_few_rows(const T* plane, int64_t row_stride, const Tap<T>* y, T* line) const {
     const T* rows[kRows];
@@ -185,7 +185,7 @@ class PlaneTaps {
     }
   }
 
-  bool takes_all_ = true, is_contiguous_ = true;
+  bool is_dense_ = true, is_contiguous_ = true;
   int64_t left_ = 0, columns_ = 0, line_stride_ = 0;
   std::vector<int64_t> offsets_;
   Buffer<T> lines_;   // [line][column]

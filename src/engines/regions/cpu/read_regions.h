@@ -1,4 +1,4 @@
-// The walk over boxes and channels for an operator that reads maps through boxes.
+// The parallel loop over boxes and channels for operators that gather from RoIs.
 #pragma once
 
 #include <algorithm>
@@ -8,7 +8,7 @@
 
 namespace foveal::cpu::FOVEAL_ISA {
 
-/// How a scene is read.
+/// The route and the blocking with which one scene is gathered.
 struct Reading {
   enum class Route : uint8_t { kInPlace, kRing, kPlanes };
 
@@ -22,8 +22,8 @@ struct Reading {
     // A wide ring pays only while it leaves room in the cache for the results.
     const double wide_bytes = double(scene.tallest) * double(map.size[3] * width * sizeof(T));
     if (map.stride[1] != 1 && 4 * wide_bytes > tuning::kLastLevelBytes) width = kLanes<T>;
-    // The rings stay within a third of the input, because the allocator may not hand their memory on to the next pass.
-    // There is always room for two. A box that is too tall for that goes by planes.
+    // The ring buffers total at most a third of the input, because the allocator may not reuse their memory in the next
+    // pass. Each is capped so that two fit. A box that is taller than its ring takes the planar route.
     const int64_t budget = input_bytes / 3, row_bytes = map.size[3] * width * int64_t{sizeof(T)};
     const int64_t rows = std::min(scene.tallest, std::max(budget / 2, tuning::kNegligibleBytes) / row_bytes);
     const bool is_expanded = map.stride[2] == 0 || map.stride[3] == 0;
@@ -38,18 +38,18 @@ struct Reading {
   int64_t width;
   int64_t ring_rows = 0;
   int64_t max_workers = INT64_MAX;
-  int64_t parts = 1;  // that the boxes are cut into
+  int64_t parts = 1;  // the number of chunks that the boxes are split into
   Coverage coverage = {};
 };
 
-/// Shows every box every channel. Each thread makes its own reader, which has these members:
+/// Calls a reader for every box and channel slice. Each thread makes its own reader, which has these members:
 ///     read(box, ChannelSlice, const Slab<T>&)
 ///     read(box, ChannelSlice, const Block& planes)
 template <typename T, typename MakeReader>
 void read_regions(std::span<const Level> levels, int64_t groups, std::span<const Placement> placements,
                   const MakeReader& make_reader) {
   using Route = Reading::Route;
-  constexpr int64_t kMostChannelsInPlace = 256;
+  constexpr int64_t kMaxChannelsInPlace = 256;
   const Schedule schedule(levels, placements, /*has_every_image=*/false);
   const int64_t channels = levels[0].map.size[1] / groups;
   double cycles = 0;
@@ -63,8 +63,8 @@ void read_regions(std::span<const Level> levels, int64_t groups, std::span<const
     Reading& reading =
         readings.emplace_back(Reading::of<T>(scene, map, groups, levels[scene.level].map.stored_bytes()));
     if (reading.route == Route::kRing) reading.coverage = Coverage(scene, placements, map.size[3]);
-    // A task takes one slab, or in place all of them. It takes all groups, because their samples share cache
-    // lines. Cutting a ring's boxes repeats some interleaving.
+    // A task takes one slab, or all channels if it reads in place. It takes all groups, because their outputs share
+    // cache lines. Splitting a ring's boxes among tasks interleaves some rows twice.
     const int64_t slabs = reading.route == Route::kInPlace ? 1 : divide_up(channels, reading.width);
     const double tasks_per_worker = reading.route == Route::kRing ? (groups > 1 ? 1 : 2) : 8;
     const double share = scene.cycles(channels, kLanes<T>) / (cycles + 1) * tasks_per_worker * double(workers);
@@ -97,8 +97,8 @@ void read_regions(std::span<const Level> levels, int64_t groups, std::span<const
               reader.read(box, ChannelSlice{group, of_map}, planes.select(own));
             }
           } else {
-            // Many channels of a pixel at once, so that memory is read in long stretches.
-            const int64_t step = reading.width > kLanes<T> ? kMostChannelsInPlace : reading.width;
+            // Takes many channels of each pixel at once, for long contiguous reads.
+            const int64_t step = reading.width > kLanes<T> ? kMaxChannelsInPlace : reading.width;
             for (int64_t piece = 0; piece * step < channels; ++piece) {
               const Range own = Range::piece(channels, step, piece);
               const Slab<T> slab{static_cast<T*>(planes.data) + own.begin, map.stride[2], map.stride[3], own.size()};

@@ -1,4 +1,4 @@
-// Rotated boxes take the same walks over scenes and slabs as upright ones, with taps of their own.
+// Rotated RoIs reuse the upright kernels' loops over scenes and slabs, with non-separable taps.
 #include "engines/regions/cpu/bin_results.h"
 #include "engines/regions/cpu/lattice_taps.h"
 #include "engines/regions/cpu/read_regions.h"
@@ -67,7 +67,7 @@ class RotatedReader {
   const RotatedPlan<T>& plan_;
   BinResults<T> results_;
   LatticeTaps<T> taps_;
-  std::vector<double> totals_;  // of large bins, over their batches
+  std::vector<double> totals_;  // float64 accumulators across batches, for large bins
 };
 
 template <typename T>

@@ -57,7 +57,7 @@ Schedule::Schedule(std::span<const Level> levels, std::span<const Placement> pla
       scenes_.push_back(scene_of(level, image, map, {next, end}, placements));
       next = end;
     }
-    while (next != order_.end() && placements[*next].level == level) ++next;  // of a level that is passed over
+    while (next != order_.end() && placements[*next].level == level) ++next;  // the boxes of a skipped level
   }
 }
 

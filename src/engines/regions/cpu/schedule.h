@@ -22,22 +22,22 @@ struct Placement {
   int32_t level = 0;
   int64_t image = 0;
   Footprint footprint = {};
-  int even_count = 0;      // the taps that each bin has along x, if all have the same number
-  float slab_cycles = 0;   // for one vector of channels, once they are interleaved
-  float plane_cycles = 0;  // for one channel, read where it is
+  int uniform_tap_count = 0;  // the x tap count if it is the same for all bins, or else 0
+  float slab_cycles = 0;      // for one vector of channels, once they are interleaved
+  float plane_cycles = 0;     // for one channel, read in place
 };
 
 /// A *scene* is all the boxes on one image of one level, sorted by their top rows.
 struct Scene {
   /// Whether interleaving the pixels under the boxes, `lanes` channels at a time, pays for itself.
   bool prefers_slabs(int64_t channels, int64_t lanes) const;
-  /// By the better route.
+  /// The estimated cycles of the cheaper route.
   double cycles(int64_t channels, int64_t lanes) const;
 
   int32_t level = 0;
   int64_t image = 0;
   std::span<const int64_t> boxes;
-  int64_t tallest = 0;     // in rows
+  int64_t tallest = 0;     // the largest footprint height
   double slab_cycles = 0;  // with the interleaving
   double plane_cycles = 0;
 };
@@ -55,7 +55,7 @@ class Schedule {
   std::vector<Scene> scenes_;
 };
 
-/// Which parts of each row of a map lie under a box. Nothing else is interleaved, so a few boxes cost little.
+/// A mask of the kTile-pixel row segments that any box touches. Only those are interleaved, so sparse boxes are cheap.
 class Coverage {
  public:
   Coverage() = default;
@@ -83,7 +83,7 @@ class Coverage {
   std::vector<uint8_t> tiles_;
 };
 
-/// Numbers the tasks of all scenes in one sequence.
+/// Maps a flat task index to a scene and a task within it.
 class SceneTasks {
  public:
   struct Task {

@@ -1,4 +1,4 @@
-// A *slab* is a few channels of a map, interleaved pixel by pixel, so that a vector can run across them.
+// A *slab* is a block of channels in channels-last layout, so that SIMD lanes run across channels.
 #pragma once
 
 #include <algorithm>
@@ -8,22 +8,22 @@
 
 namespace foveal::cpu::FOVEAL_ISA {
 
-/// Kernels take a slab one vector at a time, or this many if it is that wide.
-inline constexpr int kWideVectors = sizeof(Vec<float>) == 32 ? 2 : 4;  // by the number of registers
+/// The unroll factor for wide slabs, in vectors. Other slabs are one vector wide.
+inline constexpr int kWideVectors = sizeof(Vec<float>) == 32 ? 2 : 4;  // set by the register count
 
-/// A window of rows onto interleaved channels. Rows above `origin` wrap round to the end of the window.
+/// A view of a slab, which may be a ring buffer of `capacity` rows. Rows before `origin` wrap around to its end.
 template <typename T>
 struct Slab {
   T* row(int64_t y) const { return data + (y - origin + (y < origin ? capacity : 0)) * row_stride; }
 
   T* data;
   int64_t row_stride, pixel_stride;
-  int64_t width;  // the lanes of a pixel, with the padding
+  int64_t width;  // channels per pixel, including padding
   int64_t origin = 0, capacity = 0;
 };
 
-/// A wide slab shares the walk over the taps among more channels. That pays if the channels already lie together, and
-/// otherwise as long as a pixel stays within a cache line.
+/// The channels per slab. A wide slab amortises the tap loop over more channels. That pays if the map is channels-last,
+/// or if a wide pixel still fits in one cache line.
 template <typename T>
 int64_t slab_width(const View& map, int64_t groups) {
   constexpr int64_t kWide = int64_t{kWideVectors} * kLanes<T>;
@@ -31,7 +31,7 @@ int64_t slab_width(const View& map, int64_t groups) {
   return groups == 1 && pays && map.size[1] % kWide == 0 ? kWide : kLanes<T>;
 }
 
-/// Calls `visit(rows)` for pieces of the rows of bins that fit the first-level cache, interleaved to `width`.
+/// Splits the bin rows into chunks whose [row][column][width] buffer fits in L1, and calls `visit(rows)` for each.
 template <typename T, typename Visit>
 void for_each_piece(Range rows, int64_t columns, int64_t width, const Visit& visit) {
   constexpr int64_t kElements = tuning::kFirstLevelBytes / sizeof(T);
@@ -39,8 +39,8 @@ void for_each_piece(Range rows, int64_t columns, int64_t width, const Visit& vis
   for (int64_t row = rows.begin; row < rows.end; row += step) visit(Range{row, std::min(row + step, rows.end)});
 }
 
-/// The channels that are visited together. A map's channels may take turns in several *groups*, as they do in a
-/// position-sensitive operator: channel c of group g is the map's channel c * groups + g.
+/// The channels that are processed together. A position-sensitive map interleaves several *groups*, one per bin:
+/// channel c of group g is the map's channel c * groups + g.
 struct ChannelSlice {
   int64_t group;
   Range channels;

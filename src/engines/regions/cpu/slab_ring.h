@@ -8,8 +8,8 @@
 
 namespace foveal::cpu::FOVEAL_ISA {
 
-/// A slab that holds only the rows in use. A row is interleaved just before the first box that needs it, and takes the
-/// place of one that no later box can need.
+/// A slab stored as a ring buffer of rows. A row is interleaved just before the first box that needs it, and overwrites
+/// one that no later box needs.
 template <typename T>
 class SlabRing {
  public:
@@ -21,7 +21,7 @@ class SlabRing {
     next_row_ = 0;
   }
 
-  /// Calls must come in the order of their first rows.
+  /// Loads the missing `rows` into the ring. `rows.begin` must not decrease between calls.
   const Slab<T>& reach(Range rows) {
     for (next_row_ = std::max(next_row_, rows.begin); next_row_ < rows.end; ++next_row_) {
       slab_.origin = next_row_ - next_row_ % slab_.capacity;

@@ -1,4 +1,4 @@
-// Applies the taps of one row of bins to a slab, with vectors across channels.
+// Applies the taps of one bin row to a slab, vectorised over channels.
 #pragma once
 
 #include "engines/regions/cpu/slab.h"
@@ -20,7 +20,7 @@ struct WeightedRows {
   FOVEAL_INLINE void gather(const AxisTaps<T> x, bool adds, T* first_bin) const {
     constexpr int kStep = kVectors * kLanes<T>;
     const auto gather_bins = [=, this](const auto taps_of) __attribute__((always_inline)) {
-      // In a wide slab, the lanes of a bin are the inner loop, so that memory is read in long stretches.
+      // In a wide slab, channels are the inner loop, for long contiguous reads.
       const auto walk = [&](auto lanes) __attribute__((always_inline)) {
         T* bins = first_bin;
         for (int64_t bin = 0; bin < x.bins; ++bin) {
@@ -47,7 +47,7 @@ struct WeightedRows {
         sums[v] = fmadd(Vec<T>(tap.weight), column, sums[v]);
       }
     }
-    // The earlier rows come last, because one running sum over a large bin would drift.
+    // The earlier rows' sum is added last, because one accumulator for a large bin would build up rounding error.
     for (int v = 0; v < kVectors; ++v)
       store(bin + v * kLanes<T>, adds ? sums[v] + load<T>(bin + v * kLanes<T>) : sums[v]);
   }
@@ -94,7 +94,7 @@ void gather_bin_row(const Slab<T>& slab, std::span<const Tap<T>> y, const AxisTa
   });
 }
 
-/// Its transpose.
+/// The transpose of gather_bin_row().
 template <typename T>
 void scatter_bin_row(const Slab<T>& slab, std::span<const Tap<T>> y, const AxisTaps<T>& x, const T* bins) {
   for_weighted_rows(slab, y, [&](const auto& rows) __attribute__((always_inline)) { rows.scatter(x, bins); });

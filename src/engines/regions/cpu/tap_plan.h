@@ -13,14 +13,14 @@ namespace foveal::cpu::FOVEAL_ISA {
 
 template <typename T>
 void append_taps(const LinearRegionJob& job, const LinearBoxes<T>& boxes, int64_t box, TapTable<T>& table,
-                 bool evens_out = false) {
+                 bool pads_taps = false) {
   const int32_t level = boxes.level_of(box);
   if (level < 0) return table.append_empty(boxes.terms() * (job.samples.size[2] + job.samples.size[3]));
   for (int index = 0; index < boxes.terms(); ++index) {
     const auto append = [&](const auto& term) {
       const int64_t samples = table.append(term.y, job.tile.first[1], job.tile.count[1]);
       tally("samples of boxes", samples + table.append(term.x, job.tile.first[0], job.tile.count[0]));
-      if (evens_out) table.even_out(job.tile.count[0]);
+      if (pads_taps) table.pad_to_uniform_count(job.tile.count[0]);
     };
     const geometry::MapShape<T> map = job.levels[level].template shape<T>();
     job.rank() == 3 ? boxes.template with_term<true>(box, index, map, append)
@@ -28,13 +28,13 @@ void append_taps(const LinearRegionJob& job, const LinearBoxes<T>& boxes, int64_
   }
 }
 
-/// The taps of all boxes, worked out once for all channels. Those that exceed a memory budget are made again on demand.
+/// The taps of all boxes, precomputed once for all channels. Those over the memory budget are recomputed on demand.
 template <typename T>
 class TapPlan {
  public:
   using AppendBox = std::function<void(int64_t box, TapTable<T>& table)>;
 
-  /// `samples` is (K, C, rows, columns). `inspect` sees the taps of each box, from any thread.
+  /// `samples` is (K, C, PH, PW). `inspect` is called with each box's taps, possibly from several threads at once.
   TapPlan(const View& samples, int64_t input_bytes, AppendBox append_box,
           c10::function_ref<void(int64_t box, const BoxTaps<T>&)> inspect)
       : rows_(samples.size[2]),
@@ -54,7 +54,7 @@ class TapPlan {
         inspect(box, table.at(positions_[box], rows_, columns_));
         if (table.bytes() > budget / tables_.size()) table.truncate(std::exchange(positions_[box], kNotKept));
       }
-      tables_[index] = table;  // a copy has no spare capacity
+      tables_[index] = table;  // copying drops the spare capacity
     });
   }
 

@@ -11,7 +11,7 @@ namespace foveal::cpu::FOVEAL_ISA {
 
 using geometry::Tap;
 
-/// The taps of each bin along one axis of a box.
+/// The taps along one axis of a box, in CSR form with one row per bin.
 template <typename T>
 struct AxisTaps {
   std::span<const Tap<T>> operator[](int64_t bin) const { return {taps + starts[bin], taps + starts[bin + 1]}; }
@@ -40,8 +40,8 @@ struct AxisTaps {
     return found;
   }
 
-  /// Calls `visit(taps_of)`, whose `taps_of(bin)` is a bin's taps. If all bins have equally few, their number is a
-  /// constant, and the loop over them goes away.
+  /// Calls `visit(taps_of)`, where `taps_of(bin)` returns a bin's taps. If every bin has the same 2 to 4 taps, the span
+  /// has a static extent, so the tap loop is fully unrolled.
   template <typename Visit>
   __attribute__((always_inline)) void with_taps_of_bins(const Visit& visit) const {
     const auto with_count = [&]<size_t kCount>() __attribute__((always_inline)) {
@@ -49,26 +49,26 @@ struct AxisTaps {
         return std::span<const Tap<T>, kCount>(first + bin * kCount, kCount);
       });
     };
-    if (even_count == 2) return with_count.template operator()<2>();
-    if (even_count == 3) return with_count.template operator()<3>();
-    if (even_count == 4) return with_count.template operator()<4>();
+    if (uniform_tap_count == 2) return with_count.template operator()<2>();
+    if (uniform_tap_count == 3) return with_count.template operator()<3>();
+    if (uniform_tap_count == 4) return with_count.template operator()<4>();
     visit([all = *this](int64_t bin) { return all[bin]; });
   }
 
   const int64_t* starts;
   const Tap<T>* taps;
   int64_t bins;
-  int even_count = 0;  // the taps of every bin, if they are known to have the same number
+  int uniform_tap_count = 0;  // the tap count if it is known to be the same for all bins, or else 0
 };
 
 /// The taps of one box: a pair of axes for each of its terms. All terms touch the same pixels.
 template <typename T>
 struct BoxTaps {
   AxisTaps<T> y(int term = 0) const { return {y_starts + term * term_stride, taps, rows}; }
-  AxisTaps<T> x(int term = 0) const { return {x_starts + term * term_stride, taps, columns, even_count}; }
+  AxisTaps<T> x(int term = 0) const { return {x_starts + term * term_stride, taps, columns, uniform_tap_count}; }
 
   /// The number of taps that every bin has along x, or 0.
-  int find_even_count() const {
+  int find_uniform_tap_count() const {
     const size_t count = x()[0].size();
     for (int64_t bin = 1; bin < columns; ++bin) {
       if (x()[bin].size() != count) return 0;
@@ -88,8 +88,8 @@ struct BoxTaps {
   const int64_t *y_starts, *x_starts;
   int64_t term_stride;
   const Tap<T>* taps;
-  int64_t rows, columns;  // of bins
-  int even_count = 0;     // along x
+  int64_t rows, columns;      // of bins
+  int uniform_tap_count = 0;  // along x
 };
 
 /// Holds the taps of some boxes. Appending invalidates the views of earlier ones, but not their positions.
@@ -99,7 +99,7 @@ class TapTable {
   int64_t end_position() const { return std::ssize(starts_) - 1; }
   size_t bytes() const { return starts_.size() * sizeof(int64_t) + taps_.size() * sizeof(Tap<T>); }
 
-  /// Returns how many samples that took.
+  /// Appends the taps of `bins` bins along one axis. Returns the number of samples evaluated.
   template <typename Axis>
   int64_t append(const Axis& axis, int64_t first_bin, int64_t bins) {
     int64_t samples = 0;
@@ -110,9 +110,9 @@ class TapTable {
     return samples;
   }
 
-  /// Gives the last `bins` bins equally many taps, if all have a few. A tap is split into two of half its weight, which
-  /// reads no further pixel.
-  void even_out(int64_t bins) {
+  /// Pads the last `bins` bins to the same tap count, if each has 1 to 4 taps. It pads by splitting a tap into two of
+  /// half the weight, so no extra pixel is read.
+  void pad_to_uniform_count(int64_t bins) {
     constexpr int64_t kMostTaps = 4;
     int64_t* starts = &starts_[end_position() - bins];
     int64_t fewest = INT64_MAX, most = 0;
@@ -131,7 +131,7 @@ class TapTable {
     }
   }
 
-  /// The axes of a box that has no taps.
+  /// Appends `bins` bins with no taps.
   void append_empty(int64_t bins) { starts_.insert(starts_.end(), bins, std::ssize(taps_)); }
 
   void truncate(int64_t position) {

@@ -1,4 +1,4 @@
-// The walk over boxes and channels for an operator that adds to maps through boxes.
+// The parallel loop over boxes and channels for operators that scatter into RoIs.
 #pragma once
 
 #include <algorithm>
@@ -7,7 +7,7 @@
 
 namespace foveal::cpu::FOVEAL_ISA {
 
-/// How a scene is written.
+/// The blocking with which one scene is scattered.
 struct Writing {
   int64_t lanes;  // the channels of one task
   int64_t width;  // of its canvas
@@ -15,13 +15,13 @@ struct Writing {
   Coverage coverage;
 };
 
-/// Fills the maps of `levels` with what the boxes add to them. A task owns a band of rows of some channels, so no sum
-/// is shared. Each thread makes its own writer, whose write(box, ChannelSlice, const Canvas<T>&) keeps to the band,
-/// and whose prepare(box, ChannelSlice) hears of a box a little earlier.
+/// Overwrites the maps of `levels` with the sum of all boxes' contributions. Each task owns a band of rows of some
+/// channels, so there are no atomics. Each thread makes its own writer. Its write(box, ChannelSlice, const Canvas<T>&)
+/// must stay within the band, and its prepare(box, ChannelSlice) is called a few boxes ahead, to prefetch.
 template <typename T, typename MakeWriter>
 void write_regions(std::span<const Level> levels, int64_t groups, std::span<const Placement> placements,
                    const MakeWriter& make_writer) {
-  constexpr int64_t kAhead = 4;
+  constexpr int64_t kPrefetchDistance = 4;
   const Schedule schedule(levels, placements, /*has_every_image=*/true);
   const auto cycles_of = [&](const Scene& scene) {
     const View map = group_of(levels[scene.level].map, groups);
@@ -69,7 +69,7 @@ void write_regions(std::span<const Level> levels, int64_t groups, std::span<cons
       const auto top_of = [&](int64_t box) { return placements[box].footprint.rows.begin; };
       auto box = std::ranges::lower_bound(scene.boxes, band.begin - scene.tallest, {}, top_of);
       for (; box != scene.boxes.end() && top_of(*box) < band.end; ++box) {
-        if (scene.boxes.end() - box > kAhead) writer.prepare(box[kAhead], lanes);
+        if (scene.boxes.end() - box > kPrefetchDistance) writer.prepare(box[kPrefetchDistance], lanes);
         if (placements[*box].footprint.rows.end > band.begin) writer.write(*box, lanes, canvas);
       }
       canvas.flush();

@@ -10,7 +10,7 @@ FOVEAL_PORTABLE int64_t checked_image(geometry::BatchIndex index, int64_t batch_
   return index.image();
 }
 
-/// Gives each thread one pack of channels of one bin, so that neighbouring threads touch neighbouring memory.
+/// Maps each thread to one pack of channels of one bin, in the order that coalesces memory accesses.
 template <typename Variant>
 struct BinThreads {
   using Offset = typename Variant::Offset;

@@ -1,4 +1,4 @@
-// The region operators that are linear in the features, from tables of their taps.
+// CUDA kernels for the RoI operators that are linear in the features. They read precomputed tap tables.
 #include <algorithm>
 #include <vector>
 
@@ -10,7 +10,7 @@ namespace foveal::cuda {
 
 namespace {
 
-/// What all three passes know.
+/// The arguments and helpers shared by the gather, scatter and contraction kernels.
 template <typename Variant>
 struct RegionKernel : Kernel {
   using Real = typename Variant::Real;
@@ -30,32 +30,33 @@ struct RegionKernel : Kernel {
     std::copy(level_sums.begin(), level_sums.end(), sums);
   }
 
-  /// The sum over two lines' taps of a pack of channels of `view`. The taps along x stay in registers for all rows.
-  /// One running sum over a large bin would drift. Summing in parts avoids that, and costs a pack of registers.
-  template <bool kInParts>
+  /// Accumulates a pack of channels of `view` over the outer product of the `y` and `x` taps. The x taps stay in
+  /// registers across rows. `kPartialSums` uses partial sums to limit the rounding error of large bins, at the cost of
+  /// one more pack of registers.
+  template <bool kPartialSums>
   FOVEAL_PORTABLE static void add_taps(const TapTable<Real>& table, Line y, Line x, const View& view, Offset origin,
                                        Offset channel_stride, int count, bool is_vector, Values& sum) {
-    constexpr int kAtOnce = 4;
+    constexpr int kUnroll = 4;
     const auto row_stride = Offset(view.stride[2]), column_stride = Offset(view.stride[3]);
     FOVEAL_DEVICE_LOOP
-    for (int32_t first = 0; first < x.count; first += kAtOnce) {
-      TableTap<Real> columns[kAtOnce] = {};
+    for (int32_t first = 0; first < x.count; first += kUnroll) {
+      TableTap<Real> columns[kUnroll] = {};
       FOVEAL_DEVICE_UNROLL
-      for (int j = 0; j < kAtOnce; ++j) {
+      for (int j = 0; j < kUnroll; ++j) {
         if (first + j < x.count) columns[j] = load(table.taps + (x.first + first + j));
       }
-      Values part = kInParts ? Values::filled(0) : sum;
+      Values part = kPartialSums ? Values::filled(0) : sum;
       FOVEAL_DEVICE_LOOP
       for (int32_t i = 0; i < y.count; ++i) {
         const TableTap<Real> row = load(table.taps + (y.first + i));
         FOVEAL_DEVICE_UNROLL
-        for (int j = 0; j < kAtOnce; ++j) {
+        for (int j = 0; j < kUnroll; ++j) {
           const Offset offset = origin + row.index * row_stride + columns[j].index * column_stride;
           part.add_times(row.weight * columns[j].weight,
                          Variant::read(view, offset, channel_stride, first + j < x.count ? count : 0, is_vector));
         }
       }
-      kInParts ? sum.add_times(1, part) : void(sum = part);
+      kPartialSums ? sum.add_times(1, part) : void(sum = part);
     }
   }
 
@@ -75,15 +76,15 @@ struct RegionKernel : Kernel {
     return Variant::read(samples, bin.offset_in(samples), Offset(samples.stride[1]), bin.count, samples_have_vectors);
   }
 
-  /// The terms of a gather or a scatter.
+  /// The number of separable terms per box in a gather or a scatter.
   FOVEAL_PORTABLE int32_t terms() const { return Variant::kIsLean ? 1 : tables.terms; }
 
   TapTables<Real> tables;
-  View samples;  // from the tables' first box on
+  View samples;  // (K, C, PH, PW), starting at tables.first_box
   Offset groups;
   bool samples_have_vectors;
-  View maps[kMostLevels];
-  Sums sums[kMostLevels];
+  View maps[kMaxLevels];
+  Sums sums[kMaxLevels];
 };
 
 template <typename Variant, typename Base = RegionKernel<Variant>>
@@ -103,7 +104,7 @@ struct GatherBins : Base {
   BinThreads<Variant> threads;
 };
 
-/// The scatter for bins that have planes of their own, so that no two of a box share a pixel.
+/// The position-sensitive scatter, with a thread per bin. Each bin has its own planes, so a box's bins share no pixel.
 template <typename Variant, typename Base = RegionKernel<Variant>>
 struct ScatterBins : Base {
   using Offset = typename Base::Offset;
@@ -134,7 +135,7 @@ struct ScatterBins : Base {
   BinThreads<Variant> threads;
 };
 
-/// The usual scatter. A thread sums what all bins of a box give one pixel, and adds that with one atomic.
+/// The default scatter. A thread sums all of a box's contributions to one pixel in registers, then does one atomic add.
 template <typename Variant, typename Base = RegionKernel<Variant>>
 struct ScatterPixels : Base {
   using Offset = typename Base::Offset;
@@ -217,7 +218,7 @@ void run_pass(Device device, const LinearRegionJob& job, std::span<const Sums> s
              ContractCorners<Variant>{
                  common, {job.samples, 1, has_adjacent_channels}, 2 * job.rank(), job.rois_gradient.as<Real>()});
     } else if (goes_by_pixel) {
-      // The host does not know how many pixels lie under a box. It is mostly a few for each bin.
+      // The grid size is a guess, because the host does not know the box sizes. A bin usually covers a few pixels.
       constexpr int64_t kBlocksToFillGpu = 1 << 14;
       const int64_t parts =
           std::clamp<int64_t>(2 * threads.blocks() / tables.boxes, 1, blocks_for(kBlocksToFillGpu, slots));
@@ -242,7 +243,7 @@ void run(const LinearRegionJob& job, Device device) {
   }
   accumulate(device, results, [&](std::span<const Sums> sums) {
     choice.require(sums.empty() || sums[0].phase == Phase::kAtomic);
-    constexpr int kPlanarPack = 8;  // a bin's taps cost several loads, so they serve more channels than a point's
+    constexpr int kPlanarPack = 8;  // larger than for points, to amortise the tap loads
     choice.visit<kPlanarPack>([&]<typename Variant>(Variant) { run_pass<Variant>(device, job, sums); });
   });
 }

@@ -1,4 +1,4 @@
-// One small kernel works out each box's lattice. A thread then takes one pack of channels through one bin's samples.
+// A setup kernel computes each box's sampling lattice. Then each thread handles one pack of channels of one bin.
 #include "engines/regions/cuda/bins.h"
 #include "engines/regions/cuda/box_sums.h"
 #include "engines/regions/job.h"
@@ -57,7 +57,7 @@ struct RotatedKernel : Kernel {
   }
 
   FOVEAL_PORTABLE Values gather(const Bin& bin, int term) const {
-    // Row by row, because one running sum over a large bin would drift.
+    // Uses a partial sum per row, because one accumulator for a large bin would build up rounding error.
     Values sum = Values::filled(planned[bin.box].lattice.blank()), of_row = Values::filled(0);
     const auto add = [&](Offset offset, Real weight) {
       of_row.add_times(weight, Variant::read(map, offset, Offset(map.stride[1]), bin.count));
@@ -106,7 +106,7 @@ struct ScatterRotated : RotatedKernel<Variant> {
   Sums sums;
 };
 
-/// Its `threads` are those of one box.
+/// One block per RoI coordinate. Here `threads` enumerates the work items of a single box.
 template <typename Variant>
 struct ContractRotated : RotatedKernel<Variant> {
   using Real = typename Variant::Real;

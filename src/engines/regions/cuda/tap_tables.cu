@@ -13,11 +13,11 @@ struct TapPlan : Kernel {
   LinearBoxes<T> boxes;
   TapTables<T> tables;
   int64_t batch_size = 0;
-  geometry::MapShape<T> shapes[kMostLevels] = {};
-  bool has_images[kMostLevels] = {};
+  geometry::MapShape<T> shapes[kMaxLevels] = {};
+  bool has_images[kMaxLevels] = {};
 };
 
-/// A warp plans one axis of one slot, with a lane for each bin, and then for each pixel.
+/// One warp builds the taps for one axis of one slot. It uses a lane per bin, then a lane per pixel for the transpose.
 template <typename T, bool kIsVolume>
 struct PlanTaps : TapPlan<T> {
   using TapPlan<T>::boxes, TapPlan<T>::tables, TapPlan<T>::batch_size, TapPlan<T>::shapes, TapPlan<T>::has_images;
@@ -38,16 +38,16 @@ struct PlanTaps : TapPlan<T> {
     int32_t pixels = 0;
     if (has_taps) {
       boxes.template with_term<kIsVolume>(box, slot % tables.terms, shapes[level], [&](const auto& axes) {
-        const Room room = room_of(tables.by_bin, slot, axis);
+        const TapRange room = tap_range(tables.by_bin, slot, axis);
         if constexpr (kIsVolume) {
-          axis == 0 ? list_by_bin(axes.y, lines, bins, room) : list_by_bin(axes.x, lines, bins, room);
+          axis == 0 ? build_bin_table(axes.y, lines, bins, room) : build_bin_table(axes.x, lines, bins, room);
         } else {
           auto own = axes.y;
           if (axis == 1) own = axes.x;
-          list_by_bin(own, lines, bins, room);
+          build_bin_table(own, lines, bins, room);
         }
       });
-      if (tables.by_pixel.lines != nullptr) pixels = list_by_pixel(lines, bins, slot, axis);
+      if (tables.by_pixel.lines != nullptr) pixels = build_pixel_table(lines, bins, slot, axis);
     } else {
       for (int32_t bin = lane_id(); bin < bins; bin += kWarpSize) store(lines + bin, {});
     }
@@ -56,21 +56,21 @@ struct PlanTaps : TapPlan<T> {
     }
   }
 
-  struct Room {
+  struct TapRange {
     int32_t begin, end;
   };
 
-  FOVEAL_PORTABLE static Room room_of(const TapTable<T>& table, int32_t slot, int axis) {
+  FOVEAL_PORTABLE static TapRange tap_range(const TapTable<T>& table, int32_t slot, int axis) {
     const int32_t begin = slot * (table.taps_of[0] + table.taps_of[1]), middle = begin + table.taps_of[0];
-    return axis == 0 ? Room{begin, middle} : Room{middle, middle + table.taps_of[1]};
+    return axis == 0 ? TapRange{begin, middle} : TapRange{middle, middle + table.taps_of[1]};
   }
 
   template <typename BoxAxis>
-  FOVEAL_PORTABLE void list_by_bin(const BoxAxis& axis, Line* lines, int32_t bins, Room room) const {
+  FOVEAL_PORTABLE void build_bin_table(const BoxAxis& axis, Line* lines, int32_t bins, TapRange room) const {
     for (int32_t bin = lane_id(); bin - lane_id() < bins; bin += kWarpSize) {
       Line line{0, 0, 0, -1};
       FOVEAL_DEVICE_LOOP
-      for (int writes = 0; writes < 2; ++writes) {  // the first round only counts
+      for (int writes = 0; writes < 2; ++writes) {  // count first, then scan and write
         int32_t count = 0;
         const auto take = [&](geometry::Tap<T> tap) {
           if (count == 0) line.lowest = tap.index;
@@ -88,8 +88,8 @@ struct PlanTaps : TapPlan<T> {
     }
   }
 
-  /// Returns the number of pixels that have taps.
-  FOVEAL_PORTABLE int32_t list_by_pixel(const Line* by_bin, int32_t bins, int32_t slot, int axis) const {
+  /// Transposes the bin-to-pixel table, compacting away pixels without taps. Returns the number of pixels left.
+  FOVEAL_PORTABLE int32_t build_pixel_table(const Line* by_bin, int32_t bins, int32_t slot, int axis) const {
     sync_warp();
     int32_t lowest = INT32_MAX, highest = -1;
     for (int32_t bin = lane_id(); bin < bins; bin += kWarpSize) {
@@ -101,7 +101,7 @@ struct PlanTaps : TapPlan<T> {
     highest = warp_reduce(highest, kWarpSize, [](int32_t a, int32_t b) { return geometry::greater(a, b); });
 
     Line* lines = tables.by_pixel.lines + tables.by_pixel.first_line(slot, axis);
-    int32_t pixels = 0, end = room_of(tables.by_pixel, slot, axis).begin;
+    int32_t pixels = 0, end = tap_range(tables.by_pixel, slot, axis).begin;
     for (int32_t first = lowest; first <= highest; first += kWarpSize) {
       const int32_t pixel = first + lane_id();
       int32_t count = 0, first_bin = bins, last_bin = -1;
@@ -126,7 +126,7 @@ struct PlanTaps : TapPlan<T> {
     for (int32_t bin = begin; bin < end; ++bin) {
       const Line line = by_bin[bin];
       if (pixel < line.lowest || pixel > line.highest) continue;
-      // The indices rise, mostly by one, so the search starts from the last place that the pixel could have.
+      // Indices increase strictly and mostly by one, so search backwards from the pixel's last possible position.
       const TableTap<T>* tap = tables.by_bin.taps + line.first + geometry::lesser(pixel - line.lowest, line.count - 1);
       while (tap->index > pixel) --tap;
       if (tap->index == pixel) visit(bin, tap->weight);
@@ -134,8 +134,9 @@ struct PlanTaps : TapPlan<T> {
   }
 };
 
-/// A bin has two taps for each sample. Adaptive bins and those of a pool lie side by side, and share only a few pixels.
-int64_t most_taps(const Binning& binning, int64_t bins, int64_t extent) {
+/// An upper bound on the taps along one axis of a box. A fixed sampling ratio gives two taps per sample. Adaptive and
+/// pooling bins tile the axis, and overlap by only a few pixels.
+int64_t max_taps(const Binning& binning, int64_t bins, int64_t extent) {
   if (binning.sampling_ratio > 0) return bins * std::min<int64_t>(2 * binning.sampling_ratio, extent);
   return extent + bins * (4 + (extent >> 20));  // float32 positions on a very long axis are coarser than a pixel
 }
@@ -145,8 +146,8 @@ int64_t most_taps(const Binning& binning, int64_t bins, int64_t extent) {
 template <typename T>
 void with_tap_tables(Device device, const LinearRegionJob& job, bool transposes,
                      c10::function_ref<void(const TapTables<T>&)> apply) {
-  FOVEAL_CHECK(job.levels.size() <= kMostLevels, "multi_scale_roi_align: on a GPU, features must hold at most ",
-               kMostLevels, " levels, but holds ", job.levels.size());
+  FOVEAL_CHECK(job.levels.size() <= kMaxLevels, "multi_scale_roi_align: on a GPU, features must hold at most ",
+               kMaxLevels, " levels, but holds ", job.levels.size());
   TapPlan<T> plan{{}, job.boxes<T>(), {}};
   int64_t extents[2] = {};
   for (size_t level = 0; level < job.levels.size(); ++level) {
@@ -163,10 +164,9 @@ void with_tap_tables(Device device, const LinearRegionJob& job, bool transposes,
   for (int axis = 0; axis < 2; ++axis) {
     const int64_t bins = job.samples.size[2 + axis];
     const geometry::Stacking& volume = job.levels[0].stacking;
-    const int64_t own_taps = axis == 0 && job.rank() == 3
-                                 ? most_taps(job.binning, plan.boxes.bins[2], volume.depth) *
-                                       most_taps(job.binning, plan.boxes.bins[1], volume.height)
-                                 : most_taps(job.binning, bins, extents[axis]);
+    const int64_t own_taps = axis == 0 && job.rank() == 3 ? max_taps(job.binning, plan.boxes.bins[2], volume.depth) *
+                                                                max_taps(job.binning, plan.boxes.bins[1], volume.height)
+                                                          : max_taps(job.binning, bins, extents[axis]);
     const int64_t pixels = transposes ? std::min(own_taps, extents[axis]) : 0;
     FOVEAL_CHECK(own_taps < (1 << 26),
                  "foveal: on a GPU, one axis of a box must have fewer than 2^26 taps, but may have ", own_taps);
@@ -181,8 +181,8 @@ void with_tap_tables(Device device, const LinearRegionJob& job, bool transposes,
   const int64_t most_bytes = takes_route("small blocks", /*is_preferred=*/false) ? 1 << 12 : 1 << 24;
   const int64_t slot_bytes = 2 * sizeof(AxisHeader) + lines * sizeof(Line) + taps * sizeof(TableTap<T>);
   const int64_t count = job.rois.size[0];
-  const int64_t at_once = std::max<int64_t>(std::min(most_bytes / (slot_bytes * tables.terms), count), 1);
-  const int64_t slots = at_once * tables.terms;
+  const int64_t boxes_per_chunk = std::max<int64_t>(std::min(most_bytes / (slot_bytes * tables.terms), count), 1);
+  const int64_t slots = boxes_per_chunk * tables.terms;
   const Memory memory = allocate_bytes(device, slots * slot_bytes);
   tables.headers = static_cast<AxisHeader*>(memory.get());
   tables.by_bin.lines = reinterpret_cast<Line*>(tables.headers + 2 * slots);
@@ -191,8 +191,8 @@ void with_tap_tables(Device device, const LinearRegionJob& job, bool transposes,
     tables.by_pixel.lines = tables.by_bin.lines + tables.by_bin.first_line(int32_t(slots), 0);
     tables.by_pixel.taps = tables.by_bin.taps + slots * taps / 2;
   }
-  for (tables.first_box = 0; tables.first_box < count; tables.first_box += at_once) {
-    tables.boxes = std::min(at_once, count - tables.first_box);
+  for (tables.first_box = 0; tables.first_box < count; tables.first_box += boxes_per_chunk) {
+    tables.boxes = std::min(boxes_per_chunk, count - tables.first_box);
     const int64_t blocks = blocks_for(tables.boxes * tables.terms * 2 * kWarpSize);
     job.rank() == 3 ? launch(device, blocks, PlanTaps<T, true>{plan})
                     : launch(device, blocks, PlanTaps<T, false>{plan});

@@ -1,5 +1,5 @@
-// The taps of some boxes in device memory. One small kernel plans them, once for all channels, and leaves the kernels
-// that apply them without any geometry.
+// Sparse tap tables in global memory. A setup kernel builds them once for all channels, so the main kernels compute no
+// geometry.
 #pragma once
 
 #include "core/cuda/kernel.h"
@@ -13,8 +13,8 @@ struct alignas(2 * sizeof(T)) TableTap {
   T weight;
 };
 
-/// The taps of one bin along one axis, whose indices are pixels. In a transposed table it is those of one pixel, whose
-/// indices are bins, and `lowest` is that pixel.
+/// One row of the sparse table: the taps of one bin along one axis, indexed by pixel. In the transposed table, it holds
+/// the taps of the pixel `lowest`, indexed by bin.
 struct alignas(16) Line {
   int32_t first, count;
   int32_t lowest, highest;
@@ -51,10 +51,10 @@ struct TapTables {
   int64_t first_box, boxes;
 };
 
-/// A kernel's arguments have room for so many levels of a pyramid.
-inline constexpr int kMostLevels = 12;
+/// The most pyramid levels that fit in the kernel parameters.
+inline constexpr int kMaxLevels = 12;
 
-/// Plans the job's boxes, as many at a time as fit a bounded buffer, and calls `apply` for each part.
+/// Builds the tables in chunks of boxes that fit a bounded workspace, and calls `apply` for each chunk.
 template <typename T>
 void with_tap_tables(Device device, const LinearRegionJob& job, bool transposes,
                      c10::function_ref<void(const TapTables<T>&)> apply);

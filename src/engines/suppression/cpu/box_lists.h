@@ -11,8 +11,8 @@
 
 namespace foveal::cpu::FOVEAL_ISA {
 
-/// Any number of lists of boxes in one pool. A list is a chain of chunks, each of which holds a vector's worth of
-/// boxes. It is known by the number of its first chunk, so one read from memory reaches all of a short list.
+/// A pool of linked lists of boxes. Each node is a *chunk* of kLanes boxes in structure-of-arrays layout. A list's
+/// handle is the index of its first chunk, so reading a short list needs no pointer chasing.
 template <typename Overlap, typename T>
 class BoxLists {
  public:
@@ -24,7 +24,7 @@ class BoxLists {
 
   int64_t bytes() const { return count_ * int64_t{sizeof(Chunk)}; }
 
-  /// Returns the first of so many empty lists, whose numbers follow one another.
+  /// Creates `count` empty lists with consecutive handles, and returns the first.
   __attribute__((noinline)) List make_lists(int64_t count) {
     if (count_ + count > capacity_) {
       capacity_ = 2 * (count_ + count);

@@ -10,11 +10,11 @@
 
 namespace foveal::cpu::FOVEAL_ISA {
 
-/// A family of unbounded grids, one for each *tier* of sizes, so that tiny, large and thin boxes each have cells that
-/// fit them. From one tier to the next, cells become eight times as long on one axis.
+/// A hierarchical spatial hash with one unbounded grid per size class, or *tier*, so that tiny, large and thin boxes
+/// each get cells that fit them. From one tier to the next, cells become eight times as long on one axis.
 ///
-/// Suppose that two boxes must share a part s of their sides to matter to each other. If both are shrunk about their
-/// centres to 1 - s of their size, these *cores* still meet, and so have a cell in common in every grid.
+/// Suppose that exceeding the IoU threshold requires two boxes to share a fraction s of each side. Shrink both about
+/// their centres to 1 - s of their size. These *cores* still intersect, so they share a cell in every grid.
 template <typename T, int kRank>
 class Grid {
  public:
@@ -30,9 +30,9 @@ class Grid {
       return count;
     }
 
-    /// Hashes spread a block of cells evenly over their 32 bits.
+    /// A multiplicative hash, which spreads neighbouring cells evenly over the 32-bit range.
     FOVEAL_INLINE uint32_t hash_of(int32_t x, int32_t y, int32_t z) const {
-      // The powers of the golden ratio's counterparts in two and three dimensions, as fractions.
+      // The R2 and R3 low-discrepancy constants (generalised golden ratios), in 0.32 fixed point.
       constexpr uint32_t kSteps[3] = {kRank == 2 ? 0xC13FA9A9U : 0xD1B54A33U, kRank == 2 ? 0x91E10DA5U : 0xABC98389U,
                                       kRank == 2 ? 0 : 0x8CB92BA7U};
       return tier * 0x9E3779B9U + uint32_t(z) * kSteps[2] + uint32_t(y) * kSteps[1] + uint32_t(x) * kSteps[0];
@@ -59,7 +59,7 @@ class Grid {
 
   Grid() = default;
 
-  /// `sample` holds some of the boxes. The usual ones among them get the middle of a tier.
+  /// Scales the tiers so that a typical box of `sample` falls in the middle of one.
   Grid(const std::vector<Bounds>& sample, double least_shared) {
     constexpr double kRoundingMargin = 1e-3;
     constexpr T kLargeCoresPerCell = 2;
@@ -72,11 +72,11 @@ class Grid {
     const auto large = sides.begin() + std::ssize(sides) * 3 / 4;
     std::ranges::nth_element(sides, large);
     per_longest_side_ = 1 / (kLargeCoresPerCell * *large);
-    T cells_per_unit = per_longest_side_ / (1 - shared_) * T(1 << 3 * kUsualTier);
+    T cells_per_unit = per_longest_side_ / (1 - shared_) * T(1 << 3 * kTypicalTier);
     for (T& density : cells_per_unit_) density = std::exchange(cells_per_unit, cells_per_unit / 8);
   }
 
-  /// With a smaller area, underflow makes the computed overlap so coarse that the cores need not meet.
+  /// Rejects non-finite areas, and areas so small that underflow could give a high IoU to boxes with disjoint cores.
   FOVEAL_INLINE static bool can_place(const Bounds& box) {
     constexpr T kSmallestArea = std::numeric_limits<T>::min() / std::numeric_limits<T>::epsilon();
     T area = box.side(0);
@@ -95,7 +95,7 @@ class Grid {
     return tier;
   }
 
-  /// Whether a box can share enough with one whose sides lie between those of `sides`' two corners.
+  /// Whether `box` can exceed the threshold with any box whose side lengths lie between `sides.low` and `sides.high`.
   FOVEAL_INLINE bool can_match(const Bounds& box, const Bounds& sides) const {
     bool can = true;
     for (int axis = 0; axis < kRank; ++axis) {
@@ -116,16 +116,17 @@ class Grid {
   }
 
  private:
-  static constexpr int kTiers = 13, kUsualTier = 6;
+  static constexpr int kTiers = 13, kTypicalTier = 6;
 
   FOVEAL_INLINE Tier tier_along(T side) const {
     const auto exponent = int32_t(std::bit_cast<uint32_t>(float(side * per_longest_side_)) >> 23 & 0xFF) - 127;
-    const Tier tier = Tier(std::clamp(exponent + 3 * kUsualTier + 3, 0, 3 * kTiers - 1)) / 3;
-    // If sizes rule out no pair, every usual box would have to search the many cells of the next finer tier.
-    return tier == kUsualTier - 1 && shared_ < T(0.125) ? kUsualTier : tier;
+    const Tier tier = Tier(std::clamp(exponent + 3 * kTypicalTier + 3, 0, 3 * kTiers - 1)) / 3;
+    // At low thresholds size prunes nothing, and every typical box would have to scan many cells of the next finer
+    // tier. So that tier is merged into the typical one.
+    return tier == kTypicalTier - 1 && shared_ < T(0.125) ? kTypicalTier : tier;
   }
 
-  /// Any function that never falls would be correct here.
+  /// Clamps and truncates. Any non-decreasing function would be correct.
   FOVEAL_INLINE static int32_t cell_of(T position) {
     constexpr T kFarthest = 1 << 29;
     return int32_t(geometry::lesser(kFarthest, geometry::greater(-kFarthest, position)));

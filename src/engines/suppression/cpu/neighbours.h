@@ -11,7 +11,7 @@
 
 namespace foveal::cpu::FOVEAL_ISA {
 
-/// A growing set of boxes in classes, which finds those of a class that may overlap a box by more than the threshold.
+/// An insert-only spatial index. It finds the boxes of a class whose IoU with a query box may exceed the threshold.
 template <typename Overlap, typename T>
 class Neighbours {
  public:
@@ -19,14 +19,14 @@ class Neighbours {
   using Box = typename Lists::Box;
   using Cells = typename Grid<T, Overlap::kRank>::Cells;
 
-  /// A box, and the cells of its own tier. One that fits no cells is compared with all.
+  /// A box, and the cells that it covers in its own tier. A box without cells is compared with all others.
   struct Place {
     Box box;
     Cells cells;
     bool has_cells;
   };
 
-  /// `rows` are the boxes of the scene. The tables are made for classes of these sizes, with `most` boxes in all.
+  /// `rows` is (K, kColumns), all input boxes. The tables are sized for `class_sizes`, and at most `most` insertions.
   Neighbours(const Overlap& overlap, double threshold, std::span<const T> rows, std::span<const int64_t> class_sizes,
              int64_t most)
       : overlap_(overlap), rows_(rows), threshold_(threshold), lists_(std::ssize(class_sizes) + most / 2 + 16) {
@@ -43,21 +43,21 @@ class Neighbours {
   bool has_grid() const { return has_grid_; }
   bool exceeds_cache() const { return lists_.bytes() > tuning::kSecondLevelBytes; }
 
-  /// Has no branches that depend on the box, so the processor overlaps the calls for many.
+  /// Computes the box's cells. It is branchless, so out-of-order execution overlaps consecutive calls.
   FOVEAL_INLINE void locate(Place& place) const {
     const Bounds bounds = Overlap::bounds(place.box);
     place.cells = grid_.cells_of(bounds, grid_.tier_of(bounds));
-    place.has_cells = grid_.can_place(bounds) && place.cells.count() <= kMostCells;
+    place.has_cells = grid_.can_place(bounds) && place.cells.count() <= kMaxCells;
   }
 
-  /// Asks for what any_near() will read first. Its own branches keep the processor from looking that far ahead.
+  /// Prefetches the buckets that any_near() reads first. Its branches keep the CPU from speculating that far ahead.
   FOVEAL_INLINE void prefetch(const Place& place, int64_t class_index) const {
     const Class& members = classes_[class_index];
     if (!members.is_on_grid() || !place.has_cells) return lists_.prefetch_first(members.unplaced);
     place.cells.any([&](uint32_t hash) { return lists_.prefetch_first(members.bucket_of(hash)), false; });
   }
 
-  /// Some boxes of the class, which are likely to be near one that has been located. There is no branch on the box.
+  /// The first chunk of a located box's first bucket, which probably holds neighbours. It has no branch on the box.
   FOVEAL_INLINE typename Lists::Boxes likeliest(const Place& place, int64_t class_index) const {
     const Class& members = classes_[class_index];
     return lists_.first_chunk(members.is_on_grid() ? members.bucket_of(place.cells.first_hash()) : members.unplaced);
@@ -72,7 +72,7 @@ class Neighbours {
     const auto in_bucket = [&](uint32_t hash)
                                __attribute__((always_inline)) { return in_list(members.bucket_of(hash)); };
     if (!members.is_on_grid()) return in_list(members.unplaced);
-    // The box's own tier comes first, because that is where a search mostly ends.
+    // Search the box's own tier first, because most searches end there.
     if (place.has_cells && place.cells.any(in_bucket)) return true;
     for (const Shelf& shelf : members.shelves) {
       if (place.has_cells) {
@@ -100,17 +100,17 @@ class Neighbours {
   using List = typename Lists::List;
   using Bounds = geometry::Bounds<T, Overlap::kRank>;
 
-  /// Up to this many boxes, going through all is as fast as looking up the near ones.
+  /// Up to this many boxes, a linear scan is as fast as a grid lookup.
   static constexpr int64_t kFewBoxes = int64_t{8} * kLanes<T>;
-  /// A box lies in about two cells, so that most buckets then fit one chunk.
+  /// Sets the load factor. A box covers about two cells, so most buckets then fit in one chunk.
   static constexpr int64_t kBoxesPerBucket = std::max(kLanes<T> / 2, 4);
   /// A box is listed in no more cells than this, which keeps the memory linear.
-  static constexpr int kMostCells = Overlap::kRank == 2 ? 9 : 27;
+  static constexpr int kMaxCells = Overlap::kRank == 2 ? 9 : 27;
 
   /// The boxes of one class and one tier.
   struct Shelf {
     uint32_t tier;
-    Bounds sides;  // the least and the most
+    Bounds sides;  // the minimum and maximum side lengths
     List all;
   };
 
@@ -122,7 +122,7 @@ class Neighbours {
       return first_bucket + int64_t(uint64_t{hash} * uint64_t(buckets) >> 32);
     }
 
-    List unplaced;  // those that are on no shelf: all of them while they are few
+    List unplaced;  // boxes that are not in the grid, which is all of them while they are few
     int64_t buckets;
     List first_bucket = -1;
     std::vector<Shelf> shelves = {};

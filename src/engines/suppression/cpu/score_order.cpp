@@ -27,17 +27,17 @@ void insertion_sort(std::span<Item> items) {
   }
 }
 
-/// A stable radix sort from the most significant digit. Each level spreads the range that its keys really have over
-/// about twice as many buckets as there are keys, so one or two levels leave little for an insertion sort.
+/// A stable MSD radix sort. Each level maps the actual key range onto about twice as many buckets as there are keys, so
+/// after one or two levels the final insertion sort has little to do.
 template <typename Item, typename Index = decltype(Item::index)>
 void radix_sort(std::span<Item> items, std::span<Item> spare) {
-  constexpr size_t kFewItems = 24;
-  constexpr int kMostBits = 15;
-  if (items.size() <= kFewItems) return insertion_sort(items);
+  constexpr size_t kInsertionSortSize = 24;
+  constexpr int kMaxRadixBits = 15;
+  if (items.size() <= kInsertionSortSize) return insertion_sort(items);
   auto lowest = items[0].key, highest = lowest;
   for (const Item& item : items) lowest = std::min(lowest, item.key), highest = std::max(highest, item.key);
   if (lowest == highest) return;
-  const int bits = std::min(int(std::bit_width(items.size())) + 1, kMostBits);
+  const int bits = std::min(int(std::bit_width(items.size())) + 1, kMaxRadixBits);
   const int shift = std::max(int(std::bit_width(highest - lowest)) - bits, 0);
 
   std::vector<Index> ends(((highest - lowest) >> shift) + 1);
@@ -49,9 +49,9 @@ void radix_sort(std::span<Item> items, std::span<Item> spare) {
   }
   for (const Item& item : items) spare[ends[(item.key - lowest) >> shift]++] = item;
 
-  for (size_t bucket = 0, begin = 0; fullest > kFewItems && bucket < ends.size(); begin = ends[bucket++]) {
+  for (size_t bucket = 0, begin = 0; fullest > kInsertionSortSize && bucket < ends.size(); begin = ends[bucket++]) {
     const size_t count = ends[bucket] - begin;
-    if (count > kFewItems) radix_sort(spare.subspan(begin, count), items.subspan(begin, count));
+    if (count > kInsertionSortSize) radix_sort(spare.subspan(begin, count), items.subspan(begin, count));
   }
   std::copy_n(spare.begin(), items.size(), items.begin());
   insertion_sort(items);

@@ -7,10 +7,10 @@
 
 namespace foveal::cpu {
 
-/// The indices of a contiguous float32 or float64 vector, by falling value. NaN comes first; ties keep their order.
+/// A stable descending argsort of `scores`, (K), which is contiguous float32 or float64. NaN comes first.
 std::vector<int64_t> order_by_score(const View& scores);
 
-/// By rising key.
+/// A stable ascending argsort.
 std::vector<int64_t> order_by_key(const std::vector<uint64_t>& keys);
 
 }  // namespace foveal::cpu

@@ -10,15 +10,15 @@
 
 namespace foveal::cpu::FOVEAL_ISA {
 
-/// Cuts a scene along one axis into strips with about equally many boxes. Boxes that overlap have a strip in common.
+/// Partitions the boxes along one axis into strips of about equal count. Overlapping boxes always share a strip.
 template <typename Overlap, typename T>
 class Strips {
  public:
   using Box = typename Overlap::template Box<T>;
 
-  /// There are fewer than `wanted` if too many boxes would lie in several.
+  /// Makes fewer than `wanted` strips if too many boxes would straddle a boundary.
   Strips(const Overlap& overlap, std::span<const T> rows, int64_t wanted) {
-    constexpr double kMostStripsPerBox = 1.25;
+    constexpr double kMaxStripsPerBox = 1.25;
     std::vector<Box> sample;
     const int64_t count = std::ssize(rows) / Overlap::kColumns;
     wanted = std::min(wanted, kBins / 8);
@@ -27,7 +27,7 @@ class Strips {
       if (Overlap::competes(box, 0)) sample.push_back(box);
     }
     for (; wanted > 1 && !sample.empty(); wanted /= 2) {
-      double least = kMostStripsPerBox * double(sample.size());
+      double least = kMaxStripsPerBox * double(sample.size());
       for (int axis = 0; axis < Overlap::kRank; ++axis) {
         const Strips trial(sample, axis, wanted);
         double listed = 0;
@@ -47,7 +47,7 @@ class Strips {
   }
 
  private:
-  /// Strips are made of whole bins of equal width, so that finding one takes no search.
+  /// Strip boundaries lie on the edges of a uniform histogram, so finding a strip is a table lookup.
   static constexpr int64_t kBins = 2048;
 
   Strips(const std::vector<Box>& sample, int axis, int64_t count) : axis_(axis), count_(count) {

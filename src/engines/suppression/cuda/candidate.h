@@ -5,11 +5,11 @@
 
 namespace foveal::cuda {
 
-/// The registers for a kernel that works out overlaps.
+/// The per-thread register budget of a kernel that computes IoUs.
 template <typename Overlap, typename T>
-inline constexpr int kRegistersToCompare = sizeof(T) == 8 ? 255 : (Overlap::kIsCostly ? 96 : 64);
+inline constexpr int kIouRegisters = sizeof(T) == 8 ? 255 : (Overlap::kIsCostly ? 96 : 64);
 
-/// A box with all that a comparison reads. It has no padding, so that it can be copied in whole vectors.
+/// A box and its class label, packed into 16-byte words for vectorised loads and stores.
 template <typename Overlap, typename T>
 struct alignas(16) Candidate {
   using Box = typename Overlap::template Box<T>;
@@ -50,13 +50,14 @@ struct alignas(16) Candidate {
   Vector<unsigned, 4> parts[kParts];  // the class, and then the box
 };
 
-/// Which lanes of a warp are kept, given the earlier lanes that would suppress each. Each vote makes at least one more
-/// lane final, from the first on. Mostly two or three settle them all.
-FOVEAL_PORTABLE unsigned settle(bool is_alive, unsigned rivals) {
+/// Greedy NMS within a warp. `suppressors` is the mask of lower lanes that would suppress this one. Returns the mask of
+/// kept lanes. It iterates ballots to a fixed point: each finalises at least one more lane, and two or three usually
+/// suffice.
+FOVEAL_PORTABLE unsigned warp_nms(bool is_alive, unsigned suppressors) {
   unsigned kept = ballot(is_alive);
   for (unsigned earlier = 0; kept != earlier;) {
     earlier = kept;
-    kept = ballot(is_alive && (rivals & kept) == 0);
+    kept = ballot(is_alive && (suppressors & kept) == 0);
   }
   return kept;
 }

@@ -1,5 +1,5 @@
-// Greedy suppression takes the boxes by falling score, a *round* at a time. So it needs a bit for each pair in a round,
-// and not for each pair of boxes, and nothing returns to the host until the end.
+// Greedy NMS in descending score order, in *rounds* of 1,024 boxes. The IoU bitmask covers only the pairs within a
+// round, not all K x K pairs, and there is no host sync until the end.
 #pragma once
 
 #include <algorithm>
@@ -14,25 +14,25 @@ template <typename Overlap, typename T>
 struct Round {
   static constexpr int kBoxes = 1024, kGroups = kBoxes / kWarpSize;
 
-  /// What one round leaves for the next.
+  /// The state carried between kernel launches.
   struct State {
-    unsigned suppressed[kGroups];  // the candidates that a box of an earlier round suppresses
+    unsigned suppressed[kGroups];  // bitmask of the candidates suppressed by earlier rounds
     int64_t kept_count;
   };
 
   Candidate<Overlap, T>*candidates, *kept_boxes;
   const int32_t* indices;  // of the candidates
   State* state;
-  unsigned* overlaps;  // [group][candidate]: those of the group that come before the candidate and would suppress it
+  unsigned* overlaps;  // [group][candidate]: bitmask of the group's higher-ranked boxes that would suppress it
   int64_t* kept;
   int64_t max_output;
-  int32_t first, count;  // of its ranks
+  int32_t first, count;  // the round's range in the sorted order
   T threshold;
   bool is_greedy;
   Overlap overlap;
 };
 
-/// Puts the boxes in their order, and clears the state.
+/// Gathers the boxes into score order, and clears the state.
 template <typename Overlap, typename T>
 struct GatherCandidates : Kernel {
   FOVEAL_PORTABLE void operator()(Shared& /*shared*/) const {
@@ -49,13 +49,13 @@ struct GatherCandidates : Kernel {
   const int64_t* classes;
 };
 
-/// A warp holds a *group* of 32 candidates. It compares them with another group, or with a slice of the boxes
-/// that earlier rounds left to suppress others.
+/// Each warp holds a *group* of 32 candidates, one per lane. It tests them against another group of the round, or
+/// against a strided slice of the suppressing boxes from earlier rounds.
 template <typename Overlap, typename T>
 struct CompareCandidates : Kernel {
   using Box = Candidate<Overlap, T>;
   static constexpr int kGroups = Round<Overlap, T>::kGroups;
-  static constexpr int kRegisters = kRegistersToCompare<Overlap, T>;
+  static constexpr int kRegisters = kIouRegisters<Overlap, T>;
 
   FOVEAL_PORTABLE void operator()(Shared& /*shared*/) const {
     const int32_t warp = global_thread_index<int32_t>() / kWarpSize, group = warp % groups, part = warp / groups;
@@ -85,7 +85,8 @@ struct CompareCandidates : Kernel {
   int32_t groups, slices;
 };
 
-/// One block, with a thread for each candidate. Its warps take turns to settle their groups.
+/// Reduces the round's bitmask to the kept boxes. It runs as one block with a thread per candidate. The warps resolve
+/// their groups in order, and publish the kept masks in shared memory.
 template <typename Overlap, typename T>
 struct ResolveRound : Kernel {
   static constexpr int kThreads = Round<Overlap, T>::kBoxes, kGroups = Round<Overlap, T>::kGroups;
@@ -99,11 +100,11 @@ struct ResolveRound : Kernel {
     const int64_t kept_before = round.state->kept_count;
     if (kept_before == round.max_output) return;
     bool is_alive = candidate < round.count && (round.state->suppressed[own_group] >> lane_id() & 1) == 0;
-    unsigned rivals[kGroups];
+    unsigned suppressors[kGroups];
     FOVEAL_DEVICE_UNROLL
     for (int group = 0; group < kGroups; ++group) {
-      rivals[group] = is_alive && group <= own_group ? load(round.overlaps + group * kThreads + candidate) : 0;
-      is_alive = is_alive && (round.is_greedy || rivals[group] == 0);
+      suppressors[group] = is_alive && group <= own_group ? load(round.overlaps + group * kThreads + candidate) : 0;
+      is_alive = is_alive && (round.is_greedy || suppressors[group] == 0);
     }
 
     int kept_count = 0, place = 0;
@@ -111,12 +112,12 @@ struct ResolveRound : Kernel {
     for (int group = 0; group < kGroups; ++group) {
       if (group * kWarpSize >= round.count) break;
       if (group == own_group) {
-        const unsigned kept = settle(is_alive, rivals[group]);
+        const unsigned kept = warp_nms(is_alive, suppressors[group]);
         if (lane_id() == 0) shared.kept[group] = kept;
         place = kept_count + popcount(kept & lanemask_lt());
       }
       sync_threads();
-      is_alive = is_alive && (rivals[group] & shared.kept[group]) == 0;
+      is_alive = is_alive && (suppressors[group] & shared.kept[group]) == 0;
       kept_count += popcount(shared.kept[group]);
     }
 
@@ -131,7 +132,7 @@ struct ResolveRound : Kernel {
   Round<Overlap, T> round;
 };
 
-/// Returns how many boxes it kept. It waits for the device to learn that.
+/// Returns the number of kept boxes. Reading that back synchronises with the device.
 template <typename T, typename Overlap>
 int64_t suppress_greedily(Device device, const SuppressionJob& job, const Overlap& overlap) {
   using Boxes = Round<Overlap, T>;
@@ -164,10 +165,10 @@ int64_t suppress_greedily(Device device, const SuppressionJob& job, const Overla
     round.indices += first;
     round.first = int32_t(first);
     round.count = int32_t(std::min<int64_t>(count - first, Boxes::kBoxes));
-    constexpr int64_t kMostSlices = 256;
+    constexpr int64_t kMaxSlices = 256;
     const auto groups = int32_t(blocks_for(round.count, kWarpSize));
-    const auto slices = int32_t(std::min(
-        blocks_for(job.rule.is_greedy ? std::min(first, job.rule.max_output) : first, kWarpSize), kMostSlices));
+    const auto slices = int32_t(
+        std::min(blocks_for(job.rule.is_greedy ? std::min(first, job.rule.max_output) : first, kWarpSize), kMaxSlices));
     launch(device, blocks_for(groups * (groups + slices) * kWarpSize),
            CompareCandidates<Overlap, T>{{}, round, groups, slices});
     launch(device, 1, ResolveRound<Overlap, T>{{}, round});

@@ -8,7 +8,8 @@ namespace foveal::cuda {
 
 namespace {
 
-/// A warp finds a box's rank by counting the boxes before it. For a few thousand, that one launch beats a sort's many.
+/// A rank sort: one warp per box counts the boxes that precede it. For a few thousand boxes, this one O(K^2) launch
+/// beats the several launches of a general sort.
 template <typename T>
 struct CountRanks : Kernel {
   FOVEAL_PORTABLE void operator()(Shared& /*shared*/) const {
@@ -44,11 +45,11 @@ struct MakeKeys : Kernel {
 }  // namespace
 
 Memory order_by_score(Device device, const View& scores) {
-  constexpr int64_t kMostToCount = 10'000;
+  constexpr int64_t kMaxRankSortSize = 10'000;
   const int64_t count = scores.size[0];
   Memory memory = allocate_bytes(device, count * int64_t{sizeof(int32_t)});
   in_compute_type(scores.element, [&]<typename T>(T) {
-    if (count <= kMostToCount && takes_route("counted ranks", /*is_preferred=*/true)) {
+    if (count <= kMaxRankSortSize && takes_route("counted ranks", /*is_preferred=*/true)) {
       return launch(device, blocks_for(count * kWarpSize),
                     CountRanks<T>{{}, scores.as<T>(), int32_t(count), static_cast<int32_t*>(memory.get())});
     }

@@ -5,11 +5,11 @@
 
 namespace foveal::cuda {
 
-/// The indices of a contiguous float32 or float64 vector by falling value, as int32 in device memory. NaN comes first,
-/// and ties keep their order.
+/// A stable descending argsort of `scores`, (K), which is contiguous float32 or float64. NaN comes first. Returns int32
+/// indices in device memory.
 Memory order_by_score(Device device, const View& scores);
 
-/// A signed key of a score's own width, whose rising order is that of falling scores.
+/// A signed integer key of the score's width. Ascending keys give descending scores.
 template <typename T>
 using SortKey = std::conditional_t<sizeof(T) == 4, int32_t, int64_t>;
 

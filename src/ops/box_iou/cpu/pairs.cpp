@@ -1,4 +1,4 @@
-// Vectors run along one list of boxes, a *tile* at a time. Each box of the other list meets the whole tile.
+// SIMD lanes run along one box list, a tile at a time. Each box of the other list is broadcast against the whole tile.
 #include <vector>
 
 #include "core/cpu/memory.h"
@@ -9,8 +9,9 @@
 namespace foveal::cpu::FOVEAL_ISA {
 namespace {
 
-/// The second list's overlaps lie together, so vectors run along the first only if the second is short.
-int side_for_vectors(const BoxIouJob& job) {
+/// Which list to vectorise over. The output is contiguous along the second, so that is used unless it is short or the
+/// boxes are paired.
+int vectorized_side(const BoxIouJob& job) {
   constexpr int64_t kShort = 24;
   return job.is_paired || job.boxes[1].size[1] < std::min(job.boxes[0].size[1], kShort) ? 0 : 1;
 }
@@ -21,15 +22,15 @@ class Pairs {
   Pairs(const BoxIouJob& job, const Overlap& overlap)
       : job_(job),
         overlap_(overlap),
-        long_(side_for_vectors(job)),
+        vector_side_(vectorized_side(job)),
         images_(job.boxes[0].size[0]),
-        length_(job.boxes[long_].size[1]),
-        others_(job.is_paired ? 1 : job.boxes[1 - long_].size[1]),
+        length_(job.boxes[vector_side_].size[1]),
+        others_(job.is_paired ? 1 : job.boxes[1 - vector_side_].size[1]),
         tiles_(divide_up(length_, kTile)),
         workers_(workers_for(double(images_ * length_) * (10 + double(others_) * (job.is_backward ? 4 : 1)) *
                              (Overlap::kIsCostly ? 4 : 1))) {
     if (job.is_paired) return;
-    const View& boxes = job.boxes[1 - long_];
+    const View& boxes = job.boxes[1 - vector_side_];
     other_boxes_.reserve(images_ * others_);
     for (int64_t i = 0; i < images_ * others_; ++i) {
       const T* row = boxes.as<T>() + i / others_ * boxes.stride[0] + i % others_ * boxes.stride[1];
@@ -47,7 +48,7 @@ class Pairs {
         start(tile, index / tiles_ / parts, index % tiles_);
         const Range others = Range::piece(others_, kTile, index / tiles_ % parts);
         for (int64_t other = others.begin; other < others.end; ++other) {
-          meet(tile, other);
+          broadcast_other(tile, other);
           T* in_place = overlaps_in_place(tile, other);
           measure(tile, in_place != nullptr ? in_place : tile.values);
           if (in_place == nullptr)
@@ -57,10 +58,11 @@ class Pairs {
     });
   }
 
-  /// A task owns some tiles, and sums of its own for the other list. Their number depends on the sizes alone.
+  /// Each task owns some tiles, and private partial sums for the other list. The split depends only on the sizes, so
+  /// the result does not depend on the thread count.
   void backward() const {
-    constexpr int64_t kMostParts = 16;
-    const int64_t parts = std::min(tiles_, kMostParts), per_part = job_.is_paired ? 0 : others_ * kColumns;
+    constexpr int64_t kMaxParts = 16;
+    const int64_t parts = std::min(tiles_, kMaxParts), per_part = job_.is_paired ? 0 : others_ * kColumns;
     std::vector<T> sums(images_ * parts * per_part);
     run_tasks(images_ * parts, workers_, [&](int64_t task) {
       Tile tile;
@@ -70,7 +72,7 @@ class Pairs {
         differentiate(tile, sums.data() + task * per_part);
       }
     });
-    T* gradient = job_.gradients[1 - long_].template as<T>();
+    T* gradient = job_.gradients[1 - vector_side_].template as<T>();
     for (int64_t i = 0; gradient != nullptr && i < images_ * per_part; ++i) {
       gradient[i] = blank_of_box<Overlap>(other_boxes_[i / kColumns]);
       for (int64_t part = 0; part < parts; ++part)
@@ -84,7 +86,7 @@ class Pairs {
   using Boxes = typename Overlap::template Box<Vec<T>>;
   using Slopes = Vec<T>[kColumns];
 
-  /// Each side has a vector of boxes for each of the tile's, or with a step of 0 one for all.
+  /// The boxes of both lists, in structure-of-arrays layout. A side whose step is 0 holds one broadcast box.
   struct Tile {
     Boxes boxes[2][kVectors];
     Slopes slopes[2][kVectors];
@@ -99,7 +101,7 @@ class Pairs {
     tile.members = Range::piece(length_, kTile, index);
     tile.vectors = divide_up(tile.members.size(), kLanes<T>);
     for (int side = 0; side < 2; ++side) {
-      tile.steps[side] = job_.is_paired || side == long_ ? 1 : 0;
+      tile.steps[side] = job_.is_paired || side == vector_side_ ? 1 : 0;
       if (tile.steps[side] == 0) continue;
       const View& boxes = job_.boxes[side];
       const T* rows = boxes.as<T>() + image * boxes.stride[0] + tile.members.begin * boxes.stride[1];
@@ -116,21 +118,21 @@ class Pairs {
     }
   }
 
-  FOVEAL_INLINE void meet(Tile& tile, int64_t other) const {
+  FOVEAL_INLINE void broadcast_other(Tile& tile, int64_t other) const {
     if (!job_.is_paired)
-      tile.boxes[1 - long_][0] = broadcast_fields<Boxes, T>(other_boxes_[tile.image * others_ + other]);
+      tile.boxes[1 - vector_side_][0] = broadcast_fields<Boxes, T>(other_boxes_[tile.image * others_ + other]);
   }
 
   int64_t offset_of(const Tile& tile, int64_t other) const {
     const int64_t* strides = job_.overlaps.stride;
-    return tile.image * strides[0] + tile.members.begin * strides[1 + long_] + other * strides[2 - long_];
+    return tile.image * strides[0] + tile.members.begin * strides[1 + vector_side_] + other * strides[2 - vector_side_];
   }
 
-  /// Null unless they are whole vectors of T.
+  /// A pointer to the tile's IoUs, or null unless they are contiguous, of type T and a whole number of vectors.
   T* overlaps_in_place(const Tile& tile, int64_t other) const {
     const View& overlaps = job_.overlaps;
-    const bool fits =
-        overlaps.element == kElementOf<T> && overlaps.stride[1 + long_] == 1 && tile.members.size() % kLanes<T> == 0;
+    const bool fits = overlaps.element == kElementOf<T> && overlaps.stride[1 + vector_side_] == 1 &&
+                      tile.members.size() % kLanes<T> == 0;
     return fits ? overlaps.as<T>() + offset_of(tile, other) : nullptr;
   }
 
@@ -138,7 +140,7 @@ class Pairs {
   FOVEAL_INLINE void for_each_overlap(const Tile& tile, int64_t other, const Visit& visit) const {
     in_compute_type(job_.overlaps.element, [&]<typename Stored>(Stored) {
       Stored* first = job_.overlaps.template as<Stored>() + offset_of(tile, other);
-      const int64_t stride = job_.overlaps.stride[1 + long_];
+      const int64_t stride = job_.overlaps.stride[1 + vector_side_];
       for (int64_t i = 0, count = tile.members.size(); i < count; ++i) visit(first[i * stride], i);
     });
   }
@@ -168,14 +170,14 @@ class Pairs {
     }
     store(tile.values + (tile.vectors - 1) * kLanes<T>, Vec<T>(0));
     for (int64_t other = 0; other < others_; ++other) {
-      meet(tile, other);
+      broadcast_other(tile, other);
       const T* in_place = overlaps_in_place(tile, other);
       if (in_place == nullptr)
         for_each_overlap(tile, other, [&](auto overlap, int64_t i) { tile.values[i] = T(overlap); });
       if (!add_slopes(tile, in_place != nullptr ? in_place : tile.values) || job_.is_paired) continue;
       for (int column = 0; column < kColumns; ++column) {
         other_sums[other * kColumns + column] +=
-            reduce_add(std::exchange(tile.slopes[1 - long_][0][column], Vec<T>(0)));
+            reduce_add(std::exchange(tile.slopes[1 - vector_side_][0][column], Vec<T>(0)));
       }
     }
     for (int side = 0; side < 2; ++side) {
@@ -188,7 +190,7 @@ class Pairs {
     }
   }
 
-  /// Returns false if all were zero. A pair with a box that is not finite adds nothing.
+  /// Accumulates the vjp into the tile. Returns false if no pair intersects. Pairs with a non-finite box add nothing.
   __attribute__((noinline)) FOVEAL_FLATTEN bool add_slopes(Tile& tile, const T* gradient) const {
     bool has_added = false;
     for (int64_t v = 0; v < tile.vectors; ++v) {
@@ -211,7 +213,7 @@ class Pairs {
 
   const BoxIouJob& job_;
   Overlap overlap_;
-  int long_;  // the side that vectors run along
+  int vector_side_;  // the list that is vectorised over
   int64_t images_, length_, others_, tiles_, workers_;
   Buffer<typename Overlap::template Box<T>> other_boxes_;
 };

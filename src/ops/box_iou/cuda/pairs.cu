@@ -11,7 +11,7 @@ namespace {
 template <typename Overlap, typename T>
 struct PairKernel : Kernel {
   using Box = typename Overlap::template Box<T>;
-  static constexpr int kRegisters = kRegistersToCompare<Overlap, T>;
+  static constexpr int kRegisters = kIouRegisters<Overlap, T>;
 
   FOVEAL_PORTABLE Box box_at(const View& boxes, int64_t image, int64_t index) const {
     const T* row = boxes.as<T>() + image * boxes.stride[0] + index * boxes.stride[1];
@@ -22,7 +22,7 @@ struct PairKernel : Kernel {
   Overlap overlap;
 };
 
-/// A thread takes one box of the second list through a few of the first.
+/// Each thread compares one box of the second list with kRows boxes of the first.
 template <typename Overlap, typename T>
 struct MeasurePairs : PairKernel<Overlap, T> {
   static constexpr int kRows = 4;
@@ -46,7 +46,7 @@ struct MeasurePairs : PairKernel<Overlap, T> {
   Axis<uint64_t> columns, row_groups;
 };
 
-/// A *team* of neighbouring lanes sums the gradient of one box over a part of the other list.
+/// A sub-warp group of `lanes` lanes reduces one box's gradient over a strided part of the other list.
 template <typename Overlap, typename T, int kSide>
 struct DifferentiatePairs : PairKernel<Overlap, T> {
   static constexpr int kColumns = Overlap::kColumns;
@@ -62,7 +62,7 @@ struct DifferentiatePairs : PairKernel<Overlap, T> {
     FOVEAL_DEVICE_LOOP
     for (int64_t other = member; has_work && other < others; other += int64_t(members.divider.divisor)) {
       const auto box = this->box_at(job.boxes[1 - kSide], image, job.is_paired ? index : other);
-      if (!(Overlap::gap(own, box) < 0)) continue;  // as for a box that is not finite
+      if (!(Overlap::gap(own, box) < 0)) continue;  // also skips non-finite boxes
       T slopes[2][kColumns];
       this->overlap.differentiate(kSide == 0 ? own : box, kSide == 0 ? box : own, slopes[0], slopes[1]);
       const bool is_row = kSide == 0 || job.is_paired;
@@ -82,7 +82,7 @@ struct DifferentiatePairs : PairKernel<Overlap, T> {
 
   Sums sums;
   int lanes;
-  Axis<uint64_t> members, boxes;  // the threads of one box, in teams
+  Axis<uint64_t> members, boxes;  // `members` threads per box, in groups of `lanes`
 };
 
 template <int kSide, typename Overlap, typename T>

@@ -9,10 +9,10 @@
 
 namespace foveal::cpu::FOVEAL_ISA {
 
-/// Hands out the scores of an image above a threshold, best first, without sorting those that are never asked for.
+/// A lazy top-k. It yields an image's scores above a threshold in descending order, and sorts only those requested.
 ///
-/// One pass notes the highest score of each *group* of scores that lie together. The n-th highest of those is then a
-/// level above which there are at least n scores, and only the groups that reach it are read again.
+/// One pass records the maximum of each *group* of adjacent scores. At least n scores reach the n-th largest of those
+/// maxima, so it serves as a cutoff, and only the groups that reach it are read again.
 template <typename T>
 class BestScores {
  public:
@@ -25,18 +25,19 @@ class BestScores {
     length_ = is_one_line ? size[1] * size[2] : size[inner_];
     per_line_ = divide_up(length_, kGroup);
     groups_ = size[1] * size[2] / length_ * per_line_;
-    highest_.resize(size[0] * groups_);
+    group_maxima_.resize(size[0] * groups_);
     const int64_t workers = workers_for(double(scores.elements()) / 4);
-    run_tasks(workers, workers, [&](int64_t task) { note_highest(Range::part(std::ssize(highest_), workers, task)); });
+    run_tasks(workers, workers,
+              [&](int64_t task) { compute_group_maxima(Range::part(std::ssize(group_maxima_), workers, task)); });
   }
 
-  /// Calls `visit(places)` for batch after batch until it returns false. A place is box * C + class, and of equal
-  /// scores the lower comes first. The first batch has at least `wanted`, if there are so many.
+  /// Calls `visit(indices)` on successive batches until it returns false. An index is box * C + class, and ties go to
+  /// the lower one. The first batch has at least `wanted` entries, if that many exist.
   void for_each_batch(int64_t image, int64_t wanted, c10::function_ref<bool(const std::vector<int64_t>&)> visit) const {
     std::vector<T> levels(groups_ + 1);
     int64_t count = 0;
     for (int64_t group = 0; group < groups_; ++group) {
-      levels[count] = highest_[image * groups_ + group];
+      levels[count] = group_maxima_[image * groups_ + group];
       count += levels[count] > threshold_ ? 1 : 0;
     }
     levels.resize(count);
@@ -60,7 +61,7 @@ class BestScores {
 
   Cursor cursor_at(int64_t image, int64_t group) const { return {image, group / per_line_, group % per_line_}; }
 
-  /// In place, or else in `buffer`.
+  /// Returns a group's scores, in place if they are contiguous and of type T, and otherwise copied to `buffer`.
   FOVEAL_INLINE std::span<const T> read(const Cursor& at, T* buffer) const {
     const Range part = Range::piece(length_, kGroup, at.part);
     const int64_t step = scores_.stride[inner_];
@@ -71,7 +72,7 @@ class BestScores {
     return {buffer, size_t(part.size())};
   }
 
-  void note_highest(Range own) {
+  void compute_group_maxima(Range own) {
     alignas(64) T buffer[kGroup];
     Cursor at = cursor_at(own.begin / groups_, own.begin % groups_);
     for (int64_t index = own.begin, lines = groups_ / per_line_; index < own.end; ++index) {
@@ -84,19 +85,19 @@ class BestScores {
       }
       T highest = reduce_max(greater(best[0], best[1]));
       for (; i < count; ++i) highest = geometry::greater(highest, values[i]);
-      highest_[index] = highest;
+      group_maxima_[index] = highest;
       if (++at.part == per_line_) at.part = 0, ++at.line;
       if (at.line == lines) at.line = 0, ++at.image;
     }
   }
 
-  /// The places of the scores in (low, high].
+  /// The flat indices of the scores in (low, high], by descending score.
   std::vector<int64_t> sorted_between(int64_t image, T low, T high) const {
     alignas(64) T buffer[kGroup];
     std::vector<T> found;
     std::vector<int64_t> places;
     for (int64_t group = 0; group < groups_; ++group) {
-      if (!(highest_[image * groups_ + group] > low)) continue;
+      if (!(group_maxima_[image * groups_ + group] > low)) continue;
       const Cursor at = cursor_at(image, group);
       const std::span<const T> values = read(at, buffer);
       for (int64_t first = 0, count = std::ssize(values); first < count; first += kLanes<T>) {
@@ -124,8 +125,8 @@ class BestScores {
   const View& scores_;
   T threshold_;
   int inner_;                           // the axis along which a line of scores runs
-  int64_t length_, per_line_, groups_;  // the last of one image
-  std::vector<T> highest_;
+  int64_t length_, per_line_, groups_;  // scores per line, groups per line, groups per image
+  std::vector<T> group_maxima_;
 };
 
 }  // namespace foveal::cpu::FOVEAL_ISA

@@ -1,4 +1,4 @@
-// The scores of each image are sorted, and one block takes its candidates in that order. Nothing returns to the host.
+// Sorts each image's scores, then runs greedy NMS with one block per image. There is no host sync.
 #include "core/cuda/variants.h"
 #include "engines/suppression/cuda/candidate.h"
 #include "engines/suppression/cuda/score_order.h"
@@ -7,7 +7,7 @@
 namespace foveal::cuda {
 namespace {
 
-/// A score that is no candidate gets the last key of all.
+/// Builds the sort keys. A score that is not above the threshold gets the largest key, so it sorts last.
 template <typename Score>
 struct MakeCandidateKeys : Kernel {
   using Key = SortKey<Score>;
@@ -27,7 +27,8 @@ struct MakeCandidateKeys : Kernel {
   Key* keys;
 };
 
-/// Each step takes a candidate for each lane. The warps share the kept boxes and the step's own, and the first settles.
+/// One block per image, 32 candidates per step, one per lane. The warps split the comparisons against the kept boxes
+/// and against the step's own candidates. Then warp 0 merges their masks and resolves the step.
 template <typename Overlap, typename T>
 struct Detect : Kernel {
   using Box = Candidate<Overlap, T>;
@@ -36,7 +37,7 @@ struct Detect : Kernel {
 
   struct Shared {
     Box step[kWarpSize];
-    unsigned rivals[kWarps][kWarpSize], suppressed[kWarps], kept;
+    unsigned suppressors[kWarps][kWarpSize], suppressed[kWarps], kept;
   };
 
   FOVEAL_PORTABLE bool is_candidate(int64_t place) const {
@@ -58,24 +59,24 @@ struct Detect : Kernel {
       if (warp == 0) shared.step[lane] = Box::of(overlap.from_row(row), place % classes);
       sync_threads();
       const Box own = shared.step[lane];
-      unsigned rivals = 0;
+      unsigned suppressors = 0;
       bool is_suppressed = false;
       FOVEAL_DEVICE_LOOP
       for (int32_t i = warp; i < kWarpSize + count; i += kWarps) {
         const bool is_hit =
             own.is_suppressed_by(i < kWarpSize ? shared.step[i] : earlier[i - kWarpSize], overlap, threshold);
-        rivals |= i < lane && is_hit ? 1U << (i & (kWarpSize - 1)) : 0;
+        suppressors |= i < lane && is_hit ? 1U << (i & (kWarpSize - 1)) : 0;
         is_suppressed |= i >= kWarpSize && is_hit;
       }
-      shared.rivals[warp][lane] = rivals;
+      shared.suppressors[warp][lane] = suppressors;
       if (const unsigned lanes = ballot(is_suppressed); lane == 0) shared.suppressed[warp] = lanes;
       sync_threads();
       if (warp == 0) {
         for (int other = 1; other < kWarps; ++other) {
-          rivals |= shared.rivals[other][lane];
+          suppressors |= shared.suppressors[other][lane];
           is_suppressed |= (shared.suppressed[other] >> lane & 1) != 0;
         }
-        const unsigned kept = settle(is_alive && !is_suppressed, rivals);
+        const unsigned kept = warp_nms(is_alive && !is_suppressed, suppressors);
         if (const int32_t slot = count + popcount(kept & lanemask_lt()); (kept >> lane & 1) != 0 && slot < most) {
           earlier[slot] = own;
           store(job.indices + image * most + slot, int64_t{place / classes});
@@ -99,7 +100,7 @@ struct Detect : Kernel {
   View keys;
   const int32_t* order;
   Box* kept_boxes;
-  int64_t room;  // for those of one image
+  int64_t room;  // the capacity of `kept_boxes` per image
 };
 
 }  // namespace

@@ -1,5 +1,5 @@
-// A *line* is one row of a mask, stretched to the width of its box. A row of pixels is a blend of two lines, and the
-// next rows mostly use the same two.
+// Separable bilinear resizing. A *line* is one mask row, resized to the box's width. Each output row blends two lines,
+// which are cached because the next rows usually need the same two.
 #include <cstring>
 #include <vector>
 
@@ -10,14 +10,14 @@
 namespace foveal::cpu::FOVEAL_ISA {
 namespace {
 
-/// A line is at most so long. A wider picture is taken in pieces.
-constexpr int64_t kMostColumns = 1 << 15;
+/// The longest line. Wider images are processed in column tiles.
+constexpr int64_t kMaxTileColumns = 1 << 15;
 
-/// One term of one box, within a piece of the picture's columns.
+/// Resizes one term of one box, within one column tile.
 template <typename T>
-class Stretch {
+class MaskResizer {
  public:
-  Stretch(const PasteJob& job, int64_t box, uint32_t term, Range piece)
+  MaskResizer(const PasteJob& job, int64_t box, uint32_t term, Range piece)
       : job_(job), box_(box), y_(job.pasted<T>().axis(box, 1, term)) {
     const geometry::PasteAxis<T> x = job.pasted<T>().axis(box, 0, term);
     const geometry::Span reach = x.reach(0, int32_t(job.masks.size[2]) - 1, int32_t(job.pictures.size[2]));
@@ -39,12 +39,12 @@ class Stretch {
     for (int k = 0; k < 2; ++k) {
       if (taps.cells[k] < 0) continue;
       T* line = line_for(taps.cells[k]);
-      if (std::exchange(held_[taps.cells[k] % 2], taps.cells[k]) != taps.cells[k]) stretch_row(taps.cells[k], line);
+      if (std::exchange(held_[taps.cells[k] % 2], taps.cells[k]) != taps.cells[k]) resize_row(taps.cells[k], line);
       for (int64_t i = 0, count = columns_.size(); i < count; ++i) pixels[i] += taps.weights[k] * line[i];
     }
   }
 
-  /// The transpose. The rows must come from the top down, and then flush().
+  /// The transpose of gather(). Call it for the rows in increasing order, and then flush() both slots.
   void scatter(int64_t row, const T* pixels) {
     const auto taps = y_.taps(int32_t(row));
     for (int k = 0; k < 2; ++k) {
@@ -71,7 +71,7 @@ class Stretch {
  private:
   T* line_for(int32_t cell) { return &lines_[cell % 2 * columns_.size()]; }
 
-  void stretch_row(int32_t row, T* line) const {
+  void resize_row(int32_t row, T* line) const {
     const View& masks = job_.masks;
     in_storage_type<T>(masks.element, [&]<typename Stored>(Stored) {
       const Stored* cells = masks.as<Stored>() + box_ * masks.stride[0] + row * masks.stride[1];
@@ -90,7 +90,7 @@ class Stretch {
   Range rows_{0, 0}, columns_{0, 0};
   std::vector<typename geometry::PasteAxis<T>::Taps> taps_;  // along x
   std::vector<T> lines_;
-  int32_t held_[2] = {-1, -1};  // the even and the odd row of the mask that the lines stand for
+  int32_t held_[2] = {-1, -1};  // the even and the odd mask row that `lines_` holds
 };
 
 Block row_of(const View& pictures, int64_t box, int64_t row, Range columns) {
@@ -108,7 +108,7 @@ void paste(const PasteJob& job, int64_t box, Range band, Range piece) {
                   box * height * width * bytes;
   const T blank = job.pasted<T>().blank(box),
           threshold = std::max(T(job.threshold), std::numeric_limits<T>::denorm_min());
-  std::vector<Stretch<T>> terms;
+  std::vector<MaskResizer<T>> terms;
   for (uint32_t term = 0; term < job.pasted<T>().terms(); ++term) terms.emplace_back(job, box, term, piece);
   const Range rows = blank == 0 ? terms[0].rows().within(band) : band,
               columns = blank == 0 ? terms[0].columns() : piece;
@@ -137,10 +137,10 @@ void paste(const PasteJob& job, int64_t box, Range band, Range piece) {
 template <typename T>
 void paste(const PasteJob& job, int64_t box, Range band) {
   const int64_t width = job.pictures.size[2];
-  if (width <= kMostColumns) return paste<T>(job, box, band, {0, width});
+  if (width <= kMaxTileColumns) return paste<T>(job, box, band, {0, width});
   for (int64_t row = band.begin; row < band.end; ++row) {
-    for (int64_t piece = 0; piece * kMostColumns < width; ++piece)
-      paste<T>(job, box, {row, row + 1}, Range::piece(width, kMostColumns, piece));
+    for (int64_t piece = 0; piece * kMaxTileColumns < width; ++piece)
+      paste<T>(job, box, {row, row + 1}, Range::piece(width, kMaxTileColumns, piece));
   }
 }
 
@@ -148,9 +148,9 @@ template <typename T>
 void scatter(const PasteJob& job, int64_t box) {
   const int64_t cells = job.masks.size[1] * job.masks.size[2];
   std::fill_n(job.masks.as<T>() + box * cells, cells, T(0));
-  const int64_t width = job.pictures.size[2], pieces = divide_up(width, kMostColumns);
+  const int64_t width = job.pictures.size[2], pieces = divide_up(width, kMaxTileColumns);
   for (int64_t step = 0; step < job.pasted<T>().terms() * pieces; ++step) {
-    Stretch<T> stretch(job, box, uint32_t(step / pieces), Range::piece(width, kMostColumns, step % pieces));
+    MaskResizer<T> stretch(job, box, uint32_t(step / pieces), Range::piece(width, kMaxTileColumns, step % pieces));
     std::vector<T> pixels(stretch.columns().size());
     for (int64_t row = stretch.rows().begin; row < stretch.rows().end; ++row) {
       interleave(row_of(job.pictures, box, row, stretch.columns()), pixels.data(), 1);
@@ -167,7 +167,7 @@ void run(const PasteJob& job) {
   in_compute_type(job.boxes.element, [&]<typename T>(T) {
     const int64_t count = job.boxes.size[0], workers = workers_for(double(job.pictures.elements()) / 4);
     if (job.scatters) return run_tasks(count, workers, [&](int64_t box) { scatter<T>(job, box); });
-    // Threads that fault in the same huge page wait for each other, so each takes a long stretch of the result.
+    // Threads that fault in the same huge page serialise, so each task takes a long contiguous range of the output.
     const int64_t height = job.pictures.size[1], tasks = std::min(count * height, 4 * workers);
     run_tasks(tasks, workers, [&](int64_t task) {
       const Range rows = Range::part(count * height, tasks, task);

@@ -5,7 +5,7 @@
 namespace foveal::cuda {
 namespace {
 
-/// The result starts as zeros. A warp takes one of its rows, as far as the box reaches.
+/// One warp per output row, covering only the box's columns. The output must be zeroed first.
 template <typename T>
 struct PasteRows : Kernel {
   static constexpr int kRegisters = sizeof(T) == 4 ? 96 : 255;
@@ -49,7 +49,7 @@ struct PasteRows : Kernel {
   Axis<uint64_t> rows;
 };
 
-/// A thread sums the pixels under one cell of a mask, so there are no atomics.
+/// The backward pass as a gather: each thread sums the image pixels under one mask cell, so there are no atomics.
 template <typename T>
 struct SumCells : Kernel {
   static constexpr int kRegisters = sizeof(T) == 4 ? 96 : 255;

@@ -1,4 +1,4 @@
-// Reading and adding at roi_pool's argmax, where every element has an address of its own.
+// Gather and scatter-add at roi_pool's argmax. Every element has its own index.
 #include <array>
 
 #include "core/cpu/interleave.h"
@@ -10,19 +10,19 @@
 namespace foveal::cpu::FOVEAL_ISA {
 namespace {
 
-constexpr int kLanesTogether = 8;
+constexpr int kChannelUnroll = 8;
 
-/// Adds each sample at its argmax, counted from `first`, if `sums` reaches that far.
+/// Scatter-adds each sample to `sums` at argmax - `first`, and skips indices that are out of range.
 ///
-/// The addresses are worked out first, with vectors if the bins lie together. The additions then go across lanes,
-/// because neighbouring bins often choose the same pixel and would wait for each other. Several are read before any is
-/// written, so that no read has to wait to learn where a write goes.
-template <typename T, typename Stored, typename Index, int kTogether>
+/// The offsets are computed first, vectorised if the bins are contiguous. The adds then interleave channels, because
+/// neighbouring bins often share an argmax and would form a store-to-load dependency chain. Several loads are issued
+/// before any store, so that no load waits on memory disambiguation.
+template <typename T, typename Stored, typename Index, int kUnroll>
 __attribute__((noinline)) void add_at_argmax(Block samples, Block argmax, const Block sums, int64_t first,
                                              std::array<Prefetcher, 2> next) {
-  constexpr int64_t kMostBins = 64;
-  alignas(64) int64_t offsets[kTogether][kMostBins];
-  alignas(64) T values[kTogether][kMostBins];
+  constexpr int64_t kMaxBins = 64;
+  alignas(64) int64_t offsets[kUnroll][kMaxBins];
+  alignas(64) T values[kUnroll][kMaxBins];
   T* const planes = static_cast<T*>(sums.data);
   if (samples.flattened().rows == argmax.flattened().rows) samples = samples.flattened(), argmax = argmax.flattened();
   const bool is_dense = samples.column_stride == 1 && argmax.column_stride == 1 && sums.column_stride == 1;
@@ -36,21 +36,21 @@ __attribute__((noinline)) void add_at_argmax(Block samples, Block argmax, const 
       const int64_t pixel = pixels[i * stride(argmax)] - first;
       const bool is_kept = uint64_t(pixel) < uint64_t(sums.columns);
       const T value = T(gradients[i * stride(samples)]);
-      offsets[lane % kTogether][i] = lane * sums.lane_stride + (is_kept ? pixel : 0) * stride(sums);
-      values[lane % kTogether][i] = is_kept ? value : T(0);
+      offsets[lane % kUnroll][i] = lane * sums.lane_stride + (is_kept ? pixel : 0) * stride(sums);
+      values[lane % kUnroll][i] = is_kept ? value : T(0);
     }
   };
   for (int64_t row = 0; row < samples.rows; ++row) {
-    for (int64_t begin = 0; begin < samples.columns; begin += kMostBins) {
-      const Range bins{begin, std::min(begin + kMostBins, samples.columns)};
-      for (int64_t lane = 0; lane < samples.lanes; lane += kTogether) {
-        for (int k = 0; k < kTogether; ++k)
+    for (int64_t begin = 0; begin < samples.columns; begin += kMaxBins) {
+      const Range bins{begin, std::min(begin + kMaxBins, samples.columns)};
+      for (int64_t lane = 0; lane < samples.lanes; lane += kUnroll) {
+        for (int k = 0; k < kUnroll; ++k)
           is_dense ? locate(lane + k, row, bins, true) : locate(lane + k, row, bins, false);
         for (int64_t i = 0; i < bins.size(); ++i) {
           for (Prefetcher& block : next) block.step();
-          T results[kTogether];
-          for (int k = 0; k < kTogether; ++k) results[k] = planes[offsets[k][i]] + values[k][i];
-          for (int k = 0; k < kTogether; ++k) planes[offsets[k][i]] = results[k];
+          T results[kUnroll];
+          for (int k = 0; k < kUnroll; ++k) results[k] = planes[offsets[k][i]] + values[k][i];
+          for (int k = 0; k < kUnroll; ++k) planes[offsets[k][i]] = results[k];
         }
       }
     }
@@ -83,7 +83,8 @@ void gather(const ArgmaxJob& job) {
   });
 }
 
-/// A task owns some channels of one image. 16-bit types are summed in a buffer, a bounded run of pixels at a time.
+/// Each task owns some channels of one image. 16-bit types accumulate in a float32 buffer, one tile of pixels at a
+/// time.
 template <typename T, typename Stored>
 void scatter(const ArgmaxJob& job) {
   constexpr bool kIsInPlace = std::is_same_v<T, Stored>;
@@ -96,7 +97,7 @@ void scatter(const ArgmaxJob& job) {
   const Level level{map, 1};
   const Schedule schedule({&level, 1}, placements, /*has_every_image=*/true);
   const int64_t pixels = map.size[2] * map.size[3];
-  const int64_t lanes = map.stride[1] == 1 ? 32 : (map.size[1] >= 2 * kLanesTogether ? kLanesTogether : 1);
+  const int64_t lanes = map.stride[1] == 1 ? 32 : (map.size[1] >= 2 * kChannelUnroll ? kChannelUnroll : 1);
   const int64_t slabs = divide_up(map.size[1], lanes);
   const int64_t run_length = kIsInPlace ? pixels : std::min(pixels, kBufferElements / lanes);
   const int64_t workers = workers_for_samples(job.samples, double(map.size[0] * map.size[1] * pixels) / 4);
@@ -119,7 +120,7 @@ void scatter(const ArgmaxJob& job) {
             return Block::of(view, next, channels).prefetcher(view.size[2] * view.size[3]);
           };
           in_index_type(job.argmax.element, [&]<typename Index>(Index) {
-            const auto add = channels.size() % kLanesTogether == 0 ? add_at_argmax<T, Stored, Index, kLanesTogether>
+            const auto add = channels.size() % kChannelUnroll == 0 ? add_at_argmax<T, Stored, Index, kChannelUnroll>
                                                                    : add_at_argmax<T, Stored, Index, 1>;
             add(Block::of(job.samples, box, channels), Block::of(job.argmax, box, channels), sums, first,
                 {ahead(job.samples), ahead(job.argmax)});

@@ -91,7 +91,7 @@ class Reader {
   }
 
  private:
-  /// Pixel numbers travel as the bits of a T, so that they are blended and transposed like the values.
+  /// Argmax indices are bit-cast to T, so that they use the same blends and transposes as the values.
   using Index = at::vec::int_same_size_t<T>;
 
   bool is_finite(int64_t box) const { return geometry::Roi<T>::at(job_.rois.as<T>(), box).is_finite(); }
@@ -104,7 +104,7 @@ class Reader {
       const Span columns = bins[bin];
       Vec<T> best[kVectors], chosen[kVectors];
       for (int v = 0; v < kVectors; ++v) {
-        best[v] = Vec<T>(rows.empty() || columns.empty() ? 0 : geometry::kBelowAnyMaximum);
+        best[v] = Vec<T>(rows.empty() || columns.empty() ? 0 : geometry::kMaxPoolInit);
         chosen[v] = Vec<T>(std::bit_cast<T>(Index{-1}));
       }
       for (int64_t y = rows.begin; y < rows.end && !columns.empty(); ++y) {
@@ -129,10 +129,10 @@ class Reader {
     }
   }
 
-  /// find_maximum() with vectors along the rows. It finds the first row that holds the maximum, and searches only that.
+  /// find_maximum() vectorised along x. It finds the first row that holds the maximum, then scans that for the argmax.
   template <typename Stored>
   geometry::Maximum<T> maximum_of_wide_bin(const Stored* plane, int64_t row_stride, Span rows, Span columns) const {
-    T best = geometry::kBelowAnyMaximum;
+    T best = geometry::kMaxPoolInit;
     int32_t best_row = rows.begin;
     for (int32_t y = rows.begin; y < rows.end; ++y) {
       const Stored* row = plane + y * row_stride;

@@ -25,7 +25,7 @@ struct FindMaxima : Kernel {
 
     // geometry::find_maximum(), for a pack of channels at once.
     const Real if_empty = roi.is_finite() ? 0 : NAN;
-    auto best = Variant::Values::filled(rows.empty() || columns.empty() ? if_empty : geometry::kBelowAnyMaximum);
+    auto best = Variant::Values::filled(rows.empty() || columns.empty() ? if_empty : geometry::kMaxPoolInit);
     auto chosen = Pack<Offset, Variant::kPack>::filled(-1);
     for (Offset y = rows.begin; y < rows.end; ++y) {
       FOVEAL_DEVICE_LOOP
@@ -56,7 +56,7 @@ struct FindMaxima : Kernel {
   bool samples_have_vectors;
 };
 
-/// Reads or adds to the pixels that the maxima came from. Each channel has its own, so there are no vectors.
+/// Gathers or scatter-adds at the argmax. Each channel has its own index, so the accesses are not vectorised.
 template <typename Variant, bool kScatters>
 struct FollowArgmax : Kernel {
   using Real = typename Variant::Real;

@@ -1,5 +1,5 @@
-// Soft-NMS on a tree over the boxes, whose nodes have a vector's worth of children. A node knows the bounds and the
-// best score of each. So the root names the next box, and one descent finds those that it overlaps and mends the tree.
+// Soft-NMS on a bounding volume hierarchy with kLanes children per node. A node stores each child's bounds and best
+// score. So the root gives the next box, and one traversal decays the boxes that it overlaps and updates the maxima.
 #include <bit>
 #include <limits>
 
@@ -42,7 +42,7 @@ class ScoreTree {
       fill_lane(place / kWidth, place % kWidth, order[place], bounds[order[place]]);
   }
 
-  /// Returns how many boxes it took.
+  /// Returns the number of kept boxes.
   int64_t run() {
     const T* scores = job_.scores.as<T>();
     const T* first =
@@ -54,8 +54,8 @@ class ScoreTree {
     for (; best.box != kNone && taken < job_.max_output; best = nodes_[level_starts_[root]].best(), ++taken) {
       job_.kept[taken] = int64_t(best.box);
       job_.kept_scores.as<T>()[taken] = best.score;
-      aim_at(int64_t(best.box));
-      taken == 0 ? lower_all() : lower_below(root, 0);
+      set_selected(int64_t(best.box));
+      taken == 0 ? decay_all() : decay_subtree(root, 0);
     }
     tally("comparisons of boxes", comparisons_);
     return taken;
@@ -71,7 +71,7 @@ class ScoreTree {
     T score, box;
   };
 
-  /// The class is a further axis of the bounds. A child without live boxes has empty bounds, and its box is kNone.
+  /// The class is an extra axis of the bounds. A child with no live boxes has empty bounds, and its box is kNone.
   struct Node {
     void clear() {
       for (int axis = 0; axis <= kRank; ++axis) store(low[axis], Vec<T>(kNone)), store(high[axis], Vec<T>(-kNone));
@@ -116,7 +116,7 @@ class ScoreTree {
     for (int field = 0; field < Overlap::kFields; ++field) leaves_[leaf].fields[field][lane] = fields[field];
   }
 
-  FOVEAL_INLINE void aim_at(int64_t box) {
+  FOVEAL_INLINE void set_selected(int64_t box) {
     const geometry::Bounds<T, kRank> bounds = bounds_of(boxes_[box]);
     for (int axis = 0; axis < kRank; ++axis) reach_.low[axis] = bounds.low[axis], reach_.high[axis] = bounds.high[axis];
     reach_.low[kRank] = reach_.high[kRank] = T(classes_.of(box));
@@ -124,7 +124,7 @@ class ScoreTree {
     taken_index_ = T(box);
   }
 
-  FOVEAL_INLINE Vec<T> meets_taken(const Node& node) const {
+  FOVEAL_INLINE Vec<T> intersects_selected(const Node& node) const {
     const auto along = [&](int axis) {
       return (load<T>(node.low[axis]) <= reach_.high[axis]) & (reach_.low[axis] <= load<T>(node.high[axis]));
     };
@@ -133,12 +133,12 @@ class ScoreTree {
     return meets;
   }
 
-  /// The first box drops every score that is too low, also far away. Then the upper levels are built.
-  __attribute__((noinline)) void lower_all() {
+  /// The first step visits every leaf, to drop all scores below min_score. It also builds the inner nodes, bottom up.
+  __attribute__((noinline)) void decay_all() {
     for (size_t level = 0; level + 1 < level_starts_.size(); ++level) {
       for (int64_t index = 0; index < level_starts_[level + 1] - level_starts_[level]; ++index) {
         Node& node = nodes_[level_starts_[level] + index];
-        if (level == 0) lower_leaf(index, meets_taken(node));
+        if (level == 0) decay_leaf(index, intersects_selected(node));
         if (level + 2 == level_starts_.size()) return;
         Node& parent = nodes_[level_starts_[level + 1] + index / kWidth];
         for (int axis = 0; axis <= kRank; ++axis) {
@@ -150,20 +150,20 @@ class ScoreTree {
     }
   }
 
-  /// The box that was taken is the best of every node above it, so the descent always reaches it.
-  void lower_below(int level, int64_t index) {
+  /// The selected box is the best of each of its ancestors, so the traversal always reaches and removes it.
+  void decay_subtree(int level, int64_t index) {
     Node& node = nodes_[level_starts_[level] + index];
-    if (level == 0) return lower_leaf(index, meets_taken(node));
+    if (level == 0) return decay_leaf(index, intersects_selected(node));
     comparisons_ += kWidth;
-    for (uint32_t lanes = movemask(meets_taken(node) | (load<T>(node.box) == taken_index_)); lanes != 0;
+    for (uint32_t lanes = movemask(intersects_selected(node) | (load<T>(node.box) == taken_index_)); lanes != 0;
          lanes &= lanes - 1) {
       const int lane = std::countr_zero(lanes);
-      lower_below(level - 1, index * kWidth + lane);
+      decay_subtree(level - 1, index * kWidth + lane);
       node.set(lane, nodes_[level_starts_[level - 1] + index * kWidth + lane].best());
     }
   }
 
-  __attribute__((noinline)) FOVEAL_FLATTEN void lower_leaf(int64_t index, Vec<T> meets) {
+  __attribute__((noinline)) FOVEAL_FLATTEN void decay_leaf(int64_t index, Vec<T> meets) {
     Node& node = nodes_[index];
     Vec<T> score = load<T>(node.score);
     comparisons_ += kWidth;
@@ -187,7 +187,7 @@ class ScoreTree {
   int64_t count_, comparisons_ = 0;
   Classes classes_;
   Buffer<Box> boxes_;
-  std::vector<int64_t> level_starts_{0};  // among the nodes, from the leaves up
+  std::vector<int64_t> level_starts_{0};  // each level's first index in `nodes_`, leaves first
   Buffer<Node> nodes_;
   Buffer<Leaf> leaves_;
 };

@@ -12,7 +12,7 @@
 
 namespace foveal::cpu {
 
-/// Bit i goes to place i * kRank.
+/// Moves bit i to bit i * kRank, for a Morton code.
 template <int kRank>
 constexpr uint64_t spread_bits(uint64_t bits) {
   if constexpr (kRank == 2) {
@@ -29,8 +29,8 @@ constexpr uint64_t spread_bits(uint64_t bits) {
   }
 }
 
-/// Keys by class, then by size, then along a Z-order curve whose middle and scale are those of the usual box among
-/// `members`. The boxes beyond the curve's range share one key for each direction in which they lie.
+/// Sort keys: class, then size, then Morton code. The Morton grid is centred on the median box of `members`, and scaled
+/// to it. Boxes outside the grid share one key for each direction in which they lie.
 template <typename T, int kRank>
 std::vector<uint64_t> spatial_keys(std::span<const geometry::Bounds<T, kRank>> boxes, const Classes& classes,
                                    std::span<const int64_t> members) {
@@ -53,7 +53,7 @@ std::vector<uint64_t> spatial_keys(std::span<const geometry::Bounds<T, kRank>> b
     const geometry::Bounds<T, kRank>& box = boxes[members[i]];
     uint64_t curve = 0, direction = 0;
     for (int axis = 0; axis < kRank; ++axis) {
-      // A third of the range is far from the curve's longest jumps.
+      // The offset of a third keeps the median box away from the Z-order curve's largest discontinuities.
       const T cell = ((box.low[axis] + box.high[axis]) / 2 - middle[axis]) * per_side * kCellsPerSide + kCells / 3;
       const int beyond = cell >= 0 ? (cell < kCells ? 0 : 1) : 2;
       direction = direction << 2 | beyond;
@@ -67,23 +67,23 @@ std::vector<uint64_t> spatial_keys(std::span<const geometry::Bounds<T, kRank>> b
   return keys;
 }
 
-/// Sorts `members` by their keys. Many that share a key are a cluster far away or of another scale, and are sorted
-/// again by keys of their own.
+/// Sorts `members` by their keys. A long run of equal keys is a distant or differently scaled cluster, and is sorted
+/// recursively on a grid of its own.
 template <typename T, int kRank>
 void sort_spatially(std::span<const geometry::Bounds<T, kRank>> boxes, const Classes& classes,
                     std::span<int64_t> members, int levels_left) {
-  constexpr size_t kMostAlike = 128;
+  constexpr size_t kMaxEqualKeys = 128;
   const std::vector<uint64_t> keys = spatial_keys<T, kRank>(boxes, classes, members);
   const std::vector<int64_t> order = order_by_key(keys), unsorted(members.begin(), members.end());
   for (size_t i = 0; i < order.size(); ++i) members[i] = unsorted[order[i]];
   for (size_t begin = 0, end = 0; levels_left > 0 && begin < order.size(); begin = end) {
     while (end < order.size() && keys[order[end]] == keys[order[begin]]) ++end;
-    if (end - begin > kMostAlike && end - begin < order.size())
+    if (end - begin > kMaxEqualKeys && end - begin < order.size())
       sort_spatially<T, kRank>(boxes, classes, members.subspan(begin, end - begin), levels_left - 1);
   }
 }
 
-/// An order in which neighbours mostly have one class, like sizes and near centres.
+/// A permutation in which adjacent boxes tend to have the same class, similar sizes and nearby centres.
 template <typename T, int kRank>
 std::vector<int64_t> spatial_order(std::span<const geometry::Bounds<T, kRank>> boxes, const Classes& classes) {
   std::vector<int64_t> order(boxes.size());

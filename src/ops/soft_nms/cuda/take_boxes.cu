@@ -4,8 +4,8 @@
 namespace foveal::cuda {
 namespace {
 
-/// Each box that is taken depends on the last, so one block does all. A thread keeps a list of its own live boxes, in
-/// every kThreads-th place of `live`, and closes it up as they drop out.
+/// Soft-NMS in a single block, because each selection depends on the previous one. Each thread keeps its live boxes in
+/// `live` with a stride of kThreads, and compacts them as they drop out.
 template <typename Overlap, typename T>
 struct TakeBoxes : Kernel {
   static constexpr int kThreads = 640, kRegisters = 96, kWarps = kThreads / kWarpSize;
@@ -18,7 +18,7 @@ struct TakeBoxes : Kernel {
   };
 
   struct Shared {
-    Live best[2][kWarps];  // the turns take them in alternation, so that one barrier is enough
+    Live best[2][kWarps];  // double-buffered, so each iteration needs only one barrier
   };
 
   FOVEAL_PORTABLE static Live better(Live a, Live b) {
@@ -26,7 +26,7 @@ struct TakeBoxes : Kernel {
     return b.box < 0 || (a.box >= 0 && (key < other || (key == other && a.box < b.box))) ? a : b;
   }
 
-  FOVEAL_PORTABLE static Live best_of_warp(Live best) {
+  FOVEAL_PORTABLE static Live warp_argmax(Live best) {
     for (int distance = kWarpSize / 2; distance > 0; distance /= 2) {
       const int other = lane_id() ^ distance;
       best = better(best, {shuffle(best.score, other), shuffle(best.box, other)});
@@ -44,10 +44,10 @@ struct TakeBoxes : Kernel {
     }
     int32_t taken = 0;
     for (; taken < max_output; ++taken) {
-      best = best_of_warp(best);
+      best = warp_argmax(best);
       if (lane_id() == 0) shared.best[taken % 2][thread_index() / kWarpSize] = best;
       sync_threads();
-      const Live winner = best_of_warp(lane_id() < kWarps ? shared.best[taken % 2][lane_id()] : Live{0, -1});
+      const Live winner = warp_argmax(lane_id() < kWarps ? shared.best[taken % 2][lane_id()] : Live{0, -1});
       if (winner.box < 0 || winner.score < min_score) break;
       if (thread_index() == 0) store(kept + taken, int64_t{winner.box}), store(kept_scores + taken, winner.score);
       const Box own = boxes[winner.box];
