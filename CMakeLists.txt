@@ -8,7 +8,9 @@ option(FOVEAL_TESTS "Build the C++ tests (needs GoogleTest)" OFF)
 option(FOVEAL_SANITIZE "Build for the fuzzer, under AddressSanitizer and UndefinedBehaviorSanitizer (needs Clang)" OFF)
 set(FOVEAL_ONLY_ISA "" CACHE STRING
     "baseline, avx2 or avx512: a quick build for this machine alone, with CUDA only if it has a GPU. Empty: all kernels.")
-set(FOVEAL_OTHER_TORCH_ROOTS "" CACHE STRING "The folders of further versions of LibTorch, each of which gets a layer")
+# The folders of further versions of LibTorch, each of which gets a layer.
+cmake_path(CONVERT "$ENV{FOVEAL_OTHER_TORCH_ROOTS}" TO_CMAKE_PATH_LIST roots)
+set(FOVEAL_OTHER_TORCH_ROOTS "${roots}" CACHE STRING "Further versions of LibTorch")
 if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
 endif()

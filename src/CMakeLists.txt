@@ -1,6 +1,6 @@
-#Sources are found by their folders, so a new operator needs no entry here.
+# Sources are found by their folders, so a new operator needs no entry here.
 #
-#the kernel library core /*.cpp, */ cpu /*.cpp and */ cuda/*.cu. A CPU source that mentions FOVEAL_ISA is compiled once
+#   the kernel library   core/*.cpp, */cpu/*.cpp and */cuda/*.cu. A CPU source that mentions FOVEAL_ISA is compiled once
 #                        for each instruction set.
 #   a torch layer        all other .cpp files
 file(GLOB_RECURSE layer_sources CONFIGURE_DEPENDS *.cpp)
@@ -114,6 +114,20 @@ install(TARGETS foveal_kernels LIBRARY DESTINATION lib)
 
 # ---- The torch layers: schemas, checks, autograd and redirection, for one minor version of torch each.
 
+# Most of a source's compile time goes into instantiating torch's templates, the same ones each time. So sources are
+# compiled in a few unity groups, and each operator keeps its own functions in the namespace ops::<name>.
+foreach(source IN LISTS layer_sources)
+  file(RELATIVE_PATH path "${CMAKE_CURRENT_SOURCE_DIR}" "${source}")
+  string(REGEX MATCH "^[a-z]+" group "${path}")
+  file(STRINGS "${source}" registers REGEX "^TORCH_LIBRARY" LIMIT_COUNT 1)
+  if(group STREQUAL "ops" AND path STRLESS "ops/m")
+    set(group first_ops)
+  elseif(group STREQUAL "core" AND registers)
+    set(group core_ops)  # so that the C++ tests can link the rest of the core a second time
+  endif()
+  set_source_files_properties("${source}" PROPERTIES UNITY_GROUP ${group})
+endforeach()
+
 function(foveal_add_layer name root)
   foveal_torch_version("${root}" version)
   foveal_import_torch(${name}::torch "${root}")
@@ -127,6 +141,7 @@ function(foveal_add_layer name root)
   set(origin "$<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>")
   set(library_paths "${origin}/.." "${origin}/../../../torch/lib" $<$<NOT:$<BOOL:${SKBUILD}>>:${root}/lib>)
   set_target_properties(${name} PROPERTIES OUTPUT_NAME foveal INSTALL_RPATH "${library_paths}"
+                                           UNITY_BUILD ON UNITY_BUILD_MODE GROUP
                                            LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/lib/torch-${version}")
   install(TARGETS ${name} LIBRARY DESTINATION lib/torch-${version})
 endfunction()

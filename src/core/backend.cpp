@@ -41,15 +41,15 @@ bool has_cuda_kernels() {
 #endif
 }
 
-const std::string& gpu_obstacle() {
+const std::string& gpu_problem() {
 #ifdef FOVEAL_WITH_CUDA
-  static const std::string obstacle = cuda::driver_obstacle();
+  static const std::string problem = cuda::driver_problem();
 #else
-  static const std::string obstacle =
+  static const std::string problem =
       "this foveal was built without CUDA. Install its wheel, or build it again with nvcc on the PATH and "
       "FOVEAL_CUDA=ON";
 #endif
-  return obstacle;
+  return problem;
 }
 
 Backend backend_for(Device device) {
@@ -57,8 +57,7 @@ Backend backend_for(Device device) {
   if (takes_route("simulated GPU", /*is_preferred=*/true)) return Backend::kCuda;
 #endif
   if (device == Device::kCpu) return cpu_backend();
-  FOVEAL_CHECK(gpu_obstacle().empty(), "foveal cannot take tensors on cuda:", int(device), ", because ",
-               gpu_obstacle());
+  FOVEAL_CHECK(gpu_problem().empty(), "foveal cannot take tensors on cuda:", int(device), ", because ", gpu_problem());
   return Backend::kCuda;
 }
 

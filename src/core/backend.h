@@ -26,7 +26,7 @@ FOVEAL_KERNEL_API Backend backend_for(Device device);
 
 FOVEAL_KERNEL_API bool has_cuda_kernels();
 /// Why the CUDA kernels cannot run here, as a clause that says what to do. Empty if they can.
-FOVEAL_KERNEL_API const std::string& gpu_obstacle();
+FOVEAL_KERNEL_API const std::string& gpu_problem();
 
 namespace cpu::baseline {
 template <typename Job>

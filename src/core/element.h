@@ -40,7 +40,7 @@ inline constexpr Element kElementOf = sizeof(T) == 8 ? Element::kDouble : Elemen
 /// Calls `body` with a value of the type that `element` names. There is no default case, so that the compiler reports a
 /// new element type that is missing here.
 template <typename Body>
-FOVEAL_PORTABLE constexpr void with_element_type(Element element, const Body& body) {
+FOVEAL_PORTABLE constexpr void dispatch_element_type(Element element, const Body& body) {
   switch (element) {
     case Element::kFloat:
       return body(float{});
@@ -76,7 +76,7 @@ FOVEAL_PORTABLE int64_t bytes_of(Element element) {
   constexpr uint64_t kSizes = [] {  // four bits for each
     uint64_t sizes = 0;
     for (int i = 0; i < 16; ++i)
-      with_element_type(Element(i), [&](auto value) { sizes |= uint64_t{sizeof(value)} << 4 * i; });
+      dispatch_element_type(Element(i), [&](auto value) { sizes |= uint64_t{sizeof(value)} << 4 * i; });
     return sizes;
   }();
   return int64_t(kSizes >> 4 * int(element) & 15);
@@ -88,7 +88,7 @@ FOVEAL_PORTABLE int64_t bytes_of(Element element) {
 
 /// Calls `body` with a value of the type in which features of that element type are computed.
 template <typename Body>
-void in_compute_type(Element element, const Body& body) {
+void dispatch_compute_type(Element element, const Body& body) {
   if (element == Element::kDouble) return body(double{});
   if (is_floating(element) || element == Element::kUInt8) return body(float{});
   fail_on_element(element);
@@ -96,7 +96,7 @@ void in_compute_type(Element element, const Body& body) {
 
 /// Calls `body` with a value of the type that `element` names, which must be a floating one that is computed in T.
 template <typename T, typename Body>
-inline __attribute__((always_inline)) void in_storage_type(Element element, const Body& body) {
+inline __attribute__((always_inline)) void dispatch_storage_type(Element element, const Body& body) {
   if (element == kElementOf<T>) return body(T{});
   if constexpr (std::is_same_v<T, float>) {
     if (element == Element::kHalf) return body(c10::Half{});
@@ -107,16 +107,16 @@ inline __attribute__((always_inline)) void in_storage_type(Element element, cons
 
 /// The same for a tensor that may also be a picture in uint8, which is computed in float.
 template <typename T, typename Body>
-inline __attribute__((always_inline)) void in_pixel_type(Element element, const Body& body) {
+inline __attribute__((always_inline)) void dispatch_pixel_type(Element element, const Body& body) {
   if constexpr (std::is_same_v<T, float>) {
     if (element == Element::kUInt8) return body(uint8_t{});
   }
-  in_storage_type<T>(element, body);
+  dispatch_storage_type<T>(element, body);
 }
 
 /// The same for a tensor of indices.
 template <typename Body>
-void in_index_type(Element element, const Body& body) {
+void dispatch_index_type(Element element, const Body& body) {
   if (element == Element::kInt32) return body(int32_t{});
   if (element == Element::kInt64) return body(int64_t{});
   fail_on_element(element);

@@ -11,7 +11,7 @@ enum class Conversion : uint8_t { kNone, kFromXywh, kFromCxcywh, kFromXywhr, kTo
 /// a copy of its neighbour.
 template <typename F>
 FOVEAL_PORTABLE void convex_hull(const F* points, F* hull) {
-  const F blank = blank_of(points, 8);
+  const F blank = nan_unless_finite(points, 8);
   F x[4] = {points[0], points[2], points[4], points[6]}, y[4] = {points[1], points[3], points[5], points[7]};
   // Twice the signed area of the quadrilateral a, b, c, d. With d equal to a, it is that of a triangle.
   const auto area = [&](int a, int b, int c, int d) {
@@ -19,20 +19,20 @@ FOVEAL_PORTABLE void convex_hull(const F* points, F* hull) {
   };
   const auto swap_if_less = [&](const F& left, const F& right, int a, int b) {
     const F old_x = x[a], old_y = y[a];
-    x[a] = if_less(left, right, x[b], old_x), x[b] = if_less(left, right, old_x, x[b]);
-    y[a] = if_less(left, right, y[b], old_y), y[b] = if_less(left, right, old_y, y[b]);
+    x[a] = select_less(left, right, x[b], old_x), x[b] = select_less(left, right, old_x, x[b]);
+    y[a] = select_less(left, right, y[b], old_y), y[b] = select_less(left, right, old_y, y[b]);
   };
   // Of the three polygons through four points, pick the one with the largest area. It never self-intersects.
   const F given = magnitude(area(0, 1, 2, 3)), second = magnitude(area(0, 2, 1, 3)),
           third = magnitude(area(0, 1, 3, 2));
-  swap_if_less(given, if_less(second, third, given, second), 1, 2);
+  swap_if_less(given, select_less(second, third, given, second), 1, 2);
   swap_if_less(greater(given, second), third, 2, 3);
   swap_if_less(area(0, 1, 2, 3), F(0), 1, 3);
   for (int corner = 0; corner < 4; ++corner, hull += 2) {
     const int last = (corner + 3) % 4;
     const F bend = area(corner, (corner + 1) % 4, last, corner);
-    hull[0] = if_less(bend, F(0), x[last], x[corner]) + blank;
-    hull[1] = if_less(bend, F(0), y[last], y[corner]) + blank;
+    hull[0] = select_less(bend, F(0), x[last], x[corner]) + blank;
+    hull[1] = select_less(bend, F(0), y[last], y[corner]) + blank;
   }
 }
 
@@ -49,7 +49,7 @@ FOVEAL_PORTABLE void moments_of(const F* hull, F* moments) {
     xy = xy + own * (sx * sy + ax * ay + bx * by);
     yy = yy + own * (sy * sy + ay * ay + by * by);
   }
-  const F inverse = if_less(F(0), area, F(1) / area, F(0));
+  const F inverse = select_less(F(0), area, F(1) / area, F(0));
   x = x * inverse * F(1.0 / 3), y = y * inverse * F(1.0 / 3);
   moments[0] = hull[0] + x;
   moments[1] = hull[1] + y;

@@ -27,7 +27,7 @@ struct Hellinger {
   FOVEAL_PORTABLE Hellinger(F least, F determinant, F spread)
       : determinant(determinant), exponent(F(0.75) * spread / determinant) {
     const F full = exponential(-lesser(exponent, F(50))) * square_root(least / determinant);
-    coefficient = if_less(F(0), least, if_less(exponent, F(50), full, F(0)), F(0));
+    coefficient = select_less(F(0), least, select_less(exponent, F(50), full, F(0)), F(0));
     distance = square_root(greater(F(1) - coefficient, F(kLeastShortfall)) + F(kHellingerFloor));
   }
 
@@ -35,7 +35,8 @@ struct Hellinger {
   FOVEAL_PORTABLE void chain(F* slopes) const {
     const F factor = F(-0.5) * coefficient / distance;
     const F is_smooth = lesser(coefficient, F(1) - coefficient - F(kLeastShortfall));
-    for (int column = 0; column < 5; ++column) slopes[column] = if_less(F(0), is_smooth, factor * slopes[column], F(0));
+    for (int column = 0; column < 5; ++column)
+      slopes[column] = select_less(F(0), is_smooth, factor * slopes[column], F(0));
   }
 
   F determinant;
@@ -59,7 +60,7 @@ struct GaussianOverlap : RotatedBoxes {
   template <typename F>
   FOVEAL_PORTABLE F between(const Box<F>& a, const Box<F>& b) const {
     const F blank = (a.x - b.x) * F(0);
-    return if_less(F(0), a.area() + b.area(), F(1) - compare(a, b).distance + blank, blank);
+    return select_less(F(0), a.area() + b.area(), F(1) - compare(a, b).distance + blank, blank);
   }
 
   template <typename F>
@@ -140,7 +141,8 @@ struct CovarianceOverlap : CentredBoxes {
 
   template <typename F>
   FOVEAL_PORTABLE Box<F> from_row(const F* row) const {
-    const F blank = blank_of(row, kColumns), root = square_root(greater(row[2] * row[4] - row[3] * row[3], F(0)));
+    const F blank = nan_unless_finite(row, kColumns),
+            root = square_root(greater(row[2] * row[4] - row[3] * row[3], F(0)));
     const F reach_x = F(spreads) * square_root(row[2]), reach_y = F(spreads) * square_root(row[4]);
     return {row[0] + blank, row[1] + blank, row[2], row[3], row[4], root, reach_x, reach_y};
   }
@@ -148,7 +150,7 @@ struct CovarianceOverlap : CentredBoxes {
   template <typename F>
   FOVEAL_PORTABLE F between(const Box<F>& a, const Box<F>& b) const {
     const F blank = (a.x - b.x) * F(0);
-    return if_less(F(0), a.root + b.root, F(1) - compare(a, b).distance + blank, blank);
+    return select_less(F(0), a.root + b.root, F(1) - compare(a, b).distance + blank, blank);
   }
 
   template <typename F>

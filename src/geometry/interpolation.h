@@ -27,7 +27,7 @@ struct AxisStencil {
     AxisStencil axis = unbounded(at);
     for (int k = 0; k < kWidth; ++k) {
       const F index = pad(axis.index[k]);
-      axis.index[k] = if_less(F(-1), index, if_less(index, extent, index, F(-1)), F(-1));
+      axis.index[k] = select_less(F(-1), index, select_less(index, extent, index, F(-1)), F(-1));
     }
     return axis;
   }
@@ -145,15 +145,15 @@ struct Stencil {
 
   /// The total weight of the out-of-bounds taps. If all are out of bounds, it is exactly `whole`, the sum of all
   /// weights.
-  FOVEAL_PORTABLE F weight_off_map(const Weights& weights, F whole) const {
+  FOVEAL_PORTABLE F out_of_bounds_weight(const Weights& weights, F whole) const {
     F sum(0), highest(-1);
     for (int tap = 0; tap < kTaps; ++tap) {
       F lowest = axes[0].index[step(tap, 0)];
       for (int axis = 1; axis < kRank; ++axis) lowest = lesser(lowest, axes[axis].index[step(tap, axis)]);
-      sum = sum + if_less(lowest, F(0), weights[tap], F(0));
+      sum = sum + select_less(lowest, F(0), weights[tap], F(0));
       highest = greater(highest, lowest);
     }
-    return if_less(highest, F(0), whole, sum);
+    return select_less(highest, F(0), whole, sum);
   }
 
   Axis axes[kRank];

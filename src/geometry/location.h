@@ -55,13 +55,13 @@ struct MapAxis {
     if (padding == Padding::kReflection) at = reflect(at);
     const F last = last_pixel();
     return {greater(lesser(at.position, last), F(0)),
-            if_less(F(0), at.position, if_less(at.position, last, at.slope, F(0)), F(0))};
+            select_less(F(0), at.position, select_less(at.position, last, at.slope, F(0)), F(0))};
   }
 
   /// extent - 1. Beyond 2^24, float32 could round that out of bounds, so a slightly smaller, safe value is returned.
   FOVEAL_PORTABLE F last_pixel() const {
     const F last = extent - F(1), error = extent - last - F(1);
-    return if_less(F(0), error * error, extent * F(1 - 0x1p-22), last);
+    return select_less(F(0), error * error, extent * F(1 - 0x1p-22), last);
   }
 
   FOVEAL_PORTABLE Location<F> reflect(Location<F> at) const {
@@ -73,8 +73,8 @@ struct MapAxis {
     const F distance = greater(offset, -offset);
     const F outward = distance - round_to_zero(distance / period) * period;
     const F back = period - outward;
-    const F slope = if_less(offset, F(0), -at.slope, at.slope);
-    return {lesser(outward, back) + mirror, if_less(back, outward, -slope, slope)};
+    const F slope = select_less(offset, F(0), -at.slope, at.slope);
+    return {lesser(outward, back) + mirror, select_less(back, outward, -slope, slope)};
   }
 
   F extent;

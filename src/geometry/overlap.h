@@ -51,7 +51,7 @@ struct AreaRatio {
 /// The Heaviside step, with 0.5 at zero. Coincident edges thus split the gradient equally, as in torch.maximum.
 template <typename F>
 FOVEAL_PORTABLE F heaviside(F value) {
-  return if_less(F(0), value, F(1), if_less(value, F(0), F(0), F(0.5)));
+  return select_less(F(0), value, F(1), select_less(value, F(0), F(0), F(0.5)));
 }
 
 template <int kAxes>
@@ -87,7 +87,7 @@ struct UprightOverlap {
     const F overlap = intersection / ratio.whole(intersection, a.area, b.area);
     if (kRank == 2 && !ratio.is_over_first) return overlap;  // which is NaN for an empty union, as in torchvision
     const F blank = (a.area + b.area) * F(0);
-    return kRank == 2 ? overlap + blank : if_less(F(0), intersection, overlap + blank, blank);
+    return kRank == 2 ? overlap + blank : select_less(F(0), intersection, overlap + blank, blank);
   }
 
   /// The gradient of between() with respect to both boxes' coordinates, which must be finite. It is zero unless the
@@ -110,10 +110,10 @@ struct UprightOverlap {
       }
       const F low = common * heaviside(a.low[axis] - b.low[axis]),
               high = common * heaviside(b.high[axis] - a.high[axis]);
-      for_a[axis] = if_less(F(0), least, -low - own[0], F(0));
-      for_b[axis] = if_less(F(0), least, low - common - own[1], F(0));
-      for_a[kRank + axis] = if_less(F(0), least, high + own[0], F(0));
-      for_b[kRank + axis] = if_less(F(0), least, common - high + own[1], F(0));
+      for_a[axis] = select_less(F(0), least, -low - own[0], F(0));
+      for_b[axis] = select_less(F(0), least, low - common - own[1], F(0));
+      for_a[kRank + axis] = select_less(F(0), least, high + own[0], F(0));
+      for_b[kRank + axis] = select_less(F(0), least, common - high + own[1], F(0));
     }
   }
 
@@ -149,7 +149,7 @@ struct UprightOverlap {
 
   /// A pruning bound: if the IoU exceeds `threshold`, the bounding boxes share at least this fraction of each one's
   /// sides. It is 0 for overlaps that have no such bound.
-  double least_shared(double threshold) const { return ratio.is_over_first ? 0 : threshold; }
+  double min_shared_fraction(double threshold) const { return ratio.is_over_first ? 0 : threshold; }
 
   AreaRatio ratio = {};
 
@@ -165,9 +165,9 @@ template <typename T>
 struct SoftDecay {
   template <typename F>
   FOVEAL_PORTABLE F factor(F overlap) const {
-    const F lowered =
-        is_gaussian ? exponential(-overlap * overlap / F(sigma)) : if_less(overlap, F(threshold), F(1), F(1) - overlap);
-    return if_less(F(0), overlap, lowered, F(1));
+    const F lowered = is_gaussian ? exponential(-overlap * overlap / F(sigma))
+                                  : select_less(overlap, F(threshold), F(1), F(1) - overlap);
+    return select_less(F(0), overlap, lowered, F(1));
   }
 
   bool is_gaussian;
@@ -176,7 +176,7 @@ struct SoftDecay {
 
 /// A radix sort key: ascending keys give descending scores. All NaNs come first and tie, and -0 ties with +0.
 template <typename T>
-FOVEAL_PORTABLE auto rank_key(T score) {
+FOVEAL_PORTABLE auto descending_key(T score) {
   using Key = std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>;
   constexpr Key kSign = Key{1} << (8 * sizeof(Key) - 1);
   const T signless_zero = score + T(0);

@@ -58,7 +58,7 @@ struct PastedBoxes {
   FOVEAL_PORTABLE uint32_t terms() const { return 1U << order; }
 
   /// The initial value of a box's output pixels: 0, or NaN if the box is not finite.
-  FOVEAL_PORTABLE T blank(int64_t box) const { return blank_of(boxes + 4 * box, 4); }
+  FOVEAL_PORTABLE T blank(int64_t box) const { return nan_unless_finite(boxes + 4 * box, 4); }
 
   /// Axis 0 is x. A non-finite box gets an axis with no taps.
   FOVEAL_PORTABLE PasteAxis<T> axis(int64_t box, int axis, uint32_t term) const {

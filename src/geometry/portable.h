@@ -41,7 +41,7 @@ FOVEAL_PORTABLE T greater(T a, T b) {
 }
 
 template <typename T>
-FOVEAL_PORTABLE T if_less(T a, T b, T then, T otherwise) {
+FOVEAL_PORTABLE T select_less(T a, T b, T then, T otherwise) {
   return a < b ? then : otherwise;
 }
 
@@ -82,7 +82,7 @@ FOVEAL_PORTABLE T exponential(T a) {
 
 /// 0 if all the values are finite, and otherwise NaN.
 template <typename T>
-FOVEAL_PORTABLE T blank_of(const T* values, int count) {
+FOVEAL_PORTABLE T nan_unless_finite(const T* values, int count) {
   T blank = values[0] - values[0];                                          // NOLINT(misc-redundant-expression)
   for (int i = 1; i < count; ++i) blank = blank + (values[i] - values[i]);  // NOLINT(misc-redundant-expression)
   return blank;

@@ -54,11 +54,11 @@ template <typename F>
 struct Projection {
   FOVEAL_PORTABLE explicit Projection(const Triple<F>& homogeneous) {
     const F far(0x1p40), horizon(0x1p-60), depth = magnitude(homogeneous.along[2]);
-    inverse_depth = if_less(depth, horizon, F(0), F(1) / homogeneous.along[2]);
+    inverse_depth = select_less(depth, horizon, F(0), F(1) / homogeneous.along[2]);
     for (int axis = 0; axis < 2; ++axis) {
       const F own = homogeneous.along[axis];
-      const F quotient = own * if_less(depth, horizon, F(0x1p100), inverse_depth);
-      point.along[axis] = greater(lesser(quotient + if_less(depth, horizon, F(2) * far, F(0)), far), -far);
+      const F quotient = own * select_less(depth, horizon, F(0x1p100), inverse_depth);
+      point.along[axis] = greater(lesser(quotient + select_less(depth, horizon, F(2) * far, F(0)), far), -far);
     }
     point.along[2] = F(0);
   }

@@ -27,7 +27,7 @@ struct QuadrilateralOverlap : CentredBoxes {
       left = lesser(left, row[0]), right = greater(right, row[0]);
       top = lesser(top, row[1]), bottom = greater(bottom, row[1]);
     }
-    const F blank = blank_of(box.xs, 4) + blank_of(box.ys, 4);
+    const F blank = nan_unless_finite(box.xs, 4) + nan_unless_finite(box.ys, 4);
     box.reach_x = F(0.5) * (right - left), box.x = left + box.reach_x + blank;
     box.reach_y = F(0.5) * (bottom - top), box.y = top + box.reach_y + blank;
     box.enclosed = F(0.5) * ((box.xs[2] - box.xs[0]) * (box.ys[3] - box.ys[1]) -
@@ -38,7 +38,7 @@ struct QuadrilateralOverlap : CentredBoxes {
   template <typename F>
   FOVEAL_PORTABLE F between(const Box<F>& a, const Box<F>& b) const {
     const F common = intersection(a, b), blank = (a.x - b.x) * F(0);
-    return if_less(F(0), common, common / ratio.whole(common, a.area(), b.area()), blank);
+    return select_less(F(0), common, common / ratio.whole(common, a.area(), b.area()), blank);
   }
 
   template <typename F>
@@ -64,7 +64,7 @@ struct QuadrilateralOverlap : CentredBoxes {
   template <typename F>
   FOVEAL_PORTABLE static F is_point(const Box<F>& box, int edge) {
     const int end = (edge + 1) % 4;
-    return if_less(F(0), magnitude(box.xs[end] - box.xs[edge]) + magnitude(box.ys[end] - box.ys[edge]), F(0), F(1));
+    return select_less(F(0), magnitude(box.xs[end] - box.xs[edge]) + magnitude(box.ys[end] - box.ys[edge]), F(0), F(1));
   }
 
   /// The separating axis test: positive unless an edge of `box` separates it from `other`.
@@ -102,10 +102,10 @@ struct QuadrilateralOverlap : CentredBoxes {
         const F span = magnitude(d0) + magnitude(d1);
         between = between + (x1 - x0) * (span + F(2) * lesser(d0 * d1, F(0)) * safe_reciprocal(span));
       }
-      sum = sum + if_less(run, F(0), between, -between);
+      sum = sum + select_less(run, F(0), between, -between);
     }
     const F meets = lesser(-gap(a, b), lesser(penetration(a, b), penetration(b, a)));
-    return if_less(F(0), meets, lesser(F(0.25) * sum, lesser(a.area(), b.area())), F(0));
+    return select_less(F(0), meets, lesser(F(0.25) * sum, lesser(a.area(), b.area())), F(0));
   }
 
   /// An area's derivative is the integral of its boundary's outward normal velocity. For the intersection, only the
@@ -120,12 +120,12 @@ struct QuadrilateralOverlap : CentredBoxes {
       for (int side = 0; side < 4; ++side) {
         const F start = depth(other, side, box, edge), rise = depth(other, side, box, (edge + 1) % 4) - start;
         const F inverse = safe_reciprocal(rise), crossing = -start * inverse;
-        from = if_less(F(0), inverse, greater(from, crossing), from);
-        to = if_less(inverse, F(0), lesser(to, crossing), to);
-        share = if_less(F(0), magnitude(inverse) + is_point(other, side), share, lesser(share, heaviside(start)));
+        from = select_less(F(0), inverse, greater(from, crossing), from);
+        to = select_less(inverse, F(0), lesser(to, crossing), to);
+        share = select_less(F(0), magnitude(inverse) + is_point(other, side), share, lesser(share, heaviside(start)));
       }
-      const F inside = if_less(from, to, per_intersection * share * (to - from), F(0));
-      const F toward_end = if_less(from, to, inside * F(0.5) * (from + to), F(0));
+      const F inside = select_less(from, to, per_intersection * share * (to - from), F(0));
+      const F toward_end = select_less(from, to, inside * F(0.5) * (from + to), F(0));
       at_start[edge] = inside - toward_end + F(0.5) * per_area;
       at_end[edge] = toward_end + F(0.5) * per_area;
     }
@@ -133,8 +133,8 @@ struct QuadrilateralOverlap : CentredBoxes {
       const int last = (corner + 3) % 4, next = (corner + 1) % 4;
       const F x = at_start[corner] * (box.ys[next] - box.ys[corner]) + at_end[last] * (box.ys[corner] - box.ys[last]);
       const F y = at_start[corner] * (box.xs[corner] - box.xs[next]) + at_end[last] * (box.xs[last] - box.xs[corner]);
-      slopes[0] = if_less(F(0), common, x, F(0));
-      slopes[1] = if_less(F(0), common, y, F(0));
+      slopes[0] = select_less(F(0), common, x, F(0));
+      slopes[1] = select_less(F(0), common, y, F(0));
     }
   }
 };

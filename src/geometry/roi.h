@@ -22,7 +22,7 @@ struct Roi {
   /// Loads row `box`. For a 3D RoI it gives the xy rectangle, made non-finite if a z coordinate is.
   FOVEAL_PORTABLE static Roi at(const T* rois, int64_t box, int rank = 2) {
     const T* row = rois + box * (1 + 2 * rank);
-    return {row[0], rank == 2 ? row[1] : row[1] + blank_of(row + 3, 4), row[2], row[1 + rank], row[2 + rank]};
+    return {row[0], rank == 2 ? row[1] : row[1] + nan_unless_finite(row + 3, 4), row[2], row[1 + rank], row[2 + rank]};
   }
 
   FOVEAL_PORTABLE BatchIndex index() const { return {batch}; }

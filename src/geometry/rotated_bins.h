@@ -54,7 +54,7 @@ class Lattice {
   /// `bins` and `extent` start with x.
   FOVEAL_PORTABLE Lattice(const T* roi, T scale, const int64_t (&bins)[2], const int32_t (&extent)[2],
                           int32_t sampling_ratio, bool aligned)
-      : scale_(scale), blank_(blank_of(roi + 1, kRotatedColumns - 1)) {
+      : scale_(scale), blank_(nan_unless_finite(roi + 1, kRotatedColumns - 1)) {
     const auto turn = Turn<double>::by_degrees(roi[5]);
     const double shift = aligned ? 0.5 : 0,
                  centre[2] = {double(roi[1]) * scale - shift, double(roi[2]) * scale - shift};
@@ -133,13 +133,13 @@ class Lattice {
     F is_inside(0);
     for (int axis = 0; axis < 2; ++axis) {
       const F at = position(axis, column, row), last(last_[axis]);
-      const F slope = if_less(at, F(0), F(0), if_less(at, last, F(1), F(0)));
+      const F slope = select_less(at, F(0), F(0), select_less(at, last, F(1), F(0)));
       axes[axis] = AxisStencil<F, 2>::unbounded({lesser(greater(at, F(0)), last), slope});
       F* pixels = axis == 0 ? sample.x : sample.y;
       pixels[0] = axes[axis].index[0], pixels[1] = lesser(axes[axis].index[1], last);
       is_inside = lesser(is_inside, lesser(at + F(1), F(extent_[axis]) - at));
     }
-    sample.y[0] = if_less(is_inside, F(0), F(-1), sample.y[0]);
+    sample.y[0] = select_less(is_inside, F(0), F(-1), sample.y[0]);
 
     F x[2][2], y[2][2];  // [the order of the derivative][the tap]
     for (int order = 0; order < 2; ++order) axes[0].weights(order, x[order]), axes[1].weights(order, y[order]);

@@ -33,7 +33,7 @@ struct CentredBoxes {
     return {{box.x - x, box.y - y}, {box.x + x, box.y + y}};
   }
 
-  static double least_shared(double /*threshold*/) { return 0; }
+  static double min_shared_fraction(double /*threshold*/) { return 0; }
 
  protected:
   template <typename F>
@@ -44,7 +44,7 @@ struct CentredBoxes {
   /// The reciprocal, or 0 if that could overflow.
   template <typename F>
   FOVEAL_PORTABLE static F safe_reciprocal(F value) {
-    return if_less(F(1e-30), magnitude(value), F(1) / value, F(0));
+    return select_less(F(1e-30), magnitude(value), F(1) / value, F(0));
   }
 };
 
@@ -65,7 +65,7 @@ struct RotatedBoxes : CentredBoxes {
   /// A negative side counts as zero. A box that is not finite gets a NaN centre.
   template <typename F>
   FOVEAL_PORTABLE static Box<F> without_reach(const F* row) {
-    const F blank = blank_of(row, kColumns);
+    const F blank = nan_unless_finite(row, kColumns);
     return {row[0] + blank,
             row[1] + blank,
             greater(row[2] * F(0.5), F(0)),
@@ -88,7 +88,7 @@ struct RotatedOverlap : RotatedBoxes {
   template <typename F>
   FOVEAL_PORTABLE F between(const Box<F>& a, const Box<F>& b) const {
     const F common = intersection(a, b), blank = (a.x - b.x) * F(0);
-    return if_less(F(0), common, common / ratio.whole(common, a.area(), b.area()), blank);
+    return select_less(F(0), common, common / ratio.whole(common, a.area(), b.area()), blank);
   }
 
   template <typename F>
@@ -98,8 +98,8 @@ struct RotatedOverlap : RotatedBoxes {
     differentiate_one(a, b, slopes.intersection, slopes.first, for_a);
     differentiate_one(b, a, slopes.intersection, slopes.second, for_b);
     for (int column = 0; column < kColumns; ++column) {
-      for_a[column] = if_less(F(0), common, for_a[column], F(0));
-      for_b[column] = if_less(F(0), common, for_b[column], F(0));
+      for_a[column] = select_less(F(0), common, for_a[column], F(0));
+      for_b[column] = select_less(F(0), common, for_b[column], F(0));
     }
   }
 
@@ -152,7 +152,7 @@ struct RotatedOverlap : RotatedBoxes {
       area = area + mean * (y1 - y0);
     }
     const F apart = greater(greater(separation(a, outline, turn), separation(b, window_of(a, b), turn)), gap(a, b));
-    return if_less(apart, F(0), lesser(area, lesser(a.area(), b.area())), F(0));
+    return select_less(apart, F(0), lesser(area, lesser(a.area(), b.area())), F(0));
   }
 
   /// The separating axis test: non-negative if an edge of the window separates it from the box.
@@ -176,12 +176,12 @@ struct RotatedOverlap : RotatedBoxes {
     for (int axis = 0; axis < 2; ++axis) {
       const F inverse = safe_reciprocal(direction[axis]), is_slanted = magnitude(inverse);
       const F low = window.low[axis] - middle[axis], high = window.high[axis] - middle[axis];
-      from = if_less(F(0), is_slanted, greater(from, lesser(low * inverse, high * inverse)), from);
-      to = if_less(F(0), is_slanted, lesser(to, greater(low * inverse, high * inverse)), to);
-      share = if_less(F(0), is_slanted, share, heaviside(-low) * heaviside(high));
+      from = select_less(F(0), is_slanted, greater(from, lesser(low * inverse, high * inverse)), from);
+      to = select_less(F(0), is_slanted, lesser(to, greater(low * inverse, high * inverse)), to);
+      share = select_less(F(0), is_slanted, share, heaviside(-low) * heaviside(high));
     }
     const F length = share * (to - from);
-    return {if_less(from, to, length, F(0)), if_less(from, to, length * (from + to) * F(0.5), F(0))};
+    return {select_less(from, to, length, F(0)), select_less(from, to, length * (from + to) * F(0.5), F(0))};
   }
 
   /// The intersection's derivative is the outward normal velocity of the box's edges, integrated over their parts

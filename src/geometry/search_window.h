@@ -32,7 +32,7 @@ struct SearchWindow {
   FOVEAL_PORTABLE AxisStencil<F, 2> around(F centre, F extent) const {
     const F margin = F(float(reach() + 2)), far = extent * F(1.001) + margin;
     auto axis = AxisStencil<F, 2>::unbounded({greater(lesser(centre, far), -margin), F(1)});
-    axis.index[0] = if_less(-margin, axis.index[0], axis.index[0], -margin);
+    axis.index[0] = select_less(-margin, axis.index[0], axis.index[0], -margin);
     return axis;
   }
 

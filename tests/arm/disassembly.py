@@ -16,7 +16,7 @@ HOT = {
     "gather_bin_row<double>": [r"fmla\s+v\d+\.2d"],
     "scatter_bin_row<float>": [FMA],
     "PlaneTaps<float>::gather": [FMA],
-    "Kernels<float, 2, 2>::plan_inner": [r"frintm\s+v\d+\.4s"],
+    "Kernels<float, 2, 2>::plan_interior": [r"frintm\s+v\d+\.4s"],
     "Kernels<float, 2, 2>::gather": [FMA, LANE_LOAD, r"uzp1\s+v\d+\.4s"],
     "Kernels<float, 3, 2>::backward": [FMA, r"zip1\s+v\d+\.4s"],
     "Kernels<float, 2, 4>::gather": [FMA],
@@ -36,7 +36,7 @@ HOT_FILES = {
     "rotated.cpp": FMA,
     "pairs.cpp": r"fdiv\s+v\d+\.4s",
     "paste.cpp": r"fmul\s+v\d+\.4s",
-    "greedy.cpp": COMPARE,
+    "suppressor.cpp": COMPARE,
     "detections.cpp": COMPARE,
     "score_tree.cpp": COMPARE,
     "maxima.cpp": COMPARE,
@@ -49,7 +49,7 @@ def disassembled(*paths):
 
 
 def main(build):
-    functions = re.findall(r"^\w+ <(.*)>:\n((?:.+\n)+)", disassembled(build / "libfoveal.so"), re.MULTILINE)
+    functions = re.findall(r"^\w+ <(.*)>:\n((?:.+\n)+)", disassembled(build / "lib/libfoveal_kernels.so"), re.MULTILINE)
     missing = [
         f"{part} lacks {pattern}"
         for part, patterns in HOT.items()

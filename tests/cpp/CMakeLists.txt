@@ -6,7 +6,7 @@ FetchContent_MakeAvailable(GTest)
 # Each operator's folder may hold a *_test.cpp. They are compiled as one file, because torch's headers take the time.
 file(GLOB test_sources CONFIGURE_DEPENDS ../*/*_test.cpp)
 # The library exports none of its dispatch helpers, so the tests link a copy of their own.
-add_executable(foveal_tests ${test_sources} "$<FILTER:$<TARGET_OBJECTS:foveal>,INCLUDE,/(autograd|call|ledger|legacy_vmap|operator|tensors)[.]cpp>")
+add_executable(foveal_tests ${test_sources} "$<FILTER:$<TARGET_OBJECTS:foveal>,INCLUDE,/unity_core_cxx[.]>")
 target_include_directories(foveal_tests PRIVATE .)
 target_link_libraries(foveal_tests PRIVATE foveal foveal_kernels foveal_internal GTest::gtest_main)
 target_compile_options(foveal_tests PRIVATE -O0)

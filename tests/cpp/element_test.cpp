@@ -16,9 +16,9 @@ TEST(Element, IntegerStoresRoundAndSaturate) {
 }
 
 TEST(Element, AnUnexpectedTypeIsNeverReadAsAnother) {
-  EXPECT_TRUE(is_refused([] { in_compute_type(Element::kInt32, [](auto) {}); }, "not compiled"));
-  EXPECT_TRUE(is_refused([] { in_storage_type<float>(Element::kDouble, [](auto) {}); }, "not compiled"));
-  EXPECT_TRUE(is_refused([] { in_index_type(Element::kFloat, [](auto) {}); }, "not compiled"));
+  EXPECT_TRUE(is_refused([] { dispatch_compute_type(Element::kInt32, [](auto) {}); }, "not compiled"));
+  EXPECT_TRUE(is_refused([] { dispatch_storage_type<float>(Element::kDouble, [](auto) {}); }, "not compiled"));
+  EXPECT_TRUE(is_refused([] { dispatch_index_type(Element::kFloat, [](auto) {}); }, "not compiled"));
 }
 
 }  // namespace

@@ -158,7 +158,7 @@ bool try_moving_thin_row(const Block& block, const Move& move) {
 template <typename T>
 void interleave(const Block& from, T* to, int64_t width) {
   const Block block = from.flattened();
-  in_pixel_type<T>(block.element, [&]<typename Stored>(Stored) {
+  dispatch_pixel_type<T>(block.element, [&]<typename Stored>(Stored) {
     for (int64_t row = 0; row < block.rows; ++row) {
       interleave_row(static_cast<const Stored*>(block.data) + row * block.row_stride, block,
                      to + row * block.columns * width, width);
@@ -169,7 +169,7 @@ void interleave(const Block& from, T* to, int64_t width) {
 template <typename T>
 void deinterleave(const T* from, int64_t width, const Block& to) {
   const Block block = to.flattened();
-  in_pixel_type<T>(block.element, [&]<typename Stored>(Stored) {
+  dispatch_pixel_type<T>(block.element, [&]<typename Stored>(Stored) {
     for (int64_t row = 0; row < block.rows; ++row) {
       deinterleave_row(from + row * block.columns * width, width,
                        static_cast<Stored*>(block.data) + row * block.row_stride, block);

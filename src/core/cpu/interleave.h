@@ -49,7 +49,7 @@ struct Block {
   __attribute__((always_inline)) Prefetcher prefetcher(int64_t steps) const {
     const int64_t span = (lanes - 1) * lane_stride + (rows - 1) * row_stride + (columns - 1) * column_stride + 1;
     const bool is_dense = span <= 2 * lanes * rows * columns;
-    return {data, is_dense ? std::min(span * bytes_of(element), tuning::kFirstLevelBytes) : 0, steps};
+    return {data, is_dense ? std::min(span * bytes_of(element), tuning::kL1Bytes) : 0, steps};
   }
 
   template <typename Stored>

@@ -48,8 +48,8 @@ FOVEAL_INLINE auto blend_pieces(const char* base, const Offset* offsets, int sec
 }
 #endif
 
-/// AVX2 shuffles are fast only within a 128-bit half. So where it can, load_pieces() puts the first half of the pieces
-/// into the low halves of its vectors, and the rest into the high halves.
+/// AVX2 shuffles are fast only within a 128-bit half. So where it can, gather_pieces() puts the first half of the
+/// pieces into the low halves of its vectors, and the rest into the high halves.
 template <typename T, int kLength>
 inline constexpr bool kShufflesWithinHalves =
 #ifdef CPU_CAPABILITY_AVX2
@@ -58,7 +58,7 @@ inline constexpr bool kShufflesWithinHalves =
     false;
 #endif
 
-/// The index of the piece that load_pieces() puts in slot `place` of its vectors.
+/// The index of the piece that gather_pieces() puts in slot `place` of its vectors.
 template <typename T, int kLength>
 constexpr int piece_at(int place) {
   if constexpr (kShufflesWithinHalves<T, kLength>) {
@@ -72,7 +72,7 @@ constexpr int piece_at(int place) {
 /// Loads `kLength` adjacent elements at each of kLanes byte offsets. Together they fill `kLength` vectors; this returns
 /// number `index`.
 template <typename T, int kLength, typename Stored, typename Offset>
-FOVEAL_INLINE Vec<T> load_pieces(const char* base, const Offset* offsets, int index) {
+FOVEAL_INLINE Vec<T> gather_pieces(const char* base, const Offset* offsets, int index) {
   if constexpr (kLength > kLanes<T>) {
     return load<T>(reinterpret_cast<const Stored*>(base + offsets[index * kLanes<T> / kLength]) +
                    index * kLanes<T> % kLength);
@@ -128,7 +128,7 @@ FOVEAL_INLINE std::pair<Vec<T>, Vec<T>> join_pieces(Vec<T> even, Vec<T> odd) {
   return zip2<T>(even, odd);
 }
 
-/// Transposes the vectors of load_pieces(), so that `v[k]` holds element k of every piece.
+/// Transposes the vectors of gather_pieces(), so that `v[k]` holds element k of every piece.
 template <typename T, int kLength>
 FOVEAL_INLINE void unzip(Vec<T> (&v)[kLength]) {
   const auto step = [&](int a, int b) {

@@ -9,12 +9,12 @@ namespace foveal::cpu::FOVEAL_ISA {
 
 /// Use one per thread. The destructor's fence makes its stores visible to other threads.
 template <typename T>
-class Streamer {
+class NonTemporalWriter {
  public:
-  Streamer() = default;
-  Streamer(const Streamer&) = delete;
+  NonTemporalWriter() = default;
+  NonTemporalWriter(const NonTemporalWriter&) = delete;
 #if defined(CPU_CAPABILITY_AVX2) || defined(CPU_CAPABILITY_AVX512)
-  ~Streamer() { _mm_sfence(); }
+  ~NonTemporalWriter() { _mm_sfence(); }
   static constexpr bool kCanStream = true;
 #else
   static constexpr bool kCanStream = false;

@@ -13,9 +13,9 @@ namespace foveal::cpu::tuning {
 
 inline constexpr int64_t kCacheLine = 64;
 /// Half of L1, for a buffer that is written and read straight back while other data streams by.
-inline constexpr int64_t kFirstLevelBytes = 16 << 10;
+inline constexpr int64_t kL1Bytes = 16 << 10;
 /// L2, for a band of accumulators that is updated many times.
-inline constexpr int64_t kSecondLevelBytes = 512 << 10;
+inline constexpr int64_t kL2Bytes = 512 << 10;
 /// One core's share of the last-level cache, for a copy that is read soon after it is made.
 inline constexpr int64_t kLastLevelBytes = 4 << 20;
 /// A result of this size is evicted from every cache before anything reads it.

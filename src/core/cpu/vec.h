@@ -1,5 +1,5 @@
-// at::vec's vectors, with the arithmetic that geometry asks of a number. FOVEAL_ISA names the instruction set being
-// compiled.
+// at::vec's vectors, with overloads of the scalar functions in geometry/portable.h. FOVEAL_ISA names the instruction
+// set being compiled.
 #pragma once
 
 #include <ATen/cpu/vec/vec.h>
@@ -10,7 +10,7 @@
 #include <type_traits>
 
 #define FOVEAL_INLINE inline __attribute__((always_inline))
-// For a short loop that GCC would otherwise unroll before it thinks of vectors.
+// For a short loop that GCC would otherwise fully unroll, and then fail to vectorise.
 #define FOVEAL_VECTORIZE _Pragma("omp simd")
 #define FOVEAL_UNROLL _Pragma("GCC unroll 16")
 // Inlines all that a kernel calls. Where at::vec is made of loops, that takes minutes to compile and gains little.
@@ -26,7 +26,7 @@ inline namespace CPU_CAPABILITY {
 
 /// `a < b ? then : otherwise`, lane by lane.
 template <typename T>
-FOVEAL_INLINE Vectorized<T> if_less(Vectorized<T> a, Vectorized<T> b, Vectorized<T> then, Vectorized<T> otherwise) {
+FOVEAL_INLINE Vectorized<T> select_less(Vectorized<T> a, Vectorized<T> b, Vectorized<T> then, Vectorized<T> otherwise) {
 #ifdef CPU_CAPABILITY_AVX512  // where at::vec would turn the mask into a vector and back
   if constexpr (std::is_same_v<T, float>)
     return _mm512_mask_blend_ps(_mm512_cmp_ps_mask(a, b, _CMP_LT_OQ), otherwise, then);
@@ -34,12 +34,12 @@ FOVEAL_INLINE Vectorized<T> if_less(Vectorized<T> a, Vectorized<T> b, Vectorized
   return Vectorized<T>::blendv(otherwise, then, a < b);
 }
 
-// Both give `a` if either is NaN, as x86's instructions do. Arm's would give the NaN.
+// Minimum and maximum. Both return `a` if either is NaN, as minps and maxps do. NEON's would propagate the NaN.
 
 template <typename T>
 FOVEAL_INLINE Vectorized<T> lesser(Vectorized<T> a, Vectorized<T> b) {
 #ifdef __aarch64__
-  return if_less(b, a, b, a);
+  return select_less(b, a, b, a);
 #else
   return clamp_max(a, b);
 #endif
@@ -48,7 +48,7 @@ FOVEAL_INLINE Vectorized<T> lesser(Vectorized<T> a, Vectorized<T> b) {
 template <typename T>
 FOVEAL_INLINE Vectorized<T> greater(Vectorized<T> a, Vectorized<T> b) {
 #ifdef __aarch64__
-  return if_less(a, b, b, a);
+  return select_less(a, b, b, a);
 #else
   return clamp_min(a, b);
 #endif

@@ -27,7 +27,7 @@ void on_current_stream(Device device, c10::function_ref<void(void*)> launch) {
   FOVEAL_CHECK(error == cudaSuccess, "foveal got a CUDA error: ", cudaGetErrorString(error));
 }
 
-std::string driver_obstacle() {
+std::string driver_problem() {
   // A runtime works on every driver of its major version. Device code that is compressed for size needs CUDA 12.4's.
 #ifdef FOVEAL_COMPRESSED_FOR_SIZE
   constexpr int kNeeded = std::max(CUDART_VERSION / 1000 * 1000, 12040);

@@ -18,7 +18,7 @@ void copy_to_host(Device device, void* to, const void* from, int64_t bytes);
 void on_current_stream(Device device, c10::function_ref<void(void*)> launch);
 
 /// Why the installed driver cannot run the kernels, or "" if it can. It creates no context.
-std::string driver_obstacle();
+std::string driver_problem();
 
 namespace simulator {
 void run(const char* name, int64_t blocks, int threads, size_t shared_bytes, c10::function_ref<void(void*)> thread);

@@ -49,7 +49,7 @@ void accumulate(Device device, std::span<const View> results,
   for (size_t i = 0; i < results.size(); ++i) {
     if (!buffers[i]) continue;
     const int64_t count = results[i].elements();
-    in_compute_type(results[i].element, [&]<typename T>(T) {
+    dispatch_compute_type(results[i].element, [&]<typename T>(T) {
       launch(device, blocks_for(count), RoundSums<T>{{}, sums[i], results[i], count});
     });
   }

@@ -209,10 +209,10 @@ struct VariantChoice {
   void visit(const Body& body) const {
     if (element == Element::kDouble || element == Element::kUInt8 || !is_lean ||
         !takes_route("lean kernels", /*is_preferred=*/true)) {
-      return in_compute_type(element, [&]<typename T>(T) { body(General<T>{}); });
+      return dispatch_compute_type(element, [&]<typename T>(T) { body(General<T>{}); });
     }
     const bool takes_vectors = has_vectors && takes_route("vectors", /*is_preferred=*/true);
-    in_storage_type<float>(element, [&]<typename Stored>(Stored) {
+    dispatch_storage_type<float>(element, [&]<typename Stored>(Stored) {
       takes_vectors ? body(Lean<Stored, true>{}) : body(Lean<Stored, false, kPlanarPack>{});
     });
   }

@@ -83,7 +83,7 @@ struct PortList {
       next += std::ptrdiff_t(port.count);
       if (std::ranges::none_of(tensors, [](const at::Tensor& tensor) { return tensor.defined(); })) continue;
       for (size_t i = 0; i < port.count; ++i) {
-        if (!tensors[i].defined()) tensors[i] = call.layouts(port.name).at(i).stand_in();
+        if (!tensors[i].defined()) tensors[i] = call.layouts(port.name).at(i).expanded_zeros();
       }
       values.set(port.name, tensors);
     }

@@ -54,7 +54,7 @@ void Values::add(const Values& terms) {
 Layout::Layout(const at::Tensor& tensor)
     : sizes(tensor.sym_sizes()), options(tensor.options()), channels_last(is_channels_last(tensor)) {}
 
-at::Tensor Layout::stand_in() const {
+at::Tensor Layout::expanded_zeros() const {
   return at::zeros({}, options).expand_symint(sizes);
 }
 

@@ -56,7 +56,7 @@ class Values {
 struct Layout {
   explicit Layout(const at::Tensor& tensor);
   /// A scalar zero of this dtype, expanded to these sizes.
-  at::Tensor stand_in() const;
+  at::Tensor expanded_zeros() const;
 
   c10::SymDimVector sizes;
   at::TensorOptions options;

@@ -74,8 +74,8 @@ void Checks::same_device(const char* name, const at::Tensor& tensor, const char*
        "), but is on ", tensor.device());
 }
 
-void Checks::same_kind(const char* name, const at::Tensor& tensor, const char* other_name,
-                       const at::Tensor& other) const {
+void Checks::same_device_and_dtype(const char* name, const at::Tensor& tensor, const char* other_name,
+                                   const at::Tensor& other) const {
   same_device(name, tensor, other_name, other);
   that(tensor.scalar_type() == other.scalar_type(), name, " must have the same type as ", other_name, " (",
        other.scalar_type(), "), but is ", tensor.scalar_type());

@@ -60,7 +60,8 @@ class Checks {
   void integer(const char* name, const at::Tensor& tensor) const;
   void same_device(const char* name, const at::Tensor& tensor, const char* other_name, const at::Tensor& other) const;
   /// The same device and the same type.
-  void same_kind(const char* name, const at::Tensor& tensor, const char* other_name, const at::Tensor& other) const;
+  void same_device_and_dtype(const char* name, const at::Tensor& tensor, const char* other_name,
+                             const at::Tensor& other) const;
   void output_mask(const c10::List<bool>& mask, size_t length) const;
   /// Checks that the spatial sizes are at least 1 and fit int32.
   void map_extents(const char* name, c10::SymIntArrayRef extents) const;

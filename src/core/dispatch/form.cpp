@@ -27,7 +27,8 @@ class FormRules final : public Rules {
     if (name == kUnusedResult) return false;
     if (!is_factor(name)) return true;
     // The partial derivatives for all other arguments read this factor, unless an output's gradient replaces it.
-    const Wanted readers = form_.is_stepwise ? wanted.without(name).without(form_.coordinates) : wanted.without(name);
+    const Wanted readers =
+        form_.is_piecewise_constant ? wanted.without(name).without(form_.coordinates) : wanted.without(name);
     return std::ranges::any_of(produced, [&](const Values::Entry& result) {
       return result.first != name && !dependencies(result.first, readers).empty();
     });
@@ -55,7 +56,7 @@ class FormRules final : public Rules {
         for (size_t i = 0; i < moves.size(); ++i) {
           total.add(partials(substitute(without_direction(call, i), moved->coordinates, moves[i]), wanted));
         }
-      } else if (is_factor(argument) || (is_coordinates(argument) && !form_.is_stepwise)) {
+      } else if (is_factor(argument) || (is_coordinates(argument) && !form_.is_piecewise_constant)) {
         total.add(partials(substitute(call, argument, tangent), dependencies(argument, wanted)));
       }
     }
@@ -86,7 +87,7 @@ class FormRules final : public Rules {
     for (const CoordinateArgument& moving : coordinate_arguments_) {
       std::vector<at::Tensor> directions = unstacked(call[moving.directions]);
       const bool moves = moving.coordinates == name;
-      directions.push_back(moves ? value.toTensor() : Layout(call[moving.coordinates].toTensor()).stand_in());
+      directions.push_back(moves ? value.toTensor() : Layout(call[moving.coordinates].toTensor()).expanded_zeros());
       call.set(moving.directions, stacked(directions));
     }
     return call;
@@ -103,7 +104,7 @@ class FormRules final : public Rules {
 
   Values partials(Call&& call, const Wanted& wanted) const {
     if (wanted.empty()) return {};
-    if (!form_.is_stepwise || !wanted.has(form_.coordinates)) return form_.partials(std::move(call), wanted);
+    if (!form_.is_piecewise_constant || !wanted.has(form_.coordinates)) return form_.partials(std::move(call), wanted);
     const at::Tensor coordinates = call[form_.coordinates].toTensor();
     Values values = partials(std::move(call), wanted.without(form_.coordinates));
     values.set(form_.coordinates, coordinates.sub(coordinates));  // zero, but NaN where a coordinate is not finite
@@ -147,7 +148,7 @@ Values fused_partials(const char* forward, const char* backward, std::initialize
   mask.reserve(arguments.size());
   for (const Name name : arguments) {
     mask.push_back(wanted.has(name));
-    if (wanted.has(name) && !call.has(name)) call.set(name, call.layout(name).stand_in());
+    if (wanted.has(name) && !call.has(name)) call.set(name, call.layout(name).expanded_zeros());
   }
   call.set("output_mask", mask);
   const torch::jit::Stack results = invoke(backward, call);

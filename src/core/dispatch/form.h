@@ -32,7 +32,7 @@ struct Form {
   /// if only its own derivative is wanted. Its layout is always present.
   std::function<Values(Call&& call, const Wanted& wanted)> partials;
   /// Whether F is piecewise constant in the coordinates. Then `partials` is never asked for their derivative.
-  bool is_stepwise = false;
+  bool is_piecewise_constant = false;
   /// An optional second coordinate tensor. Its tangents are in kOtherDirections, one for each direction.
   Name other_coordinates = {};
   /// The argument that holds the padding value of "input". It is dropped when a gradient or tangent replaces "input".

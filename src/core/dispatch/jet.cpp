@@ -82,7 +82,7 @@ Jet Jet::select(const at::Tensor& condition, const Jet& then, const Jet& otherwi
   return Jet(at::where(condition, then.as_tensor(options), otherwise.as_tensor(options)));
 }
 
-Jet if_less(const Jet& a, const Jet& b, const Jet& then, const Jet& otherwise) {
+Jet select_less(const Jet& a, const Jet& b, const Jet& then, const Jet& otherwise) {
   const Jet &left = a.value(), &right = b.value();
   if (left.is_number() && right.is_number()) return left.number_ < right.number_ ? then : otherwise;
   if (left.is_number()) return Jet::select(right.tensor_.gt(left.number_), then, otherwise, right.tensor_.options());

@@ -36,9 +36,9 @@ class Jet {
   friend Jet operator-(const Jet& a) { return a * Jet(-1); }
 
   // As in geometry/portable.h.
-  friend Jet if_less(const Jet& a, const Jet& b, const Jet& then, const Jet& otherwise);
-  friend Jet lesser(const Jet& a, const Jet& b) { return if_less(b, a, b, a); }
-  friend Jet greater(const Jet& a, const Jet& b) { return if_less(a, b, b, a); }
+  friend Jet select_less(const Jet& a, const Jet& b, const Jet& then, const Jet& otherwise);
+  friend Jet lesser(const Jet& a, const Jet& b) { return select_less(b, a, b, a); }
+  friend Jet greater(const Jet& a, const Jet& b) { return select_less(a, b, b, a); }
   friend Jet magnitude(const Jet& a) { return greater(a, -a); }
   friend Jet multiply_add(const Jet& a, const Jet& b, const Jet& c) { return a * b + c; }
   friend Jet round_to_even(const Jet& a);

@@ -11,7 +11,9 @@ namespace foveal {
 /// Calls a back end's entry point. It is a weak symbol, and null if nobody has specialised it for the job.
 template <typename Job, typename... Arguments>
 void call_backend(void (*run)(const Job&, Arguments...), const char* backend, const Job& job, Arguments... arguments) {
-  TORCH_CHECK(run != nullptr, "foveal has no ", backend, " kernel for ", c10::demangle_type<Job>());
+  const volatile auto address = run;  // or GCC takes any template instance's address to be non-null
+  TORCH_CHECK(address != nullptr, "foveal has no ", backend, " kernel for ", c10::demangle_type<Job>(),
+              ". It would be a specialisation of run(), marked FOVEAL_KERNEL_API.");
   run(job, arguments...);
 }
 

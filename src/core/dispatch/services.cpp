@@ -94,7 +94,7 @@ TORCH_LIBRARY_FRAGMENT(foveal, library) {
   };
   library.def("_cpu_instruction_set() -> str", [] { return std::string(cpu_instruction_set()); });
   library.def("_has_cuda() -> bool", has_cuda_kernels);
-  library.def("_gpu_obstacle() -> str", [] { return gpu_obstacle(); });
+  library.def("_gpu_problem() -> str", [] { return gpu_problem(); });
   library.def("_watch(str[] taken, str[] avoided) -> ()", observer::watch);
   library.def("_stop_watching() -> (str[], int[])", stop_watching);
 }

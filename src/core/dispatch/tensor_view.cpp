@@ -56,7 +56,7 @@ View view_of(const at::Tensor& tensor) {
 
 at::Tensor tensor_of(const View& view, Device device) {
   at::ScalarType type = at::ScalarType::Undefined;
-  with_element_type(view.element, [&]<typename T>(T) { type = c10::CppTypeToScalarType<T>::value; });
+  dispatch_element_type(view.element, [&]<typename T>(T) { type = c10::CppTypeToScalarType<T>::value; });
   const auto rank = size_t(view.rank);
   return at::for_blob(view.data, {view.size, rank})
       .strides(at::IntArrayRef(view.stride, rank))

@@ -46,7 +46,7 @@ at::Tensor allocate(c10::SymIntArrayRef sizes, const at::TensorOptions& options,
   return tensor;
 }
 
-at::Tensor allocate_untouched(c10::SymIntArrayRef sizes, const at::TensorOptions& options) {
+at::Tensor allocate_lazy_zeros(c10::SymIntArrayRef sizes, const at::TensorOptions& options) {
   // From this size up, calloc() always maps fresh zero pages and skips the memset.
   constexpr size_t kLeastBytes = 32 << 20, kAlignment = 64;
   if (!options.device().is_cpu()) return {};
@@ -89,7 +89,7 @@ at::Tensor allocate_gradient(const at::Tensor& tensor, const at::Tensor& feature
   return allocate(tensor.sym_sizes(), features.options().dtype(readable_type(tensor, compute_type(features))));
 }
 
-at::Tensor as_gradient_of(const at::Tensor& tensor, const at::Tensor& gradient) {
+at::Tensor cast_gradient_to(const at::Tensor& tensor, const at::Tensor& gradient) {
   const bool differs = gradient.defined() && tensor.is_floating_point() && gradient.dtype() != tensor.dtype();
   return differs ? gradient.to(tensor.scalar_type()) : gradient;
 }

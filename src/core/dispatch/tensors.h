@@ -23,7 +23,7 @@ at::Tensor allocate(c10::SymIntArrayRef sizes, const at::TensorOptions& options,
 
 /// Allocates lazily zeroed pages, for a large CPU output that is written sparsely. Returns an undefined tensor for
 /// smaller sizes and other devices, where a memset is as fast.
-at::Tensor allocate_untouched(c10::SymIntArrayRef sizes, const at::TensorOptions& options);
+at::Tensor allocate_lazy_zeros(c10::SymIntArrayRef sizes, const at::TensorOptions& options);
 
 /// Whether a kernel must run to fill `result`. False for undefined, Meta and empty tensors.
 bool needs_values(const at::Tensor& result);
@@ -44,7 +44,7 @@ at::Tensor readable(const at::Tensor& tensor, at::ScalarType compute_type);
 
 /// The first allocates a contiguous gradient for `tensor`, in readable()'s dtype. The second casts it to `tensor`'s.
 at::Tensor allocate_gradient(const at::Tensor& tensor, const at::Tensor& features);
-at::Tensor as_gradient_of(const at::Tensor& tensor, const at::Tensor& gradient);
+at::Tensor cast_gradient_to(const at::Tensor& tensor, const at::Tensor& gradient);
 
 /// Skips undefined tensors.
 void fill_with_zeros(at::TensorList tensors);

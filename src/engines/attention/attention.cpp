@@ -55,7 +55,7 @@ std::tuple<Tensor, Tensor, Tensor> AttentionCall::backward(const Tensor& grad, c
   if (std::ranges::any_of(gradients, needs_values)) {
     has_work(*this) ? run(*this, job(), grad, gradients) : fill_with_zeros(gradients);
   }
-  return {gradients[0], as_gradient_of(locations, gradients[1]), as_gradient_of(weights, gradients[2])};
+  return {gradients[0], cast_gradient_to(locations, gradients[1]), cast_gradient_to(weights, gradients[2])};
 }
 
 }  // namespace foveal

@@ -4,13 +4,13 @@
 
 namespace foveal {
 
-/// in_compute_type() for boxes. It skips the float32 instantiation if the overlap always takes float64 boxes.
+/// dispatch_compute_type() for boxes. It skips the float32 instantiation if the overlap always takes float64 boxes.
 template <typename Overlap, typename Body>
-void in_box_type(Element element, const Body& body) {
+void dispatch_box_type(Element element, const Body& body) {
   if constexpr (requires { Overlap::kIsAlwaysDouble; }) {
     body(double{});
   } else {
-    in_compute_type(element, body);
+    dispatch_compute_type(element, body);
   }
 }
 

@@ -26,7 +26,7 @@ c10::SymDimVector check(const Convolution& call) {
   checks.map_extents("input", input.sym_sizes().slice(2));
   checks.rank("weight", weight, rank + 2, rank == 2 ? "(O, C / groups, KH, KW)" : "(O, C / groups, KD, KH, KW)");
   checks.map_extents("weight", weight.sym_sizes().slice(2));
-  checks.same_kind("weight", weight, "input", input);
+  checks.same_device_and_dtype("weight", weight, "input", input);
   checks.rank(
       "offset", offset, rank + 2,
       rank == 2 ? "(N, 2 * offset_groups * KH * KW, H', W')" : "(N, 3 * offset_groups * KD * KH * KW, D', H', W')");
@@ -101,7 +101,7 @@ Tensor Convolution::forward(const Tensor& bias, bool contiguous) const {
   const c10::SymDimVector sizes = check(*this);
   if (bias.defined()) {
     checks.shape("bias", bias, {sizes[1]});
-    checks.same_kind("bias", bias, "input", input);
+    checks.same_device_and_dtype("bias", bias, "input", input);
   }
   Tensor output = allocate(sizes, input.options(), keeps_channels_last(input, contiguous));
   if (!needs_values(output)) return output;
@@ -117,7 +117,7 @@ Tensor Convolution::forward(const Tensor& bias, bool contiguous) const {
 ConvolutionGradients Convolution::backward(const Tensor& grad, const c10::List<bool>& output_mask,
                                            std::optional<bool> channels_last) const {
   checks.shape("grad", grad, check(*this));
-  checks.same_kind("grad", grad, "input", input);
+  checks.same_device_and_dtype("grad", grad, "input", input);
   checks.output_mask(output_mask, 5);
 
   // The backward kernels take each group's weights transposed, and return their gradient transposed too.
@@ -148,7 +148,7 @@ ConvolutionGradients Convolution::backward(const Tensor& grad, const c10::List<b
     grad_bias =
         has_bias_term(*this) ? sum_for_each_filter(grad) : at::zeros_symint({weight.sym_size(0)}, grad.options());
   }
-  return {gradients[0], grad_weight, as_gradient_of(offset, gradients[2]), as_gradient_of(mask, gradients[3]),
+  return {gradients[0], grad_weight, cast_gradient_to(offset, gradients[2]), cast_gradient_to(mask, gradients[3]),
           grad_bias};
 }
 

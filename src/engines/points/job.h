@@ -29,8 +29,8 @@ struct Fill {
 
   /// Multiplies so that a non-finite fill affects only the samples with some out-of-bounds weight.
   template <typename T>
-  FOVEAL_PORTABLE static T times(T weight_off_map, T fill) {
-    return weight_off_map == 0 ? T(0) : weight_off_map * fill;
+  FOVEAL_PORTABLE static T times(T out_of_bounds_weight, T fill) {
+    return out_of_bounds_weight == 0 ? T(0) : out_of_bounds_weight * fill;
   }
 
   int64_t count = 0;  // 0 if all are zero, 1 for all channels, or one for each
@@ -87,10 +87,10 @@ struct GridJob {
   /// Replaces a NaN, and under reflection an infinity, with `nan_coordinate`.
   template <typename F>
   FOVEAL_PORTABLE F placed(F coordinate) const {
-    using geometry::if_less, geometry::lesser, geometry::magnitude;
+    using geometry::select_less, geometry::lesser, geometry::magnitude;
     const F size = magnitude(coordinate);
     const bool reflects = points.options.padding == geometry::Padding::kReflection;
-    return if_less(reflects ? size : lesser(size, F(1)), F(INFINITY), coordinate, F(nan_coordinate));
+    return select_less(reflects ? size : lesser(size, F(1)), F(INFINITY), coordinate, F(nan_coordinate));
   }
 
   PointsJob points;

@@ -72,7 +72,7 @@ std::array<Tensor, 2> Sampling::allocate_gradients(const Tensor& grad, const Ten
                                                    std::optional<bool> channels_last) const {
   checks.floating("input", input);
   checks.shape("grad", grad, sample_sizes);
-  checks.same_kind("grad", grad, "input", input);
+  checks.same_device_and_dtype("grad", grad, "input", input);
   checks.output_mask(output_mask, 2);
   std::array<Tensor, 2> gradients;
   if (output_mask[0]) {
@@ -134,7 +134,7 @@ std::tuple<Tensor, Tensor> Sampling::backward_grid(const Tensor& grad, const c10
   if (std::ranges::any_of(gradients, needs_values)) {
     grad.numel() > 0 ? run_grid(grad, gradients) : fill_with_zeros(gradients);
   }
-  return {gradients[0], as_gradient_of(*grid_, gradients[1])};
+  return {gradients[0], cast_gradient_to(*grid_, gradients[1])};
 }
 
 Form sampling_form(const char* forward, const char* backward, Name coordinates) {

@@ -57,7 +57,7 @@ at::Tensor Regions::packed_rois(const Checks& checks, const at::Tensor& features
   if (!is_checked_on_host(result)) return result;
   const int64_t images = batch_size.expect_int();
   const View view = view_of(result);
-  in_compute_type(view.element, [&]<typename T>(T) {
+  dispatch_compute_type(view.element, [&]<typename T>(T) {
     for (int64_t row = 0; row < view.size[0]; ++row) {
       const geometry::BatchIndex index{view.as<T>()[row * view.size[1]]};
       checks.is_safe(index.is_in_batch(images), "the batch index in row ", row, " of rois must be in [0, ", images,
@@ -108,7 +108,10 @@ Form region_form(const std::string& gather, const std::string& scatter, const st
     if (wanted.has("rois")) values.set("rois", invoke(contract.c_str(), call)[0]);
     return values;
   };
-  return {.factors = {kOutput, "input"}, .coordinates = "rois", .partials = partials, .is_stepwise = contract.empty()};
+  return {.factors = {kOutput, "input"},
+          .coordinates = "rois",
+          .partials = partials,
+          .is_piecewise_constant = contract.empty()};
 }
 
 }  // namespace foveal

@@ -129,11 +129,11 @@ std::vector<at::Tensor> LinearRegions::scatter(const at::Tensor& grad, c10::Arra
 at::Tensor LinearRegions::contract(const at::Tensor& grad, at::TensorList maps) const {
   check_maps(*this, maps);
   check_grad(checks, grad, sample_sizes(*this, maps[0].sym_size(1)));
-  checks.same_kind("grad", grad, maps_name, maps[0]);
+  checks.same_device_and_dtype("grad", grad, maps_name, maps[0]);
   const at::Tensor rois = regions.packed_rois(checks, grad, maps[0].sym_size(0));
   const at::Tensor gradient = allocate(rois.sym_sizes(), grad.options().dtype(compute_type(grad)));
   if (needs_values(gradient)) run(*this, Pass::kContract, rois, maps, grad, gradient);
-  return as_gradient_of(regions.rois, gradient);
+  return cast_gradient_to(regions.rois, gradient);
 }
 
 }  // namespace foveal

@@ -11,7 +11,7 @@
 #include "ops/box_iou/job.h"
 
 namespace foveal {
-namespace {
+namespace ops::box_iou {
 
 using at::Tensor;
 using OptionalTensor = std::optional<Tensor>;
@@ -223,8 +223,6 @@ Values partials(Call&& call, const Wanted& wanted) {
   return fused_partials("foveal::box_iou", "foveal::box_iou_backward", {"boxes1", "boxes2"}, std::move(call), wanted);
 }
 
-}  // namespace
-
 TORCH_LIBRARY_FRAGMENT(foveal, library) {
   const Form form{.factors = {kOutput}, .coordinates = "boxes1", .partials = partials, .other_coordinates = "boxes2"};
   define<forward>(library, {"box_iou(Tensor boxes1, Tensor boxes2, str fmt='xyxy', str mode='iou', bool paired=False, "
@@ -235,6 +233,8 @@ TORCH_LIBRARY_FRAGMENT(foveal, library) {
                     "bool[] output_mask, Tensor? directions=None, Tensor? other_directions=None) -> (Tensor, Tensor)",
                     rules_of(form, {"boxes1", "boxes2"})});
 }
+
+}  // namespace ops::box_iou
 
 at::Tensor box_iou(const at::Tensor& boxes1, const at::Tensor& boxes2, std::string_view fmt, std::string_view mode,
                    bool paired) {

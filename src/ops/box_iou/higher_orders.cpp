@@ -90,7 +90,7 @@ std::array<Tensor, 2> PairsWithTangents::gradients(const Tensor& grad) const {
     const Jet factor(grad.slice(1, begin, end).to(part.blank.scalar_type()));
     for (int side = 0; side < 2; ++side) {
       for (Jet& slope : slopes[side]) {
-        slope = if_less(Jet(part.blank), Jet(1), slope * factor, Jet()).map([&](const Tensor& terms) {
+        slope = select_less(Jet(part.blank), Jet(1), slope * factor, Jet()).map([&](const Tensor& terms) {
           return terms.sum(part.axis_of_others(side));
         });
       }

@@ -21,7 +21,7 @@ template <typename Overlap, typename F, typename Column>
 FOVEAL_PORTABLE auto box_or_nan(const Overlap& overlap, const Column& column) {
   F row[Overlap::kColumns];
   for (int i = 0; i < Overlap::kColumns; ++i) row[i] = column(i);
-  const F blank = geometry::blank_of(row, Overlap::kColumns);
+  const F blank = geometry::nan_unless_finite(row, Overlap::kColumns);
   for (F& value : row) value = value + blank;
   return overlap.from_row(row);
 }
@@ -30,7 +30,7 @@ FOVEAL_PORTABLE auto box_or_nan(const Overlap& overlap, const Column& column) {
 template <typename Overlap, typename Box>
 FOVEAL_PORTABLE auto blank_of_box(const Box& box) {
   const auto corner = Overlap::position(box);
-  return geometry::blank_of(&corner, 1);
+  return geometry::nan_unless_finite(&corner, 1);
 }
 
 }  // namespace foveal

@@ -8,7 +8,7 @@
 #include "ops/correlation/job.h"
 
 namespace foveal {
-namespace {
+namespace ops::correlation {
 
 using at::Tensor;
 using MaybeTensor = std::optional<Tensor>;
@@ -23,7 +23,7 @@ struct Correlation {
     const Tensor& sized = coordinates.defined() ? second : first;
     checks.shape("input2", second, {first.sym_size(0), first.sym_size(1), sized.sym_size(2), sized.sym_size(3)});
     checks.map_extents("input2", second.sym_sizes().slice(2));
-    checks.same_kind("input2", second, "input1", first);
+    checks.same_device_and_dtype("input2", second, "input1", first);
     // A window's scratch memory grows with the square of the radius, and float32 must hold its reach exactly.
     checks.that(radius >= 0 && radius <= 255, "radius must be in [0, 255], but is ", radius);
     checks.that(dilation >= 1 && dilation <= 32768, "dilation must be in [1, 32768], but is ", dilation);
@@ -98,7 +98,7 @@ std::tuple<Tensor, Tensor, Tensor> backward(const Tensor& grad, const Tensor& in
   const Checks checks("correlation_backward");
   const Correlation call{input1, input2, coordinates.value_or(Tensor()), radius, dilation, directions};
   checks.shape("grad", grad, call.check(checks));
-  checks.same_kind("grad", grad, "input1", input1);
+  checks.same_device_and_dtype("grad", grad, "input1", input1);
   checks.output_mask(output_mask, 3);
   const c10::List<bool> formats =
       channels_last.value_or(c10::List<bool>({is_channels_last(input1), is_channels_last(input2)}));
@@ -111,7 +111,7 @@ std::tuple<Tensor, Tensor, Tensor> backward(const Tensor& grad, const Tensor& in
   }
   if (std::ranges::any_of(gradients, needs_values))
     input1.numel() > 0 ? call.run(grad, gradients) : fill_with_zeros(gradients);
-  return {gradients[0], gradients[1], as_gradient_of(call.coordinates, gradients[2])};
+  return {gradients[0], gradients[1], cast_gradient_to(call.coordinates, gradients[2])};
 }
 
 Values partials(Call&& call, const Wanted& wanted) {
@@ -120,8 +120,6 @@ Values partials(Call&& call, const Wanted& wanted) {
   return fused_partials("foveal::correlation", "foveal::correlation_backward", {"input1", "input2", "coordinates"},
                         std::move(call), wanted);
 }
-
-}  // namespace
 
 TORCH_LIBRARY_FRAGMENT(foveal, library) {
   const Form form{.factors = {kOutput, "input1", "input2"}, .coordinates = "coordinates", .partials = partials};
@@ -133,6 +131,8 @@ TORCH_LIBRARY_FRAGMENT(foveal, library) {
                              "Tensor? directions=None) -> (Tensor, Tensor, Tensor)",
                              rules_of(form, {"input1", "input2", "coordinates"})});
 }
+
+}  // namespace ops::correlation
 
 at::Tensor correlation(const at::Tensor& input1, const at::Tensor& input2, int64_t radius,
                        const at::Tensor& coordinates, int64_t dilation) {

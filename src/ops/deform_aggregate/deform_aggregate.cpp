@@ -8,7 +8,7 @@
 #include "engines/attention/attention.h"
 
 namespace foveal {
-namespace {
+namespace ops::deform_aggregate {
 
 using at::IntArrayRef;
 using at::Tensor;
@@ -88,7 +88,7 @@ std::tuple<Tensor, Tensor, Tensor> backward(const Tensor& grad, const Tensor& in
   const Aggregation aggregation{
       {input, offset, mask, directions, /*head_axis=*/3}, kernel_size, stride, padding, dilation, offset_scale};
   checks.shape("grad", grad, aggregation.check(checks));
-  checks.same_kind("grad", grad, "input", input);
+  checks.same_device_and_dtype("grad", grad, "input", input);
   checks.output_mask(output_mask, 3);
   return aggregation.call.backward(grad, output_mask, aggregation);
 }
@@ -97,8 +97,6 @@ Values partials(Call&& call, const Wanted& wanted) {
   return fused_partials("foveal::deform_aggregate", "foveal::deform_aggregate_backward", {"input", "offset", "mask"},
                         std::move(call), wanted);
 }
-
-}  // namespace
 
 TORCH_LIBRARY_FRAGMENT(foveal, library) {
   const Form form{.factors = {kOutput, "input", "mask"}, .coordinates = "offset", .partials = partials};
@@ -111,6 +109,8 @@ TORCH_LIBRARY_FRAGMENT(foveal, library) {
                              "bool[] output_mask, Tensor? directions=None) -> (Tensor, Tensor, Tensor)",
                              rules_of(form, {"input", "offset", "mask"})});
 }
+
+}  // namespace ops::deform_aggregate
 
 at::Tensor deform_aggregate(const at::Tensor& input, const at::Tensor& offset, const at::Tensor& mask,
                             at::IntArrayRef kernel_size, at::IntArrayRef stride, at::IntArrayRef padding,

@@ -8,7 +8,7 @@
 #include "engines/attention/attention.h"
 
 namespace foveal {
-namespace {
+namespace ops::deform_attn {
 
 using at::Tensor;
 
@@ -127,7 +127,7 @@ std::tuple<Tensor, Tensor, Tensor> backward(const Tensor& grad, const Tensor& va
   const Checks checks("deform_attn_backward");
   Attention attention(checks, value, shapes, starts, locations, weights, directions, points_per_level, discrete);
   checks.shape("grad", grad, attention.result_sizes);
-  checks.same_kind("grad", grad, "value", value);
+  checks.same_device_and_dtype("grad", grad, "value", value);
   checks.output_mask(output_mask, 3);
   return attention.call.backward(grad, output_mask, attention);
 }
@@ -136,8 +136,6 @@ Values partials(Call&& call, const Wanted& wanted) {
   return fused_partials("foveal::deform_attn", "foveal::deform_attn_backward",
                         {"value", "sampling_locations", "attention_weights"}, std::move(call), wanted);
 }
-
-}  // namespace
 
 TORCH_LIBRARY_FRAGMENT(foveal, library) {
   const Form form{
@@ -152,6 +150,8 @@ TORCH_LIBRARY_FRAGMENT(foveal, library) {
                              "bool discrete=False) -> (Tensor, Tensor, Tensor)",
                              rules_of(form, {"value", "sampling_locations", "attention_weights"})});
 }
+
+}  // namespace ops::deform_attn
 
 at::Tensor deform_attn(const at::Tensor& value, const at::Tensor& spatial_shapes, const at::Tensor& level_start_index,
                        const at::Tensor& sampling_locations, const at::Tensor& attention_weights,

@@ -5,7 +5,7 @@
 #include "engines/convolution/rules.h"
 
 namespace foveal {
-namespace {
+namespace ops::deform_conv2d {
 
 using at::Tensor;
 using c10::SymInt;
@@ -46,8 +46,6 @@ auto rules_for(const std::vector<Name>& results) {
   return deform_conv_rules("foveal::deform_conv2d", "foveal::deform_conv2d_backward", results);
 }
 
-}  // namespace
-
 TORCH_LIBRARY_FRAGMENT(foveal, library) {
   define<forward>(library,
                   {.schema = "deform_conv2d(Tensor input, Tensor weight, Tensor offset, Tensor? mask, Tensor? bias, "
@@ -64,6 +62,8 @@ TORCH_LIBRARY_FRAGMENT(foveal, library) {
                     "(Tensor, Tensor, Tensor, Tensor, Tensor)",
                     rules_for({"input", "weight", "offset", "mask", "bias"})});
 }
+
+}  // namespace ops::deform_conv2d
 
 at::Tensor deform_conv2d(const at::Tensor& input, const at::Tensor& weight, const at::Tensor& offset,
                          const at::Tensor& mask, const at::Tensor& bias, int64_t stride_h, int64_t stride_w,

@@ -5,7 +5,7 @@
 #include "engines/convolution/rules.h"
 
 namespace foveal {
-namespace {
+namespace ops::deform_conv3d {
 
 using at::Tensor;
 using c10::SymInt;
@@ -50,8 +50,6 @@ auto rules_for(const std::vector<Name>& results) {
   return deform_conv_rules("foveal::deform_conv3d", "foveal::deform_conv3d_backward", results);
 }
 
-}  // namespace
-
 TORCH_LIBRARY_FRAGMENT(foveal, library) {
   define<forward>(library,
                   {.schema = "deform_conv3d(Tensor input, Tensor weight, Tensor offset, Tensor? mask, Tensor? bias, "
@@ -67,6 +65,8 @@ TORCH_LIBRARY_FRAGMENT(foveal, library) {
                     "Tensor? directions=None) -> (Tensor, Tensor, Tensor, Tensor, Tensor)",
                     rules_for({"input", "weight", "offset", "mask", "bias"})});
 }
+
+}  // namespace ops::deform_conv3d
 
 at::Tensor deform_conv3d(const at::Tensor& input, const at::Tensor& weight, const at::Tensor& offset,
                          const at::Tensor& mask, const at::Tensor& bias, at::IntArrayRef stride,

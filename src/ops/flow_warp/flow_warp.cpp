@@ -4,7 +4,7 @@
 #include "engines/points/sampling.h"
 
 namespace foveal {
-namespace {
+namespace ops::flow_warp {
 
 using at::Tensor;
 
@@ -24,8 +24,6 @@ std::tuple<Tensor, Tensor> backward(const Tensor& grad, const Tensor& input, con
   return sampling.backward_grid(grad, output_mask, channels_last);
 }
 
-}  // namespace
-
 TORCH_LIBRARY_FRAGMENT(foveal, library) {
   const Form form = sampling_form("foveal::flow_warp", "foveal::flow_warp_backward", "flow");
   define<forward>(library, {"flow_warp(Tensor input, Tensor flow, int interpolation_mode, int padding_mode, "
@@ -36,6 +34,8 @@ TORCH_LIBRARY_FRAGMENT(foveal, library) {
                              "Tensor? directions=None) -> (Tensor, Tensor)",
                              rules_of(form, {"input", "flow"})});
 }
+
+}  // namespace ops::flow_warp
 
 at::Tensor flow_warp(const at::Tensor& input, const at::Tensor& flow, int64_t interpolation_mode, int64_t padding_mode,
                      at::ArrayRef<double> fill) {

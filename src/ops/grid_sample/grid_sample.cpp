@@ -6,7 +6,7 @@
 #include "engines/points/sampling.h"
 
 namespace foveal {
-namespace {
+namespace ops::grid_sample {
 
 using at::Tensor;
 
@@ -62,8 +62,6 @@ std::optional<at::ScalarType> widen_input(std::span<c10::IValue> arguments, c10:
   return std::nullopt;
 }
 
-}  // namespace
-
 TORCH_LIBRARY_FRAGMENT(foveal, library) {
   const Form form = sampling_form("foveal::grid_sample", "foveal::grid_sample_backward", "grid");
   define<forward>(library,
@@ -77,6 +75,8 @@ TORCH_LIBRARY_FRAGMENT(foveal, library) {
                              "Tensor? directions=None, bool propagate_nan=True) -> (Tensor, Tensor)",
                              rules_of(form, {"input", "grid"})});
 }
+
+}  // namespace ops::grid_sample
 
 at::Tensor grid_sample(const at::Tensor& input, const at::Tensor& grid, int64_t interpolation_mode,
                        int64_t padding_mode, bool align_corners) {

@@ -7,7 +7,7 @@
 #include "engines/regions/linear_passes.h"
 
 namespace foveal {
-namespace {
+namespace ops::multi_scale_roi_align {
 
 using at::Tensor;
 using c10::SymInt;
@@ -90,7 +90,7 @@ Call with_whole_levels(const Call& call) {
   for (size_t level = 0; level < features.size(); ++level) {
     Layout layout(features[level]);
     layout.sizes[0] = call["batch_size"].toSymInt();
-    if (!call["output_mask"].toBoolList()[level]) features[level] = layout.stand_in();
+    if (!call["output_mask"].toBoolList()[level]) features[level] = layout.expanded_zeros();
   }
   return call.with("features", features);
 }
@@ -105,8 +105,6 @@ Values partials(const Call& given, const Wanted& wanted) {
   if (wanted.has("rois")) values.set("rois", invoke("foveal::multi_scale_roi_align_backward_rois", call)[0]);
   return values;
 }
-
-}  // namespace
 
 TORCH_LIBRARY_FRAGMENT(foveal, library) {
   const Form form{.factors = {kOutput, "features"}, .coordinates = "rois", .partials = partials};
@@ -126,6 +124,8 @@ TORCH_LIBRARY_FRAGMENT(foveal, library) {
                              "int canonical_scale, int canonical_level, Tensor? directions=None) -> Tensor",
                              rules_of(form, {"rois"})});
 }
+
+}  // namespace ops::multi_scale_roi_align
 
 at::Tensor multi_scale_roi_align(at::TensorList features, const at::Tensor& rois, at::ArrayRef<double> scales,
                                  int64_t pooled_height, int64_t pooled_width, int64_t sampling_ratio,

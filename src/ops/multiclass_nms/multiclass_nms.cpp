@@ -7,7 +7,7 @@
 #include "ops/multiclass_nms/job.h"
 
 namespace foveal {
-namespace {
+namespace ops::multiclass_nms {
 
 using at::Tensor;
 
@@ -43,14 +43,14 @@ std::tuple<Tensor, Tensor, Tensor> detect(const Tensor& boxes, const Tensor& sco
   return {indices, classes, counts};
 }
 
-}  // namespace
-
 TORCH_LIBRARY_FRAGMENT(foveal, library) {
   define<detect>(library,
                  {.schema = "multiclass_nms(Tensor boxes, Tensor scores, float score_threshold, float iou_threshold, "
                             "SymInt max_output, str fmt='xyxy') -> (Tensor, Tensor, Tensor)",
                   .has_constant_results = true});
 }
+
+}  // namespace ops::multiclass_nms
 
 std::tuple<at::Tensor, at::Tensor, at::Tensor> multiclass_nms(const at::Tensor& boxes, const at::Tensor& scores,
                                                               double score_threshold, double iou_threshold,

@@ -7,7 +7,7 @@
 #include "engines/suppression/job.h"
 
 namespace foveal {
-namespace {
+namespace ops::nms {
 
 at::Tensor suppress(const Checks& checks, const at::Tensor& dets, const at::Tensor& scores,
                     const std::optional<at::Tensor>& idxs, double iou_threshold,
@@ -41,8 +41,6 @@ at::Tensor batched_nms_kernel(const at::Tensor& dets, const at::Tensor& scores, 
   return suppress(Checks("batched_nms"), dets, scores, idxs, iou_threshold, max_output, fmt, mode, greedy);
 }
 
-}  // namespace
-
 TORCH_LIBRARY_FRAGMENT(foveal, library) {
   define<nms_kernel>(library,
                      {.schema = "nms(Tensor dets, Tensor scores, float iou_threshold, SymInt? max_output=None, "
@@ -55,6 +53,8 @@ TORCH_LIBRARY_FRAGMENT(foveal, library) {
                 .has_constant_results = true,
                 .has_data_dependent_shape = true});
 }
+
+}  // namespace ops::nms
 
 at::Tensor nms(const at::Tensor& dets, const at::Tensor& scores, double iou_threshold,
                std::optional<int64_t> max_output, std::string_view fmt, std::string_view mode, bool greedy) {

@@ -12,7 +12,7 @@
 #include "ops/paste_masks/job.h"
 
 namespace foveal {
-namespace {
+namespace ops::paste_masks {
 
 using at::Tensor;
 
@@ -69,7 +69,7 @@ Tensor forward(const Tensor& masks, const Tensor& boxes, c10::SymInt height, c10
               threshold.value_or(0));
   const c10::SymDimVector sizes{masks.sym_size(0), height, width};
   const at::TensorOptions options = masks.options().dtype(threshold ? at::kBool : pasting.result_type());
-  const Tensor zeros = allocate_untouched(sizes, options);
+  const Tensor zeros = allocate_lazy_zeros(sizes, options);
   Tensor result = zeros.defined() ? zeros : allocate(sizes, options);
   if (!needs_values(result)) return result;
   const at::ScalarType type = compute_type(masks);
@@ -102,7 +102,7 @@ std::tuple<Tensor, Tensor> backward(const Tensor& grad, const Tensor& masks, con
   if (output_mask[1])
     for_boxes = needs_values(grad) ? pasting.contract(grad, moves)
                                    : allocate(boxes.sym_sizes(), masks.options().dtype(compute_type(masks)));
-  return {as_gradient_of(masks, for_masks), as_gradient_of(boxes, for_boxes)};
+  return {cast_gradient_to(masks, for_masks), cast_gradient_to(boxes, for_boxes)};
 }
 
 Values partials(Call&& call, const Wanted& wanted) {
@@ -111,8 +111,6 @@ Values partials(Call&& call, const Wanted& wanted) {
   return fused_partials("foveal::paste_masks", "foveal::paste_masks_backward", {"masks", "boxes"}, std::move(call),
                         wanted);
 }
-
-}  // namespace
 
 TORCH_LIBRARY_FRAGMENT(foveal, library) {
   const Form form{.factors = {kOutput, "masks"}, .coordinates = "boxes", .partials = partials};
@@ -124,6 +122,8 @@ TORCH_LIBRARY_FRAGMENT(foveal, library) {
                              "Tensor? directions=None) -> (Tensor, Tensor)",
                              rules_of(form, {"masks", "boxes"})});
 }
+
+}  // namespace ops::paste_masks
 
 at::Tensor paste_masks(const at::Tensor& masks, const at::Tensor& boxes, int64_t height, int64_t width,
                        std::optional<double> threshold) {

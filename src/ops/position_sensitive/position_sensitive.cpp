@@ -7,7 +7,7 @@
 #include "engines/regions/linear_passes.h"
 
 namespace foveal {
-namespace {
+namespace ops::position_sensitive {
 
 using at::Tensor;
 using c10::SymInt;
@@ -64,8 +64,6 @@ Tensor pool_scatter(const Tensor& grad, const Tensor& rois, double spatial_scale
       .scatter(grad, MapGradient{{batch_size, channels, height, width}, channels_last})[0];
 }
 
-}  // namespace
-
 TORCH_LIBRARY_FRAGMENT(foveal, library) {
   const Form align =
       region_form("foveal::ps_roi_align", "foveal::ps_roi_align_backward", "foveal::ps_roi_align_backward_rois");
@@ -94,6 +92,8 @@ TORCH_LIBRARY_FRAGMENT(foveal, library) {
                                  "SymInt height, SymInt width, bool channels_last=False) -> Tensor",
                                  rules_of(pool, {"input"})});
 }
+
+}  // namespace ops::position_sensitive
 
 std::tuple<at::Tensor, at::Tensor> ps_roi_align(const at::Tensor& input, const at::Tensor& rois, double spatial_scale,
                                                 int64_t pooled_height, int64_t pooled_width, int64_t sampling_ratio) {

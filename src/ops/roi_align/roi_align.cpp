@@ -5,7 +5,7 @@
 #include "engines/regions/linear_passes.h"
 
 namespace foveal {
-namespace {
+namespace ops::roi_align {
 
 using at::Tensor;
 using c10::SymInt;
@@ -72,8 +72,6 @@ struct Cuboids {
   }
 };
 
-}  // namespace
-
 TORCH_LIBRARY_FRAGMENT(foveal, library) {
   const Form upright =
       region_form("foveal::roi_align", "foveal::roi_align_backward", "foveal::roi_align_backward_rois");
@@ -129,6 +127,8 @@ TORCH_LIBRARY_FRAGMENT(foveal, library) {
                 "Tensor? directions=None) -> Tensor",
                 rules_of(cuboids, {"rois"})});
 }
+
+}  // namespace ops::roi_align
 
 at::Tensor roi_align(const at::Tensor& input, const at::Tensor& rois, double spatial_scale, int64_t pooled_height,
                      int64_t pooled_width, int64_t sampling_ratio, bool aligned) {

@@ -13,7 +13,7 @@
 #include "ops/roi_pool/job.h"
 
 namespace foveal {
-namespace {
+namespace ops::roi_pool {
 
 using at::Tensor;
 using c10::SymInt;
@@ -109,8 +109,6 @@ Tensor scatter(const Tensor& grad, const Tensor& rois, const Tensor& argmax, dou
   return grad_input;
 }
 
-}  // namespace
-
 TORCH_LIBRARY_FRAGMENT(foveal, library) {
   const Form form = region_form("foveal::roi_pool_at", "foveal::roi_pool_backward");
   define<with_argmax>(library, {"roi_pool(Tensor input, Tensor rois, float spatial_scale, SymInt pooled_height, "
@@ -130,6 +128,8 @@ TORCH_LIBRARY_FRAGMENT(foveal, library) {
                             "SymInt height, SymInt width, bool channels_last=False) -> Tensor",
                             rules_of(form, {"input"})});
 }
+
+}  // namespace ops::roi_pool
 
 std::tuple<at::Tensor, at::Tensor> roi_pool(const at::Tensor& input, const at::Tensor& rois, double spatial_scale,
                                             int64_t pooled_height, int64_t pooled_width) {

@@ -7,7 +7,7 @@
 #include "ops/soft_nms/job.h"
 
 namespace foveal {
-namespace {
+namespace ops::soft_nms {
 
 using at::Tensor;
 
@@ -50,8 +50,6 @@ std::tuple<Tensor, Tensor> suppress(const Tensor& boxes, const Tensor& scores, d
   return {shortened(kept, kept_count), converted(shortened(kept_scores, kept_count), result_type)};
 }
 
-}  // namespace
-
 TORCH_LIBRARY_FRAGMENT(foveal, library) {
   define<suppress>(library,
                    {.schema = "soft_nms(Tensor boxes, Tensor scores, float iou_threshold=0.3, float sigma=0.5, "
@@ -60,6 +58,8 @@ TORCH_LIBRARY_FRAGMENT(foveal, library) {
                     .has_constant_results = true,
                     .has_data_dependent_shape = true});
 }
+
+}  // namespace ops::soft_nms
 
 std::tuple<at::Tensor, at::Tensor> soft_nms(const at::Tensor& boxes, const at::Tensor& scores, double iou_threshold,
                                             double sigma, double min_score, std::string_view method,

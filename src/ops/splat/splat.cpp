@@ -8,7 +8,7 @@
 #include "engines/points/sampling.h"
 
 namespace foveal {
-namespace {
+namespace ops::splat {
 
 using at::Tensor;
 using MaybeTensor = std::optional<Tensor>;
@@ -51,7 +51,7 @@ std::tuple<Tensor, Tensor> backward(const Tensor& grad, const Tensor& input, con
     input.numel() > 0 ? sampling.run_grid(input, {Tensor(), for_flow}) : void(for_flow.zero_());
   sampling.nan_coordinate = -INFINITY;  // as the forward pass drops that pixel
   if (needs_values(for_input)) sampling.run_grid(for_input);
-  return {for_input, as_gradient_of(flow, for_flow)};
+  return {for_input, cast_gradient_to(flow, for_flow)};
 }
 
 /// A composite of other operators, so autograd derives its gradients. `weight`, (N, 1, [D,] H, W), is splatted as one
@@ -65,14 +65,12 @@ Tensor weighted(const Tensor& input, const Tensor& flow, const Tensor& weight) {
   const Tensor shares = weight.to(compute_type(input));
   const c10::SymDimVector parts{input.sym_size(1), 1};
   const std::vector<Tensor> sums =
-      splat(at::cat({input.mul(shares), shares}, 1), flow).split_with_sizes_symint(parts, 1);
+      foveal::splat(at::cat({input.mul(shares), shares}, 1), flow).split_with_sizes_symint(parts, 1);
   // Where nothing lands, an infinite divisor makes the mean and all its derivatives zero.
   const Tensor means = sums[0].div(sums[1].masked_fill(sums[1].eq(0), INFINITY)).to(input.scalar_type());
   // vmap has no contiguous() for another memory format.
   return is_channels_last(input) ? means.movedim(1, -1).contiguous().movedim(-1, 1) : means.contiguous();
 }
-
-}  // namespace
 
 TORCH_LIBRARY_FRAGMENT(foveal, library) {
   const Form form = sampling_form("foveal::splat", "foveal::splat_backward", "flow");
@@ -88,6 +86,8 @@ TORCH_LIBRARY_FRAGMENT(foveal, library) {
     library.impl("splat_weighted", torch::dispatch(key, TORCH_FN(weighted)));
   }
 }
+
+}  // namespace ops::splat
 
 at::Tensor splat(const at::Tensor& input, const at::Tensor& flow, const at::Tensor& weight) {
   return weight.defined() ? invoke_for_tensor("foveal::splat_weighted", input, flow, weight)

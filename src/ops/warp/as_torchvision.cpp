@@ -10,7 +10,7 @@
 #include "ops/warp/gemm_grid.h"
 
 namespace foveal {
-namespace {
+namespace ops::as_torchvision {
 
 using at::Tensor;
 
@@ -61,8 +61,6 @@ Tensor warp_nearest(const Tensor& input, at::ArrayRef<double> matrix, at::ArrayR
   return output;
 }
 
-}  // namespace
-
 TORCH_LIBRARY_FRAGMENT(foveal, library) {
   library.def(
       "_warp_nearest(Tensor input, float[] matrix, float[] origin, int[] size, float[]? fill, bool fuses) -> Tensor",
@@ -72,5 +70,7 @@ TORCH_LIBRARY_FRAGMENT(foveal, library) {
   library.def("_fade_flow_warp_(Tensor(a!) warped, Tensor flow, float[] fill) -> ()",
               torch::dispatch(c10::DispatchKey::CPU, fade_flow_warp));
 }
+
+}  // namespace ops::as_torchvision
 
 }  // namespace foveal

@@ -9,7 +9,7 @@
 #include "ops/warp/job.h"
 
 namespace foveal {
-namespace {
+namespace ops::warp {
 
 using at::Tensor;
 
@@ -42,7 +42,7 @@ void read_matrix(Sampling& sampling, const Tensor& matrix, c10::SymIntArrayRef s
 /// Whether all the contiguous 3 by 3 matrices are far from overflow and underflow.
 bool have_usual_scale(const View& matrices) {
   bool is_usual = true;
-  in_compute_type(matrices.element, [&]<typename T>(T) {
+  dispatch_compute_type(matrices.element, [&]<typename T>(T) {
     for (int64_t first = 0; first < matrices.elements(); first += 9) {
       T largest = 0;
       for (int64_t i = first; i < first + 9; ++i) largest = std::max(largest, std::abs(matrices.as<T>()[i]));
@@ -94,7 +94,7 @@ std::tuple<Tensor, Tensor> backward(const Tensor& grad, const Tensor& input, con
   if (std::ranges::any_of(gradients, needs_values)) {
     grad.numel() > 0 ? run(sampling, matrix, grad, gradients) : fill_with_zeros(gradients);
   }
-  return {gradients[0], as_gradient_of(matrix, gradients[1])};
+  return {gradients[0], cast_gradient_to(matrix, gradients[1])};
 }
 
 /// The size comes from the layout of the result, which compiled autograd can make symbolic.
@@ -107,8 +107,6 @@ Form warp_form() {
   return form;
 }
 
-}  // namespace
-
 TORCH_LIBRARY_FRAGMENT(foveal, library) {
   define<forward>(library,
                   {"warp(Tensor input, Tensor matrix, SymInt[] size, int interpolation_mode, int padding_mode, "
@@ -119,6 +117,8 @@ TORCH_LIBRARY_FRAGMENT(foveal, library) {
                              "Tensor? directions=None) -> (Tensor, Tensor)",
                              rules_of(warp_form(), {"input", "matrix"})});
 }
+
+}  // namespace ops::warp
 
 at::Tensor warp(const at::Tensor& input, const at::Tensor& matrix, at::IntArrayRef size, int64_t interpolation_mode,
                 int64_t padding_mode, at::ArrayRef<double> fill) {

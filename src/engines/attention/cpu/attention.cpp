@@ -232,8 +232,8 @@ class Head {
 }  // namespace
 
 template <>
-void run(const AttentionJob& job) {
-  in_compute_type(job.samples.element, [&]<typename T>(T) {
+FOVEAL_KERNEL_API void run(const AttentionJob& job) {
+  dispatch_compute_type(job.samples.element, [&]<typename T>(T) {
     const int64_t heads = job.value.size[2], all_heads = job.value.size[0] * heads, queries = job.samples.size[1];
     const bool contracts = job.locations_gradient.data != nullptr || job.weights_gradient.data != nullptr;
     const int64_t workers =

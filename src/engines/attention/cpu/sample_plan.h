@@ -197,9 +197,9 @@ class SamplePlan {
     Vec<T> columns[2], rows[2];
     for (int k = 0; k < 2; ++k) {
       const Vec<T> x = stencil.axes[0].index[k], y = stencil.axes[1].index[k];
-      columns[k] = if_less(x, Vec<T>(0), none, x);
-      rows[k] =
-          if_less(y, Vec<T>(0), none, fmadd(y, load<T>(numbers(kExtents) + first), load<T>(numbers(kStarts) + first)));
+      columns[k] = select_less(x, Vec<T>(0), none, x);
+      rows[k] = select_less(y, Vec<T>(0), none,
+                            fmadd(y, load<T>(numbers(kExtents) + first), load<T>(numbers(kStarts) + first)));
     }
     FOVEAL_UNROLL
     for (int tap = 0; tap < kTaps; ++tap)

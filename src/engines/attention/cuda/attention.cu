@@ -140,7 +140,7 @@ void attend(Device device, const AttentionJob& job, const Sums& sums) {
 }  // namespace
 
 template <>
-void run(const AttentionJob& job, Device device) {
+FOVEAL_KERNEL_API void run(const AttentionJob& job, Device device) {
   accumulate(device, {&job.value_gradient, 1}, [&](std::span<const Sums> sums) {
     VariantChoice choice{job.value.element, has_vectors(job.value, 3) && has_vectors(job.value_gradient, 3)};
     choice.require_small({&job.value, &job.locations, &job.weights, &job.samples});

@@ -4,7 +4,7 @@
 namespace foveal::cpu::FOVEAL_ISA {
 
 template <>
-void run(const ConversionJob& job) {
+FOVEAL_KERNEL_API void run(const ConversionJob& job) {
   const int64_t count = job.boxes.size[0], workers = workers_for(double(count) * (job.basic.size[1] == 4 ? 20 : 150));
   run_tasks(workers, workers, [&](int64_t task) {
     const Range own = Range::part(count, workers, task);

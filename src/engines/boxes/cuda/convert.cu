@@ -17,7 +17,7 @@ struct ConvertBoxes : Kernel {
 }  // namespace
 
 template <>
-void run(const ConversionJob& job, Device device) {
+FOVEAL_KERNEL_API void run(const ConversionJob& job, Device device) {
   launch(device, blocks_for(job.boxes.size[0]), ConvertBoxes{{}, job});
 }
 

@@ -21,7 +21,7 @@ class Convolution {
     // Size a block to stay in L2, together with the results and the input pixels that it reads.
     constexpr int64_t kRowBytes = Tile::kPositions * sizeof(T);
     // Each block recomputes its taps. In 3D that costs more than making the blocks about 50% larger.
-    blocks_ = column_blocks<T>(job, tuning::kSecondLevelBytes / kRowBytes * (kRank == 2 ? 9 : 14) / 32);
+    blocks_ = column_blocks<T>(job, tuning::kL2Bytes / kRowBytes * (kRank == 2 ? 9 : 14) / 32);
     const int64_t tile_bytes = 2 * (blocks_[0].rows() + job.samples.size[1]) * kRowBytes;
     const int64_t per_worker =
         job.is_backward ? std::clamp<int64_t>(tuning::kLastLevelBytes / 2 / tile_bytes, 1, 4) : 1;
@@ -143,8 +143,8 @@ class Convolution {
 }  // namespace
 
 template <>
-void run(const DeformConvJob& job) {
-  in_compute_type(job.samples.element, [&]<typename T>(T) {
+FOVEAL_KERNEL_API void run(const DeformConvJob& job) {
+  dispatch_compute_type(job.samples.element, [&]<typename T>(T) {
     job.rank() == 2 ? Convolution<T, 2>(job).run() : Convolution<T, 3>(job).run();
   });
 }

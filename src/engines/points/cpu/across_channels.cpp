@@ -119,7 +119,7 @@ __attribute__((flatten)) void AcrossChannels<T>::contract(const TapBatch<T>& bat
   T* const map = pixels;
   const int64_t stride = sample_stride;
   // The horizontal sums are deferred, and done for all points at once by a transpose.
-  alignas(64) T sums[TapBatch<T>::kMostTaps][kLanes<T>][kLanes<T>];
+  alignas(64) T sums[TapBatch<T>::kMaxTaps][kLanes<T>][kLanes<T>];
   for_each_point(batch.kAll & ~batch.interior, [&](int point) {
     for (int tap = 0; tap < batch.taps; ++tap) store(sums[tap][point], Vec<T>(0));
   });

@@ -70,14 +70,14 @@ class Blender {
 
   /// `samples` is the output for the kChannels channels that are interleaved in `plane`.
   FOVEAL_FLATTEN void blend(const char* plane, const Block& samples, int64_t first_channel,
-                            const Lookahead& lookahead) {
+                            const PrefetchPredictor& lookahead) {
     Floats fill[kChannels];
     for (int channel = 0; channel < kChannels; ++channel) fill[channel] = float(job_.fill.of(first_channel + channel));
     const Bytes filled = packed([&](int channel) { return fill[channel]; });
     const int64_t to_row[2] = {0, row_stride_};
     const int64_t ahead = row_stride_ + lookahead.distance({kChannels, row_stride_});
     const int prefetch_lane = lookahead.lane<float>();
-    alignas(64) uint32_t pixels[Run::kMostPoints];
+    alignas(64) uint32_t pixels[Run::kMaxPoints];
     uint32_t* next = pixels;
     for (const Batch& batch : std::span(batches_, divide_up(samples.columns, kPoints))) {
       Bytes result = filled;
@@ -123,7 +123,8 @@ class Blender {
       geometry::Stencil<Floats, 2, 2> stencil;
       Floats starts[2];
       for (int axis = 0; axis < 2; ++axis) {
-        stencil.axes[axis] = inner_stencil<2, 2>(options, load<float>(coordinates.along[axis] + first), extents[axis]);
+        stencil.axes[axis] =
+            interior_stencil<2, 2>(options, load<float>(coordinates.along[axis] + first), extents[axis]);
         starts[axis] = stencil.axes[axis].index[0];
       }
       const auto fits = [&](int axis) { return (starts[axis] >= Floats(0)) & (starts[axis] <= last[axis]); };
@@ -162,7 +163,7 @@ class Blender {
       starts.along[axis] = window.axes[axis].place(taps.axes[axis], last_start_[axis], has[axis]);
     }
     taps.weights(0, no_direction, -1, batch.weights);
-    batch.off_map = taps.weight_off_map(batch.weights, Floats(1)) & (taps.blank() == Floats(0));
+    batch.off_map = taps.out_of_bounds_weight(batch.weights, Floats(1)) & (taps.blank() == Floats(0));
     window.weights(0, no_direction, -1, batch.weights);
     for (int tap = 0; tap < 4; ++tap) batch.weights[tap] = batch.weights[tap] & has[0][tap % 2] & has[1][tap / 2];
     return starts;
@@ -229,7 +230,7 @@ class Blender {
     }
   }
 
-  Batch batches_[Run::kMostPoints / kPoints];
+  Batch batches_[Run::kMaxPoints / kPoints];
   const PointsJob& job_;
   int64_t row_stride_;
   float last_start_[2];
@@ -240,10 +241,10 @@ void blend_runs(const PointsJob& job, const Runs& runs, const CoordinateSource<f
   const View& map = job.input;
   Blender<kChannels> blender(job);
   RunValues<float> coordinates;
-  Lookahead lookahead;
+  PrefetchPredictor lookahead;
   for (Run run{}; next(run);) {
     source.read(run, coordinates);
-    coordinates.fill_last_vector(2, run.count);
+    coordinates.pad_last_vector(2, run.count);
     lookahead.follow(job, run, coordinates);
     blender.plan(coordinates, run.count);
     for (int64_t channel = 0; channel < map.size[1]; channel += kChannels) {

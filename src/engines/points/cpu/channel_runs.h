@@ -76,7 +76,7 @@ class ChannelRuns {
   template <typename Visit>
   void for_each_batch(const Run& run, const PackedImage<T>& image, bool weighs, const Visit& visit) {
     const Block samples = runs_.samples(run, image.channels);
-    const int64_t bytes = bytes_of(samples.element), ahead = run.rows_below > 0 ? runs_.points_ahead() : run.count;
+    const int64_t bytes = bytes_of(samples.element), ahead = run.rows_below > 0 ? runs_.prefetch_distance() : run.count;
     for (int64_t first = 0; first < run.count; first += kLanes<T>) {
       // Prefetch a later run's samples while this run is computed.
       for (int64_t lane = 0; lane < samples.lanes && samples.column_stride == 1; ++lane) {
@@ -89,7 +89,7 @@ class ChannelRuns {
   }
 
   TapBatch<T> batches_[PointPlanner<T>::kTogether];
-  Vec<T> products_[TapBatch<T>::kMostTaps];
+  Vec<T> products_[TapBatch<T>::kMaxTaps];
   const Runs& runs_;
   std::unique_ptr<PointPlanner<T>> planner_;
   Buffer<T> buffer_;

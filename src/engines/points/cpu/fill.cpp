@@ -27,7 +27,7 @@ Range find_weights_off_map(const FillTerm<T>& term, int64_t count, int last_axis
     typename decltype(stencil)::Weights weights;
     const auto direction = [&](int64_t index, int axis) { return load<T>(term.directions[index].along[axis] + first); };
     stencil.weights(job.order, direction, last_axis, weights, kRank == 2 && job.is_projected);
-    store(off_map + first, stencil.weight_off_map(weights, whole));
+    store(off_map + first, stencil.out_of_bounds_weight(weights, whole));
   }
   return points;
 }
@@ -61,7 +61,7 @@ FOVEAL_INLINE void for_each_sample(const Fill& fill, const Block& samples, Range
 
 template <typename T>
 void FillTerm<T>::gather(const Block& samples, Range channels) const {
-  alignas(64) T off_map[Run::kMostPoints];
+  alignas(64) T off_map[Run::kMaxPoints];
   const Range points = weights_off_map(*this, samples.columns, -1, off_map);
   for_each_sample<T>(job.fill, samples, channels, points,
                      [&](int64_t point, T& sample, T fill) { sample += Fill::times(off_map[point], fill); });
@@ -69,7 +69,7 @@ void FillTerm<T>::gather(const Block& samples, Range channels) const {
 
 template <typename T>
 void FillTerm<T>::contract(const Block& samples, Range channels, RunValues<T>& gradient) const {
-  alignas(64) T off_map[Run::kMostPoints];
+  alignas(64) T off_map[Run::kMaxPoints];
   for (int axis = 0; axis < job.rank() + (job.contracts_recession() ? 1 : 0); ++axis) {
     const Range points = weights_off_map(*this, samples.columns, axis, off_map);
     for_each_sample<T>(job.fill, samples, channels, points, [&](int64_t point, T sample, T fill) {

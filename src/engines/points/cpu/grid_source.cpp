@@ -13,14 +13,14 @@ class GridSource final : public CoordinateSource<T> {
   void read(const Run& run, RunValues<T>& coordinates) const override {
     read_as_given(run, coordinates);
     if (std::isnan(job_.nan_coordinate)) return;
-    coordinates.fill_last_vector(kRank, run.count);
+    coordinates.pad_last_vector(kRank, run.count);
     // Nearly all runs are finite, and checking that is cheaper than rewriting the coordinates.
     Vec<T> sums[kRank];
     std::fill_n(sums, kRank, Vec<T>(0));
     for (int64_t i = 0; i < run.count; i += kLanes<T>) {
       for (int axis = 0; axis < kRank; ++axis) sums[axis] = sums[axis] + load<T>(coordinates.along[axis] + i);
     }
-    if (all_true(geometry::blank_of(sums, kRank) == Vec<T>(0))) return;
+    if (all_true(geometry::nan_unless_finite(sums, kRank) == Vec<T>(0))) return;
     for (int axis = 0; axis < kRank; ++axis) {
       for (T* at = coordinates.along[axis]; at < coordinates.along[axis] + run.count; at += kLanes<T>)
         store(at, job_.placed(load<T>(at)));
@@ -71,7 +71,7 @@ class GridSource final : public CoordinateSource<T> {
   }
 
   void add_pixel_coordinates(const Run& run, const T* moves, int64_t axis_stride, RunValues<T>& to) const {
-    const int64_t ahead = run.rows_below > 0 ? 2 * job_.grid.size[kRank] : Run::kMostPoints;
+    const int64_t ahead = run.rows_below > 0 ? 2 * job_.grid.size[kRank] : Run::kMaxPoints;
     const auto add = [&](int64_t first, int64_t count, const auto& pixel) __attribute__((always_inline)) {
       for (int axis = 0; axis < kRank; ++axis) {
         prefetch(moves, axis * axis_stride + first + ahead);
@@ -79,7 +79,7 @@ class GridSource final : public CoordinateSource<T> {
         store(to.along[axis] + first, place);
       }
     };
-    for_own_places<T, kRank>(job_.points.samples, run, add);
+    for_each_output_vector<T, kRank>(job_.points.samples, run, add);
   }
 
   static void split(const T* __restrict from, int64_t count, int64_t step, int64_t axis_stride, RunValues<T>& to,
@@ -103,8 +103,8 @@ class GridSource final : public CoordinateSource<T> {
 }  // namespace
 
 template <>
-void run(const GridJob& job) {
-  in_compute_type(job.grid.element, [&]<typename T>(T) {
+FOVEAL_KERNEL_API void run(const GridJob& job) {
+  dispatch_compute_type(job.grid.element, [&]<typename T>(T) {
     const auto sample = [&](auto source) { sample_points<T>(job.points, source); };
     job.points.rank() == 2 ? sample(GridSource<T, 2>(job)) : sample(GridSource<T, 3>(job));
   });

@@ -14,7 +14,7 @@ inline double pixels_per_unit(const PointsJob& job, int axis) {
 
 /// Predicts the pixels that later runs read, from the step between the last two runs of a tile. Without tiles, it
 /// assumes that the image is not rotated.
-class Lookahead {
+class PrefetchPredictor {
  public:
   template <typename T>
   FOVEAL_INLINE void follow(const PointsJob& job, const Run& run, const RunValues<T>& coordinates) {

@@ -1,4 +1,4 @@
-// Nearest mode only copies. Each point gets an offset; those without a pixel read the first, and are mended afterwards.
+// Nearest mode only copies. Each point gets a byte offset. Out-of-bounds points read offset 0, and are patched later.
 #include <vector>
 
 #include "core/cpu/words.h"
@@ -12,19 +12,19 @@ namespace {
 /// Where a run's points lie in a map.
 template <typename Offset>
 struct Picks {
-  /// The points of a run that get one value for all pixels.
+  /// The points of a run that get a constant in place of a pixel.
   struct List {
     FOVEAL_INLINE void add(int64_t first, PointMask lanes) {
       for_each_point(lanes, [&](int lane) { points[count++] = uint8_t(first + lane); });
     }
 
-    uint8_t points[Run::kMostPoints];
+    uint8_t points[Run::kMaxPoints];
     int count;
   };
-  static_assert(Run::kMostPoints <= 256);
+  static_assert(Run::kMaxPoints <= 256);
 
-  alignas(64) Offset offsets[Run::kMostPoints];  // in bytes
-  Range copied;                                  // all points before and after these lie off the map
+  alignas(64) Offset offsets[Run::kMaxPoints];  // in bytes
+  Range copied;                                 // all points before and after these lie off the map
   List off_map, not_a_number;
 };
 
@@ -40,7 +40,7 @@ class Picker {
   }
 
   FOVEAL_FLATTEN void pick(const RunValues<T>& coordinates, int64_t count, Picks<Offset>& picks) const {
-    // The usual options are constants, which takes their branches out of the loop.
+    // Specialised for the usual options, which takes their branches out of the loop.
     using geometry::Padding, geometry::Units;
     if (options_.padding == Padding::kZeros && options_.units == Units::kPixels)
       return pick_with({1, Padding::kZeros, Units::kPixels}, coordinates, count, picks);
@@ -49,14 +49,14 @@ class Picker {
     pick_with(options_, coordinates, count, picks);
   }
 
-  int64_t ahead(const Lookahead& lookahead) const { return lookahead.distance(strides_); }
+  int64_t ahead(const PrefetchPredictor& lookahead) const { return lookahead.distance(strides_); }
 
  private:
   static constexpr int64_t kStretch = 32;  // points that are checked together
 
   FOVEAL_INLINE void pick_with(const Interpolation options, const RunValues<T>& coordinates, int64_t count,
                                Picks<Offset>& picks) const {
-    const Picker self = *this;  // which the stores below cannot change
+    const Picker self = *this;  // a local copy, so that the stores below cannot alias it
     Range copied{0, 0};
     picks.off_map.count = picks.not_a_number.count = 0;
     const auto reach = [&](int64_t first, int64_t end) {
@@ -82,11 +82,10 @@ class Picker {
     picks.copied = {copied.begin, std::min(copied.end, count)};
   }
 
-  /// Right if all the points turn out to lie on the map.
+  /// The fast path. Its offsets are valid only if all the points turn out to be in bounds.
   FOVEAL_INLINE bool try_stretch(const Interpolation& options, const RunValues<T>& coordinates, int64_t first,
                                  Offset* offsets) const {
-    // Adding this rounds to even, and leaves the number in the lowest bits. All that is off the map comes out too
-    // large.
+    // The magic number rounds to even and leaves the integer in the low bits. Out of bounds comes out too large.
     const Vec<T> shift(0x1.8p23F);
     using Pixels = typename CompilerVector<uint32_t, kLanes<T>>::Type;
     Pixels farthest[kRank] = {}, is_beyond = {};
@@ -96,7 +95,7 @@ class Picker {
       FOVEAL_UNROLL
       for (int axis = 0; axis < kRank; ++axis) {
         const Vec<T> coordinate = load<T>(coordinates.along[axis] + first + point);
-        const Vec<T> position = inner_location<kRank, 1>(options, coordinate, extents_[axis]).position;
+        const Vec<T> position = interior_location<kRank, 1>(options, coordinate, extents_[axis]).position;
         const Pixels pixel = bit_cast<Pixels>(position + shift) - bit_cast<Pixels>(shift);
         farthest[axis] = pixel > farthest[axis] ? pixel : farthest[axis];
         sum += pixel * uint32_t(strides_[axis]);
@@ -113,7 +112,8 @@ class Picker {
     Vec<T> pixel[kRank], is_inside, is_number;
     FOVEAL_UNROLL
     for (int axis = 0; axis < kRank; ++axis) {
-      pixel[axis] = inner_stencil<kRank, 1>(options, load<T>(coordinates.along[axis] + first), extents_[axis]).index[0];
+      pixel[axis] =
+          interior_stencil<kRank, 1>(options, load<T>(coordinates.along[axis] + first), extents_[axis]).index[0];
       const Vec<T> fits = (pixel[axis] >= Vec<T>(0)) & (pixel[axis] < extents_[axis]);
       is_inside = axis == 0 ? fits : is_inside & fits;
       const Vec<T> is_ordered = pixel[axis] >= Vec<T>(-INFINITY);
@@ -145,8 +145,8 @@ struct Cells {
   char* samples;
   int64_t bytes, sample_step;
   const char *fill, *not_a_number;
-  int64_t ahead;  // from a point's cell to one that a later run will read
-  int64_t asker;  // which of each eight points asks for that; channels that share cache lines take turns
+  int64_t ahead;          // the prefetch offset: from a point's cell to one that a later run will read
+  int64_t prefetch_lane;  // which of each eight points prefetches; channels that share cache lines take turns
 };
 
 /// Copies narrow cells to neighbouring samples by way of a vector, which saves most of their stores.
@@ -169,9 +169,9 @@ FOVEAL_INLINE void collect(const char* map, const Offset* offsets, char* samples
 /// `kBytes` is 0 if it is not a constant.
 template <int kBytes, typename Offset>
 void copy_cells(const Cells& given, const Picks<Offset>& picks, int64_t count) {
-  // A copy, which the stores cannot change. It names every member, as Block does.
+  // A local copy, so that stores cannot alias it. Copying by member avoids a store-forwarding stall.
   const Cells cells{given.map,  given.samples,      given.bytes, given.sample_step,
-                    given.fill, given.not_a_number, given.ahead, given.asker};
+                    given.fill, given.not_a_number, given.ahead, given.prefetch_lane};
   const auto copy = [=](char* to, const char* from) __attribute__((always_inline)) {
     constexpr int64_t kPiece = 16;
     if (kBytes > 0 || cells.bytes < kPiece) return void(std::memcpy(to, from, kBytes > 0 ? kBytes : cells.bytes));
@@ -179,14 +179,14 @@ void copy_cells(const Cells& given, const Picks<Offset>& picks, int64_t count) {
     std::memcpy(to + cells.bytes - kPiece, from + cells.bytes - kPiece, kPiece);
   };
   const auto copy_all = [&, copied = picks.copied](int64_t step) __attribute__((always_inline)) {
-    char constant[std::max(kBytes, 1)];  // which, unlike the fill, the stores cannot change
+    char constant[std::max(kBytes, 1)];  // a local copy, so that stores cannot alias it
     std::memcpy(constant, cells.fill, kBytes);
     const char* fill = kBytes > 0 ? constant : cells.fill;
     for (int64_t i = 0; i < copied.begin; ++i) copy(cells.samples + i * step, fill);
     constexpr int kAtOnce = kBytes == 1 ? 16 : 8;
     int64_t point = copied.begin;
     for (; point + kAtOnce <= copied.end; point += kAtOnce) {
-      prefetch(cells.map, picks.offsets[point + cells.asker] + cells.ahead);
+      prefetch(cells.map, picks.offsets[point + cells.prefetch_lane] + cells.ahead);
       if ((kBytes == 1 || kBytes == 4) && step == kBytes) {
         if (kBytes == 1) prefetch(cells.map, picks.offsets[point + kAtOnce / 2] + cells.ahead);
         using Cell = std::conditional_t<kBytes == 1, uint8_t, uint32_t>;
@@ -221,7 +221,7 @@ void copy_runs(const PointsJob& job, const Runs& runs, const CoordinateSource<T>
   const View& map = job.input;
   const int64_t channels = map.size[1], bytes = bytes_of(map.element);
   std::vector<char> constants(2 * channels * bytes);  // a pixel of the fill, then one for a NaN coordinate
-  with_element_type(map.element, [&]<typename Stored>(Stored) {
+  dispatch_element_type(map.element, [&]<typename Stored>(Stored) {
     for (int64_t i = 0; i < 2 * channels; ++i) {
       const auto value = stored_as<Stored>(i < channels ? job.fill.of(i) : double(NAN));
       std::memcpy(&constants[i * bytes], &value, sizeof(value));
@@ -232,10 +232,10 @@ void copy_runs(const PointsJob& job, const Runs& runs, const CoordinateSource<T>
   RunValues<T> coordinates;
   const Picker<T, kRank, Offset> picker(job);
   Picks<Offset> picks;
-  Lookahead lookahead;
+  PrefetchPredictor lookahead;
   for (Run run{}; next(run);) {
     source.read(run, coordinates);
-    coordinates.fill_last_vector(kRank, run.count);
+    coordinates.pad_last_vector(kRank, run.count);
     lookahead.follow(job, run, coordinates);
     picker.pick(coordinates, run.count, picks);
     for (int64_t channel = 0; channel < channels; channel += together) {

@@ -17,7 +17,7 @@ class Planner final : public PointPlanner<T> {
     Vec<T> lowest = beyond, highest(-1);
     for (int64_t first = 0; first < points_.count(); first += kLanes<T>) {
       for (const Vec<T>& index : points_.stencil(kRank - 1, first).index) {
-        lowest = lesser(lowest, if_less(index, Vec<T>(0), beyond, index));
+        lowest = lesser(lowest, select_less(index, Vec<T>(0), beyond, index));
         highest = greater(highest, index);
       }
     }

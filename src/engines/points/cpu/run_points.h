@@ -22,11 +22,11 @@ class RunPoints {
   void start(const Run& run) {
     run_ = run;
     source_.read(run, coordinates_);
-    coordinates_.fill_last_vector(kRank, run.count);
+    coordinates_.pad_last_vector(kRank, run.count);
     lookahead_.follow(job_, run, coordinates_);
     for (int64_t index = 0; index < order_; ++index) {
       source_.read_direction(run, index, directions_[index]);
-      directions_[index].fill_last_vector(is_projected() ? 3 : kRank, run.count);
+      directions_[index].pad_last_vector(is_projected() ? 3 : kRank, run.count);
     }
   }
 
@@ -36,7 +36,7 @@ class RunPoints {
     return options_.stencil<kRank, kWidth>(load<T>(coordinates_.along[axis] + first), Vec<T>(extents_[axis]));
   }
 
-  FOVEAL_INLINE const Lookahead& lookahead() const { return lookahead_; }
+  FOVEAL_INLINE const PrefetchPredictor& lookahead() const { return lookahead_; }
   FOVEAL_INLINE const T* coordinates(int axis) const { return coordinates_.along[axis]; }
 
   /// Computes the taps' weights, differentiated along the job's directions, and for `last_axis` unless that is -1.
@@ -93,7 +93,7 @@ class RunPoints {
   Interpolation options_;
   int64_t order_;
   Buffer<RunValues<T>> directions_;
-  Lookahead lookahead_;
+  PrefetchPredictor lookahead_;
   Run run_{};
   T extents_[kRank];
 };

@@ -35,7 +35,7 @@ class PointLines {
 
 /// Consecutive points of one image, whose samples have a constant stride.
 struct Run {
-  static constexpr int64_t kMostPoints = 256;
+  static constexpr int64_t kMaxPoints = 256;
 
   int64_t image;  // the batch index in the input
   int64_t entry;  // the batch index in the samples and coordinates; several may share one image
@@ -71,7 +71,7 @@ class Runs {
   int64_t points() const { return entries_ * lines_.points(); }
   int64_t count() const { return entries_ * per_entry_; }
   /// The prefetch distance, in points.
-  int64_t points_ahead() const { return has_tiles_ ? 2 * line_length_ : Run::kMostPoints; }
+  int64_t prefetch_distance() const { return has_tiles_ ? 2 * line_length_ : Run::kMaxPoints; }
 
   Run at(int64_t image, int64_t index) const {
     const int64_t entry = entries_ == 1 ? image : index / per_entry_, own = entries_ == 1 ? index : index % per_entry_;
@@ -88,7 +88,7 @@ class Runs {
   }
 
   /// Moves on to the run below, without the divisions of at(). There must be one.
-  void go_down(Run& run) const {
+  void advance_row(Run& run) const {
     run.point += line_length_;
     run.sample_offset += line_length_ * lines_.step();
     ++run.number, --run.rows_below;
@@ -99,9 +99,9 @@ class Runs {
   __attribute__((always_inline)) void prefetch_samples(const Block& own) const {
     if (!has_tiles_) return;
     const int64_t step = own.column_stride * bytes_of(own.element);
-    const int64_t bytes = std::min(own.columns * step, tuning::kFirstLevelBytes / 4);
+    const int64_t bytes = std::min(own.columns * step, tuning::kL1Bytes / 4);
     for (int64_t i = 0; i < bytes; i += tuning::kCacheLine)
-      prefetch(static_cast<char*>(own.data), points_ahead() * step + i);
+      prefetch(static_cast<char*>(own.data), prefetch_distance() * step + i);
   }
 
   Block samples(const Run& run, Range channels) const {

@@ -59,15 +59,14 @@ class Sampler {
   /// Tiling pays if the map exceeds the cache and the runs cross its rows at a steady slant. A few runs are probed to
   /// estimate the slant.
   Runs choose_runs() const {
-    const int64_t length = copies()
-                               ? Run::kMostPoints
-                               : std::clamp(kRunElements / (channels_ + 1) / 64 * 64, int64_t{64}, Run::kMostPoints);
+    const int64_t length =
+        copies() ? Run::kMaxPoints : std::clamp(kRunElements / (channels_ + 1) / 64 * 64, int64_t{64}, Run::kMaxPoints);
     constexpr int64_t kShortest = 64, kProbes = 4;
     const int64_t columns = job_.samples.size[job_.samples.rank - 1];
     if (columns < 2 || !Runs::can_tile(job_)) return {job_, length};
     double slant = 0;  // input rows crossed per output point
     const double pixel_bytes = double(channels_ * bytes_of(input_.element));
-    if (columns >= 2 * kShortest && double(pixels_) * pixel_bytes > double(tuning::kSecondLevelBytes) / 2 &&
+    if (columns >= 2 * kShortest && double(pixels_) * pixel_bytes > double(tuning::kL2Bytes) / 2 &&
         pixels_of(job_.samples) >= 32 * columns) {
       const Runs probes(job_, kShortest, /*has_tiles=*/true);
       RunValues<T> points;
@@ -213,7 +212,7 @@ class Sampler {
           const Range part = Range::part(count, tasks, task);
           left = part.size(), image = images.begin + part.begin / runs_.count(), index = part.begin % runs_.count();
         }
-        goes_on&& run.rows_below > 0 ? runs_.go_down(run) : void(run = runs_.at(image, index));
+        goes_on&& run.rows_below > 0 ? runs_.advance_row(run) : void(run = runs_.at(image, index));
         if (++index == runs_.count()) index = 0, ++image;
         --left;
         return true;
@@ -229,7 +228,7 @@ class Sampler {
         across_channels && !is_in_place ? std::min<int64_t>(channels_, tuning::kCacheLine / sizeof(T)) : channels_;
     const int64_t slabs = divide_up(channels_, width), sheets = images_ * slabs;
     const int64_t sheet_bytes = pixels_ * width * int64_t{sizeof(T)};
-    const bool exceeds_cache = !is_in_place && sheet_bytes > tuning::kSecondLevelBytes;
+    const bool exceeds_cache = !is_in_place && sheet_bytes > tuning::kL2Bytes;
     int64_t bands = sheets >= 4 * workers ? 1 : workers / std::gcd(sheets, workers);
     const std::vector<Range> reaches = bands > 1 || exceeds_cache ? find_reaches(workers) : std::vector<Range>();
     if (exceeds_cache) bands = round_up(canvas_bands(reaches, sheet_bytes, workers), bands);
@@ -325,7 +324,7 @@ class Sampler {
     double reached = 1;
     for (const Range& reach : reaches) reached += double(reach.size());
     const double affordable = double(pixels_) * double(reaches.size()) / (2 * reached);
-    const int64_t for_cache = divide_up(sheet_bytes, tuning::kSecondLevelBytes);
+    const int64_t for_cache = divide_up(sheet_bytes, tuning::kL2Bytes);
     const int64_t for_memory = divide_up(4 * workers * sheet_bytes,
                                          std::max(job_.input_gradient.stored_bytes(), 8 * tuning::kNegligibleBytes));
     const bool has_few_points = runs_.points() * 64 < pixels_;

@@ -10,11 +10,11 @@ namespace foveal::cpu::FOVEAL_ISA {
 template <typename T>
 struct alignas(64) RunValues {
   /// Pads the last vector with the first point, so that the tail lanes hold valid coordinates.
-  void fill_last_vector(int axes, int64_t count) {
+  void pad_last_vector(int axes, int64_t count) {
     for (int axis = 0; axis < axes; ++axis) store(along[axis] + count, Vec<T>(along[axis][0]));
   }
 
-  T along[3][Run::kMostPoints + tuning::kCacheLine / sizeof(T)];
+  T along[3][Run::kMaxPoints + tuning::kCacheLine / sizeof(T)];
 };
 
 /// Supplies a job's coordinates, and receives their gradient. It is called once per run, from any thread.
@@ -36,7 +36,7 @@ class CoordinateSource {
 /// Calls `visit(first point, points left in its row, pixel)` for each vector of a run's points. `pixel` holds their
 /// output coordinates. A vector stops at the end of a row, and its tail lanes overlap the next vector.
 template <typename T, int kRank, typename Visit>
-FOVEAL_INLINE void for_own_places(const View& samples, const Run& run, const Visit& visit) {
+FOVEAL_INLINE void for_each_output_vector(const View& samples, const Run& run, const Visit& visit) {
   const int64_t columns = samples.size[kRank + 1], rows = samples.size[kRank];
   int64_t x = run.point % columns, y = run.point / columns, z = 0;
   if (kRank == 3) z = y / rows, y %= rows;

@@ -28,7 +28,7 @@ FOVEAL_INLINE void for_each_point(PointMask points, const Visit& visit) {
 template <typename T>
 struct TapBatch {
   static constexpr int kPoints = kLanes<T>;
-  static constexpr int kMostTaps = 64;
+  static constexpr int kMaxTaps = 64;
 
   /// Computes the taps' offsets, and marks the first `count` points as active.
   template <int kRank, int kWidth>
@@ -56,7 +56,7 @@ struct TapBatch {
       const int axis = i / kWidth;
       const Vec<T> index = stencil.axes[axis].index[i % kWidth];
       const Vec<T> step = index * Vec<T>(T(strides.along[axis]));
-      along[axis][i % kWidth] = if_less(index, Vec<T>(0), missing, step);
+      along[axis][i % kWidth] = select_less(index, Vec<T>(0), missing, step);
     }
     FOVEAL_UNROLL
     for (int tap = 0; tap < stencil.kTaps; ++tap) {
@@ -121,8 +121,8 @@ struct TapBatch {
   PointMask points;    // the active lanes
   PointMask interior;  // the interior lanes, whose taps are all in bounds
   alignas(64) T blank[kPoints];
-  alignas(64) T weight[kMostTaps][kPoints];
-  alignas(64) int64_t offset[kMostTaps][kPoints];  // negative if out of bounds
+  alignas(64) T weight[kMaxTaps][kPoints];
+  alignas(64) int64_t offset[kMaxTaps][kPoints];  // negative if out of bounds
 };
 
 /// Adds to `blank` each tap's weight times its dot product from a contraction.

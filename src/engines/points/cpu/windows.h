@@ -16,8 +16,8 @@ namespace foveal::cpu::FOVEAL_ISA {
 
 /// Locates a vector of coordinates along one axis. Skips the reflection if no lane needs it.
 template <int kRank, int kWidth, typename T>
-FOVEAL_INLINE geometry::Location<Vec<T>> inner_location(const Interpolation& options, Vec<T> coordinate,
-                                                        Vec<T> extent) {
+FOVEAL_INLINE geometry::Location<Vec<T>> interior_location(const Interpolation& options, Vec<T> coordinate,
+                                                           Vec<T> extent) {
   geometry::MapAxis<Vec<T>> map{extent, options.padding, options.units};
   map.is_within = map.padding == geometry::Padding::kReflection && all_true(map.excess(coordinate) < Vec<T>(0));
   return geometry::AxisStencil<Vec<T>, kWidth>::template locate<kRank == 2>(coordinate, map);
@@ -26,9 +26,10 @@ FOVEAL_INLINE geometry::Location<Vec<T>> inner_location(const Interpolation& opt
 /// The stencil at that location, without bounds checks. It is valid only for interior points, whose taps are all in
 /// bounds.
 template <int kRank, int kWidth, typename T>
-FOVEAL_INLINE geometry::AxisStencil<Vec<T>, kWidth> inner_stencil(const Interpolation& options, Vec<T> coordinate,
-                                                                  Vec<T> extent) {
-  return geometry::AxisStencil<Vec<T>, kWidth>::unbounded(inner_location<kRank, kWidth>(options, coordinate, extent));
+FOVEAL_INLINE geometry::AxisStencil<Vec<T>, kWidth> interior_stencil(const Interpolation& options, Vec<T> coordinate,
+                                                                     Vec<T> extent) {
+  return geometry::AxisStencil<Vec<T>, kWidth>::unbounded(
+      interior_location<kRank, kWidth>(options, coordinate, extent));
 }
 
 /// A stencil along one axis, whose weights are those of its window's cells.
@@ -38,10 +39,10 @@ struct WindowAxis {
   FOVEAL_INLINE Vec<T> place(const geometry::AxisStencil<Vec<T>, kWidth>& taps, T last_start, Vec<T> (&has)[kWidth]) {
     Vec<T> start = greater(taps.index[0], Vec<T>(0));
     for (int k = 1; k < kWidth && kWidth == 4; ++k) {  // reflected taps may run backwards
-      start = if_less(taps.index[k], Vec<T>(0), start, lesser(start, taps.index[k]));
+      start = select_less(taps.index[k], Vec<T>(0), start, lesser(start, taps.index[k]));
     }
     // On a very long axis, float32 may round the outer taps too far away. Their weights are zero there.
-    if constexpr (kWidth == 4) start = if_less(taps.index[1] - start, Vec<T>(kWidth), start, taps.index[1]);
+    if constexpr (kWidth == 4) start = select_less(taps.index[1] - start, Vec<T>(kWidth), start, taps.index[1]);
     if (kWidth > 1) start = lesser(start, Vec<T>(last_start));
     for (int cell = 0; cell < kWidth; ++cell) {
       has[cell] = taps.index[0] - start == Vec<T>(T(cell));
@@ -51,8 +52,8 @@ struct WindowAxis {
     slope = taps.slope;
     if constexpr (kWidth == 2) {  // if the first tap is not in cell 0, the two weights swap cells
       const Vec<T> shift = (taps.index[0] - start).abs();
-      fraction = if_less(Vec<T>(0), shift, Vec<T>(1) - fraction, fraction);
-      slope = if_less(Vec<T>(0), shift, -slope, slope);
+      fraction = select_less(Vec<T>(0), shift, Vec<T>(1) - fraction, fraction);
+      slope = select_less(Vec<T>(0), shift, -slope, slope);
     }
     for (int k = 0; k < kWidth && kWidth == 4; ++k) cell_of_tap[k] = taps.index[k] - start;
     return start;
@@ -119,7 +120,7 @@ struct WindowLayout {
   }
 
   /// The prefetch distance from a window's corner, in bytes.
-  FOVEAL_INLINE int64_t ahead(const Lookahead& lookahead) const {
+  FOVEAL_INLINE int64_t ahead(const PrefetchPredictor& lookahead) const {
     return to_row[kRows - 1] + lookahead.distance(strides);
   }
 
@@ -132,7 +133,7 @@ struct WindowLayout {
 
 /// A vector of interior points, which is the common case. All taps are in bounds, so no masks are needed.
 template <typename T, int kRank, int kWidth>
-struct InnerBatch {
+struct InteriorBatch {
   struct Axis {
     FOVEAL_INLINE void weights(int order, Vec<T>* out) const {
       geometry::AxisStencil<Vec<T>, kWidth>{{}, fraction, slope}.weights(order, out);
@@ -181,7 +182,7 @@ FOVEAL_INLINE void load_cells(const char* plane, const int64_t* to_row, const Of
   for (int k = 0; k < kWidth; ++k) {
     asm volatile("" : "+r"(corners));  // load these offsets once for all rows, and do not hoist the loads
     FOVEAL_UNROLL
-    for (int row = 0; row < kRows; ++row) cells[row][k] = load_pieces<T, kWidth, Stored>(rows[row], corners, k);
+    for (int row = 0; row < kRows; ++row) cells[row][k] = gather_pieces<T, kWidth, Stored>(rows[row], corners, k);
   }
   FOVEAL_UNROLL
   for (int row = 0; row < kRows; ++row) unzip(cells[row]);

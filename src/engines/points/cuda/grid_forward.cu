@@ -3,7 +3,7 @@
 namespace foveal::cuda {
 
 template <>
-void run(const GridJob& job, Device device) {
+FOVEAL_KERNEL_API void run(const GridJob& job, Device device) {
   sample_points(device, job.points, GridSource{job});
 }
 

@@ -98,10 +98,10 @@ class PointTaps {
 
   /// The total weight of the out-of-bounds taps, which multiplies the fill. It is differentiated for `axis` unless that
   /// is -1.
-  FOVEAL_PORTABLE Real weight_off_map(int axis) const {
+  FOVEAL_PORTABLE Real out_of_bounds_weight(int axis) const {
     Weights weights;
     weigh(axis, weights);
-    return stencil_.weight_off_map(weights, Real(directions_.order == 0 && axis < 0 ? 1 : 0));
+    return stencil_.out_of_bounds_weight(weights, Real(directions_.order == 0 && axis < 0 ? 1 : 0));
   }
 
   /// In nearest mode, the offset of the only tap, or -1 if it is out of bounds.

@@ -16,7 +16,7 @@ namespace foveal::cuda {
 /// Copies an element of any type, or stores `otherwise` if the offset to read is negative.
 FOVEAL_PORTABLE void copy_label(const View& from, int64_t from_offset, const View& to, int64_t to_offset,
                                 double otherwise) {
-  with_element_type(from.element, [&]<typename Stored>(Stored) {
+  dispatch_element_type(from.element, [&]<typename Stored>(Stored) {
     store(to.as<Stored>() + to_offset,
           from_offset < 0 ? stored_as<Stored>(otherwise) : load(from.as<Stored>() + from_offset));
   });
@@ -71,7 +71,7 @@ struct SamplePoints : Kernel {
 
   FOVEAL_PORTABLE void gather(const Taps& taps, const typename Taps::Where& in_input, Offset sample) const {
     const auto stride = Offset(job.samples.stride[1]);
-    const Real off_map = has_fill() ? taps.weight_off_map(-1) : Real(0);
+    const Real off_map = has_fill() ? taps.out_of_bounds_weight(-1) : Real(0);
     teams.for_each_pack([&](Offset channel, int count) {
       auto values = Variant::Values::filled(taps.blank());
       taps.gather(job.input, in_input, channel, count, values);
@@ -110,7 +110,7 @@ struct SamplePoints : Kernel {
       slopes[axis] = 0;
       if (axis == kRank && !job.contracts_recession()) break;
       slopes[axis] = taps.derivative(axis, products);
-      if (has_fill()) slopes[axis] += Fill::times(taps.weight_off_map(axis), fill_product);
+      if (has_fill()) slopes[axis] += Fill::times(taps.out_of_bounds_weight(axis), fill_product);
     }
     teams.sum(slopes, shared);
     const geometry::Triple<Real> gradient{{slopes[0], slopes[1], kSlopes == 3 ? slopes[kSlopes - 1] : Real(0)}};
@@ -157,7 +157,7 @@ void sample_points(Device device, const PointsJob& job, const Source& source) {
         launch_points<SamplePoints<Variant, Source, kRank, kWidth, kIsBackward>, kRank>(device, job, source, sums);
       };
       if constexpr (kRank == 3 && kWidth == 4) {  // 64 taps do not fit in registers
-        in_compute_type(choice.element, [&]<typename T>(T) { launch_variant(General<T>{}); });
+        dispatch_compute_type(choice.element, [&]<typename T>(T) { launch_variant(General<T>{}); });
       } else {
         choice.visit(launch_variant);
       }

@@ -88,13 +88,13 @@ class BinResults {
   int terms_;
   BoxProducts<T>* products_;
   bool streams_;
-  Streamer<T> streamer_;
+  NonTemporalWriter<T> streamer_;
   Buffer<T> bins_, gradient_;
 };
 
 /// Runs `read(products)` with the setup and the final reduction that a gather or a contraction needs.
 template <typename T>
-void read_bins(const LinearRegionJob& job, int terms, c10::function_ref<T(int64_t box)> blank_of,
+void read_bins(const LinearRegionJob& job, int terms, c10::function_ref<T(int64_t box)> nan_unless_finite,
                c10::function_ref<void(BoxProducts<T>*)> read) {
   if (job.pass == Pass::kGather) {
     if (job.tile.is_whole()) touch_pages(job.samples.data, job.samples.stored_bytes());
@@ -102,7 +102,7 @@ void read_bins(const LinearRegionJob& job, int terms, c10::function_ref<T(int64_
   }
   BoxProducts<T> products(job, terms);
   if (!products.empty()) read(&products);
-  for (int64_t box = 0; box < job.rois.size[0]; ++box) products.finish(box, blank_of(box));
+  for (int64_t box = 0; box < job.rois.size[0]; ++box) products.finish(box, nan_unless_finite(box));
 }
 
 }  // namespace foveal::cpu::FOVEAL_ISA

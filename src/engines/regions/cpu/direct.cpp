@@ -167,7 +167,7 @@ FOVEAL_INLINE void for_each_piece_of(const LinearRegionJob& job, const LinearBox
   const View &map = job.levels[0].map, &samples = job.samples;
   const auto [own_boxes, images, channels, rows] = owned.along;
   const bool is_by_planes = blocks_by_plane(job);
-  const size_t table_bytes = is_by_planes ? tuning::kSecondLevelBytes / 2 : tuning::kFirstLevelBytes / 4;
+  const size_t table_bytes = is_by_planes ? tuning::kL2Bytes / 2 : tuning::kL1Bytes / 4;
   const int64_t channel_step = is_by_planes ? kUnroll : channels.size(), row_step = is_by_planes ? 1 : rows.size();
   DirectBins<T, Stored> bins{job};
   TapTable<T> table;
@@ -266,7 +266,7 @@ bool try_directly(const LinearRegionJob& job) {
   if (job.pass == Pass::kScatter) {
     scatter<T>(job, workers);
   } else {
-    in_pixel_type<T>(job.samples.element, [&]<typename Stored>(Stored) { gather<T, Stored>(job, workers); });
+    dispatch_pixel_type<T>(job.samples.element, [&]<typename Stored>(Stored) { gather<T, Stored>(job, workers); });
   }
   return true;
 }

@@ -98,7 +98,7 @@ class LatticeTaps {
 
   /// The gather and the scatter for planar maps. `bins` is [bin][kLanes].
   void gather(const Block& planes, T* bins) const {
-    in_pixel_type<T>(planes.element, [&]<typename Stored>(Stored) {
+    dispatch_pixel_type<T>(planes.element, [&]<typename Stored>(Stored) {
       for (int64_t i = 0, count = count_; i < count; ++i) {
         if (y_[0][i] < 0) continue;
         const Stored* pixels[4];

@@ -112,7 +112,7 @@ class Reader {
     }
     T values[kLanes<T>];
     store(values, sum);
-    in_pixel_type<T>(samples.element, [&, &samples = samples]<typename Stored>(Stored) {
+    dispatch_pixel_type<T>(samples.element, [&, &samples = samples]<typename Stored>(Stored) {
       for (int64_t lane = 0; lane < samples.lanes; ++lane)
         samples.template at<Stored>(lane, 0, 0) = stored_as<Stored>(values[lane]);
     });
@@ -175,7 +175,7 @@ class Writer {
   FOVEAL_INLINE void write_one_bin(int64_t box, const ChannelSlice& lanes, const Canvas<T>& canvas) {
     const auto [taps, samples] = plan_.bins_of(box, lanes, scratch_);
     T values[kLanes<T>] = {};
-    in_storage_type<T>(samples.element, [&, &samples = samples]<typename Stored>(Stored) {
+    dispatch_storage_type<T>(samples.element, [&, &samples = samples]<typename Stored>(Stored) {
       for (int64_t lane = 0; lane < samples.lanes; ++lane) values[lane] = T(samples.template at<Stored>(lane, 0, 0));
     });
     const Slab<T> slab = canvas.layer();
@@ -213,8 +213,8 @@ class Writer {
 }  // namespace
 
 template <>
-void run(const LinearRegionJob& job) {
-  in_compute_type(job.samples.element, [&]<typename T>(T) {
+FOVEAL_KERNEL_API void run(const LinearRegionJob& job) {
+  dispatch_compute_type(job.samples.element, [&]<typename T>(T) {
     if (try_directly<T>(job)) return;
     const Plan<T> plan(job);
     if (job.pass == Pass::kScatter)

@@ -71,7 +71,7 @@ class PlaneTaps {
 
   /// Writes the lines' bins to `bins[column][kLanes]`, or adds them.
   void gather(const Block& planes, const Lines& lines, const AxisTaps<T>& y, const AxisTaps<T>& x, bool adds, T* bins) {
-    in_pixel_type<T>(planes.element, [&]<typename Stored>(Stored) {
+    dispatch_pixel_type<T>(planes.element, [&]<typename Stored>(Stored) {
       for_each_line(lines, y.bins, [&](int64_t channel, int64_t row, T* line) {
         blend_rows(static_cast<const Stored*>(planes.data) + channel * planes.lane_stride, planes.row_stride, y[row],
                    line);

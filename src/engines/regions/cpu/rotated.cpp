@@ -103,8 +103,8 @@ class RotatedWriter {
 }  // namespace
 
 template <>
-void run(const RotatedRegionJob& job) {
-  in_compute_type(job.samples.element, [&]<typename T>(T) {
+FOVEAL_KERNEL_API void run(const RotatedRegionJob& job) {
+  dispatch_compute_type(job.samples.element, [&]<typename T>(T) {
     const RotatedPlan<T> plan(job);
     if (job.pass == Pass::kScatter)
       return write_regions<T>(job.levels, 1, plan.placements, [&] { return RotatedWriter<T>(plan); });

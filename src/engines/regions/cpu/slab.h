@@ -34,7 +34,7 @@ int64_t slab_width(const View& map, int64_t groups) {
 /// Splits the bin rows into chunks whose [row][column][width] buffer fits in L1, and calls `visit(rows)` for each.
 template <typename T, typename Visit>
 void for_each_piece(Range rows, int64_t columns, int64_t width, const Visit& visit) {
-  constexpr int64_t kElements = tuning::kFirstLevelBytes / sizeof(T);
+  constexpr int64_t kElements = tuning::kL1Bytes / sizeof(T);
   const int64_t step = rows.size() * columns * width <= kElements ? rows.size() : divide_up(kElements, columns * width);
   for (int64_t row = rows.begin; row < rows.end; row += step) visit(Range{row, std::min(row + step, rows.end)});
 }

@@ -113,14 +113,14 @@ class TapTable {
   /// Pads the last `bins` bins to the same tap count, if each has 1 to 4 taps. It pads by splitting a tap into two of
   /// half the weight, so no extra pixel is read.
   void pad_to_uniform_count(int64_t bins) {
-    constexpr int64_t kMostTaps = 4;
+    constexpr int64_t kMaxTaps = 4;
     int64_t* starts = &starts_[end_position() - bins];
     int64_t fewest = INT64_MAX, most = 0;
     for (int64_t bin = 0; bin < bins; ++bin) {
       fewest = std::min(fewest, starts[bin + 1] - starts[bin]);
       most = std::max(most, starts[bin + 1] - starts[bin]);
     }
-    if (fewest == 0 || fewest == most || most > kMostTaps) return;
+    if (fewest == 0 || fewest == most || most > kMaxTaps) return;
     taps_.resize(starts[0] + bins * most);
     for (int64_t bin = bins - 1; bin >= 0; --bin) {
       const int64_t count = starts[bin + 1] - starts[bin];

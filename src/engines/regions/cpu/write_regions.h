@@ -39,8 +39,7 @@ void write_regions(std::span<const Level> levels, int64_t groups, std::span<cons
     const bool interleaves = scene.prefers_slabs(map.size[1], kLanes<T>) || (map.stride[1] == 1 && width > kLanes<T>);
     const int64_t lanes = interleaves ? width : std::min<int64_t>(map.size[1], kLanes<T>);
     const int64_t slabs = groups * divide_up(map.size[1], lanes);
-    const int64_t bands_for_cache =
-        divide_up(map.size[2] * map.size[3] * lanes * int64_t{sizeof(T)}, tuning::kSecondLevelBytes);
+    const int64_t bands_for_cache = divide_up(map.size[2] * map.size[3] * lanes * int64_t{sizeof(T)}, tuning::kL2Bytes);
     const int64_t bands_for_threads = std::llround(cycles_of(scene) / cycles * double(workers) / double(slabs));
     const int64_t band_rows = divide_up(map.size[2], std::max(bands_for_cache, bands_for_threads));
     writings.push_back({lanes, interleaves ? lanes : 1, band_rows, Coverage(scene, placements, map.size[3])});

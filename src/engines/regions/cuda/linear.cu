@@ -232,7 +232,7 @@ void run_pass(Device device, const LinearRegionJob& job, std::span<const Sums> s
 }  // namespace
 
 template <>
-void run(const LinearRegionJob& job, Device device) {
+FOVEAL_KERNEL_API void run(const LinearRegionJob& job, Device device) {
   VariantChoice choice{job.samples.element, job.groups() == 1};
   choice.require(job.directions.data == nullptr && is_small(job.samples));
   std::vector<View> results;

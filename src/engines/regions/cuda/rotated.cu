@@ -132,11 +132,11 @@ struct ContractRotated : RotatedKernel<Variant> {
 }  // namespace
 
 template <>
-void run(const RotatedRegionJob& job, Device device) {
+FOVEAL_KERNEL_API void run(const RotatedRegionJob& job, Device device) {
   const View& map = job.levels[0].map;
   const int64_t count = job.rois.size[0];
   Memory planned;
-  in_compute_type(job.samples.element, [&]<typename T>(T) {
+  dispatch_compute_type(job.samples.element, [&]<typename T>(T) {
     planned = allocate_bytes(device, count * int64_t{sizeof(PlannedBox<T>)});
     launch(device, blocks_for(count),
            PlanLattices<T>{{}, job.rotated_boxes<T>(), map.size[0], static_cast<PlannedBox<T>*>(planned.get())});

@@ -60,10 +60,10 @@ class Grid {
   Grid() = default;
 
   /// Scales the tiers so that a typical box of `sample` falls in the middle of one.
-  Grid(const std::vector<Bounds>& sample, double least_shared) {
+  Grid(const std::vector<Bounds>& sample, double min_shared_fraction) {
     constexpr double kRoundingMargin = 1e-3;
     constexpr T kLargeCoresPerCell = 2;
-    shared_ = T(std::clamp(least_shared - kRoundingMargin, 0.0, 0.9));
+    shared_ = T(std::clamp(min_shared_fraction - kRoundingMargin, 0.0, 0.9));
     std::vector<T> sides;
     for (const Bounds& box : sample) {
       if (can_place(box)) sides.push_back(box.longest_side());

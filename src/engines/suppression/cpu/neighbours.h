@@ -41,7 +41,7 @@ class Neighbours {
   }
 
   bool has_grid() const { return has_grid_; }
-  bool exceeds_cache() const { return lists_.bytes() > tuning::kSecondLevelBytes; }
+  bool exceeds_cache() const { return lists_.bytes() > tuning::kL2Bytes; }
 
   /// Computes the box's cells. It is branchless, so out-of-order execution overlaps consecutive calls.
   FOVEAL_INLINE void locate(Place& place) const {
@@ -50,7 +50,8 @@ class Neighbours {
     place.has_cells = grid_.can_place(bounds) && place.cells.count() <= kMaxCells;
   }
 
-  /// Prefetches the buckets that any_near() reads first. Its branches keep the CPU from speculating that far ahead.
+  /// Prefetches the buckets that any_neighbour() reads first. Its branches keep the CPU from speculating that far
+  /// ahead.
   FOVEAL_INLINE void prefetch(const Place& place, int64_t class_index) const {
     const Class& members = classes_[class_index];
     if (!members.is_on_grid() || !place.has_cells) return lists_.prefetch_first(members.unplaced);
@@ -58,7 +59,7 @@ class Neighbours {
   }
 
   /// The first chunk of a located box's first bucket, which probably holds neighbours. It has no branch on the box.
-  FOVEAL_INLINE typename Lists::Boxes likeliest(const Place& place, int64_t class_index) const {
+  FOVEAL_INLINE typename Lists::Boxes first_bucket_chunk(const Place& place, int64_t class_index) const {
     const Class& members = classes_[class_index];
     return lists_.first_chunk(members.is_on_grid() ? members.bucket_of(place.cells.first_hash()) : members.unplaced);
   }
@@ -66,7 +67,7 @@ class Neighbours {
   /// Calls `visit(Lists::Boxes)` until it returns true, and returns whether it did. It sees every neighbour of the box,
   /// some more than once, and other boxes of the class too. If there is a grid, the box must have been located.
   template <typename Visit>
-  FOVEAL_INLINE bool any_near(const Place& place, int64_t class_index, const Visit& visit) const {
+  FOVEAL_INLINE bool any_neighbour(const Place& place, int64_t class_index, const Visit& visit) const {
     const Class& members = classes_[class_index];
     const auto in_list = [&](List list) __attribute__((always_inline)) { return lists_.any_chunk(list, visit); };
     const auto in_bucket = [&](uint32_t hash)
@@ -136,7 +137,7 @@ class Neighbours {
            i += divide_up(count, kSampleSize) | 1) {
         sample.push_back(Overlap::bounds(overlap_.from_row(&rows_[i * Overlap::kColumns])));
       }
-      grid_ = {sample, overlap_.least_shared(threshold_)};
+      grid_ = {sample, overlap_.min_shared_fraction(threshold_)};
     }
     members.first_bucket = lists_.make_lists(members.buckets);
     lists_.for_each_box(std::exchange(members.unplaced, lists_.make_lists(1)), [&](const Box& box) {

@@ -59,7 +59,7 @@ void radix_sort(std::span<Item> items, std::span<Item> spare) {
 
 template <typename T>
 auto key_of(T score) {
-  return geometry::rank_key(score);
+  return geometry::descending_key(score);
 }
 
 uint64_t key_of(uint64_t key) {

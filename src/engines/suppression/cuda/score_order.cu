@@ -15,10 +15,10 @@ struct CountRanks : Kernel {
   FOVEAL_PORTABLE void operator()(Shared& /*shared*/) const {
     const auto box = global_thread_index<int32_t>() / kWarpSize;
     if (box >= count) return;
-    const auto key = geometry::rank_key(load(scores + box));
+    const auto key = geometry::descending_key(load(scores + box));
     int32_t rank = 0;
     for (int32_t other = lane_id(); other < count; other += kWarpSize) {
-      const auto other_key = geometry::rank_key(load(scores + other));
+      const auto other_key = geometry::descending_key(load(scores + other));
       rank += other_key < key || (other_key == key && other < box) ? 1 : 0;
     }
     rank = warp_sum(rank);
@@ -48,7 +48,7 @@ Memory order_by_score(Device device, const View& scores) {
   constexpr int64_t kMaxRankSortSize = 10'000;
   const int64_t count = scores.size[0];
   Memory memory = allocate_bytes(device, count * int64_t{sizeof(int32_t)});
-  in_compute_type(scores.element, [&]<typename T>(T) {
+  dispatch_compute_type(scores.element, [&]<typename T>(T) {
     if (count <= kMaxRankSortSize && takes_route("counted ranks", /*is_preferred=*/true)) {
       return launch(device, blocks_for(count * kWarpSize),
                     CountRanks<T>{{}, scores.as<T>(), int32_t(count), static_cast<int32_t*>(memory.get())});

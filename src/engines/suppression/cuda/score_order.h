@@ -15,7 +15,7 @@ using SortKey = std::conditional_t<sizeof(T) == 4, int32_t, int64_t>;
 
 template <typename T>
 FOVEAL_PORTABLE SortKey<T> sort_key(T score) {
-  return SortKey<T>(geometry::rank_key(score)) ^ std::numeric_limits<SortKey<T>>::min();
+  return SortKey<T>(geometry::descending_key(score)) ^ std::numeric_limits<SortKey<T>>::min();
 }
 
 }  // namespace foveal::cuda

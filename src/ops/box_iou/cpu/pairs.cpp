@@ -138,7 +138,7 @@ class Pairs {
 
   template <typename Visit>
   FOVEAL_INLINE void for_each_overlap(const Tile& tile, int64_t other, const Visit& visit) const {
-    in_compute_type(job_.overlaps.element, [&]<typename Stored>(Stored) {
+    dispatch_compute_type(job_.overlaps.element, [&]<typename Stored>(Stored) {
       Stored* first = job_.overlaps.template as<Stored>() + offset_of(tile, other);
       const int64_t stride = job_.overlaps.stride[1 + vector_side_];
       for (int64_t i = 0, count = tile.members.size(); i < count; ++i) visit(first[i * stride], i);
@@ -204,7 +204,7 @@ class Pairs {
       for (int side = 0; side < 2; ++side) {
         Slopes& sums = tile.slopes[side][v * tile.steps[side]];
         for (int column = 0; column < kColumns; ++column) {
-          sums[column] = sums[column] + if_less(blank, Vec<T>(1), factor * slopes[side][column], Vec<T>(0));
+          sums[column] = sums[column] + select_less(blank, Vec<T>(1), factor * slopes[side][column], Vec<T>(0));
         }
       }
     }
@@ -221,9 +221,9 @@ class Pairs {
 }  // namespace
 
 template <>
-void run(const BoxIouJob& job) {
+FOVEAL_KERNEL_API void run(const BoxIouJob& job) {
   job.measure.visit([&]<typename Overlap>(const Overlap& overlap) {
-    in_box_type<Overlap>(job.boxes[0].element, [&]<typename T>(T) {
+    dispatch_box_type<Overlap>(job.boxes[0].element, [&]<typename T>(T) {
       const Pairs<Overlap, T> pairs(job, overlap);
       job.is_backward ? pairs.backward() : pairs.forward();
     });

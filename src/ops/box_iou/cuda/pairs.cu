@@ -102,9 +102,9 @@ void differentiate(Device device, const PairKernel<Overlap, T>& common, const Su
 }  // namespace
 
 template <>
-void run(const BoxIouJob& job, Device device) {
+FOVEAL_KERNEL_API void run(const BoxIouJob& job, Device device) {
   job.measure.visit([&]<typename Overlap>(const Overlap& overlap) {
-    in_box_type<Overlap>(job.boxes[0].element, [&]<typename T>(T) {
+    dispatch_box_type<Overlap>(job.boxes[0].element, [&]<typename T>(T) {
       const PairKernel<Overlap, T> common{{}, job, overlap};
       if (job.is_backward) {
         return accumulate(device, job.gradients, [&](std::span<const Sums> sums) {

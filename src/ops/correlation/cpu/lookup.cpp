@@ -69,8 +69,8 @@ void write_windows(const CorrelationJob& job) {
 }  // namespace
 
 template <>
-void run(const CorrelationJob& job) {
-  in_compute_type(job.first.element, [&]<typename T>(T) {
+FOVEAL_KERNEL_API void run(const CorrelationJob& job) {
+  dispatch_compute_type(job.first.element, [&]<typename T>(T) {
     if (!job.window.blends) return find_cost_volume<T>(job);
     if (!job.is_backward || job.first_gradient.data != nullptr || job.coordinates_gradient.data != nullptr)
       read_windows<T>(job);

@@ -162,7 +162,7 @@ class LookupTile {
   template <typename Move>
   void move_samples(const Move& move) {
     const View& view = job_.samples;
-    in_storage_type<T>(view.element, [&]<typename Stored>(Stored) {
+    dispatch_storage_type<T>(view.element, [&]<typename Stored>(Stored) {
       Stored* corner =
           view.as<Stored>() + image_ * view.stride[0] + rows_.begin * view.stride[3] + columns_.begin * view.stride[4];
       const auto walk = [&](int64_t rows, int64_t columns, int64_t step) __attribute__((always_inline)) {

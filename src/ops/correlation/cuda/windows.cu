@@ -239,8 +239,8 @@ void correlate(Device device, const CorrelationJob& job, const View& cells) {
 }  // namespace
 
 template <>
-void run(const CorrelationJob& job, Device device) {
-  in_compute_type(job.first.element, [&]<typename T>(T) {
+FOVEAL_KERNEL_API void run(const CorrelationJob& job, Device device) {
+  dispatch_compute_type(job.first.element, [&]<typename T>(T) {
     View cells = job.samples;
     Memory memory;
     if (job.window.blends) {

@@ -106,7 +106,7 @@ struct Detect : Kernel {
 }  // namespace
 
 template <>
-void run(const DetectionJob& job, Device device) {
+FOVEAL_KERNEL_API void run(const DetectionJob& job, Device device) {
   const int64_t images = job.scores.size[0], places = job.scores.size[1] * job.scores.size[2];
   FOVEAL_CHECK(places < 1 << 30, "multiclass_nms: on a GPU an image must have fewer than 2^30 scores, but has ",
                places);
@@ -118,7 +118,7 @@ void run(const DetectionJob& job, Device device) {
   const Memory key_memory = allocate_bytes(device, keys.stored_bytes()),
                order = allocate_bytes(device, images * places * int64_t{sizeof(int32_t)});
   keys.data = key_memory.get();
-  in_compute_type(job.scores.element, [&]<typename Score>(Score) {
+  dispatch_compute_type(job.scores.element, [&]<typename Score>(Score) {
     launch(device, blocks_for(images * places),
            MakeCandidateKeys<Score>{{},
                                     job.scores,
@@ -129,7 +129,7 @@ void run(const DetectionJob& job, Device device) {
   });
   services.argsort(device, keys, {order.get(), Element::kInt32, 2, {images, places}, {places, 1}});
   job.measure.visit_ratio([&]<typename Overlap>(const Overlap& overlap) {
-    in_box_type<Overlap>(job.boxes.element, [&]<typename T>(T) {
+    dispatch_box_type<Overlap>(job.boxes.element, [&]<typename T>(T) {
       using Box = Candidate<Overlap, T>;
       const int64_t room = std::min(job.rule.max_output, places);
       const Memory kept = allocate_bytes(device, images * room * int64_t{sizeof(Box)});

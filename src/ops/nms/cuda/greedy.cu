@@ -3,10 +3,10 @@
 namespace foveal::cuda {
 
 template <>
-void run(const SuppressionJob& job, Device device) {
+FOVEAL_KERNEL_API void run(const SuppressionJob& job, Device device) {
   const auto suppress = [&]<typename Overlap>(const Overlap& overlap) {
-    in_box_type<Overlap>(job.boxes.element,
-                         [&]<typename T>(T) { *job.kept_count = suppress_greedily<T>(device, job, overlap); });
+    dispatch_box_type<Overlap>(job.boxes.element,
+                               [&]<typename T>(T) { *job.kept_count = suppress_greedily<T>(device, job, overlap); });
   };
   job.measure.visit(suppress, job.rule.threshold);
 }

@@ -73,7 +73,7 @@ class MaskResizer {
 
   void resize_row(int32_t row, T* line) const {
     const View& masks = job_.masks;
-    in_storage_type<T>(masks.element, [&]<typename Stored>(Stored) {
+    dispatch_storage_type<T>(masks.element, [&]<typename Stored>(Stored) {
       const Stored* cells = masks.as<Stored>() + box_ * masks.stride[0] + row * masks.stride[1];
       for (const auto& taps : taps_) {
         T sum = 0;
@@ -163,8 +163,8 @@ void scatter(const PasteJob& job, int64_t box) {
 }  // namespace
 
 template <>
-void run(const PasteJob& job) {
-  in_compute_type(job.boxes.element, [&]<typename T>(T) {
+FOVEAL_KERNEL_API void run(const PasteJob& job) {
+  dispatch_compute_type(job.boxes.element, [&]<typename T>(T) {
     const int64_t count = job.boxes.size[0], workers = workers_for(double(job.pictures.elements()) / 4);
     if (job.scatters) return run_tasks(count, workers, [&](int64_t box) { scatter<T>(job, box); });
     // Threads that fault in the same huge page serialise, so each task takes a long contiguous range of the output.

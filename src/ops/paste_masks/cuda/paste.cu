@@ -97,8 +97,8 @@ struct SumCells : Kernel {
 }  // namespace
 
 template <>
-void run(const PasteJob& job, Device device) {
-  in_compute_type(job.boxes.element, [&]<typename T>(T) {
+FOVEAL_KERNEL_API void run(const PasteJob& job, Device device) {
+  dispatch_compute_type(job.boxes.element, [&]<typename T>(T) {
     if (job.scatters) {
       return launch(
           device, blocks_for(job.masks.elements()),

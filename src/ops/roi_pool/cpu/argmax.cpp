@@ -69,7 +69,7 @@ void gather(const ArgmaxJob& job) {
     const Block planes = Block::of(job.map, roi.image(), channels);
     const auto blank = Stored(roi.is_finite() ? T(0) : T(NAN));
     const Block samples = Block::of(job.samples, box, channels), argmax = Block::of(job.argmax, box, channels);
-    in_index_type(argmax.element, [&]<typename Index>(Index) {
+    dispatch_index_type(argmax.element, [&]<typename Index>(Index) {
       for (int64_t lane = 0; lane < samples.lanes; ++lane) {
         for (int64_t i = 0; i < samples.rows; ++i) {
           for (int64_t j = 0; j < samples.columns; ++j) {
@@ -119,7 +119,7 @@ void scatter(const ArgmaxJob& job) {
           const auto ahead = [&](const View& view) {
             return Block::of(view, next, channels).prefetcher(view.size[2] * view.size[3]);
           };
-          in_index_type(job.argmax.element, [&]<typename Index>(Index) {
+          dispatch_index_type(job.argmax.element, [&]<typename Index>(Index) {
             const auto add = channels.size() % kChannelUnroll == 0 ? add_at_argmax<T, Stored, Index, kChannelUnroll>
                                                                    : add_at_argmax<T, Stored, Index, 1>;
             add(Block::of(job.samples, box, channels), Block::of(job.argmax, box, channels), sums, first,
@@ -135,9 +135,9 @@ void scatter(const ArgmaxJob& job) {
 }  // namespace
 
 template <>
-void run(const ArgmaxJob& job) {
-  in_compute_type(job.map.element, [&]<typename T>(T) {
-    in_storage_type<T>(job.map.element, [&]<typename Stored>(Stored) {
+FOVEAL_KERNEL_API void run(const ArgmaxJob& job) {
+  dispatch_compute_type(job.map.element, [&]<typename T>(T) {
+    dispatch_storage_type<T>(job.map.element, [&]<typename Stored>(Stored) {
       job.scatters ? scatter<T, Stored>(job) : gather<T, Stored>(job);
     });
   });

@@ -79,7 +79,7 @@ class Reader {
   }
 
   void read(int64_t box, const ChannelSlice& lanes, const Block& planes) {
-    in_storage_type<T>(planes.element, [&]<typename Stored>(Stored) {
+    dispatch_storage_type<T>(planes.element, [&]<typename Stored>(Stored) {
       read_one_by_one(box, lanes.channels, [&, planes](int64_t lane, Span rows, Span columns) {
         if (planes.column_stride == 1 && columns.end - columns.begin >= kLanes<T> && !rows.empty()) {
           return maximum_of_wide_bin(&planes.at<const Stored>(lane, 0, 0), planes.row_stride, rows, columns);
@@ -114,7 +114,7 @@ class Reader {
           for (int v = 0; v < kVectors; ++v) {
             const Vec<T> value = load<T>(row + x * pixel_stride + v * kLanes<T>);
             if constexpr (kTracks) {
-              chosen[v] = if_less(best[v], value, Vec<T>(std::bit_cast<T>(Index(y * width + x))), chosen[v]);
+              chosen[v] = select_less(best[v], value, Vec<T>(std::bit_cast<T>(Index(y * width + x))), chosen[v]);
             }
             best[v] = max_unless_nan(best[v], value);
           }
@@ -165,7 +165,7 @@ class Reader {
     const Block samples = Block::of(job_.samples, box, channels), argmax = Block::of(job_.argmax, box, channels);
     const std::span<const Span> y = bins_.y(box), x = bins_.x(box);
     const bool has_values = is_finite(box);
-    in_storage_type<T>(samples.element, [&]<typename Stored>(Stored) {
+    dispatch_storage_type<T>(samples.element, [&]<typename Stored>(Stored) {
       for (int64_t lane = 0; lane < samples.lanes; ++lane) {
         for (int64_t i = 0; i < samples.rows; ++i) {
           for (int64_t j = 0; j < samples.columns; ++j) {
@@ -188,8 +188,8 @@ class Reader {
 }  // namespace
 
 template <>
-void run(const RoiPoolJob& job) {
-  in_compute_type(job.samples.element, [&]<typename T>(T) {
+FOVEAL_KERNEL_API void run(const RoiPoolJob& job) {
+  dispatch_compute_type(job.samples.element, [&]<typename T>(T) {
     const Bins<T> bins(job);
     read_regions<T>({&job.level, 1}, /*groups=*/1, bins.placements, [&] { return Reader<T>(job, bins); });
   });

@@ -107,7 +107,7 @@ struct FollowArgmax : Kernel {
 }  // namespace
 
 template <>
-void run(const RoiPoolJob& job, Device device) {
+FOVEAL_KERNEL_API void run(const RoiPoolJob& job, Device device) {
   const View& map = job.level.map;
   VariantChoice choice{map.element, has_vectors(map)};
   choice.require_small({&map, &job.samples});
@@ -118,7 +118,7 @@ void run(const RoiPoolJob& job, Device device) {
 }
 
 template <>
-void run(const ArgmaxJob& job, Device device) {
+FOVEAL_KERNEL_API void run(const ArgmaxJob& job, Device device) {
   const View result = job.scatters ? job.map : View{};
   accumulate(device, {&result, 1}, [&](std::span<const Sums> sums) {
     VariantChoice choice{job.map.element, /*has_vectors=*/false};

@@ -46,7 +46,7 @@ class ScoreTree {
   int64_t run() {
     const T* scores = job_.scores.as<T>();
     const T* first =
-        std::ranges::min_element(scores, scores + count_, {}, [](T score) { return geometry::rank_key(score); });
+        std::ranges::min_element(scores, scores + count_, {}, [](T score) { return geometry::descending_key(score); });
     if (*first < T(job_.min_score)) return 0;
     Best best{*first, T(first - scores)};
     const int root = int(level_starts_.size()) - 2;
@@ -82,7 +82,7 @@ class ScoreTree {
     /// Ties go to the lower index.
     FOVEAL_INLINE Best best() const {
       const T highest = reduce_max(load<T>(score));
-      return {highest, reduce_min(if_less(load<T>(score), Vec<T>(highest), Vec<T>(kNone), load<T>(box)))};
+      return {highest, reduce_min(select_less(load<T>(score), Vec<T>(highest), Vec<T>(kNone), load<T>(box)))};
     }
 
     FOVEAL_INLINE void set(int64_t lane, Best best) {
@@ -195,10 +195,10 @@ class ScoreTree {
 }  // namespace
 
 template <>
-void run(const SoftSuppressionJob& job) {
+FOVEAL_KERNEL_API void run(const SoftSuppressionJob& job) {
   job.measure.visit_ratio([&]<typename Overlap>(const Overlap& overlap) {
-    in_box_type<Overlap>(job.boxes.element,
-                         [&]<typename T>(T) { *job.kept_count = ScoreTree<Overlap, T>(job, overlap).run(); });
+    dispatch_box_type<Overlap>(job.boxes.element,
+                               [&]<typename T>(T) { *job.kept_count = ScoreTree<Overlap, T>(job, overlap).run(); });
   });
 }
 

@@ -10,7 +10,7 @@ template <typename Overlap, typename T>
 struct TakeBoxes : Kernel {
   static constexpr int kThreads = 640, kRegisters = 96, kWarps = kThreads / kWarpSize;
   using Box = Candidate<Overlap, T>;
-  using Key = decltype(geometry::rank_key(T{}));
+  using Key = decltype(geometry::descending_key(T{}));
 
   struct Live {
     T score;
@@ -22,7 +22,7 @@ struct TakeBoxes : Kernel {
   };
 
   FOVEAL_PORTABLE static Live better(Live a, Live b) {
-    const Key key = geometry::rank_key(a.score), other = geometry::rank_key(b.score);
+    const Key key = geometry::descending_key(a.score), other = geometry::descending_key(b.score);
     return b.box < 0 || (a.box >= 0 && (key < other || (key == other && a.box < b.box))) ? a : b;
   }
 
@@ -83,11 +83,11 @@ struct TakeBoxes : Kernel {
 }  // namespace
 
 template <>
-void run(const SoftSuppressionJob& job, Device device) {
+FOVEAL_KERNEL_API void run(const SoftSuppressionJob& job, Device device) {
   const int64_t count = job.boxes.size[0];
   FOVEAL_CHECK(count < 1 << 30, "soft_nms: on a GPU there must be fewer than 2^30 boxes, but there are ", count);
   job.measure.visit_ratio([&]<typename Overlap>(const Overlap& overlap) {
-    in_box_type<Overlap>(job.boxes.element, [&]<typename T>(T) {
+    dispatch_box_type<Overlap>(job.boxes.element, [&]<typename T>(T) {
       using Work = TakeBoxes<Overlap, T>;
       const Memory memory =
           allocate_bytes(device, count * (sizeof(typename Work::Box) + sizeof(typename Work::Live)) + sizeof(int64_t));

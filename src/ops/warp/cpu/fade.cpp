@@ -52,8 +52,8 @@ class Fader {
 
 template <typename Body>
 void for_each_row(const FadeJob& job, const Body& body) {
-  in_compute_type(job.warped.element, [&]<typename T>(T) {
-    in_pixel_type<T>(job.warped.element, [&]<typename Stored>(Stored) {
+  dispatch_compute_type(job.warped.element, [&]<typename T>(T) {
+    dispatch_pixel_type<T>(job.warped.element, [&]<typename Stored>(Stored) {
       const Fader<Stored> fader(job);
       const int64_t rows = job.warped.size[2];
       run_tasks(divide_up(rows, kRowsPerTask), workers_for(kCyclesPerRow * double(rows)), [&](int64_t task) {
@@ -97,7 +97,8 @@ void fade_row(const Fader<Stored>& fader, const Matrix& matrix, int64_t row, int
     }
   }
   const std::span stretches(all, count);
-  std::ranges::sort(stretches, {}, &ColumnRange::first);
+  // A heap sort. On an array this short, std::sort draws a false -Warray-bounds from GCC.
+  std::ranges::partial_sort(stretches, stretches.end(), {}, &ColumnRange::first);
   int64_t column = 0;  // bands meet at the corners, and no pixel may fade twice
   for (const ColumnRange& stretch : stretches) {
     for (column = std::max(column, int64_t(stretch.first)); double(column) < stretch.end; ++column) {
@@ -117,7 +118,7 @@ void fade_warp(const FadeJob& job, const Matrix& matrix) {
 
 void fade_flow_warp(const FadeJob& job, const View& flow) {
   for_each_row(job, [&](const auto& fader, int64_t row) {
-    in_compute_type(flow.element, [&]<typename T>(T) {
+    dispatch_compute_type(flow.element, [&]<typename T>(T) {
       for (int64_t column = 0; column < job.width; ++column) {
         const T* move = flow.as<T>() + row * flow.stride[1] + column * flow.stride[2];
         fader.fade(row, column, {double(column) + move[0], double(row) + move[flow.stride[0]]});

@@ -17,17 +17,19 @@ class GemmGridSource final : public CoordinateSource<float> {
         geometry::PixelMatrix<Floats, 2>::of(3, [&](int row, int column) { return job_.matrix[row][column]; });
     const Floats left(job_.origin[0]), top(job_.origin[1]);
     const bool is_perspective = job_.is_perspective;
-    for_own_places<float, 2>(job_.points.samples, run, [&](int64_t first, int64_t /*count*/, const auto& pixel) {
-      const Floats x = pixel.along[0] + left, y = pixel.along[1] + top;
-      const auto product = [&](int row) {
-        return add_product(y, matrix.entries[row][1], x * matrix.entries[row][0]) + matrix.entries[row][2];
-      };
-      for (int axis = 0; axis < 2; ++axis) {
-        const Floats place = is_perspective ? max_unless_nan(Floats(-INFINITY), product(axis) / product(2) - Floats(1))
-                                            : product(axis);  // under a perspective, 0 / 0 is off the map
-        store(coordinates.along[axis] + first, place);
-      }
-    });
+    for_each_output_vector<float, 2>(
+        job_.points.samples, run, [&](int64_t first, int64_t /*count*/, const auto& pixel) {
+          const Floats x = pixel.along[0] + left, y = pixel.along[1] + top;
+          const auto product = [&](int row) {
+            return add_product(y, matrix.entries[row][1], x * matrix.entries[row][0]) + matrix.entries[row][2];
+          };
+          for (int axis = 0; axis < 2; ++axis) {
+            const Floats place = is_perspective
+                                     ? max_unless_nan(Floats(-INFINITY), product(axis) / product(2) - Floats(1))
+                                     : product(axis);  // under a perspective, 0 / 0 is off the map
+            store(coordinates.along[axis] + first, place);
+          }
+        });
   }
 
   // The job has no derivatives.
@@ -52,7 +54,7 @@ class GemmGridSource final : public CoordinateSource<float> {
 }  // namespace
 
 template <>
-void run(const GemmGridJob& job) {
+FOVEAL_KERNEL_API void run(const GemmGridJob& job) {
   const auto sample = [&](auto source) { sample_points<float>(job.points, source); };
   job.fuses ? sample(GemmGridSource<true>(job)) : sample(GemmGridSource<false>(job));
 }

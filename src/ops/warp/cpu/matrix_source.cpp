@@ -36,7 +36,7 @@ class MatrixSource final : public CoordinateSource<T> {
     const Matrix matrix = matrix_at(job_.matrix.as<T>(), run);
     const int axes = job_.points.contracts_recession() ? 3 : kRank;
     Matrix sums = Matrix::of(0, [](int, int) { return T(0); });
-    for_own_places<T, kRank>(job_.points.samples, run, [&](int64_t first, int64_t count, const Triple& pixel) {
+    for_each_output_vector<T, kRank>(job_.points.samples, run, [&](int64_t first, int64_t count, const Triple& pixel) {
       Triple own;
       for (int axis = 0; axis < 3; ++axis)
         own.along[axis] = axis < axes ? load<T>(gradient.along[axis] + first, count) : Vec<T>(0);
@@ -76,10 +76,12 @@ class MatrixSource final : public CoordinateSource<T> {
 
   template <int kAxes, typename Value>
   FOVEAL_INLINE void write(const Run& run, RunValues<T>& to, const Value& value_at) const {
-    for_own_places<T, kRank>(job_.points.samples, run, [&](int64_t first, int64_t /*count*/, const Triple& pixel) {
-      const Triple value = value_at(pixel);
-      for (int axis = 0; axis < kAxes; ++axis) store(to.along[axis] + first, value.along[axis]);
-    });
+    for_each_output_vector<T, kRank>(job_.points.samples, run,
+                                     [&](int64_t first, int64_t /*count*/, const Triple& pixel) {
+                                       const Triple value = value_at(pixel);
+                                       for (int axis = 0; axis < kAxes; ++axis)
+                                         store(to.along[axis] + first, value.along[axis]);
+                                     });
   }
 
   const WarpJob& job_;
@@ -96,8 +98,8 @@ void warp_with(const WarpJob& job) {
 }  // namespace
 
 template <>
-void run(const WarpJob& job) {
-  in_compute_type(job.matrix.element, [&]<typename T>(T) {
+FOVEAL_KERNEL_API void run(const WarpJob& job) {
+  dispatch_compute_type(job.matrix.element, [&]<typename T>(T) {
     if (job.points.rank() == 3) return warp_with<T, 3, false>(job);
     job.points.is_projected ? warp_with<T, 2, true>(job) : warp_with<T, 2, false>(job);
   });

@@ -88,7 +88,7 @@ struct MatrixSource {
 }  // namespace
 
 template <>
-void run(const WarpJob& job, Device device) {
+FOVEAL_KERNEL_API void run(const WarpJob& job, Device device) {
   sample_points(device, job.points, MatrixSource{job});
 }
 

@@ -1,5 +1,7 @@
-#include "engines/points/cpu/across_points.h"
+// The kernels behind across_points.h. They are the slowest to compile, so float and double each have a source file.
+#pragma once
 
+#include "engines/points/cpu/across_points.h"
 #include "engines/points/cpu/packed_maps.h"
 #include "engines/points/cpu/run_points.h"
 #include "engines/points/cpu/window_terms.h"
@@ -7,28 +9,28 @@
 namespace foveal::cpu::FOVEAL_ISA {
 namespace {
 
-/// load_cells() for any type and any strides. `to_column` is null for dense rows.
+/// load_cells() for any element type and any strides. `to_column` is null for dense rows.
 template <typename T, int kRows, int kWidth>
 __attribute__((noinline)) FOVEAL_FLATTEN void load_any_cells(const char* plane, Element element, const int64_t* to_row,
                                                              const int64_t* to_column, const int64_t* corners,
                                                              Vec<T> (&cells)[kRows][kWidth]) {
-  in_pixel_type<T>(element, [&]<typename Stored>(Stored) {
+  dispatch_pixel_type<T>(element, [&]<typename Stored>(Stored) {
     _Pragma("GCC unroll 1") for (int row = 0; row < kRows; ++row) {
       Vec<T> dense[1][kWidth];
       if (to_column == nullptr) load_cells<Stored>(plane, to_row + row, corners, dense);
       for (int k = 0; k < kWidth; ++k) {
         cells[row][k] = to_column == nullptr
                             ? dense[0][k]
-                            : load_pieces<T, 1, Stored>(plane + to_row[row] + to_column[k], corners, 0);
+                            : gather_pieces<T, 1, Stored>(plane + to_row[row] + to_column[k], corners, 0);
       }
     }
   });
 }
 
-/// The most channels that a *thin* map has: one that is channels-last, and would leave a vector across them empty.
+/// A *thin* map is channels-last with at most so many channels, too few to vectorise across.
 constexpr int kThinChannels = 3;
 
-/// There, a row of a window is one stretch of all its channels. It is loaded in as few pieces as planes would need.
+/// In a thin map, a window's row is contiguous with all its channels, so it takes no more loads than planes would.
 template <typename T, int kRows, int kWidth>
 __attribute__((noinline)) FOVEAL_FLATTEN void load_thin_rows(const char* pixels, int64_t channels,
                                                              const int64_t* to_row, const int64_t* corners,
@@ -56,10 +58,10 @@ class Kernels final : public AcrossPoints<T> {
         band_layout_(job, dense_strides(job.input, Band::step<T>(job.input_gradient)), kElementOf<T>),
         is_thin_(channels_ <= kThinChannels && PackedMaps<T>::is_packed(job.input) &&
                  strides_of(job.input).along[0] == channels_ && job.extent(0) >= kWidth),
-        has_inner_batches_(job.input.element == kElementOf<T> && layout_.has_dense_rows && layout_.is_small &&
-                           (job.input_gradient.data == nullptr || band_layout_.has_dense_rows)) {
+        has_interior_batches_(job.input.element == kElementOf<T> && layout_.has_dense_rows && layout_.is_small &&
+                              (job.input_gradient.data == nullptr || band_layout_.has_dense_rows)) {
     for (int axis = 0; axis < kRank; ++axis) {
-      has_inner_batches_ = has_inner_batches_ && job.extent(axis) >= kWidth;
+      has_interior_batches_ = has_interior_batches_ && job.extent(axis) >= kWidth;
       last_start_[axis] = geometry::largest_not_above<T>(double(std::max<int64_t>(job.extent(axis) - kWidth, 0)));
     }
   }
@@ -87,14 +89,14 @@ class Kernels final : public AcrossPoints<T> {
 
  private:
   using Batch = WindowBatch<T, kRank, kWidth>;
-  using Inner = InnerBatch<T, kRank, kWidth>;
+  using Interior = InteriorBatch<T, kRank, kWidth>;
   using Weights = typename Batch::Stencil::Weights;
   using Layout = WindowLayout<T, kRank, kWidth>;
   static constexpr int kRows = Layout::kRows;
-  static constexpr int kMostBatches = Run::kMostPoints / kLanes<T>;
-  using BatchBits = std::conditional_t<kMostBatches <= 64, uint64_t, __uint128_t>;
+  static constexpr int kMaxBatches = Run::kMaxPoints / kLanes<T>;
+  using BatchBits = std::conditional_t<kMaxBatches <= 64, uint64_t, __uint128_t>;
 
-  /// The channels of a run's image. The stride counts bytes.
+  /// The channel planes of a run's image. The stride is in bytes.
   struct Planes {
     const char* data;
     int64_t stride, channels;
@@ -107,7 +109,7 @@ class Kernels final : public AcrossPoints<T> {
   }
 
   struct Samples {
-    /// The next run's samples arrive while this one is computed.
+    /// Also prefetches the next run's samples.
     FOVEAL_INLINE T* at(int64_t channel, int64_t point) const {
       prefetch(data, channel * stride + point + ahead);
       return data + channel * stride + point;
@@ -123,11 +125,11 @@ class Kernels final : public AcrossPoints<T> {
     int64_t stride, count, ahead;
   };
 
-  /// In place if their type and strides allow it, and otherwise in the buffer.
+  /// The run's samples: in place if their type and strides allow it, and otherwise staged in the buffer.
   FOVEAL_INLINE Samples samples_of(const Run& run) {
     const Block block = runs_.samples(run, {0, channels_});
     if (block.element == kElementOf<T> && (block.column_stride == 1 || run.count == 1)) {
-      return {static_cast<T*>(block.data), block.lane_stride, run.count, runs_.points_ahead()};
+      return {static_cast<T*>(block.data), block.lane_stride, run.count, runs_.prefetch_distance()};
     }
     return {buffer_.reserve(channels_ * runs_.length()), runs_.length(), run.count, 0};
   }
@@ -138,21 +140,21 @@ class Kernels final : public AcrossPoints<T> {
               : copy_from_planes(buffer_.data(), runs_.length(), block);
   }
 
-  /// Calls `visit(first point, batch)`, with an Inner batch where that will do.
+  /// Calls `visit(first point, batch)` for each vector of points. An interior batch needs no bounds masks.
   template <typename Visit>
   FOVEAL_INLINE void for_each_batch(const Run& run, const Band* band, const Visit& visit) {
     points_.start(run);
-    asking_lane_ = points_.lookahead().template lane<T>();
+    prefetch_lane_ = points_.lookahead().template lane<T>();
     ahead_ = layout_.ahead(points_.lookahead());
     band_ahead_ = band_layout_.ahead(points_.lookahead());
     const int64_t count = divide_up(run.count, kLanes<T>);
     const bool can_scatter = band == nullptr || (band->holds_run && band_layout_.is_small);
-    BatchBits inner = 0;
+    BatchBits interior = 0;
     if constexpr (kHasVectorRegisters)
-      inner = has_inner_batches_ && can_scatter ? plan_inner(run.count / kLanes<T>, band != nullptr) : 0;
+      interior = has_interior_batches_ && can_scatter ? plan_interior(run.count / kLanes<T>, band != nullptr) : 0;
     for (int64_t batch = 0; batch < count; ++batch) {
-      if ((inner >> batch & 1) != 0) {
-        visit(batch * kLanes<T>, inner_[batch]);
+      if ((interior >> batch & 1) != 0) {
+        visit(batch * kLanes<T>, interior_[batch]);
         continue;
       }
       plan(batch * kLanes<T>, band != nullptr);
@@ -160,34 +162,34 @@ class Kernels final : public AcrossPoints<T> {
     }
   }
 
-  /// Plans the whole batches of a run as if they were inner ones, and returns a bit for each that is.
-  __attribute__((noinline)) FOVEAL_FLATTEN BatchBits plan_inner(int64_t count, bool scatters) {
+  /// Plans every full batch of a run as an interior one, and returns a bitmask of those that really are.
+  __attribute__((noinline)) FOVEAL_FLATTEN BatchBits plan_interior(int64_t count, bool scatters) {
     const Layout layout = layout_, band_layout = band_layout_;
     Vec<T> extents[kRank], last_starts[kRank];
     for (int axis = 0; axis < kRank; ++axis)
       extents[axis] = T(job_.extent(axis)), last_starts[axis] = last_start_[axis];
     const auto plan_with = [&](const Interpolation options) __attribute__((always_inline)) {
-      BatchBits inner = 0;
+      BatchBits interior = 0;
       for (int64_t index = 0; index < count; ++index) {
-        Inner& batch = inner_[index];
+        Interior& batch = interior_[index];
         Vec<T> starts[kRank], is_inside;
         FOVEAL_UNROLL
         for (int axis = 0; axis < kRank; ++axis) {
           const Vec<T> coordinate = load<T>(points_.coordinates(axis) + index * kLanes<T>);
-          const auto taps = inner_stencil<kRank, kWidth>(options, coordinate, extents[axis]);
+          const auto taps = interior_stencil<kRank, kWidth>(options, coordinate, extents[axis]);
           if (kWidth > 1) batch.stencil.axes[axis] = {taps.fraction, taps.slope};
           starts[axis] = taps.index[0];
           const Vec<T> fits = (starts[axis] >= Vec<T>(0)) & (starts[axis] <= last_starts[axis]);
           is_inside = axis == 0 ? fits : is_inside & fits;
         }
         if (!all_true(is_inside)) continue;
-        inner |= BatchBits{1} << index;
+        interior |= BatchBits{1} << index;
         layout.find_near_corners(starts, batch.corners);
         if (scatters) band_layout.find_near_corners(starts, batch.band_corners);
       }
-      return inner;
+      return interior;
     };
-    // The usual padding is a constant, which takes its branches out of the loop.
+    // Specialised for zero padding, the usual case, which takes the padding's branches out of the loop.
     const Interpolation options = job_.options;
     if (options.padding != geometry::Padding::kZeros) return plan_with(options);
     return plan_with({kWidth, geometry::Padding::kZeros, options.units});
@@ -209,13 +211,13 @@ class Kernels final : public AcrossPoints<T> {
     if (scatters) band_layout_.find_corners(starts, batch_.band_corners);
   }
 
-  /// Calls `visit(channel, for_each_tap)`. That in turn calls its argument with each tap and its pixels, or zeros.
+  /// Calls `visit(channel, for_each_tap)`. `for_each_tap(f)` calls `f(tap, pixels)`, with zeros in masked lanes.
   template <typename AnyBatch, typename Visit>
   FOVEAL_INLINE void for_each_channel(const Planes& planes, const AnyBatch& batch, const Visit& visit) {
     constexpr int kRowsAtOnce = std::min(kRows, 4);
     using Cells = Vec<T>[kRowsAtOnce][kWidth];
     const auto walk = [&](const auto& load) {
-      const int64_t below = batch.corners[asking_lane_] + ahead_;
+      const int64_t below = batch.corners[prefetch_lane_] + ahead_;
       for (int64_t channel = 0; channel < planes.channels; ++channel) {
         const char* plane = planes.data + channel * planes.stride;
         prefetch(plane, below);
@@ -235,7 +237,7 @@ class Kernels final : public AcrossPoints<T> {
     const auto load_dense = [&](const char* plane, int64_t /*channel*/, int first_row, Cells& cells) {
       load_cells<T>(plane, layout_.to_row + first_row, batch.corners, cells);
     };
-    if constexpr (std::is_same_v<AnyBatch, Inner>) {
+    if constexpr (std::is_same_v<AnyBatch, Interior>) {
       walk(load_dense);
     } else {
       const Element element = job_.input.element;
@@ -257,7 +259,7 @@ class Kernels final : public AcrossPoints<T> {
 
   template <typename AnyBatch>
   FOVEAL_INLINE void gather(const Planes& planes, const AnyBatch& batch, const Samples& samples, int64_t first) {
-    constexpr bool kIsInner = std::is_same_v<AnyBatch, Inner>;
+    constexpr bool kIsInterior = std::is_same_v<AnyBatch, Interior>;
     Weights weights;
     points_.weigh(batch.stencil, first, -1, weights);
     const Vec<T> blank = batch.stencil.blank();
@@ -266,7 +268,7 @@ class Kernels final : public AcrossPoints<T> {
       for (int k = 0; k < kWidth; ++k) sums[k] = k == 0 ? blank : Vec<T>(0);
       for_each_tap([&](int tap, Vec<T> pixel) { sums[tap % kWidth] = fmadd(weights[tap], pixel, sums[tap % kWidth]); });
       for (int k = 1; k < kWidth; ++k) sums[0] = sums[0] + sums[k];
-      store(samples.at(channel, first), sums[0], kIsInner ? kLanes<T> : samples.count - first);
+      store(samples.at(channel, first), sums[0], kIsInterior ? kLanes<T> : samples.count - first);
     });
   }
 
@@ -283,14 +285,14 @@ class Kernels final : public AcrossPoints<T> {
     points_.find_gradient(batch.stencil, first, products);
   }
 
-  /// Fills `terms_` for a few channels at a time, and calls `add(their planes, their number, the stride)`.
+  /// Writes weight * gradient to `terms_`, a few channels at a time, and calls `add(planes, channels, stride)`.
   template <typename AnyBatch, typename Mask, typename Add>
   FOVEAL_INLINE void for_each_terms(const Band& band, const AnyBatch& batch, const Samples& samples, int64_t first,
                                     const Mask& mask, const Add& add) {
     Weights weights;
     points_.weigh(batch.stencil, first, -1, weights);
     const int64_t stride = band.sums.lane_stride * int64_t{sizeof(T)};
-    const int64_t below = batch.band_corners[asking_lane_] + band_ahead_ - origin_of(band);
+    const int64_t below = batch.band_corners[prefetch_lane_] + band_ahead_ - origin_of(band);
     for (int64_t begin = 0; begin < channels_; begin += terms_.kChannels) {
       char* planes = static_cast<char*>(band.sums.data) + begin * stride;
       const int64_t channels = std::min<int64_t>(channels_ - begin, terms_.kChannels);
@@ -312,7 +314,7 @@ class Kernels final : public AcrossPoints<T> {
 
   FOVEAL_INLINE int64_t origin_of(const Band& band) const { return band.pixels.begin * band_layout_.strides[0]; }
 
-  FOVEAL_INLINE void scatter(const Band& band, const Inner& batch, const Samples& samples, int64_t first) {
+  FOVEAL_INLINE void scatter(const Band& band, const Interior& batch, const Samples& samples, int64_t first) {
     const auto keep = [](Vec<T> term, int /*row*/, int /*column*/) { return term; };
     for_each_terms(band, batch, samples, first, keep, [&](char* planes, int64_t channels, int64_t stride) {
       terms_.add_to_windows(planes, channels, stride, batch.band_corners, band_layout_.to_row, origin_of(band));
@@ -326,7 +328,7 @@ class Kernels final : public AcrossPoints<T> {
     const Vec<T> exists = Vec<T>::arange(T(0), T(1)) < Vec<T>(T(samples.count - first));
     Vec<T> has_row[kRows], has_any(0);
     _Pragma("GCC unroll 4") for (int row = 0; row < kRows; ++row) {
-      // A row beyond the band adds zeros to the band's first pixels.
+      // A lane whose row is outside the band is masked, and redirected to the band's first pixels.
       const int64_t shift = band_layout_.to_row[row] - origin;
       alignas(64) T is_inside[kLanes<T>];
       FOVEAL_VECTORIZE
@@ -349,7 +351,7 @@ class Kernels final : public AcrossPoints<T> {
     });
   }
 
-  Inner inner_[kMostBatches];
+  Interior interior_[kMaxBatches];
   Batch batch_;
   Vec<T> thin_rows_[kRows][kWidth * kThinChannels];
   WindowTerms<T, kRows, kWidth> terms_;
@@ -359,8 +361,8 @@ class Kernels final : public AcrossPoints<T> {
   int64_t channels_;
   Layout layout_, band_layout_;
   int64_t ahead_ = 0, band_ahead_ = 0;
-  int asking_lane_ = 0;
-  bool is_thin_, has_inner_batches_;
+  int prefetch_lane_ = 0;
+  bool is_thin_, has_interior_batches_;
   Buffer<T> buffer_;  // [channel][point]
   T last_start_[kRank];
 };
@@ -375,8 +377,5 @@ void AcrossPoints<T>::lend(const PointsJob& job, const Runs& runs, const Coordin
     use(kernels);
   });
 }
-
-template class AcrossPoints<float>;
-template class AcrossPoints<double>;
 
 }  // namespace foveal::cpu::FOVEAL_ISA
