@@ -63,8 +63,9 @@ __all__ = [
     "warp",
 ]
 
-from foveal import _earlier_paths, _library, _onnx
+from foveal import _earlier_paths, _library, _onnx, _ops
 
 _earlier_paths.restore()
 if _library.is_loaded:
+    _ops.import_from_each("rules")
     _onnx.register()

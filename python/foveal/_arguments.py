@@ -1,4 +1,4 @@
-"""Turns the convenient forms of arguments into those that the operators take. All of it is valid TorchScript."""
+"""Converts the convenient forms of arguments to those that the operators take. All of it must stay scriptable."""
 
 from collections.abc import Sequence
 from operator import index
@@ -7,11 +7,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-# TorchScript knows this very name, and turns one number into a list of two for it.
+from foveal._front import ArgumentError
+
+# TorchScript recognises this exact name, and broadcasts an int to a list of two for it.
 _size_2_t = int | Sequence[int]
 
 
-def _listed(value: Any, count: int) -> list[int]:
+def _as_list(value: Any, count: int) -> list[int]:
     if not isinstance(value, int) and (isinstance(value, Sequence) or getattr(value, "ndim", 0) > 0):
         return list(value) if torch.jit.is_tracing() else [index(number) for number in value]
     return [value] * count
@@ -19,12 +21,12 @@ def _listed(value: Any, count: int) -> list[int]:
 
 def pair(operator: str, name: str, value: _size_2_t) -> tuple[int, int]:
     """(height, width), from one number or two."""
-    if not torch.jit.is_scripting():  # noqa: SIM102, because TorchScript skips only a branch of its own
+    if not torch.jit.is_scripting():  # noqa: SIM102, because TorchScript only skips a bare `if`
         if not isinstance(value, (list, tuple)):
-            value = _listed(value, 2)
+            value = _as_list(value, 2)
     assert not isinstance(value, int)
     if len(value) != 2:
-        raise RuntimeError(f"{operator}: {name} must be one number or two, but is {list(value)}")
+        raise ArgumentError(f"{operator}: {name} must be one number or two, but is {list(value)}")
     return value[0], value[1]
 
 
@@ -32,26 +34,26 @@ def triple(operator: str, name: str, value: _size_2_t) -> tuple[int, int, int]:
     """(depth, height, width), from one number or three."""
     if not torch.jit.is_scripting():  # noqa: SIM102, as above
         if not isinstance(value, (list, tuple)):
-            value = _listed(value, 3)
+            value = _as_list(value, 3)
     assert not isinstance(value, int)
-    if torch.jit.is_scripting() and len(value) == 2 and value[0] == value[1]:  # what it has made of one number
+    if torch.jit.is_scripting() and len(value) == 2 and value[0] == value[1]:  # an int, broadcast by _size_2_t
         return value[0], value[0], value[0]
     if len(value) != 3:
-        raise RuntimeError(f"{operator}: for a volume, {name} must be one number or three, but is {list(value)}")
+        raise ArgumentError(f"{operator}: {name} must be one number or three for a volume, but is {list(value)}")
     return value[0], value[1], value[2]
 
 
 def join_boxes(operator: str, boxes: list[Tensor], features: Tensor, width: int = 4) -> Tensor:
     """One (K, 1 + width) tensor, from the (L, width) boxes of each image."""
-    if not torch.jit.is_tracing():  # where sizes are tensors, and comparing them warns
+    if not torch.jit.is_tracing():  # traced sizes are tensors, and comparing them warns
         if features.dim() > 0 and len(boxes) > features.size(0):
-            raise RuntimeError(
+            raise ArgumentError(
                 f"{operator}: boxes must hold at most one tensor for each of the {features.size(0)} images in the "
                 f"batch, but holds {len(boxes)}"
             )
         for image, corners in enumerate(boxes):
             if corners.dim() != 2 or corners.size(1) != width:
-                raise RuntimeError(
+                raise ArgumentError(
                     f"{operator}: boxes[{image}] must have the shape (L, {width}), but has {list(corners.shape)}"
                 )
     if len(boxes) == 0:

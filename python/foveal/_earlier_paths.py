@@ -1,10 +1,12 @@
-"""Pickles name a class or a function by its module, so the modules of earlier releases go on resolving."""
+"""Keeps the module paths of earlier releases importable, because pickles refer to classes and functions by them."""
 
 import sys
 from types import ModuleType
 from typing import Any
 
-# With their classes, which keep the path as their own: torch.load's list of safe classes goes by it.
+from foveal._ops import operator_packages
+
+# Each old module, with its classes. They keep it as __module__, because torch.load's safe globals match on that.
 _PATHS = {
     "foveal._deform": ["DeformConv2d"],
     "foveal._grid_sample": [],
@@ -15,8 +17,8 @@ _PATHS = {
 
 
 def _find(name: str) -> Any:
-    for path, module in list(sys.modules.items()):
-        if path.startswith("foveal._ops.") and not name.startswith("__") and hasattr(module, name):
+    for module in map(sys.modules.get, operator_packages()):
+        if not name.startswith("__") and hasattr(module, name):
             return getattr(module, name)
     raise AttributeError(name)
 

@@ -1,6 +1,6 @@
-"""What every public function does around its call of an operator.
+"""Decorators for the public functions and modules: torch.fx support and uniform errors.
 
-A right call pays next to nothing for this: arguments are looked at only once a call has failed.
+A function checks its argument types only after a call has failed, so a valid call pays almost nothing.
 """
 
 import functools
@@ -10,7 +10,7 @@ import operator
 import re
 import types
 import typing
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any, ParamSpec, TypeVar
 
 import torch
@@ -27,7 +27,7 @@ _R = TypeVar("_R")
 
 _fx: Any = types.SimpleNamespace(CURRENT_PATCHER=None, is_fx_symbolic_tracing=lambda: False)
 with optional("torch.fx"):
-    from torch.fx._symbolic_trace import CURRENT_PATCHER, is_fx_symbolic_tracing  # noqa: F401 (they must exist)
+    from torch.fx._symbolic_trace import CURRENT_PATCHER, is_fx_symbolic_tracing  # noqa: F401 (fails early if they move)
 
     _fx = torch.fx._symbolic_trace
 
@@ -37,77 +37,114 @@ def is_fx_tracing() -> bool:
 
 
 def is_exporting() -> bool:
-    # Inside torch 2.11's compiler, is_exporting() is always true. The flag behind it is right.
+    # In torch 2.11, Dynamo always evaluates is_exporting() as true, so read the flag behind it too.
     return torch.compiler.is_exporting() and getattr(torch.compiler, "_is_exporting_flag", True)
+
+
+class ArgumentError(RuntimeError, ValueError):
+    """A wrong call. It is a RuntimeError like those from C++, and a ValueError like those of torch's functions."""
 
 
 def _is_integer(value: Any) -> bool:
     try:
-        return isinstance(value, torch.SymInt) or operator.index(value) is not None
+        return isinstance(value, torch.SymInt) or -(2**63) <= operator.index(value) < 2**63
     except TypeError:
         return False
 
 
 def _is_number(value: Any) -> bool:
+    if isinstance(value, Tensor):
+        return value.numel() == 1
     return isinstance(value, (numbers.Real, torch.SymInt, torch.SymFloat)) or getattr(value, "ndim", None) == 0
 
 
+def _is_sequence(value: Any) -> bool:
+    return (isinstance(value, Sequence) and not isinstance(value, str)) or getattr(value, "ndim", 0) > 0
+
+
 def _is_size(value: Any) -> bool:
-    is_sequence = isinstance(value, Sequence) or getattr(value, "ndim", 0) > 0
-    return all(map(_is_integer, value)) if is_sequence else _is_integer(value)
+    return all(map(_is_integer, value)) if _is_sequence(value) else _is_integer(value)
 
 
-def _is_list_of_tensors(value: Any) -> bool:
-    return isinstance(value, (list, tuple)) and all(isinstance(member, Tensor) for member in value)
+def _is_dense_tensor(value: Any) -> bool:
+    return isinstance(value, Tensor) and value.layout == torch.strided and not (value.is_nested or value.is_quantized)
 
 
-# For each annotation, what it allows. One that is not here allows anything.
-_KINDS: dict[Any, tuple[str, Callable[[Any], bool]]] = {
-    Tensor: ("a tensor", lambda value: isinstance(value, Tensor)),
-    list[Tensor]: ("a list of tensors", _is_list_of_tensors),
+def _is_image_shape(value: Any) -> bool:
+    return _is_sequence(value) and len(value) == 2 and all(map(_is_number, value))
+
+
+def _sequence_of(is_member: Callable[[Any], bool]) -> Callable[[Any], bool]:
+    return lambda value: _is_sequence(value) and all(map(is_member, value))
+
+
+# For each annotation, its description in messages and its test. An annotation that is not here accepts anything.
+_TYPE_CHECKS: dict[Any, tuple[str, Callable[[Any], bool]]] = {
+    Tensor: ("a tensor", _is_dense_tensor),
+    list[Tensor]: ("a list of tensors", _sequence_of(_is_dense_tensor)),
     dict[str, Tensor]: ("a dict of tensors", lambda value: isinstance(value, Mapping)),
     int: ("an integer", _is_integer),
     float: ("a number", _is_number),
-    bool: ("True or False", _is_number),
+    bool: ("True or False", lambda value: value is None or _is_number(value)),
     str: ("a string", lambda value: isinstance(value, str)),
     Sequence[int]: ("an integer for each axis", _is_size),
     tuple[int, int]: ("one integer or two", _is_size),
     tuple[int, int, int]: ("one integer or three", _is_size),
     list[int]: ("a list of integers", lambda value: isinstance(value, Sequence) and _is_size(value)),
-    list[float]: ("a list of numbers", lambda value: isinstance(value, Sequence) and all(map(_is_number, value))),
+    list[float]: ("a list of numbers", _sequence_of(_is_number)),
+    list[str]: ("a list of names", lambda value: isinstance(value, Container)),
+    list[tuple[int, int]]: ("a list of (height, width)", _sequence_of(_is_image_shape)),
     type(None): ("None", lambda value: value is None),
 }
-# TorchScript needs both in a union, but a message need name only the wider.
+# TorchScript needs both types in a union, but a message need only name the wider.
 _WIDER: dict[Any, Any] = {int: float, list[int]: list[float]}
 
 
-class WrongValue(ValueError):
-    """Names its own cause, for an argument whose type is served although the annotation does not list it."""
+def _describe(value: Any) -> str:
+    if isinstance(value, Tensor):
+        if _is_dense_tensor(value):
+            return f"a tensor of shape {list(value.shape)}"
+        return f"a {'nested' if value.is_nested else 'quantized' if value.is_quantized else value.layout} tensor"
+    if isinstance(value, int) and not _is_integer(value):
+        return "an integer beyond 64 bits"
+    return f"{' '.join(repr(value).split()):.60} ({type(value).__name__})"
 
 
-def _refuse_wrong_types(name: str, function: Callable[..., Any], arguments: Any, keywords: Any) -> None:
+def _check_types(name: str, function: Callable[..., Any], arguments: Any, keywords: Any) -> None:
+    """Raises an ArgumentError for the first argument that does not match its annotation."""
     signature = inspect.signature(function)
     try:
         given = signature.bind(*arguments, **keywords).arguments
-    except TypeError:  # Python's own message is clear
+    except TypeError:  # a missing or unknown argument, for which Python's own error is clear
         return
     for argument, value in given.items():
         annotation = signature.parameters[argument].annotation
         is_union = typing.get_origin(annotation) in (typing.Union, types.UnionType)
         members = annotation.__args__ if is_union else [annotation]
-        kinds = [_KINDS.get(kind, ("", lambda _: True)) for kind in members if _WIDER.get(kind) not in members]
-        if not any(fits(value) for _, fits in kinds):
-            received = "a tensor" if isinstance(value, Tensor) else f"{value!r:.60} ({type(value).__name__})"
-            allowed = " or ".join(words for words, _ in kinds)
-            raise RuntimeError(f"{name}: {argument} must be {allowed}, but is {received}") from None
+        checks = [_TYPE_CHECKS.get(kind, ("", lambda _: True)) for kind in members if _WIDER.get(kind) not in members]
+        if not any(accepts(value) for _, accepts in checks):
+            allowed = " or ".join(words for words, _ in checks)
+            raise ArgumentError(f"{name}: {argument} must be {allowed}, but is {_describe(value)}") from None
+
+
+def constructor(init: Callable[_P, None]) -> Callable[_P, None]:
+    """Checks the argument types of a module's __init__, which would otherwise store a wrong one until forward()."""
+
+    @functools.wraps(init)
+    def checked(*arguments: _P.args, **keywords: _P.kwargs) -> None:
+        if not torch.compiler.is_compiling():
+            _check_types(type(arguments[0]).__name__, init, arguments, keywords)
+        init(*arguments, **keywords)
+
+    return checked
 
 
 def public(name: str = "", **names_in_python: str) -> Callable[[Callable[_P, _R]], Callable[_P, _R]]:
-    """Makes a function one node for torch.fx, and its errors speak of the arguments that its caller typed.
+    """Makes a function a leaf for torch.fx, and makes its errors name the Python arguments.
 
     Args:
-        name: What messages call the function, if not by its own name.
-        names_in_python: For each argument that the operator's schema calls otherwise, its name here.
+        name: The operator's name in messages. Defaults to the function's.
+        names_in_python: Maps names in the C++ messages to those in the Python signature.
     """
 
     def decorate(function: Callable[_P, _R]) -> Callable[_P, _R]:
@@ -122,16 +159,16 @@ def public(name: str = "", **names_in_python: str) -> Callable[[Callable[_P, _R]
                     with TracedNumbers():
                         return function(*arguments, **keywords)
                 return function(*arguments, **keywords)
-            except WrongValue:
+            except ArgumentError:
                 raise
-            except (AttributeError, RuntimeError, TypeError, ValueError) as error:
+            except (AttributeError, LookupError, OverflowError, RuntimeError, TypeError, ValueError) as error:
                 require()
-                _refuse_wrong_types(name or function.__name__, function, arguments, keywords)
+                _check_types(name or function.__name__, function, arguments, keywords)
                 if type(error) is RuntimeError:
                     error.args = (re.sub(r"\w+", lambda word: names_in_python.get(word[0], word[0]), str(error)),)
                 raise
 
-        # torch.compile limits the graphs for each code object, so the functions must not share one.
+        # torch.compile counts recompilations for each code object, so the functions must not share one.
         call.__code__ = call.__code__.replace(co_name=function.__name__)  # type: ignore[attr-defined]
         call.__prepare_scriptable__ = lambda: function  # type: ignore[attr-defined]
         return call

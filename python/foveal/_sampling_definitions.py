@@ -147,3 +147,31 @@ def deform_conv3d(
     return functional.conv3d(
         columns, weight.flatten(1)[..., None, None, None], bias, groups=input.size(1) // weight.size(1)
     )
+
+
+def deform_attn(
+    value: Tensor,
+    shapes: Tensor,
+    starts: Tensor,
+    places: Tensor,
+    weights: Tensor,
+    points_per_level: list[int] | None = None,
+    mode: str = "bilinear",
+) -> Tensor:
+    """Deformable attention as DETR models compute it without a compiled kernel: one grid_sample for each level."""
+    batch, _, heads, depth = value.shape
+    queries = places.size(1)
+    places, weights = (x.transpose(1, 2).flatten(0, 1) for x in (places, weights))
+    of_level = [x.unbind(2) if points_per_level is None else x.split(points_per_level, 2) for x in (places, weights)]
+    total = value.new_zeros(())
+    for (height, width), start, place, weight in zip(shapes.tolist(), starts.tolist(), *of_level, strict=True):
+        plane = (
+            value[:, start : start + height * width].permute(0, 2, 3, 1).reshape(batch * heads, depth, height, width)
+        )
+        if mode == "discrete":
+            pixels = (place * place.new_tensor([width, height]) + 0.5).trunc()
+            samples = read_at(plane, pixels.movedim(3, 1), "nearest", "border")
+        else:
+            samples = functional.grid_sample(plane, 2 * place - 1, align_corners=False)
+        total = total + (samples * weight[:, None]).sum(-1)
+    return total.reshape(batch, heads * depth, queries).transpose(1, 2)

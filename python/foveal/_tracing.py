@@ -1,6 +1,7 @@
-"""Under torch.jit.trace, and so in an ONNX export with dynamo=False, a size is a tensor that knows its origin.
+"""Keeps sizes dynamic under torch.jit.trace, and so in ONNX export with dynamo=False.
 
-torch.ops turns such a tensor into a constant without a word, where PyTorch's own functions keep it in the graph.
+While tracing, a size is a tensor. PyTorch's own functions record it as a graph value, but torch.ops silently turns it
+into a constant.
 """
 
 import re
@@ -20,7 +21,7 @@ def _as_number(value: Any) -> Any:
 
 
 def _traced(node: Any, constant: Any, given: Any) -> Any:
-    """The graph's value for an argument of a node, in the place of the constant that the tracer has made of it."""
+    """Returns the graph value to use for an argument, in place of the constant that the tracer recorded."""
     if isinstance(given, Tensor):
         kind = "aten::Float" if isinstance(constant.type(), torch.FloatType) else "aten::Int"
         graph: Any = torch._C._get_tracing_state().graph()
@@ -34,15 +35,15 @@ def _traced(node: Any, constant: Any, given: Any) -> Any:
 
 
 class TracedNumbers(TorchFunctionMode):
-    """Connects the numbers that foveal's operators are given to their origins."""
+    """Rewires the scalar arguments of foveal's operators to the traced values that they came from."""
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
         if not getattr(func, "_qualified_op_name", "").startswith("foveal::"):
             return func(*args, **(kwargs or {}))
-        formals = func.default._schema.arguments[: len(args)]  # type: ignore[attr-defined]
-        numbers = [index for index, formal in enumerate(formals) if re.search("int|float", str(formal.type))]
+        parameters = func.default._schema.arguments[: len(args)]  # type: ignore[attr-defined]
+        numbers = [index for index, parameter in enumerate(parameters) if re.search("int|float", str(parameter.type))]
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", torch.jit.TracerWarning)  # that they become constants
             plain = [tree_map(_as_number, x) if index in numbers else x for index, x in enumerate(args)]

@@ -1,4 +1,4 @@
-"""Nested lists, tuples and dicts of arguments or results. torch has these functions too, but in a private module."""
+"""Minimal pytree helpers, because torch's are private."""
 
 from collections.abc import Callable
 from typing import Any
@@ -11,7 +11,7 @@ def tree_leaves(tree: Any) -> list[Any]:
 
 
 def tree_map(function: Callable[..., Any], tree: Any, *others: Any) -> Any:
-    """For lists and tuples. The other trees have the first one's structure."""
+    """Maps over nested lists and tuples. `others` must have the structure of `tree`."""
     if not isinstance(tree, (list, tuple)):
         return function(tree, *others)
     branches = [tree_map(function, *own) for own in zip(tree, *others, strict=True)]

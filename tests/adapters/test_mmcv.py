@@ -12,8 +12,8 @@ from torchvision.ops import deform_conv2d, sigmoid_focal_loss
 import foveal
 from adapters import mmcv_calls
 from deform_attn.calls import attention_inputs
+from foveal import _sampling_definitions
 from foveal._adapters._mmcv_extension import focal_loss
-from foveal._ops.deform_attn import attention_by_grid_sample
 from support import assert_near, random_rois, refused, run, value_and_gradients
 from support.adapters import assert_served, move_samples
 from support.gpu import needs_gpu
@@ -127,7 +127,7 @@ def test_roi_pool(ops, channels):
 
 def test_attention(ops):
     module, inputs = ops.multi_scale_deform_attn, attention_inputs(2, 7, 2, 4, [(6, 5), (3, 2)], 3)
-    expected = value_and_gradients(attention_by_grid_sample, inputs)
+    expected = value_and_gradients(_sampling_definitions.deform_attn, inputs)
     assert_near(value_and_gradients(lambda *x: module.MultiScaleDeformableAttnFunction.apply(*x, 2), inputs), expected)
 
     def on_a_cpu(value, shapes, starts, *samples):

@@ -3,6 +3,7 @@
 import collections
 import inspect
 import pickle
+import re
 
 import pytest
 import torch
@@ -14,10 +15,22 @@ import foveal
 from foveal._samples import SAMPLES
 from support import assert_near, random_rois, refused
 from support.descriptions import Recorder, entries
+from support.torchscript import script
 
 each_entry = pytest.mark.parametrize("entry", entries(), ids=lambda entry: entry.name)
 FUNCTIONS = [sample for sample in SAMPLES if inspect.isfunction(sample.function)]
 each_function = pytest.mark.parametrize("sample", FUNCTIONS, ids=lambda sample: sample.name)
+NOT_OPERATORS = {"Acceleration", "Report", "Tally", "accelerate", "cmake_prefix_path", "report"}
+MODULE_ARGUMENTS = {
+    "DeformConv2d": (2, 2, 3),
+    "DeformConv3d": (2, 2, 3),
+    "MultiScaleRoIAlign": (["a"], 2, 2),
+    "PSRoIAlign": (2, 1.0, 2),
+    "PSRoIPool": (2, 1.0),
+    "RoIAlign": (2, 1.0, 2),
+    "RoIAlignRotated": (2,),
+    "RoIPool": (2, 1.0),
+}
 
 
 def arguments_of(sample):
@@ -26,6 +39,35 @@ def arguments_of(sample):
     bound = inspect.signature(sample.function).bind(*calls[0][0], **calls[0][1])
     bound.apply_defaults()
     return bound.arguments
+
+
+def valid_calls(name):
+    """(callable, keyword arguments) for a public function, or for a module's constructor."""
+    public = getattr(foveal, name)
+    if inspect.isfunction(public):
+        return [(public, arguments_of(sample)) for sample in FUNCTIONS if sample.function is public]
+    bound = inspect.signature(public).bind(*MODULE_ARGUMENTS[name])
+    bound.apply_defaults()
+    calls = [(public, bound.arguments)]
+    if public is foveal.MultiScaleRoIAlign:  # which has no function
+        inputs = {"x": {"a": torch.ones(1, 1, 8, 8)}, "boxes": [torch.ones(1, 4)], "image_shapes": [(8, 8)]}
+        calls.append((lambda **given: public(*MODULE_ARGUMENTS[name])(**given), inputs))
+    return calls
+
+
+def odd_values(value):
+    yield from (None, "x", -1, 0, float("nan"), (), (1,), (1, 2, 3, 4), [None], [[1]], {}, {"a": None})
+    yield from (torch.ones(()), torch.ones(0), torch.ones(3), torch.eye(4).to_sparse(), [torch.ones(2)])
+    if torch.is_tensor(value):
+        yield from (value.numpy(), value.to(torch.complex64), value[1:], value[..., 1:])
+
+
+def error_of(function, arguments):
+    try:
+        function(**arguments)
+    except RuntimeError as error:
+        return str(error)
+    return None
 
 
 def test_every_public_function_has_a_sample():
@@ -64,19 +106,45 @@ def test_modules_trace_under_fx_with_lists_and_dicts():
     assert_near(torch.fx.symbolic_trace(head)(*inputs), head(*inputs))
 
 
-@each_function
-def test_a_wrongly_typed_argument_is_named(sample):
-    for name, value in arguments_of(sample).items():
-        for wrong in [object(), *([2.5, (2, 2.5)] if type(value) in (int, tuple) else [])]:
-            with pytest.raises(
-                (RuntimeError, ValueError), match=f"^{sample.function.__name__}: {name} must be .*, but is"
-            ):
-                sample.function(**arguments_of(sample) | {name: wrong})
+@pytest.mark.parametrize("name", [name for name in foveal.__all__ if name not in NOT_OPERATORS])
+def test_a_wrong_call_raises_a_runtime_error_that_names_the_argument(name):
+    for function, arguments in valid_calls(name):
+        for argument, value in arguments.items():
+            for wrong in [object(), *([2.5, (2, 2.5), 10**30] if type(value) in (int, tuple) else [])]:
+                if argument == "canonical_scale" and isinstance(wrong, (int, float)):
+                    continue
+                with pytest.raises(RuntimeError, match=f"^{name}: {argument} must be .+, but is .+") as caught:
+                    function(**arguments | {argument: wrong})
+                copy = pickle.loads(pickle.dumps(caught.value))  # as from a worker process
+                assert isinstance(copy, ValueError)
+                assert (type(copy), str(copy)) == (caught.type, str(caught.value))
+
+            # These are valid for some arguments. The message may blame another argument that no longer fits.
+            for odd in odd_values(value):
+                error = error_of(function, arguments | {argument: odd})
+                assert error is None or re.match(f"{name}: .+ must .+, but .+", error), (argument, odd, error)
 
 
-def test_a_constructor_names_a_wrongly_typed_argument():
-    with refused("DeformConv2d", "kernel_size", 2.5):
-        foveal.DeformConv2d(2, 2, 2.5)
+@pytest.mark.parametrize("name", [name for name in MODULE_ARGUMENTS if name != "MultiScaleRoIAlign"])
+def test_a_wrong_call_of_a_module_is_named_after_its_function(name):
+    with pytest.raises(RuntimeError, match=r"^[a-z_23]+: input must be a tensor, but is None"):
+        getattr(foveal, name)(*MODULE_ARGUMENTS[name])(None, torch.ones(1, 5))
+
+
+def test_a_missing_or_unknown_argument_stays_a_type_error():
+    for call in (foveal.nms, foveal.RoIAlign, lambda: foveal.RoIPool(2, 1.0, unknown=1)):
+        with pytest.raises(TypeError, match="argument"):
+            call()
+
+
+def test_errors_of_the_front_survive_compilation():
+    def sample(x):
+        return foveal.grid_sample(x, x, "area")
+
+    with pytest.raises(ValueError, match="grid_sample: mode must be"):
+        torch.compile(sample, backend="eager")(torch.ones(1, 1, 1, 2))
+    with pytest.raises(torch.jit.Error, match="grid_sample: mode must be"):
+        script(sample)(torch.ones(1, 1, 1, 2))
 
 
 @each_function

@@ -5,6 +5,7 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 import foveal
+from foveal import _definitions
 from support import MB, assert_near, value_and_gradients, watching
 from support.descriptions import Recorder, entries
 from support.memory import scratch_bytes
@@ -80,7 +81,7 @@ def test_a_very_wide_mask_is_pasted_in_pieces():
     )
     results = [
         value_and_gradients(lambda x, paste=paste: paste(x, boxes, (3, 70_000)), [masks])
-        for paste in (foveal.paste_masks, foveal._definitions.paste_masks)
+        for paste in (foveal.paste_masks, _definitions.paste_masks)
     ]
     assert_near(*results, 1e-9)
 

@@ -85,7 +85,7 @@ def softnms(
 
 @_serves("nms")
 def nms_rotated(
-    dets: Tensor, scores: Tensor, order: Tensor, ranked: Tensor, labels: Tensor, threshold: float, has_labels: bool
+    dets: Tensor, scores: Tensor, _order: Tensor, _ranked: Tensor, _labels: Tensor, threshold: float, _has_labels: bool
 ) -> Tensor:
     """mmcv's own takes labels, and lets all boxes compete nonetheless."""
     boxes = from_clockwise_radians(dets[:, :5])
@@ -100,7 +100,7 @@ def box_iou_rotated(boxes1: Tensor, boxes2: Tensor, ious: Tensor, mode_flag: int
 
 
 @_serves("roi_align")
-def roi_align_forward(input: Tensor, rois: Tensor, output: Tensor, *argmax: Tensor, **options: Any) -> None:
+def roi_align_forward(input: Tensor, rois: Tensor, output: Tensor, *_argmax: Tensor, **options: Any) -> None:
     if options["pool_mode"] != 1:
         raise lack("roi_align with pool_mode='max'")
     sampling = options["sampling_ratio"], options["aligned"]
@@ -109,7 +109,7 @@ def roi_align_forward(input: Tensor, rois: Tensor, output: Tensor, *argmax: Tens
 
 @_serves("roi_align")
 def roi_align_backward(
-    grad: Tensor, rois: Tensor, rows: Tensor, columns: Tensor, result: Tensor, **options: Any
+    grad: Tensor, rois: Tensor, _rows: Tensor, _columns: Tensor, result: Tensor, **options: Any
 ) -> None:
     sizes, sampling = (*grad.shape[2:], *result.shape), (options["sampling_ratio"], options["aligned"])
     result.copy_(_ops.roi_align_backward(grad, rois, options["spatial_scale"], *sizes, *sampling))
@@ -151,7 +151,7 @@ def _window(options: dict[str, Any], is_modulated: bool) -> list[Any]:
 
 @_serves("deform_conv2d")
 def deform_conv_forward(
-    input: Tensor, weight: Tensor, offset: Tensor, output: Tensor, *room: Any, **options: Any
+    input: Tensor, weight: Tensor, offset: Tensor, output: Tensor, *_buffers: Any, **options: Any
 ) -> None:
     output.copy_(_ops.deform_conv2d(input, weight, offset, None, None, *_window(options, False)))
 
@@ -216,7 +216,7 @@ def deform_conv_backward_input(
     for_input: Tensor,
     for_offset: Tensor,
     weight: Tensor,
-    room: Tensor,
+    _buffer: Tensor,
     **options: Any,
 ) -> None:
     _convolve_back(grad, [input, weight, offset, None], options, [for_input, None, for_offset, None, None])
@@ -224,7 +224,7 @@ def deform_conv_backward_input(
 
 @_serves("deform_conv2d")
 def deform_conv_backward_parameters(
-    input: Tensor, offset: Tensor, grad: Tensor, for_weight: Tensor, *room: Any, **options: Any
+    input: Tensor, offset: Tensor, grad: Tensor, for_weight: Tensor, *_buffers: Any, **options: Any
 ) -> None:
     # That gradient needs only the shape of the weight.
     _convolve_back(grad, [input, for_weight, offset, None], options, [None, for_weight, None, None, None])
@@ -250,12 +250,12 @@ def modulated_deform_conv_backward(*tensors: Tensor, **options: Any) -> None:
 
 
 @_serves("deform_attn")
-def ms_deform_attn_forward(*tensors: Tensor, im2col_step: int) -> Tensor:
+def ms_deform_attn_forward(*tensors: Tensor, **_tuning: int) -> Tensor:
     return _ops.deform_attn(*tensors)
 
 
 @_serves("deform_attn")
-def ms_deform_attn_backward(*tensors: Tensor, im2col_step: int) -> None:
+def ms_deform_attn_backward(*tensors: Tensor, **_tuning: int) -> None:
     _fill([*tensors[6:]], _ops.deform_attn_backward(tensors[5], *tensors[:5], [True] * 3))
     # Here too a sample has no slope from -1 down.
     places = widened(tensors[3]) * tensors[1].flip(1)[:, None].to(tensors[3].device) - 0.5

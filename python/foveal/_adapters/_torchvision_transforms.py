@@ -70,10 +70,10 @@ def _bilinear(image: Tensor, matrix: _Matrix, size: Sequence[int]) -> _Read:
 
 
 @functools.cache
-def _product_fuses(octave: int, threads: int) -> bool | None:
+def _product_fuses(octave: int, _threads: int) -> bool | None:
     """Whether the product that makes a grid of about 2**octave points fuses, or None if it follows neither rule.
 
-    That depends on the processor, and BLAS may choose by the size and the threads too.
+    That depends on the processor, and BLAS may choose by the size and the threads too. `_threads` only keys the cache.
     """
     numbers = torch.arange(1, 70, dtype=torch.float64, device="cpu").sin().float()
     points, theta = numbers[:63].view(-1, 3), numbers[63:].view(1, 2, 3).mT
@@ -197,7 +197,7 @@ def _rotate(image: Tensor, angle: float, interpolation: Any, expand: bool, cente
     return _warp_about_centres(_V2, image, matrix, _name_of(interpolation), fill, expand)
 
 
-def _is_no_copy(image: Tensor, angle: float, interpolation: Any, expand: bool, center: Any, *_: Any) -> bool:
+def _is_no_copy(_image: Tensor, angle: float, _interpolation: Any, _expand: bool, center: Any, *_: Any) -> bool:
     """torchvision makes most quarter turns by copying."""
     return angle % 90 != 0 or center is not None
 

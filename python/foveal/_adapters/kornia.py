@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from foveal._adapters._guards import is_tracked, require_finite, require_no_autocast, values_of
-from foveal._ops._sampling import mode_numbers
+from foveal._ops._sampling import mode_enums
 from foveal._routing import Function, require
 
 _MODULE = "kornia.geometry.transform.imgwarp"
@@ -57,7 +57,7 @@ def _warp(
     if mode == "bilinear" and is_tracked(matrix):
         require(values_of(inverse).dim() == 3, "a matrix under vmap")
         require(not _meets_whole_pixels(values_of(inverse), size), "a matrix's gradient, with points on whole pixels")
-    modes = mode_numbers("warp", mode, "zeros" if padding == "fill" else padding)
+    modes = mode_enums("warp", mode, "zeros" if padding == "fill" else padding)
     return torch.ops.foveal.warp(src, inverse[:, :rows], [int(side) for side in size], *modes, fills, contiguous=True)
 
 
@@ -99,7 +99,7 @@ def _remap(
     if not normalized_coordinates:
         planes.mul_(planes.new_tensor([[[2 / (image.size(axis) - 1)]] for axis in (3, 2)])).sub_(1)
     grid = planes.permute(0, 2, 3, 1).expand(len(image), -1, -1, -1)
-    modes = mode_numbers("remap", mode, padding_mode)
+    modes = mode_enums("remap", mode, padding_mode)
     return torch.ops.foveal.grid_sample(image, grid, *modes, bool(align_corners), contiguous=True, propagate_nan=False)
 
 
@@ -107,5 +107,5 @@ PATCHES = [
     Function(_MODULE, "warp_affine", "warp", _warp_affine),
     Function(_MODULE, "warp_perspective", "warp", _warp_perspective),
     Function(_MODULE, "warp_affine3d", "warp", _warp_affine3d),
-    Function(_MODULE, "remap", "grid_sample", _remap, pays=lambda image, map_x, *_: map_x.numel() >= 4096),
+    Function(_MODULE, "remap", "grid_sample", _remap, pays=lambda _image, map_x, *_: map_x.numel() >= 4096),
 ]

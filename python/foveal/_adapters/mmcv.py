@@ -31,7 +31,7 @@ def _lacking(name: str) -> Callable[..., Any]:
     if name.startswith("_"):
         raise AttributeError(name)
 
-    def refuse(*arguments: Any, **keywords: Any) -> None:
+    def refuse(*_: Any, **__: Any) -> None:
         raise lack(name)
 
     return refuse

@@ -13,7 +13,7 @@ from foveal._adapters import _torchvision_raft, _torchvision_transforms
 from foveal._adapters._guards import is_tracked, require_finite, values_of
 from foveal._arguments import join_boxes
 from foveal._front import is_exporting
-from foveal._ops.multi_scale_roi_align import octaves_of
+from foveal._ops.multi_scale_roi_align import level_range
 from foveal._routing import Function, Operator, Patch, require
 
 _ROTATED = "cxcywhr", "xywhr", "xyxyxyxy"
@@ -29,7 +29,7 @@ def _has_usual_levels(scales: list[float] | None, mapper: Any) -> bool:
 
     if not scales or type(mapper) is not LevelMapper or mapper.eps != 1e-6:
         return False
-    return (mapper.k_min, mapper.k_max) == octaves_of(scales) and type(mapper.s0) is type(mapper.lvl0) is int
+    return (mapper.k_min, mapper.k_max) == level_range(scales) and type(mapper.s0) is type(mapper.lvl0) is int
 
 
 def _read_pyramid(

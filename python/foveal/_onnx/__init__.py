@@ -1,4 +1,4 @@
-"""ONNX export. Each exporter learns foveal's operators when it is imported itself, so foveal's import pays nothing."""
+"""ONNX export. The mappings are loaded and registered only when an exporter is imported, to keep import fast."""
 
 import importlib
 

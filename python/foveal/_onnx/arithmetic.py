@@ -1,4 +1,4 @@
-"""Elementwise formulas in Python's own notation, as ONNX nodes."""
+"""Builds elementwise ONNX nodes from ordinary Python expressions."""
 
 import functools
 from typing import Any
@@ -9,7 +9,7 @@ from foveal._onnx.graph import Graph, Value
 
 
 class Arithmetic:
-    """Stands in for the module torch, for terms of one floating type."""
+    """Mimics the `torch` namespace (`m.abs`, `m.where`, ...) for Terms of one floating dtype."""
 
     def __init__(self, g: Graph, dtype: torch.dtype) -> None:
         self.g, self.dtype = g, dtype
@@ -18,7 +18,7 @@ class Arithmetic:
         return Term(self, self.g.cast(value, self.dtype))
 
     def columns(self, rows: Value, count: int) -> list["Term"]:
-        """Along the last axis."""
+        """Unbinds the last dimension."""
         wide = self.g.cast(rows, self.dtype)
         return [Term(self, self.g.Gather(wide, column, axis=-1)) for column in range(count)]
 

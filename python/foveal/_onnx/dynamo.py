@@ -8,7 +8,7 @@ import torch
 from onnxscript.function_libs.torch_lib.registration import default_registry
 
 from foveal._onnx.graph import TYPE_NUMBERS, Graph, Value
-from foveal._onnx.mappings import MAPPINGS, translate
+from foveal._onnx.mappings import mapped_operators, translate
 
 
 class _DynamoGraph(Graph):
@@ -41,5 +41,5 @@ def _register(name: str) -> None:
 
 
 def register() -> None:
-    for name in MAPPINGS:
+    for name in mapped_operators():
         _register(name)

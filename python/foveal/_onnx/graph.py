@@ -1,4 +1,4 @@
-"""What the mappings need of an exporter, so that each is written once."""
+"""One graph-building interface over both ONNX exporters, so that each mapping is written once."""
 
 import abc
 from collections.abc import Callable, Sequence
@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-Value = Any  # an edge of the exporter's graph
+Value = Any  # a tensor in the exporter's graph
 END = 2**63 - 1
 
 # The numbers of TensorProto.DataType.
@@ -42,7 +42,7 @@ class Graph(abc.ABC):
 
     @abc.abstractmethod
     def sizes(self, value: Value) -> list[int | None]:
-        """With None for those that are dynamic."""
+        """The static shape, with None for dynamic dimensions."""
 
     def __getattr__(self, kind: str) -> Callable[..., Value]:
         def add(*inputs: Value, outputs: int = 1, **attributes: Any) -> Value:
@@ -51,12 +51,12 @@ class Graph(abc.ABC):
 
         return add
 
-    def refuse(self, reason: str) -> RuntimeError:
+    def unsupported(self, reason: str) -> RuntimeError:
         return RuntimeError(f"foveal::{self.operator} cannot be exported to ONNX: {reason}")
 
-    def need_opset(self, opset: int, feature: str) -> None:
+    def require_opset(self, opset: int, feature: str) -> None:
         if self.opset < opset:
-            raise self.refuse(f"{feature} needs opset_version {opset} or higher, but this is {self.opset}")
+            raise self.unsupported(f"{feature} needs opset_version {opset} or higher, but this is {self.opset}")
 
     def constant(self, value: Any, dtype: torch.dtype) -> Value:
         return self.tensor(torch.tensor(value, dtype=dtype))
@@ -64,8 +64,8 @@ class Graph(abc.ABC):
     def cast(self, value: Value, dtype: torch.dtype) -> Value:
         return self.Cast(value, to=TYPE_NUMBERS[dtype])
 
-    def stored(self, value: Value, dtype: torch.dtype) -> Value:
-        """A computed value in its final type. A uint8 picture is rounded and saturated."""
+    def cast_output(self, value: Value, dtype: torch.dtype) -> Value:
+        """Casts a result to the output dtype. uint8 is rounded and saturated."""
         if dtype == torch.uint8:
             value = self.Clip(self.Round(value), self.constant(0, torch.float32), self.constant(255, torch.float32))
         return self.cast(value, dtype)
@@ -77,27 +77,28 @@ class Graph(abc.ABC):
         return torch.float64 if self.dtype(features) == torch.float64 else torch.float32
 
     def size(self, value: Value, axis: int) -> Value:
-        """As a vector of one element."""
+        """The size of a dimension, as a one-element tensor."""
         return self.Gather(self.Shape(value), [axis], axis=0)
 
     def range(self, count: Value) -> Value:
-        """From 0, for a number or an edge with one element."""
+        """arange(count), for an int or a one-element tensor."""
         return self.Range(0, count if isinstance(count, int) else self.Squeeze(self.Reshape(count, [1])), 1)
 
     def shape(self, *parts: Value) -> Value:
         return self.Concat(*[[part] if isinstance(part, int) else part for part in parts], axis=0)
 
     def reshape(self, value: Value, *parts: Value) -> Value:
-        """A size of 0 means 0, so that there may be no boxes."""
+        """Reshape with allowzero, so that empty tensors keep their shape."""
         return self.Reshape(value, self.shape(*parts), allowzero=1)
 
     def columns(self, value: Value, indices: Sequence[int]) -> Value:
         return self.Gather(value, list(indices), axis=1)
 
     def divide_exactly(self, value: Value, counts: Sequence[int], dtype: torch.dtype) -> Value:
-        """By small whole numbers, correctly rounded. OpenVINO multiplies by a reciprocal, which makes 42 / 7 exceed 6.
+        """Correctly rounded division by small integers.
 
-        So the quotient is cut into parts whose products are exact, and corrected by the remainder that they leave.
+        OpenVINO multiplies by the reciprocal, which makes 42 / 7 exceed 6. So this splits the quotient into parts whose
+        products with the divisor are exact, and corrects it by the remainder.
         """
         divisor, steps = self.constant(list(counts), dtype), 4096
         quotient = self.Div(value, divisor)

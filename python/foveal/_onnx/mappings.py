@@ -1,4 +1,4 @@
-"""The mappings from operators to standard nodes, and the checks that come before each."""
+"""The registry of ONNX mappings, which each operator's onnx.py fills, and the checks that they share."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
@@ -6,43 +6,51 @@ from typing import Any, TypeVar
 import torch
 
 from foveal._onnx.graph import Graph, Value
+from foveal._ops import import_from_each
 
 _Mapping = TypeVar("_Mapping", bound=Callable[..., Value])
-MAPPINGS: dict[str, Callable[..., Value]] = {}
+_MAPPINGS: dict[str, Callable[..., Value]] = {}
 _DYNAMIC: dict[str, tuple[str, ...]] = {}
 LOWEST_OPSET = 16
 
 
 def onnx_mapping(operator: str, dynamic: tuple[str, ...] = ()) -> Callable[[_Mapping], _Mapping]:
-    """For both exporters. The function takes a Graph, and the schema's arguments up to `directions` or `contiguous`.
+    """Registers a mapping for both exporters.
 
-    Numbers come as constants. Only the integers in the `dynamic` arguments may be edges of the graph instead.
+    It is called with a Graph and the schema's arguments, less `directions`, `contiguous` and `propagate_nan`. Scalars
+    arrive as Python constants, except that those named in `dynamic` may be graph values.
     """
 
     def register(mapping: _Mapping) -> _Mapping:
-        MAPPINGS[operator], _DYNAMIC[operator] = mapping, dynamic
+        _MAPPINGS[operator], _DYNAMIC[operator] = mapping, dynamic
         return mapping
 
     return register
 
 
+def mapped_operators() -> list[str]:
+    """Loads all mappings, and returns the names of their operators."""
+    import_from_each("onnx")
+    return list(_MAPPINGS)
+
+
 def translate(g: Graph, arguments: Sequence[Any], read_constant: Callable[[Any], Any] = lambda value: value) -> Value:
-    """`read_constant` turns the exporter's form of a number, or of a list of them, into Python's."""
-    g.need_opset(LOWEST_OPSET, "it")
+    """Runs an operator's mapping. `read_constant` converts the exporter's scalars and lists to Python values."""
+    g.require_opset(LOWEST_OPSET, "it")
     values = []
-    for index, formal in enumerate(getattr(torch.ops.foveal, g.operator).default._schema.arguments):
-        value = arguments[index] if index < len(arguments) else formal.default_value
-        if formal.name in ("contiguous", "propagate_nan"):  # strides and NaN are the runtime's business
+    for index, parameter in enumerate(getattr(torch.ops.foveal, g.operator).default._schema.arguments):
+        value = arguments[index] if index < len(arguments) else parameter.default_value
+        if parameter.name in ("contiguous", "propagate_nan"):  # ONNX leaves strides and NaN to the runtime
             continue
-        if formal.name.endswith("directions"):
+        if parameter.name.endswith("directions"):
             if value is not None:
-                raise g.refuse("only the operator itself can be, and not a derivative along directions")
+                raise g.unsupported("only the operator itself can be, and not a derivative along directions")
             continue
-        if "Tensor" not in str(formal.type) and value is not None:
+        if "Tensor" not in str(parameter.type) and value is not None:
             value = read_constant(value)
-            if formal.name not in _DYNAMIC[g.operator] and not all(
+            if parameter.name not in _DYNAMIC[g.operator] and not all(
                 isinstance(x, (int, float, str)) for x in (value if isinstance(value, (list, tuple)) else [value])
             ):
-                raise g.refuse(f"{formal.name} must be a constant, but depends on the model's inputs")
+                raise g.unsupported(f"{parameter.name} must be a constant, but depends on the model's inputs")
         values.append(value)
-    return MAPPINGS[g.operator](g, *values)
+    return _MAPPINGS[g.operator](g, *values)

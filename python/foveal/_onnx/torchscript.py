@@ -8,7 +8,7 @@ import torch.onnx
 from torch.onnx import symbolic_helper
 
 from foveal._onnx.graph import Graph, Value
-from foveal._onnx.mappings import MAPPINGS, translate
+from foveal._onnx.mappings import mapped_operators, translate
 
 
 class _TorchScriptGraph(Graph):
@@ -47,12 +47,12 @@ def _read_constant(value: Any) -> Any:
 
 
 def symbolic(name: str, context: Any, *arguments: Any) -> Value:
-    """An argument is one of the exporter's values, or a number."""
+    """The symbolic function of an operator. Each argument is a torch.Value or an int."""
     unpacked = [x if isinstance(x, int) else _unpack(x) for x in arguments]
     return translate(_TorchScriptGraph(name, context), unpacked, _read_constant)
 
 
 def register() -> None:
-    for name in MAPPINGS:
-        # From the first opset on, so that one that is too low gets foveal's own explanation.
+    for name in mapped_operators():
+        # Registered from opset 9, so that too low an opset gets foveal's error and not the exporter's.
         torch.onnx.register_custom_op_symbolic(f"foveal::{name}", functools.partial(symbolic, name), 9)

@@ -1,6 +1,6 @@
-"""Box formats and overlaps as elementwise formulas, for ONNX and for the plain definitions.
+"""Box formats and overlaps as elementwise formulas, shared by ONNX export and the reference definitions.
 
-`m` is torch, or an Arithmetic that adds ONNX nodes. A box is a list of columns, which broadcast against the other's.
+`m` is torch, or an Arithmetic that emits ONNX nodes. A box is a list of columns, which broadcast against the other box.
 """
 
 import functools
@@ -16,7 +16,7 @@ ROTATED = ("cxcywhr", "xywhr", "xyxyxyxy")
 
 
 def corners(box: Columns, fmt: str) -> Columns:
-    """Of an upright box."""
+    """Converts an axis-aligned box to corner format."""
     if fmt == "xywh":
         return [box[0], box[1], box[0] + box[2], box[1] + box[3]]
     if fmt == "cxcywh":
@@ -24,13 +24,13 @@ def corners(box: Columns, fmt: str) -> Columns:
     return box
 
 
-def _quotient(m: Any, top: Any, bottom: Any) -> Any:
-    """Just the top, where the bottom is zero."""
+def _safe_divide(m: Any, top: Any, bottom: Any) -> Any:
+    """top / bottom, or just top where bottom is zero."""
     return top / m.where(m.abs(bottom) > 1e-30, bottom, 1.0)
 
 
 def _frame(m: Any, box: Columns, fmt: str) -> Columns:
-    """Of a rotated box: its centre, half its sides, and the cosine and the sine of its angle."""
+    """Converts a rotated box to (cx, cy, half width, half height, cos, sin)."""
     width, height = m.relu(box[2]), m.relu(box[3])
     cos, sin = m.cos(box[4] * (math.pi / 180)), m.sin(box[4] * (math.pi / 180))
     u, v = width / 2, height / 2
@@ -57,9 +57,9 @@ def _rotated_intersection(m: Any, a: Columns, b: Columns) -> Any:
     area = 0
     for (x, y), (next_x, next_y) in zip(outline, outline[1:] + outline[:1], strict=True):
         y0, y1 = clamped(y, 1), clamped(next_y, 1)
-        x0, x1 = (x + (next_x - x) * m.clamp(_quotient(m, end - y, next_y - y), 0.0, 1.0) for end in (y0, y1))
+        x0, x1 = (x + (next_x - x) * m.clamp(_safe_divide(m, end - y, next_y - y), 0.0, 1.0) for end in (y0, y1))
         c0, c1 = clamped(x0, 0), clamped(x1, 0)
-        area = area + (y1 - y0) * (c0 + _quotient(m, c1 - c0, x1 - x0) * (x1 - (c0 + c1) / 2))
+        area = area + (y1 - y0) * (c0 + _safe_divide(m, c1 - c0, x1 - x0) * (x1 - (c0 + c1) / 2))
     return m.relu(area)
 
 
@@ -75,17 +75,17 @@ def _gaussian_overlap(m: Any, a: Columns, b: Columns) -> Any:
 
 def _hellinger_overlap(m: Any, least: Any, determinant: Any, spread: Any) -> Any:
     """The numbers are those of Hellinger in src/geometry/gaussian_overlap.h."""
-    shortfall = 1 - m.exp(-0.75 * _quotient(m, spread, determinant)) * m.sqrt(_quotient(m, least, determinant))
+    shortfall = 1 - m.exp(-0.75 * _safe_divide(m, spread, determinant)) * m.sqrt(_safe_divide(m, least, determinant))
     return 1 - m.sqrt(m.clamp(shortfall, -math.expm1(-1e-7), 1.0) + 1e-7)
 
 
 def _cross(a: Point, b: Point, c: Point, d: Point) -> Any:
-    """Twice the area of that outline."""
+    """Twice the signed area of the quadrilateral abcd."""
     return (c[0] - a[0]) * (d[1] - b[1]) - (c[1] - a[1]) * (d[0] - b[0])
 
 
 def _hull(m: Any, box: Columns) -> list[Point]:
-    """The method of src/geometry/box_formats.h."""
+    """The convex hull of four corners, as in src/geometry/box_formats.h."""
     p = list(zip(box[::2], box[1::2], strict=True))
 
     def chosen(condition: Any, then: Point, otherwise: Point) -> Point:
@@ -108,10 +108,10 @@ def _hull_intersection(m: Any, a: list[Point], b: list[Point]) -> Any:
         (p, q), (r, s) = (a[i - 1], a[i]), (b[j - 1], b[j])
         left, right = m.minimum(p[0], q[0]), m.maximum(p[0], q[0])
         x0, x1 = (m.minimum(m.maximum(end[0], left), right) for end in (r, s))
-        slope, other = _quotient(m, q[1] - p[1], q[0] - p[0]), _quotient(m, s[1] - r[1], s[0] - r[0])
+        slope, other = _safe_divide(m, q[1] - p[1], q[0] - p[0]), _safe_divide(m, s[1] - r[1], s[0] - r[0])
         d0, d1 = (p[1] - r[1] + (x - p[0]) * slope - (x - r[0]) * other for x in (x0, x1))
         span = m.abs(d0) + m.abs(d1)
-        total = total + m.sign(p[0] - q[0]) * (x1 - x0) * (span - 2 * _quotient(m, m.relu(0 - d0 * d1), span))
+        total = total + m.sign(p[0] - q[0]) * (x1 - x0) * (span - 2 * _safe_divide(m, m.relu(0 - d0 * d1), span))
     return m.relu(total / 4)
 
 
@@ -120,9 +120,9 @@ def _moments(m: Any, hull: list[Point]) -> Columns:
     a, b, c = ((x - hull[0][0], y - hull[0][1]) for x, y in hull[1:])
     triangles = [(p[0] * q[1] - p[1] * q[0], [p, q, (p[0] + q[0], p[1] + q[1])]) for p, q in ((a, b), (b, c))]
     area = triangles[0][0] + triangles[1][0]
-    mean = [_quotient(m, sum(own * points[2][i] for own, points in triangles), area) / 3 for i in range(2)]
+    mean = [_safe_divide(m, sum(own * points[2][i] for own, points in triangles), area) / 3 for i in range(2)]
     return mean + [
-        _quotient(m, sum(own * p[i] * p[j] for own, points in triangles for p in points), area) / 4
+        _safe_divide(m, sum(own * p[i] * p[j] for own, points in triangles for p in points), area) / 4
         - 3 * mean[i] * mean[j]
         for i, j in ((0, 0), (0, 1), (1, 1))
     ]
@@ -156,4 +156,4 @@ def overlap(m: Any, a: Columns, b: Columns, fmt: str, mode: str) -> Any:
         sides = ([box[rank + i] - box[i] for i in range(rank)] for box in (a, b))
         common, first, second = (functools.reduce(operator.mul, lengths) for lengths in (shared, *sides))
     whole = first if mode == "iof" else first + second - common
-    return common / whole if WIDTHS[fmt] == 4 else _quotient(m, common, whole)
+    return common / whole if WIDTHS[fmt] == 4 else _safe_divide(m, common, whole)

@@ -1,0 +1,44 @@
+"""Shared by the sampling operators, which read a feature map at points."""
+
+from typing import Any
+
+import torch
+from torch.autograd.forward_ad import unpack_dual
+
+from foveal._front import ArgumentError
+from foveal._trees import tree_leaves
+
+
+def _enum_value(operator: str, name: str, value: str, choices: list[str]) -> int:
+    if value not in choices:
+        raise ArgumentError(f"{operator}: {name} must be one of {choices}, but is '{value}'")
+    return choices.index(value)
+
+
+def mode_enums(operator: str, mode: str, padding_mode: str) -> tuple[int, int]:
+    """Returns the schema's (interpolation_mode, padding_mode)."""
+    if mode == "bilinear" and padding_mode == "zeros":
+        return 0, 0
+    return (
+        _enum_value(operator, "mode", mode, ["bilinear", "nearest", "bicubic"]),
+        _enum_value(operator, "padding_mode", padding_mode, ["zeros", "border", "reflection"]),
+    )
+
+
+def fill_values(operator: str, fill: int | float | list[int] | list[float]) -> list[float] | None:
+    if isinstance(fill, (int, float)):
+        return None if fill == 0 else [float(fill)]
+    if not torch.jit.is_scripting():
+        return _fill_as_list(operator, fill)
+    if torch.jit.isinstance(fill, list[int]):
+        return [float(value) for value in fill]
+    return fill  # type: ignore[return-value]
+
+
+@torch.jit.unused
+def _fill_as_list(operator: str, fill: Any) -> list[float]:
+    """Converts any sequence, array or tensor. Not scriptable."""
+    for value in tree_leaves(fill):
+        if isinstance(value, torch.Tensor) and (value.requires_grad or unpack_dual(value).tangent is not None):
+            raise ArgumentError(f"{operator}: fill must be a constant, but has a gradient or a tangent")
+    return list(fill) if isinstance(fill, (list, tuple)) else torch.as_tensor(fill).double().flatten().tolist()

@@ -1,0 +1,34 @@
+"""Cost volumes for optical flow and stereo."""
+
+import torch
+from torch import Tensor
+
+from foveal._front import public
+
+
+@public()
+def correlation(
+    input1: Tensor, input2: Tensor, radius: int, coordinates: Tensor | None = None, dilation: int = 1
+) -> Tensor:
+    """The dot products over channels of each pixel of one map with a window of another, which is zero beyond its edges.
+
+    Without coordinates this is PWC-Net's cost volume, and with them RAFT's lookup. No volume of all pairs is built.
+    Differentiable to any order in all three tensors.
+
+    Args:
+        input1: (N, C, H, W).
+        input2: The same shape, or with coordinates (N, C, H2, W2).
+        radius: A window has ``2 * radius + 1`` steps on each axis.
+        coordinates: (N, 2, H, W), as (x, y) in pixels of ``input2``: the windows' centres, which are read bilinearly.
+            By default they are the pixels' own positions.
+        dilation: The distance between steps, in pixels.
+
+    Returns:
+        (N, steps along y, steps along x, H, W), in the type of ``input1``.
+
+    Example:
+        >>> first, second = torch.rand(2, 1, 16, 24, 32)
+        >>> foveal.correlation(first, second, radius=4).shape
+        torch.Size([1, 9, 9, 24, 32])
+    """
+    return torch.ops.foveal.correlation(input1, input2, radius, coordinates, dilation)

@@ -1,0 +1,43 @@
+"""Affine and perspective warps."""
+
+import torch
+from torch import Tensor
+
+from foveal._arguments import _size_2_t, pair, triple
+from foveal._front import public
+from foveal._ops._sampling import fill_values, mode_enums
+
+
+@public()
+def warp(
+    input: Tensor,
+    matrix: Tensor,
+    size: _size_2_t,
+    mode: str = "bilinear",
+    padding_mode: str = "zeros",
+    fill: int | float | list[int] | list[float] = 0.0,
+) -> Tensor:
+    """Warps an image or a volume by a matrix, without building a grid.
+
+    Differentiable to any order in ``input`` and ``matrix``.
+
+    Args:
+        input: (N, C, H, W), or (N, C, D, H, W). It may be uint8, and in nearest mode of any integer type or bool.
+        matrix: From output pixels to input pixels, with x first and whole numbers at pixel centres. It is (N, 2, 3),
+            or (N, 3, 3) for a perspective, or (N, 3, 4) for a volume. Without N it applies to all images.
+        size: The result's (H, W) or (D, H, W), or one number for all.
+        mode: ``"bilinear"``, ``"nearest"`` or ``"bicubic"``.
+        padding_mode: What lies beyond the input: ``"zeros"``, its ``"border"`` or its ``"reflection"``.
+        fill: The padding value for ``"zeros"``: a number, or one for each channel.
+
+    Returns:
+        ``(N, C, *size)``, in the type and memory format of ``input``.
+
+    Example:
+        >>> row = torch.tensor([[[[10, 20, 30]]]], dtype=torch.uint8)
+        >>> foveal.warp(row, torch.tensor([[1.0, 0, 1], [0, 1, 0]]), (1, 3), fill=99)
+        tensor([[[[20, 30, 99]]]], dtype=torch.uint8)
+    """
+    interpolation, padding = mode_enums("warp", mode, padding_mode)
+    sizes = list(triple("warp", "size", size)) if input.dim() == 5 else list(pair("warp", "size", size))
+    return torch.ops.foveal.warp(input, matrix, sizes, interpolation, padding, fill_values("warp", fill))
