@@ -5,7 +5,13 @@ BUILD ?= build
 CLANG ?= $(shell ls /usr/bin/clang++-[0-9]* 2> /dev/null | sort -V | tail -n 1 | grep . || echo clang++)
 FUZZ_SECONDS ?= 420
 CUDA = $(or $(FOVEAL_CUDA),AUTO)
-BUILT_CUDA = $(shell sed -n 's/^FOVEAL_CUDA:STRING=//p' $(BUILD)/CMakeCache.txt 2> /dev/null)
+JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
+# The instruction set that torch would choose here.
+NATIVE_ISA = $(subst default,baseline,$(or $(ATEN_CPU_CAPABILITY),$(shell \
+  grep -sqw avx512vl /proc/cpuinfo && echo avx512 || { grep -sqw avx2 /proc/cpuinfo && echo avx2; }),default))
+# These builds are for this machine: its GPUs, or else one architecture. `make wheel` sets its own list.
+export TORCH_CUDA_ARCH_LIST ?= $(if $(shell nvidia-smi --list-gpus 2> /dev/null | grep ^GPU),native,9.0)
+SETTINGS = -DFOVEAL_CUDA=$(CUDA) -DFOVEAL_ONLY_ISA=$(ONLY_ISA)
 BIN := $(abspath $(VENV))/bin
 export PATH := $(BIN):$(PATH)
 
@@ -13,28 +19,32 @@ CXX_FILES := $(shell find include src tests examples -name '*.h' -o -name '*.cpp
 
 .PHONY: configure build demo test test-arm bench sweep counts known fuzz compatibility wheel docs lint format clean
 
-# The library is installed into the source package, which then has the layout of a wheel.
+# The libraries are installed into the source package, which then has the layout of a wheel.
+INSTALL = cmake --install $(BUILD) --prefix python/foveal > /dev/null
 build: configure
-	cmake --build $(BUILD) --target foveal --parallel $(shell getconf _NPROCESSORS_ONLN)
-	cmake --install $(BUILD) --prefix python/foveal > /dev/null
+	cmake --build $(BUILD) --target foveal --parallel $(JOBS)
+	$(INSTALL)
 
-# Without a GPU, a first build for the demo leaves CUDA out. `make test` puts it back.
-demo: CUDA = $(or $(FOVEAL_CUDA),$(if $(shell nvidia-smi --list-gpus 2> /dev/null | grep ^GPU),AUTO),$(BUILT_CUDA),OFF)
+# The demo compiles only the kernels that this machine runs. The next `make build` adds the others.
+demo: ONLY_ISA = $(NATIVE_ISA)
 demo: build
 	python examples/find_patch.py $(PHOTO)
 
-# The tests share the cores, so no idle thread may spin.
-test: build $(VENV)/openvino.stamp
 ifdef ONLY
-	OMP_WAIT_POLICY=PASSIVE pytest -m kernels --only $(ONLY)
+test: ONLY_ISA = $(NATIVE_ISA)
+test: build
+	$(if $(filter simulated,$(BACKEND)),cmake --build $(BUILD) --target foveal_simulated --parallel $(JOBS))
+	python tools/run_tests.py --build=$(BUILD) --backend=$(or $(BACKEND),cpu) --only=$(ONLY)
 else
-	cmake --build $(BUILD) --parallel $(shell getconf _NPROCESSORS_ONLN)
+test: configure $(VENV)/openvino.stamp
+	cmake --build $(BUILD) --parallel $(JOBS)
+	$(INSTALL)
 	$(BUILD)/tests/cpp/foveal_tests --gtest_brief=1
-	FOVEAL_BUILD=$(abspath $(BUILD)) OMP_WAIT_POLICY=PASSIVE pytest
+	python tools/run_tests.py --build=$(BUILD)
 endif
 
 test-arm: build $(BUILD)-arm/build.ninja
-	cmake --build $(BUILD)-arm --target foveal_tests foveal_replay --parallel $(shell getconf _NPROCESSORS_ONLN)
+	cmake --build $(BUILD)-arm --target foveal_tests foveal_replay --parallel $(JOBS)
 	tests/arm/run $(BUILD)-arm
 
 bench: build $(VENV)/openvino.stamp
@@ -44,24 +54,21 @@ sweep: build
 	python benchmarks/sweep.py $(ROWS)
 
 counts: build
-	cmake --build $(BUILD) --target foveal_simulated --parallel $(shell getconf _NPROCESSORS_ONLN)
+	cmake --build $(BUILD) --target foveal_simulated --parallel $(JOBS)
 	PYTHONPATH=tools python benchmarks/counts.py $(BUILD) $(ROWS)
 
 known: build
 	PYTHONPATH=tests python tools/known_functions.py $(BUILD)/releases $(LIBRARIES)
 
 fuzz: $(BUILD)-fuzz/build.ninja
-	cmake --build $(BUILD)-fuzz --target foveal_tests foveal_fuzzer --parallel $(shell getconf _NPROCESSORS_ONLN)
+	cmake --build $(BUILD)-fuzz --target foveal_tests foveal_fuzzer --parallel $(JOBS)
 	tests/fuzz/run $(BUILD)-fuzz $(FUZZ_SECONDS)
 
-compatibility: $(VENV)/requirements.stamp
-	python tools/compatibility.py $(OPTIONS)
-
-# torch's libraries stay out, because the wheel must use those of the torch that it runs beside.
 wheel: $(VENV)/requirements.stamp
-	rm -rf $(BUILD)-wheel
-	python -m pip wheel --verbose --no-deps --no-build-isolation --wheel-dir $(BUILD)-wheel .
-	auditwheel repair --strip --exclude 'libtorch*' --exclude 'libc10*' --wheel-dir dist $(BUILD)-wheel/*.whl
+	python tools/build_wheel.py $(BUILD)-wheel dist
+
+compatibility: $(if $(WHEEL),$(VENV)/requirements.stamp,wheel)
+	python tools/compatibility.py $(or $(WHEEL),dist/foveal-*.whl) $(OPTIONS)
 
 docs: build
 	sphinx-build --quiet --fail-on-warning --fresh-env docs/api out/api
@@ -103,9 +110,9 @@ $(VENV)/nvcc.stamp: $(VENV)/requirements.stamp
 	touch $@
 
 configure: $(VENV)/requirements.stamp
-	@[ $(BUILD)/build.ninja -nt $< ] && [ "$(BUILT_CUDA)" = "$(CUDA)" ] || \
-	  cmake -S . -B $(BUILD) -G Ninja -DPython_EXECUTABLE=$(BIN)/python -DFOVEAL_TESTS=ON -DFOVEAL_CUDA=$(CUDA) \
-	    -DCMAKE_EXPORT_COMPILE_COMMANDS=ON
+	@[ $(BUILD)/settings -nt $< ] && [ "$$(cat $(BUILD)/settings)" = "$(SETTINGS)" ] || { \
+	  cmake -S . -B $(BUILD) -G Ninja -DPython_EXECUTABLE=$(BIN)/python -DFOVEAL_TESTS=ON $(SETTINGS) \
+	    -DCMAKE_EXPORT_COMPILE_COMMANDS=ON && echo "$(SETTINGS)" > $(BUILD)/settings; }
 
 $(BUILD)-fuzz/build.ninja: $(VENV)/requirements.stamp
 	CXX=$(CLANG) cmake -S . -B $(@D) -G Ninja -DPython_EXECUTABLE=$(BIN)/python -DFOVEAL_TESTS=ON \

@@ -3,11 +3,10 @@
 import os
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
 import torch
-from cuda_build import kernel_resources, short_name, simulated_package
+from cuda_build import kernel_resources, short_name, simulator_environment
 from measure import job, seeded_inputs, stored_bytes
 from workloads import Workload, suites
 
@@ -39,7 +38,8 @@ def table_row(row: Workload, registers: dict[str, int]) -> str:
 
 
 def main(build: str, *prefixes: str) -> None:
-    registers = {name: usage.registers for name, usage in kernel_resources(Path(build, "libfoveal.so")).items()}
+    resources = kernel_resources(Path(build, "lib/libfoveal_kernels.so"))
+    registers = {name: usage.registers for name, usage in resources.items()}
     print("| Row | Sectors for each load | Atomics for each address | Bytes over the least | Registers | Occupancy |")
     print("|---|--:|--:|--:|--:|--:|")
     for suite in suites():
@@ -52,7 +52,5 @@ if __name__ == "__main__":
     if os.environ.get("FOVEAL_IS_SIMULATED"):
         main(*sys.argv[1:])
     else:
-        with tempfile.TemporaryDirectory() as folder:
-            path = os.pathsep.join([str(simulated_package(Path(sys.argv[1]), Path(folder))), *sys.path])
-            environment = os.environ | {"PYTHONPATH": path, "FOVEAL_IS_SIMULATED": "1"}
-            sys.exit(subprocess.run([sys.executable, *sys.argv], env=environment).returncode)
+        environment = os.environ | simulator_environment(Path(sys.argv[1])) | {"FOVEAL_IS_SIMULATED": "1"}
+        sys.exit(subprocess.run([sys.executable, *sys.argv], env=environment).returncode)

@@ -1,5 +1,6 @@
 """Runs each test of the kernels on every route, and on the back end that --backend names."""
 
+import gc
 import os
 import zlib
 
@@ -19,12 +20,23 @@ def pytest_addoption(parser):
     parser.addoption("--backend", choices=["cpu", "simulated", "gpu"], default="cpu", help="what serves CPU tensors")
     parser.addoption("--deterministic", action="store_true", help="under torch.use_deterministic_algorithms")
     parser.addoption("--third", type=int, choices=range(3), help="one test in three, for a slow back end")
+    parser.addoption("--all-on-usual-route", action="store_true", help="with --third, thin only the other routes")
     parser.addoption("--only", choices=list(descriptions()), help="the tests of one operator's folder and description")
 
 
 def pytest_configure(config):
     if config.getoption("--backend") == "gpu":
         send_cpu_calls_to_gpu()
+    with watching() as choices:
+        torch.ops.foveal.box_iou(torch.ones(1, 4), torch.ones(1, 4))
+    if any("simulated GPU" in name for name in choices) != (config.getoption("--backend") == "simulated"):
+        raise pytest.UsageError("--backend=simulated and the preloaded simulator go together: use tools/run_tests.py")
+
+
+def pytest_collection_finish():
+    """Memory tests collect garbage, which takes a second if it must look through all the imported libraries."""
+    gc.collect()
+    gc.freeze()
 
 
 def pytest_ignore_collect(collection_path, config):
@@ -66,7 +78,12 @@ def pytest_collection_modifyitems(config, items):
 
     items[:] = filter(is_wanted, items)
     if (third := config.getoption("--third")) is not None:
-        items[:] = [item for item in items if zlib.crc32(item.nodeid.encode()) % 3 == third]
+        kept = "route0" if config.getoption("--all-on-usual-route") else None
+        items[:] = [
+            item
+            for item in items
+            if zlib.crc32(item.nodeid.encode()) % 3 == third or (kept is not None and kept in item.name)
+        ]
 
 
 @pytest.fixture(autouse=True)

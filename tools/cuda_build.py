@@ -15,18 +15,16 @@ class Resources(NamedTuple):
     stack_bytes: int
 
 
-def simulated_package(build: Path, folder: Path) -> Path:
-    """Fills a folder for PYTHONPATH with a foveal whose calls on CPU tensors run on the simulated GPU."""
-    copy = shutil.copytree(PACKAGE, folder / "foveal")
-    shutil.copy(build / "tests/simulator/libfoveal_simulated.so", Path(copy, "lib/libfoveal.so"))
-    return folder
+def simulator_environment(build: Path) -> dict[str, str]:
+    """The variables under which foveal runs calls on CPU tensors on the simulated GPU."""
+    return {"LD_PRELOAD": str((build / "tests/simulator/libfoveal_kernels.so").resolve(strict=True))}
 
 
 def short_name(kernel: str) -> str:
     return re.sub(r"foveal::|cuda::|\(anonymous namespace\)::| ", "", kernel)
 
 
-def kernel_resources(library: Path = PACKAGE / "lib/libfoveal.so") -> dict[str, Resources]:
+def kernel_resources(library: Path = PACKAGE / "lib/libfoveal_kernels.so") -> dict[str, Resources]:
     """For each kernel that the library has for sm_90. cuobjdump comes with the toolkit, and with torch's triton."""
     triton = importlib.util.find_spec("triton")
     beside_triton = triton and triton.origin and Path(triton.origin).with_name("backends") / "nvidia/bin/cuobjdump"

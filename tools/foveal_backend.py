@@ -14,7 +14,7 @@ from typing import Any
 from scikit_build_core import build
 from scikit_build_core.build import *  # noqa: F403 (the hooks that stay as they are)
 
-_OLDEST = 2, 11
+OLDEST_TORCH = 2, 11
 _REMEDY = f"""
 foveal is compiled against the torch that you run, and found no torch 2.11 or newer for {sys.executable}.
   With pip: run `pip install 'torch>=2.11'` first, then install foveal again.
@@ -49,10 +49,7 @@ def _imported_torch() -> str:
     return done.stdout.strip()
 
 
-@functools.cache
-def find_torch() -> tuple[str, tuple[int, int]]:
-    """Its folder, and its major and minor version."""
-    root = os.environ.get("FOVEAL_TORCH_ROOT") or _imported_torch()
+def _version_of(root: str) -> tuple[int, int]:
     # conda's package may have no headers, and a LibTorch has no Python.
     sources = {
         "version.py": r"__version__ = .(\d+)\.(\d+)",
@@ -62,13 +59,20 @@ def find_torch() -> tuple[str, tuple[int, int]]:
         path = Path(root, name)
         if root and path.exists() and (found := re.search(pattern, path.read_text(), re.DOTALL)):
             version = int(found[1]), int(found[2])
-            if version >= _OLDEST:
-                return root, version
+            if version >= OLDEST_TORCH:
+                return version
     raise SystemExit(_REMEDY)
 
 
+@functools.cache
+def find_torch() -> tuple[str, tuple[int, int]]:
+    """Its folder, and its major and minor version."""
+    root = os.environ.get("FOVEAL_TORCH_ROOT") or _imported_torch()
+    return root, _version_of(root)
+
+
 class Metadata:
-    """A wheel works with one minor version of torch. So it requires that one, and carries it in its own version."""
+    """A wheel requires the versions of torch that it has layers for. With one layer, its own version names that."""
 
     is_source = False
 
@@ -78,9 +82,13 @@ class Metadata:
     def dynamic_metadata(self, settings: Mapping[str, Any], project: Mapping[str, Any]) -> dict[str, Any]:
         (version,) = re.findall(r'__version__ = "(.*)"', Path("python/foveal/__init__.py").read_text())
         if self.is_source:
-            return {"version": version, "dependencies": ["torch>={}.{}".format(*_OLDEST)]}
-        major, minor = find_torch()[1]
-        return {"version": f"{version}+torch{major}.{minor}", "dependencies": [f"torch=={major}.{minor}.*"]}
+            return {"version": version, "dependencies": ["torch>={}.{}".format(*OLDEST_TORCH)]}
+        others = os.environ.get("FOVEAL_OTHER_TORCH_ROOTS")
+        if not others:
+            major, minor = find_torch()[1]
+            return {"version": f"{version}+torch{major}.{minor}", "dependencies": [f"torch=={major}.{minor}.*"]}
+        oldest, *_, newest = sorted([find_torch()[1], *map(_version_of, others.split(os.pathsep))])
+        return {"version": version, "dependencies": ["torch>={}.{},<{}.{}".format(*oldest, newest[0], newest[1] + 1)]}
 
     def dynamic_wheel(self, settings: Mapping[str, Any]) -> dict[str, bool]:
         return {"dependencies": True}

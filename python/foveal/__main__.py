@@ -3,10 +3,9 @@
 import argparse
 import sys
 
-from foveal import _run
+from foveal import _library, _run
 from foveal._accelerate import checked_names
 from foveal._check import check, print_timings
-from foveal._library import require
 
 
 def _names(text: str) -> list[str]:
@@ -46,10 +45,13 @@ def main() -> None:
     if not program:
         running.error("name a script, a module after -m, or a command")
     try:
-        require()
+        command = _run.command_for(program)
+        if not _library.is_loaded:
+            print(f"foveal run: the program is not accelerated. {_library.problem}", file=sys.stderr, flush=True)
+            _run.become(command, {})
         for name in ("only", "skip"):
             checked_names(name, getattr(options, name) or ())
-        _run.run(_run.command_for(program), options.only, options.skip)
+        _run.run(command, options.only, options.skip)
     except (RuntimeError, ValueError) as error:
         running.error(str(error))
 

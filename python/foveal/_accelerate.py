@@ -8,15 +8,16 @@ import os
 import pkgutil
 import sys
 import threading
+import warnings
 from collections.abc import Iterable, Iterator
 
 import torch
 
 import foveal._adapters
+from foveal import _library
 from foveal._features import describe, is_the_programs, optional
 from foveal._imports import after_import
 from foveal._known.live import Unknown, installed
-from foveal._library import require
 from foveal._report import ABSENT, ACTIVE, FAULT, IDLE, LEDGER_BYTES, SKIPPED, UNKNOWN, Report, read_ledger, report_of
 from foveal._routing import COMPILED, Patch
 
@@ -33,6 +34,7 @@ _ready: list[Patch] = []  # those whose modules have been imported
 _applied: dict[Patch, contextlib.ExitStack] = {}
 _outcomes: dict[Patch, str] = {}  # of applying them, as a report's facts
 _broken_adapters: dict[str, str] = {}
+_gpu_facts: set[tuple[str, str]] = set()
 _compiler_cache = contextlib.ExitStack()
 _box_gradients = False
 
@@ -86,6 +88,26 @@ def _open_ledger(memory: mmap.mmap, is_owner: bool) -> mmap.mmap:
 def _ledger_of(process: int) -> mmap.mmap:
     """Its forked workers share the memory, and so add their counts."""
     return _open_ledger(mmap.mmap(-1, LEDGER_BYTES), is_owner=True)
+
+
+@optional("the report on the GPU's driver")
+def _note_gpu_problem() -> None:
+    if problem := torch.ops.foveal._gpu_problem():
+        _gpu_facts.add(("cuda", UNKNOWN + problem))
+        torch.ops.foveal._count("adapter", "cuda", UNKNOWN + problem, 0.0)
+
+
+@functools.cache
+@optional("the report on the GPU's driver")
+def _watch_gpu() -> None:
+    """The driver is asked only once the program has started CUDA itself. Starting it here would break later forks."""
+    if torch.version.cuda is not None:
+        torch.cuda._lazy_call(_note_gpu_problem)
+
+
+@functools.cache
+def _warn_of_missing_library() -> None:
+    warnings.warn(f"foveal.accelerate() does nothing. {_library.problem}", RuntimeWarning, stacklevel=4)
 
 
 def _apply(patch: Patch) -> None:
@@ -164,11 +186,15 @@ class Acceleration:
     def __init__(
         self, box_gradients: bool, only: str | Iterable[str] | None = None, skip: str | Iterable[str] | None = None
     ) -> None:
-        require()
         self.box_gradients = box_gradients
+        self._last_report: Report | None = None
+        if not _library.is_loaded:
+            self._last_report = Report({}, dict.fromkeys(_libraries(), f"left alone: {_library.problem}"))
+            _ended[:] = [self]
+            _warn_of_missing_library()
+            return
         self._only = None if only is None else checked_names("only", only)
         self._skip = [] if skip is None else checked_names("skip", skip)
-        self._last_report: Report | None = None
         with _lock:
             if not _active:
                 with optional(COMPILED):
@@ -182,6 +208,7 @@ class Acceleration:
             except BaseException:
                 self.undo()
                 raise
+        _watch_gpu()
 
     def undo(self) -> None:
         """Takes this call back. With the last one, all libraries are as they were."""
@@ -218,7 +245,7 @@ class Acceleration:
         facts |= {(patch.library, _outcomes[patch]) for patch in chosen if patch in _outcomes}
         held = [patch for patch in chosen if patch in _applied and _outcomes.get(patch) == ACTIVE]
         facts |= {(patch.library, UNKNOWN + why) for patch in held if (why := patch.displacement())}
-        return facts | set(_broken_adapters.items())
+        return facts | set(_broken_adapters.items()) | _gpu_facts
 
     def __enter__(self) -> "Acceleration":
         return self
@@ -234,6 +261,7 @@ def accelerate(
 
     It takes effect at once, also for models that exist already, and for libraries that are imported later. It also
     gives mmcv-lite its operators. Call it plainly, or in a ``with`` statement. Calls nest, and the innermost decides.
+    Beside a version of torch that this foveal was not built for, it warns once and changes nothing.
 
     Args:
         box_gradients: Let gradients reach the boxes. By default they stay constants, as in torchvision.
@@ -267,7 +295,7 @@ def report() -> Report:
 
 def join_run(ledger: str, is_first: bool, only: list[str] | None, skip: list[str] | None) -> None:
     """Accelerates one process of `foveal run`. All of them count in one file."""
-    require()
+    _library.require()
     try:
         with open(ledger, "r+b") as file:
             memory = _open_ledger(mmap.mmap(file.fileno(), LEDGER_BYTES), is_first)

@@ -92,12 +92,12 @@ def timings(device: str) -> Iterator[str]:
         yield f"{sample.name:26}{'torchvision' if namesake else 'PyTorch':13}" + "    ".join(parts)
 
 
-def _why_no_gpu() -> str | None:
+def why_no_gpu() -> str | None:
     if torch.version.hip is not None:  # whose devices are called "cuda" too
         return "this torch is built for ROCm, and foveal has no kernels for it"
     if not torch.ops.foveal._has_cuda():
         return "this build has no CUDA back end"
-    return None if torch.cuda.is_available() else "no GPU is visible"
+    return (torch.ops.foveal._gpu_problem() or None) if torch.cuda.is_available() else "no GPU is visible"
 
 
 def check() -> bool:
@@ -119,7 +119,7 @@ def check() -> bool:
         return not wrong
 
     passes = judge("cpu", wrong_on_cpu(), "plain PyTorch")
-    if reason := _why_no_gpu():
+    if reason := why_no_gpu():
         print(f"cuda: skipped, because {reason}")
         return passes
     expected = outcomes("cpu")
@@ -130,7 +130,7 @@ def check() -> bool:
 
 
 def print_timings() -> None:
-    for device in ["cpu"] if _why_no_gpu() else ["cpu", "cuda"]:
+    for device in ["cpu"] if why_no_gpu() else ["cpu", "cuda"]:
         print(f"{device}: foveal's time, and how many times as fast that is as its peer")
         for line in timings(device):
             print(f"  {line}", flush=True)

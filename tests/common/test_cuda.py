@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from cuda_build import kernel_resources, simulated_package
+from cuda_build import kernel_resources, simulator_environment
 
 import foveal
 from deform_attn.calls import attention_inputs
@@ -22,11 +22,11 @@ needs_nvcc = pytest.mark.skipif(not torch.ops.foveal._has_cuda(), reason="this b
 
 
 @pytest.fixture
-def simulated(tmp_path):
+def simulated():
     """The environment in which calls on CPU tensors run on the simulated GPU."""
     if not (BUILD / "tests/simulator").exists():
         pytest.skip("needs the library that `make test` builds")
-    return {"PYTHONPATH": os.pathsep.join([str(simulated_package(BUILD, tmp_path)), str(ROOT / "tests")])}
+    return simulator_environment(BUILD) | {"PYTHONPATH": str(ROOT / "tests")}
 
 
 def test_kernels_agree_with_the_cpu_and_can_be_deterministic(simulated, tmp_path):
@@ -43,21 +43,6 @@ torch.save([*runs, outcomes("cpu"), outcomes("cpu")], "runs.pt")
     torch.testing.assert_close(runs[2], runs[3], rtol=0, atol=0)
     with pytest.raises(AssertionError):  # which shows that the order of the threads does change
         torch.testing.assert_close(runs[0], runs[1], rtol=0, atol=0)
-
-
-@pytest.mark.parametrize(
-    "options",
-    [["-k", "route0"], ["-k", "not route0", "--third=0"], ["-k", "route0", "--deterministic", "--third=1"]],
-    ids=["usual-route", "other-routes", "deterministic"],
-)
-def test_kernel_tests_pass_on_the_simulated_gpu(simulated, options):
-    run(sys.executable, "-m", "pytest", "-n0", "-m", "kernels", "--backend=simulated", *options, cwd=ROOT, **simulated)
-
-
-@needs_gpu
-@pytest.mark.parametrize("options", [[], ["-k", "route0", "--deterministic"]], ids=["atomic", "deterministic"])
-def test_kernel_tests_pass_on_a_gpu(options):
-    run(sys.executable, "-m", "pytest", "-n0", "-m", "kernels", "--backend=gpu", *options, cwd=ROOT)
 
 
 def test_a_missing_barrier_is_noticed(simulated):
@@ -189,3 +174,27 @@ def test_check_command():
     assert ("Back ends: CPU, CUDA" in output) == torch.ops.foveal._has_cuda()
     assert "cuda: skipped, because" in output or "agree with the CPU" in output
     assert re.search(r"roi_align +torchvision +forward .* ms +[\d.]+x +with backward .* ms +[\d.]+x", output)
+
+
+@pytest.mark.parametrize("supported", [12020, 13020])
+@needs_nvcc
+def test_accelerate_says_when_the_driver_is_too_old(supported, tmp_path):
+    """With a driver that knows nothing but its version. torch runs its queued calls when it starts CUDA."""
+    source = f'extern "C" int cuDriverGetVersion(int* version) {{ *version = {supported}; return 0; }}'
+    (tmp_path / "driver.cpp").write_text(source)
+    run("g++", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", "-o", tmp_path / "libcuda.so.1", tmp_path / "driver.cpp")
+    program = f"""
+import ctypes, foveal, torch
+ctypes.CDLL("{tmp_path}/libcuda.so.1")
+torch.version.cuda, torch.cuda._queued_calls[:] = "12.6", []
+foveal.accelerate()
+assert "cuda" not in foveal.report().adapters
+for call, _ in torch.cuda._queued_calls:
+    call()
+print(foveal.report().adapters.get("cuda"))
+"""
+    output = run(sys.executable, "-c", program)
+    if supported < 12040:
+        assert re.match(r"left alone: the NVIDIA driver supports CUDA 12\.2.* Install driver 5[58]0 or newer", output)
+    else:
+        assert output == "None\n"

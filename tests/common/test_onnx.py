@@ -1,3 +1,4 @@
+import functools
 import io
 import sys
 
@@ -21,6 +22,16 @@ pytestmark = pytest.mark.filterwarnings(
     "ignore::torch.jit.TracerWarning", "ignore::DeprecationWarning", "ignore::FutureWarning"
 )
 both = pytest.mark.parametrize("exporter", ["dynamo", "torchscript"])
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _read_torchlib_once():
+    """The exporter lists torch's own operators anew for each model, which is over half of a small export's time."""
+    from torch.onnx._internal.exporter._registration import ONNXRegistry
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(ONNXRegistry, "from_torchlib", staticmethod(functools.cache(ONNXRegistry.from_torchlib)))
+        yield
 
 
 def floats(inputs):

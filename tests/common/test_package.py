@@ -13,6 +13,7 @@ import torch
 import torchvision.ops
 
 import foveal
+from foveal._library import LAYER
 from support import LIBTORCH, ROOT, run
 from support.gpu import operator_names
 
@@ -44,11 +45,49 @@ def test_unbuilt_source_tree_imports_and_explains(tmp_path):
     assert "make build" in message
 
 
-def test_other_torch_imports_and_explains(tmp_path):
-    (copy_of_package(tmp_path) / "lib" / "foveal-torch-version.txt").write_text("2.3\n")
-    message = run(sys.executable, "-c", FIRST_CALL, cwd=tmp_path / "python")
-    assert "built for torch 2.3" in message
+@pytest.fixture
+def for_other_torches(tmp_path):
+    """A folder with a foveal whose layers are for other versions of torch."""
+    layers = copy_of_package(tmp_path) / "lib"
+    for layer in layers.glob("torch-*"):
+        shutil.rmtree(layer)
+    for version in ("2.9", "2.10"):
+        (layers / f"torch-{version}").mkdir()
+        (layers / f"torch-{version}" / LAYER.name).touch()
+    return tmp_path / "python"
+
+
+def test_other_torch_imports_and_explains(for_other_torches):
+    message = run(sys.executable, "-c", FIRST_CALL, cwd=for_other_torches)
+    assert "built for torch 2.9, 2.10, but" in message
     assert "pip install --force-reinstall" in message
+    assert "pip install 'torch==2.10.*'" in message
+
+
+def test_beside_another_torch_accelerate_warns_once_and_changes_nothing(for_other_torches):
+    program = """
+import warnings, foveal, torch, torchvision
+code, boxes = torchvision.ops.box_iou.__code__, torch.tensor([[0.0, 0, 2, 2]])
+with warnings.catch_warnings(record=True) as caught:
+    warnings.simplefilter("always")
+    foveal.accelerate()
+    with foveal.accelerate(only="nms") as acceleration:
+        assert torchvision.ops.box_iou.__code__ is code
+        assert torchvision.ops.nms(boxes, torch.ones(1), 0.5).tolist() == [0]
+    acceleration.undo()
+assert foveal.report() == acceleration.report()
+print(*[f"{own.filename} {own.message}" for own in caught], foveal.report().adapters["torch"], sep="\\n")
+"""
+    warning, state = run(sys.executable, "-c", program, cwd=for_other_torches).splitlines()
+    assert re.match(r"<string> foveal.accelerate\(\) does nothing.* built for torch 2.9, 2.10.*pip install", warning)
+    assert state.startswith("left alone: This foveal was built for")
+
+
+def test_beside_another_torch_foveal_run_still_runs_the_program(for_other_torches):
+    command = [sys.executable, "-m", "foveal", "run", "--only", "nms", "-c", "import torch; print('ran'); exit(3)"]
+    done = subprocess.run(command, cwd=for_other_torches, capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (3, "ran\n")
+    assert done.stderr.count("is not accelerated") == 1
 
 
 def test_an_editable_install_loads_the_library_from_its_second_folder(tmp_path):
@@ -64,24 +103,35 @@ spec.loader.exec_module(sys.modules.setdefault("foveal", importlib.util.module_f
     assert output == f"{tmp_path}/built\n"
 
 
-def wheel_metadata(folder, version):
-    """With a torch of that version on the PYTHONPATH, which is then overwritten for the backend, as pip does."""
-    (folder / "torch").mkdir()
+def fake_torch(folder, version):
+    (folder / "torch").mkdir(parents=True)
     (folder / "torch/__init__.py").touch()
     (folder / "torch/version.py").write_text(f"__version__ = '{version}'")
+    return str(folder / "torch")
+
+
+def wheel_metadata(folder, version, **environment):
+    """With a torch of that version on the PYTHONPATH, which is then overwritten for the backend, as pip does."""
+    fake_torch(folder, version)
     hook = f"import foveal_backend; foveal_backend.prepare_metadata_for_build_wheel('{folder}')"
     as_pip = f"""
 import os, subprocess, sys
 os.environ["PYTHONPATH"] = "/pip-build-env-1/site:tools"
 print(subprocess.run([sys.executable, "-c", {hook!r}], capture_output=True, text=True).stderr)
 """
-    errors = run(sys.executable, "-c", as_pip, cwd=ROOT, PYTHONPATH=str(folder))
+    errors = run(sys.executable, "-c", as_pip, cwd=ROOT, PYTHONPATH=str(folder), **environment)
     return "".join(path.read_text() for path in folder.glob("*.dist-info/METADATA")) or errors
 
 
 def test_a_wheel_is_for_the_torch_that_its_user_imports(tmp_path):
     lines = wheel_metadata(tmp_path, "2.99.1+cpu").splitlines()
     assert {f"Version: {foveal.__version__}+torch2.99", "Requires-Dist: torch==2.99.*"} <= set(lines)
+
+
+def test_a_wheel_with_several_layers_requires_their_range(tmp_path):
+    others = os.pathsep.join(fake_torch(tmp_path / version, version) for version in ("2.12.0", "2.11.0"))
+    lines = wheel_metadata(tmp_path, "2.13.1", FOVEAL_OTHER_TORCH_ROOTS=others).splitlines()
+    assert {f"Version: {foveal.__version__}", "Requires-Dist: torch<2.14,>=2.11"} <= set(lines)
 
 
 def test_pip_with_too_old_a_torch_says_what_to_do(tmp_path):
@@ -128,11 +178,21 @@ def test_the_library_exports_its_public_functions_alone():
     package = Path(foveal.cmake_prefix_path)
     headers = "".join(header.read_text() for header in (package / "include/foveal").glob("*.h"))
     declared = re.findall(r"^FOVEAL_API [^(]*?(\w+)\(", headers, re.MULTILINE)
-    symbols = run(
-        "nm", "--dynamic", "--defined-only", "--demangle", "--format=just-symbols", package / "lib/libfoveal.so"
-    )
+    symbols = run("nm", "--dynamic", "--defined-only", "--demangle", "--format=just-symbols", LAYER)
     assert "roi_align" in declared
     assert sorted(line.split("(")[0] for line in symbols.splitlines()) == sorted(f"foveal::{name}" for name in declared)
+
+
+def test_the_kernels_need_nothing_of_torch_and_the_layer_nothing_of_cuda():
+    def needed(library):
+        return " ".join(re.findall(r"NEEDED.*\[(.*)\]", run("readelf", "--dynamic", library)))
+
+    kernels = LAYER.parents[1] / "libfoveal_kernels.so"
+    assert "libc.so" in needed(kernels)
+    assert not re.search("torch|c10|cuda", needed(kernels))
+    assert not re.search(r" (at|c10|torch)::|Sleef", run("nm", "--dynamic", "--undefined-only", "--demangle", kernels))
+    assert "libfoveal_kernels.so" in needed(LAYER)
+    assert "cuda" not in needed(LAYER)
 
 
 @pytest.mark.parametrize("name", [name for name in foveal.__all__ if hasattr(torchvision.ops, name)])
@@ -152,16 +212,13 @@ def test_every_operator_has_all_its_kernels():
 
 
 @pytest.mark.parametrize(("capability", "expected"), [("default", "baseline"), ("avx2", "avx2"), ("avx512", "avx512")])
-def test_kernels_under_each_instruction_set(capability, expected):
+def test_the_instruction_set_follows_that_of_torch(capability, expected):
     order = ["baseline", "avx2", "avx512"]
     best = torch.ops.foveal._cpu_instruction_set()
     if best not in order or order.index(expected) > order.index(best):
         pytest.skip(f"this processor lacks {expected}")
     program = "import foveal, torch; print(torch.ops.foveal._cpu_instruction_set())"
     assert run(sys.executable, "-c", program, ATEN_CPU_CAPABILITY=capability).strip() == expected
-    if expected != best:  # which the other tests of this run use
-        share = ["--third=2"] if expected == "baseline" else []  # whose kernels are many times as slow
-        run(sys.executable, "-m", "pytest", "-n0", "-m", "kernels", *share, cwd=ROOT, ATEN_CPU_CAPABILITY=capability)
 
 
 def test_cpp_example_builds_and_links_no_python(tmp_path):

@@ -64,7 +64,7 @@ def interface():
     callables |= {f"{name}.forward": value.forward for name, value in callables.items() if hasattr(value, "forward")}
     names = [name for name in torch._C._dispatch_get_all_op_names() if name.startswith("foveal::")]
     command = ["nm", "--dynamic", "--defined-only", "--demangle", "--format=just-symbols"]
-    symbols = subprocess.check_output([*command, Path(foveal.cmake_prefix_path, "lib/libfoveal.so")], text=True)
+    symbols = subprocess.check_output([*command, foveal._library.LAYER], text=True)
     return {
         "python": {
             name: [f"{p.name} {p.kind.name} {p.default!r}" for p in inspect.signature(value).parameters.values()]

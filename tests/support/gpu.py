@@ -5,12 +5,9 @@ import pytest
 import torch
 from torch.utils._pytree import tree_map_only
 
-import foveal  # noqa: F401, for its operators
+from foveal._check import why_no_gpu
 
-if not torch.ops.foveal._has_cuda():
-    _problem = "this build has no CUDA back end"
-else:
-    _problem = None if torch.cuda.is_available() else "no GPU is visible"
+_problem = why_no_gpu()
 needs_gpu = pytest.mark.skipif(_problem is not None, reason=str(_problem))
 _overrides = torch.library.Library("foveal", "IMPL")
 

@@ -66,6 +66,18 @@ def command_for(words: list[str]) -> list[str]:
     return [program, *arguments]
 
 
+def become(command: list[str], variables: dict[str, str]) -> NoReturn:
+    """Replaces this process, and hands the program the state that it would have had without foveal."""
+    if _at_start.CORES:
+        os.sched_setaffinity(0, _at_start.CORES)
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # which this Python ignores, and a shell script should not
+        signal.signal(number, signal.SIG_DFL)
+    try:
+        os.execve(command[0], command, _at_start.ENVIRONMENT | variables)
+    except OSError as error:
+        raise ValueError(f"{command[0]} cannot be run: {error.strerror}") from None
+
+
 def run(command: list[str], only: list[str] | None, skip: list[str] | None) -> NoReturn:
     with tempfile.NamedTemporaryFile(prefix="foveal-", delete=False) as ledger:
         ledger.truncate(LEDGER_BYTES)
@@ -74,14 +86,9 @@ def run(command: list[str], only: list[str] | None, skip: list[str] | None) -> N
     subprocess.run(reporter, stdin=reporters.fileno(), stdout=subprocess.DEVNULL, start_new_session=True, check=True)
     channel = fcntl.fcntl(ours, fcntl.F_DUPFD, _LEAST_DESCRIPTOR)  # which the program inherits
     settings = [os.getpid(), channel, os.fstat(channel).st_ino, *(",".join(x or ()) for x in (only, skip))]
-    environment = _at_start.ENVIRONMENT | {"FOVEAL_RUN": " ".join(map(str, [*settings, ledger.name]))}
-    environment["PYTHONPATH"] = os.pathsep.join(filter(None, [str(_FOLDER / "site"), environment.get("PYTHONPATH")]))
-    if _at_start.CORES:
-        os.sched_setaffinity(0, _at_start.CORES)
-    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # which this Python ignores, and a shell script should not
-        signal.signal(number, signal.SIG_DFL)
+    path = os.pathsep.join(filter(None, [str(_FOLDER / "site"), _at_start.ENVIRONMENT.get("PYTHONPATH")]))
     try:
-        os.execve(command[0], command, environment)
-    except OSError as error:
+        become(command, {"FOVEAL_RUN": " ".join(map(str, [*settings, ledger.name])), "PYTHONPATH": path})
+    except ValueError:
         os.unlink(ledger.name)
-        raise ValueError(f"{command[0]} cannot be run: {error.strerror}") from None
+        raise
