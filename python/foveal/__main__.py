@@ -45,13 +45,12 @@ def main() -> None:
     if not program:
         running.error("name a script, a module after -m, or a command")
     try:
-        command = _run.command_for(program)
         if not _library.is_loaded:
             print(f"foveal run: the program is not accelerated. {_library.problem}", file=sys.stderr, flush=True)
-            _run.become(command, {})
+            _run.become(_run.command_for(program), {})
         for name in ("only", "skip"):
             checked_names(name, getattr(options, name) or ())
-        _run.run(command, options.only, options.skip)
+        _run.run(_run.command_for(program), options.only, options.skip)
     except (RuntimeError, ValueError) as error:
         running.error(str(error))
 

@@ -253,4 +253,5 @@ def test_each_layer_includes_only_those_below_it():
             assert not included.startswith("ops/") or included.split("/")[1] == own.split("/")[1], (own, included)
             for backend in ("/cpu/", "/cuda/"):
                 assert backend not in included or backend in own, (own, included)
-                assert backend not in own or "/dispatch/" not in included, (own, included)
+            is_in_kernel_library = "/cpu/" in own or ("/cuda/" in own and path.suffix != ".cpp")
+            assert not is_in_kernel_library or "/dispatch/" not in included, (own, included)
