@@ -215,8 +215,9 @@ def test_bad_arguments():
 
 @pytest.mark.parametrize("name", ["bool", "int16", "uint16", "complex64", "float8_e4m3fn", "bits8"])
 def test_errors_name_a_type_as_python_does(name):
+    picture = torch.zeros(1, 1, 2, 8, dtype=torch.uint8).view(getattr(torch, name))
     with refused("warp", "input", f"but is {name}"):
-        foveal.warp(torch.empty(1, 1, 2, 2, dtype=getattr(torch, name)), torch.eye(2, 3), 2)
+        foveal.warp(picture, torch.eye(2, 3), 2)
 
 
 @pytest.mark.parametrize(
