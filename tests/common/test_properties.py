@@ -50,7 +50,7 @@ def backward_calls(entry):
     with Recorder() as recorder:
         gradients = torch.autograd.grad(loss, wanted, create_graph=True)
         sum(gradient.square().sum() for gradient in gradients).backward()
-    assert recorder.calls
+    assert recorder.calls, "the backward pass must call one of foveal's operators"
     return [
         (operator, torch.utils._pytree.tree_map_only(torch.Tensor, torch.detach, a)) for operator, a in recorder.calls
     ]

@@ -49,7 +49,7 @@ class Rules {
 
   /// Whether vjp() reads the elements of this tensor. `produced` names the results that the call defined.
   virtual bool saves(Name name, const Wanted& wanted, const Values& produced) const = 0;
-  /// Reverse mode: maps output gradients to the gradients of the wanted inputs.
+  /// Reverse mode: maps output gradients to the gradients of the wanted inputs. A missing gradient is zero.
   virtual Values vjp(const Call& call, const Values& gradients, const Wanted& wanted) const = 0;
   /// Forward mode: maps input tangents to the tangents of the wanted outputs. A missing tangent is zero.
   virtual Values jvp(const Call& call, const Values& tangents, const Wanted& wanted) const = 0;
