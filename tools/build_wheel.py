@@ -72,7 +72,8 @@ def build_environment(work: Path) -> dict[str, str]:
 def main(work: Path, output: Path) -> None:
     environment = build_environment(work)
     with tempfile.TemporaryDirectory() as folder:
-        run("uv", "build", "--wheel", "--no-build-isolation", "--python", sys.executable, "-o", folder, **environment)
+        build = ["uv", "build", "--wheel", "--no-build-isolation", "--python", sys.executable, "--out-dir", folder]
+        run(*build, cwd=ROOT, **environment)
         (built,) = Path(folder).glob("*.whl")
         shutil.rmtree(output, ignore_errors=True)
         # auditwheel refuses a library that needs more than the platform has. torch brings its own two libraries.
