@@ -26,6 +26,10 @@ if(FOVEAL_SANITIZE)
   add_link_options(-fsanitize=address,undefined)
 endif()
 
+# For the wheel. It comes ahead of torch's libraries, which export some of the runtime's symbols by accident.
+cmake_path(CONVERT "${FOVEAL_CXX_RUNTIME}" TO_CMAKE_PATH_LIST runtime)
+link_libraries(${runtime})
+
 add_subdirectory(src)
 add_library(foveal::foveal ALIAS foveal)
 

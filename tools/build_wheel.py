@@ -50,10 +50,14 @@ def build_environment(work: Path) -> dict[str, str]:
     toolchain = from_conda_forge(work / "toolchain", *TOOLCHAIN.split())
     runtime = from_conda_forge(work / "oldest-runtime", "--no-deps", OLDEST_RUNTIME)
     compiler = toolchain / "bin/x86_64-conda-linux-gnu-g++"
+    # conda's compiler would make every library search the toolchain's folder, on users' machines too.
+    (specs,) = toolchain.glob("lib/gcc/*/*/specs")
+    specs.write_text(specs.read_text().replace(f"-rpath {toolchain}/lib", ""))
     newest, *others = torch_roots(work)
+    static_runtime = subprocess.check_output([compiler, "-print-file-name=libstdc++.a"], text=True).strip()
     definitions = {
-        # The linker takes what it can from the old shared runtime, and the rest from the compiler's static one.
-        "CMAKE_CXX_STANDARD_LIBRARIES": f"{runtime}/lib/libstdc++.so.6 -static-libstdc++",
+        # The linker takes what it can from the old shared runtime, and the rest from the static one.
+        "FOVEAL_CXX_RUNTIME": f"{runtime}/lib/libstdc++.so.6{os.pathsep}{static_runtime}",
         "FOVEAL_CUDA": "ON",
     }
     return {

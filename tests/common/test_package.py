@@ -195,6 +195,25 @@ def test_the_kernels_need_nothing_of_torch_and_the_layer_nothing_of_cuda():
     assert "cuda" not in needed(LAYER)
 
 
+def test_an_exception_crosses_from_the_kernels_to_python():
+    """In the wheel, each library has its own copy of a part of the C++ runtime. The sort's buffers do not fit here."""
+    program = r"""
+import re, resource, foveal, torch
+boxes, scores = torch.tensor([0.0, 0, 1, 1]).repeat(1 << 22, 1), torch.arange(float(1 << 22))
+foveal.nms(boxes[:9], scores[:9], 0.5)
+size = int(re.search(r"VmSize:\s+(\d+)", open("/proc/self/status").read())[1]) << 10
+limits = resource.getrlimit(resource.RLIMIT_AS)
+resource.setrlimit(resource.RLIMIT_AS, (size + (4 << 20), limits[1]))
+try:
+    foveal.nms(boxes, scores, 0.5, 1)
+except (MemoryError, RuntimeError) as error:
+    print(error)
+resource.setrlimit(resource.RLIMIT_AS, limits)
+print(foveal.nms(boxes, scores, 0.5, 1).tolist())
+"""
+    assert run(sys.executable, "-c", program, OMP_NUM_THREADS="1") == f"std::bad_alloc\n[{(1 << 22) - 1}]\n"
+
+
 @pytest.mark.parametrize("name", [name for name in foveal.__all__ if hasattr(torchvision.ops, name)])
 def test_signature_extends_that_of_torchvision(name):
     def parameters(library):
