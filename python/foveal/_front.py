@@ -155,7 +155,7 @@ def public(name: str = "", **names_in_python: str) -> Callable[[Callable[_P, _R]
                     if isinstance(value, torch.fx.Proxy):
                         return value.tracer.create_proxy("call_function", call, arguments, keywords)  # type: ignore[return-value]
             try:
-                if torch._C._is_tracing():
+                if torch.jit.is_tracing():
                     with TracedNumbers():
                         return function(*arguments, **keywords)
                 return function(*arguments, **keywords)

@@ -109,7 +109,7 @@ def _is_plain(value: Any, types: tuple[type, ...]) -> bool:
 
 
 def _has_plain_sizes(value: Any) -> bool:
-    return isinstance(value, Tensor) and not torch._C._is_tracing()
+    return isinstance(value, Tensor) and not torch.jit.is_tracing()
 
 
 def _failure(error: Exception) -> tuple[str, str]:

@@ -247,7 +247,9 @@ def test_cpp_example_builds_and_links_no_python(tmp_path):
     # The source package is made by `cmake --install`. A copy of its C++ half stands for a prefix with no Python in it.
     for part in ("include", "lib"):
         shutil.copytree(Path(foveal.cmake_prefix_path, part), tmp_path / "prefix" / part)
-    for prefix in (foveal.cmake_prefix_path, tmp_path / "prefix"):
+    # A source build remembers where its torch was. The wheel serves several, so away from Python it must be told.
+    is_universal = len(list(LAYER.parents[1].glob("torch-*"))) > 1
+    for prefix in (foveal.cmake_prefix_path, f"{tmp_path}/prefix" + (f";{LIBTORCH}" if is_universal else "")):
         configure(prefix)
         run("cmake", "--build", tmp_path / "build", "--target", "slide_box")
         assert run(tmp_path / "build/slide_box") == "The top is near (20, 12)\n"
