@@ -19,6 +19,7 @@ from support.gpu import needs_gpu
 
 BUILD = Path(os.environ.get("FOVEAL_BUILD", ROOT / "build"))
 needs_nvcc = pytest.mark.skipif(not torch.ops.foveal._has_cuda(), reason="this build has no CUDA back end")
+needs_torch_with_cuda = pytest.mark.skipif(torch.version.cuda is None, reason="this torch is for the CPU only")
 
 
 @pytest.fixture
@@ -76,6 +77,7 @@ print("all fired")
 
 
 @needs_nvcc
+@needs_torch_with_cuda
 def test_kernels_are_lean_on_sm_90():
     narrow = {name: usage for name, usage in kernel_resources().items() if "double" not in name}
     if not narrow:
@@ -108,6 +110,7 @@ message(STATUS "${{chosen}}")
 
 
 @needs_nvcc
+@needs_torch_with_cuda
 @pytest.mark.parametrize(("version", "reason"), [("11.8", "needs 12.0"), ("99.0", "torch was built with CUDA")])
 def test_an_unsuitable_nvcc_gives_a_cpu_build(version, reason, tmp_path):
     nvcc = tmp_path / "nvcc"
