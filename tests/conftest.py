@@ -78,11 +78,11 @@ def pytest_collection_modifyitems(config, items):
 
     items[:] = filter(is_wanted, items)
     if (third := config.getoption("--third")) is not None:
-        kept = "route0" if config.getoption("--all-on-usual-route") else None
+        spares_usual = config.getoption("--all-on-usual-route")
         items[:] = [
             item
             for item in items
-            if zlib.crc32(item.nodeid.encode()) % 3 == third or (kept is not None and kept in item.name)
+            if zlib.crc32(item.nodeid.encode()) % 3 == third or (spares_usual and "route0" in item.name)
         ]
 
 
