@@ -17,7 +17,7 @@ export PATH := $(BIN):$(PATH)
 
 CXX_FILES := $(shell find include src tests examples -name '*.h' -o -name '*.cpp' -o -name '*.cu')
 
-.PHONY: configure build demo test test-arm bench sweep counts known fuzz compatibility wheel docs lint format clean
+.PHONY: configure build demo test test-arm gpu-check bench sweep counts host-cost known fuzz compatibility wheel docs lint format clean
 
 # The libraries are installed into the source package, which then has the layout of a wheel.
 INSTALL = cmake --install $(BUILD) --prefix python/foveal > /dev/null
@@ -47,6 +47,11 @@ test-arm: build $(BUILD)-arm/build.ninja
 	cmake --build $(BUILD)-arm --target foveal_tests foveal_replay --parallel $(JOBS)
 	tests/arm/run $(BUILD)-arm
 
+gpu-check: ONLY_ISA = $(NATIVE_ISA)
+gpu-check: build
+	mkdir -p out
+	foveal gpu-check --report out/gpu-check.md
+
 bench: build $(VENV)/openvino.stamp
 	python benchmarks/run.py $(ROWS)
 
@@ -54,8 +59,12 @@ sweep: build
 	python benchmarks/sweep.py $(ROWS)
 
 counts: build
-	cmake --build $(BUILD) --target foveal_simulated --parallel $(JOBS)
+	cmake --build $(BUILD) --target foveal_counted --parallel $(JOBS)
 	PYTHONPATH=tools python benchmarks/counts.py $(BUILD) $(ROWS)
+
+host-cost: build
+	cmake --build $(BUILD) --target foveal_simulated --parallel $(JOBS)
+	PYTHONPATH=tools python benchmarks/host_cost.py $(BUILD)
 
 known: build
 	PYTHONPATH=tests python tools/known_functions.py $(BUILD)/releases $(LIBRARIES)

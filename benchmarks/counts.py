@@ -25,14 +25,12 @@ def table_row(row: Workload, registers: dict[str, int]) -> str:
     def total(what: str) -> int:
         return sum(count for name, count in counts.items() if name.startswith(f"{what} of "))
 
-    if not total("loads"):  # as in soft_nms, whose kernel reads what it wrote itself
-        return f"| {row.name} | no counted loads |  |  |  |  |"
     _, busiest = max(
         (count, name.partition(" of ")[2]) for name, count in counts.items() if name.startswith("loads of")
     )
     own = registers.get(short_name(busiest))
     occupancy = f"{own} | {min(REGISTERS // (-(-own // 8) * 8) // 128 * 128 / MOST_THREADS, 1):.0%}" if own else " | "
-    atomics = f"{total('atomics') / total('atomic addresses'):.1f}" if total("atomics") else ""
+    atomics = f"{total('atomics') / total('atomic addresses'):.1f}" if total("atomics") else "0"
     moved = total("bytes") / stored_bytes([*inputs[row.is_sparse :], result, *gradients])
     return f"| {row.name} | {total('loaded sectors') / total('loads'):.1f} | {atomics} | {moved:.1f}x | {occupancy} |"
 
@@ -52,5 +50,5 @@ if __name__ == "__main__":
     if os.environ.get("FOVEAL_IS_SIMULATED"):
         main(*sys.argv[1:])
     else:
-        environment = os.environ | simulator_environment(Path(sys.argv[1])) | {"FOVEAL_IS_SIMULATED": "1"}
+        environment = os.environ | simulator_environment(Path(sys.argv[1]), "counted") | {"FOVEAL_IS_SIMULATED": "1"}
         sys.exit(subprocess.run([sys.executable, *sys.argv], env=environment).returncode)

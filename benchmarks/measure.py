@@ -94,7 +94,7 @@ def milliseconds(
 
 
 def stored_bytes(tensors: Sequence[Tensor]) -> int:
-    return sum(x.untyped_storage().nbytes() for x in tensors)
+    return sum({x.untyped_storage().data_ptr(): x.untyped_storage().nbytes() for x in tensors}.values())
 
 
 def copying(size: int) -> Callable[[], Any]:

@@ -97,7 +97,8 @@ set_target_properties(foveal_kernels PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${PROJ
 if(foveal_has_cuda)
   foveal_add_kernel_objects(foveal_cuda ${cuda_sources})
   set_target_properties(foveal_cuda PROPERTIES CUDA_STANDARD 20)
-  target_compile_options(foveal_cuda PRIVATE --fmad=false --expt-relaxed-constexpr)
+  target_compile_options(foveal_cuda PRIVATE --fmad=false --expt-relaxed-constexpr -Xptxas=--warn-on-spills
+                                             $<$<BOOL:${FOVEAL_TESTS}>:-Xptxas=--warning-as-error>)
   if(CMAKE_CUDA_COMPILER_VERSION VERSION_GREATER_EQUAL 12.8)
     target_compile_options(foveal_cuda PRIVATE --compress-mode=size)
     target_compile_definitions(foveal_cuda PRIVATE FOVEAL_COMPRESSED_FOR_SIZE)

@@ -39,6 +39,10 @@ def pytest_collection_finish():
     gc.freeze()
 
 
+def pytest_unconfigure():
+    gc.unfreeze()  # or triton reports its frozen objects as leaks
+
+
 def pytest_ignore_collect(collection_path, config):
     """The adapters' tests import large libraries, which a run of the kernel tests need not wait for."""
     return (collection_path.name == "adapters" and config.getoption("markexpr") == "kernels") or None

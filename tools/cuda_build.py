@@ -15,9 +15,9 @@ class Resources(NamedTuple):
     stack_bytes: int
 
 
-def simulator_environment(build: Path) -> dict[str, str]:
+def simulator_environment(build: Path, folder: str = ".") -> dict[str, str]:
     """The variables under which foveal runs calls on CPU tensors on the simulated GPU."""
-    return {"LD_PRELOAD": str((build / "tests/simulator/libfoveal_kernels.so").resolve(strict=True))}
+    return {"LD_PRELOAD": str((build / "tests/simulator" / folder / "libfoveal_kernels.so").resolve(strict=True))}
 
 
 def short_name(kernel: str) -> str:

@@ -25,7 +25,7 @@ def third_of_this_commit() -> int:
 
 def machine() -> tuple[str, bool]:
     """Its best instruction set, and whether foveal can use a GPU."""
-    program = "import torch, foveal._check as c; print(torch.ops.foveal._cpu_instruction_set(), not c.why_no_gpu())"
+    program = "import torch, foveal._gpu as c; print(torch.ops.foveal._cpu_instruction_set(), not c.why_no_gpu())"
     best, has_gpu = subprocess.check_output([sys.executable, "-c", program], text=True).split()
     return best, has_gpu == "True"
 

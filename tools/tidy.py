@@ -30,7 +30,8 @@ def with_header_as_module(command: str, folder: Path) -> str:
 
 def main(build: Path, chosen: list[str]) -> int:
     # The last command for a kernel is that of the widest instruction set, or of the simulated GPU.
-    commands = {entry["file"]: entry for entry in json.loads((build / "compile_commands.json").read_text())}
+    entries = json.loads((build / "compile_commands.json").read_text())
+    commands = {entry["file"]: entry for entry in entries if "foveal_counted" not in entry["command"]}
     sources = [
         source
         for source, entry in commands.items()

@@ -43,8 +43,17 @@ def triple(operator: str, name: str, value: _size_2_t) -> tuple[int, int, int]:
     return value[0], value[1], value[2]
 
 
+def _is_eager(features: Tensor) -> bool:
+    return not (torch.compiler.is_compiling() or torch.jit.is_tracing()) and features.dim() > 0
+
+
 def join_boxes(operator: str, boxes: list[Tensor], features: Tensor, width: int = 4) -> Tensor:
     """One (K, 1 + width) tensor, from the (L, width) boxes of each image."""
+    if not torch.jit.is_scripting():  # noqa: SIM102, as above
+        if type(boxes) in (list, tuple) and _is_eager(features) and len(boxes) <= features.size(0):
+            rois = torch.ops.foveal._try_joining(boxes, width)  # one launch, where no derivative is needed
+            if rois is not None:
+                return rois
     if not torch.jit.is_tracing():  # traced sizes are tensors, and comparing them warns
         if features.dim() > 0 and len(boxes) > features.size(0):
             raise ArgumentError(

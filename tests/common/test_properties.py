@@ -30,7 +30,7 @@ def test_values_are_those_of_the_peer(name):
 
 
 @pytest.mark.parametrize("name", DRAWS)
-def test_types_and_strides_change_only_the_rounding(name):
+def test_types_and_strides_change_only_the_rounding(name, request):
     for draw in seeded(60):
         case, dtype = DRAWS[name](draw), draw.choice(FLOATS)
         inputs = [x if index == 1 else x.to(dtype) for index, x in enumerate(case.inputs)]
@@ -39,7 +39,10 @@ def test_types_and_strides_change_only_the_rounding(name):
         else:
             inputs = [with_layout(x, draw.choice(LAYOUTS)) for x in inputs]
         plain = [x.to(torch.promote_types(dtype, torch.float32)).contiguous() for x in inputs]
-        assert_rounded(value_and_gradients(case.call, inputs), value_and_gradients(case.call, plain))
+        actual, expected = value_and_gradients(case.call, inputs), value_and_gradients(case.call, plain)
+        # As in conv2d, the error of a product's operands follows the size of its terms, and not that of their sum.
+        is_as_conv2d = case.rounds_operands and dtype.itemsize == 2 and request.config.getoption("--backend") != "cpu"
+        (assert_near if is_as_conv2d else assert_rounded)(actual, expected)
 
 
 def backward_calls(entry):

@@ -111,3 +111,32 @@ def test_bad_arguments():
     ]:
         with refused("correlation", *words):
             foveal.correlation(*arguments)
+
+
+@pytest.mark.parametrize("layout", ["contiguous", "channels_last"])
+@pytest.mark.parametrize(
+    ("shape", "radius", "dilation", "flow"),
+    [
+        ((2, 20, 7, 36), 4, 1, None),
+        ((1, 3, 11, 70), 5, 2, None),
+        ((1, 132, 6, 11), 2, 1, 1),
+        ((1, 5, 30, 33), 1, 1, 20),
+    ],
+)
+def test_several_tiles_and_one_infinite_pixel_in_each_map(shape, radius, dilation, flow, layout):
+    """A tile shares its pixels, so it must keep each from the outputs whose windows do not hold it."""
+    maps = [with_layout(x, layout) for x in torch.randn(2, *shape)]
+    centres = None if flow is None else near_own_places(maps[0], flow)
+
+    def outcomes(correlate):
+        return value_and_gradients(lambda a, b: correlate(a, b, radius, centres, dilation), maps)
+
+    expected = outcomes(_sampling_definitions.correlation)
+    assert_near(outcomes(foveal.correlation), expected)
+    maps[0][0, 1, 2, 3] = maps[1][0, 2, 4, 7] = torch.inf
+    result, *gradients = outcomes(foveal.correlation)
+    assert 0 < (~result.isfinite()).sum() <= (2 * radius + 2) ** 2 * (2 if flow is None else 12)
+    for gradient, clean, channel in zip(gradients, expected[1:], (2, 1), strict=True):
+        is_reached = ~gradient.isfinite()
+        assert is_reached.sum() == is_reached[0, channel].sum() <= (2 * radius + 2) ** 2 * (1 if flow is None else 3)
+        assert_near([gradient.masked_fill(is_reached, 0)], [clean.masked_fill(is_reached, 0)])

@@ -31,7 +31,14 @@ def random_case(draw):
         functools.partial(lambda library, x, o, w, m: library.deform_conv2d(x, o, w, mask=m), library)
         for library in (foveal, torchvision.ops)
     ]
-    return Case(*calls, [x, offset, weight, torch.rand_like(offset[:, ::2])], far_away(offset), is_nan, is_nan)
+    return Case(
+        *calls,
+        [x, offset, weight, torch.rand_like(offset[:, ::2])],
+        far_away(offset),
+        is_nan,
+        is_nan,
+        rounds_operands=True,
+    )
 
 
 DESCRIPTION = Description(

@@ -33,7 +33,14 @@ def random_case(draw):
         lambda x, o, w, m: foveal.deform_conv3d(x, o, w, mask=m),
         lambda x, o, w, m: _sampling_definitions.deform_conv3d(x, o, w, mask=m),
     ]
-    return Case(*calls, [x, offset, weight, torch.rand_like(offset[:, ::3])], far_away(offset), is_nan, is_nan)
+    return Case(
+        *calls,
+        [x, offset, weight, torch.rand_like(offset[:, ::3])],
+        far_away(offset),
+        is_nan,
+        is_nan,
+        rounds_operands=True,
+    )
 
 
 DESCRIPTION = Description(

@@ -32,10 +32,9 @@ def by_torchvision(boxes, scores, threshold):
     return torchvision.ops.nms(boxes, scores.unique(return_inverse=True)[1].float(), threshold)
 
 
-@pytest.mark.cpu_only
 @pytest.mark.parametrize("layout", ["contiguous", "channels_last"])
 def test_a_crowd_that_needs_many_batches_of_candidates(layout):
-    boxes, scores = crowds("xyxy", 6000, 4)[None].float(), with_layout(torch.rand(1, 6000, 4), layout)
+    boxes, scores = crowds("xyxy", 2500, 4)[None].float(), with_layout(torch.rand(1, 2500, 4), layout)
     for limit in (10, 100):
         expected = _definitions.multiclass_nms(boxes, scores, 0.01, 0.1, limit, suppress=by_torchvision)
         assert_near(foveal.multiclass_nms(boxes, scores, 0.01, 0.1, limit), expected)

@@ -16,16 +16,31 @@ int64_t count_distinct(std::vector<uintptr_t>& values) {
 
 }  // namespace
 
-void Counters::note(int thread, const void* site, Access access, const void* address, int bytes) {
+void Counters::announce(int thread, const void* site, Access access, const void* address, int bytes) {
+  const auto first = reinterpret_cast<uintptr_t>(address);
+  announced_ = {thread, first, first + bytes};
+  note(thread, site, access, first, bytes);
+}
+
+void Counters::observe(int thread, const void* site, Access access, const void* address, int bytes) {
+  const auto first = reinterpret_cast<uintptr_t>(address);
+  const bool is_announced = thread == announced_.thread && first >= announced_.first && first < announced_.end;
+  if (!is_counting_ && !is_announced) note(thread, site, access, first, bytes);
+}
+
+void Counters::note(int thread, const void* site, Access access, uintptr_t first, int bytes) {
+  is_counting_ = true;
   warps_.resize(std::max<size_t>(warps_.size(), thread / kWarpSize + 1));
   Site& own = warps_[thread / kWarpSize][site];
   own.access = access;
   const size_t request = own.visits[thread % kWarpSize]++;
   if (request == own.requests.size()) own.requests.emplace_back();
-  const auto first = reinterpret_cast<uintptr_t>(address);
   std::vector<uintptr_t>& sectors = own.requests[request];
-  if (sectors.empty() || sectors.back() != first / kSectorBytes) sectors.push_back(first / kSectorBytes);
+  for (uintptr_t sector = first / kSectorBytes; sector <= (first + bytes - 1) / kSectorBytes; ++sector) {
+    if (sectors.empty() || sectors.back() != sector) sectors.push_back(sector);
+  }
   for (int byte = 0; access == Access::kAtomic && byte < bytes; byte += bytes > 8 ? 4 : 8) ++atomics_[first + byte];
+  is_counting_ = false;
 }
 
 void Counters::end_block() {

@@ -39,6 +39,10 @@ void Fiber::resume() {
   if (_setjmp(outside_) == 0) _longjmp(std::exchange(is_fresh_, false) ? idle_ : inside_, 1);
 }
 
+bool Fiber::has_on_stack(const void* address) const {
+  return address >= stack_.get() && address < stack_.get() + kStackBytes;
+}
+
 void Fiber::pause() {
   if (_setjmp(inside_) == 0) _longjmp(outside_, 1);
 }

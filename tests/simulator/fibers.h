@@ -18,6 +18,7 @@ class Fiber {
   /// Runs the function until it pauses or ends.
   void resume();
   bool has_ended() const { return has_ended_; }
+  bool has_on_stack(const void* address) const;
 
   // These are for the function itself to call.
   void pause();

@@ -5,7 +5,8 @@ import pytest
 import torch
 from torch.utils._pytree import tree_map_only
 
-from foveal._check import why_no_gpu
+from foveal._gpu import why_no_gpu
+from support import watching
 
 _problem = why_no_gpu()
 needs_gpu = pytest.mark.skipif(_problem is not None, reason=str(_problem))
@@ -42,3 +43,13 @@ def send_cpu_calls_to_gpu():
         for name in operator_names():
             operator = getattr(torch.ops.foveal, name).default
             _overrides.impl(operator, functools.partial(on_gpu, operator), "CPU", allow_override=True)
+
+
+def on_real_cpu(function):
+    """In a process with the simulator, the function still runs the CPU's kernels."""
+
+    def without_simulator(*arguments):
+        with watching({"simulated GPU": False}):
+            return function(*arguments)
+
+    return without_simulator

@@ -14,9 +14,30 @@ FOVEAL_PORTABLE T warp_reduce(T value, int lanes, const Combine& combine) {
   return value;
 }
 
+/// Several sums at once, whose shuffles overlap. The host twin takes a single exchange, which is most of its time.
+template <typename T, int kCount>
+FOVEAL_PORTABLE void warp_sums(T (&values)[kCount], int lanes) {
+#ifdef __CUDA_ARCH__
+  for (int distance = lanes / 2; distance > 0; distance /= 2) {
+    FOVEAL_DEVICE_UNROLL
+    for (int i = 0; i < kCount; ++i) values[i] += shuffle(values[i], lane_id() ^ distance);
+  }
+#else
+  static_assert(sizeof(values) <= simulator::kExchangeBytes);
+  const char* all = simulator::exchange(values, sizeof(values));
+  const int first = lane_id() & -lanes;
+  for (int i = 0; i < kCount; ++i) {
+    values[i] = 0;
+    for (int lane = first; lane < first + lanes; ++lane) values[i] += simulator::value_of<T>(all + i * sizeof(T), lane);
+  }
+#endif
+}
+
 template <typename T>
 FOVEAL_PORTABLE T warp_sum(T value, int lanes = kWarpSize) {
-  return warp_reduce(value, lanes, [](T a, T b) { return a + b; });
+  T values[1] = {value};
+  warp_sums(values, lanes);
+  return values[0];
 }
 
 /// Returns `end` plus the sum of `count` over the lower lanes, and adds the warp's total to `end`.

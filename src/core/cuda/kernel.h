@@ -3,12 +3,14 @@
 #include <c10/macros/Macros.h>
 // torch 2.11's divider does not include the macros that it uses.
 #include <ATen/cuda/detail/IntegerDivider.cuh>
+#include <algorithm>
 #include <type_traits>
 #include <typeinfo>
 
 #include "core/backend.h"
+#include "core/cuda/dynamic_shared.h"
+#include "core/cuda/global_memory.h"
 #include "core/cuda/runtime.h"
-#include "core/cuda/thread.h"
 
 namespace foveal::cuda {
 
@@ -17,8 +19,9 @@ namespace foveal::cuda {
 struct Kernel {
   struct Shared {};
   static constexpr int kThreads = 128;
-  /// The register limit per thread, enforced through __launch_bounds__.
-  static constexpr int kRegisters = 64;
+  /// The most registers per thread. A kernel that needs a certain occupancy lowers this, and says why. A spill fails
+  /// the tests' build. Without any bound, ptxas would spill a little to reach an occupancy of its own choice.
+  static constexpr int kRegisters = 255;
 };
 
 /// The thread's index in the grid, for blocks of Kernel::kThreads.
@@ -49,7 +52,7 @@ struct Axis {
 
 #ifdef __CUDACC__
 template <typename Work>
-__global__ void __launch_bounds__(Work::kThreads, 65536 / Work::kThreads / Work::kRegisters)
+__global__ void __launch_bounds__(Work::kThreads, std::max(65536 / Work::kThreads / Work::kRegisters, 1))
     kernel(const __grid_constant__ Work work) {
   __shared__ typename Work::Shared shared;
   work(shared);
@@ -57,17 +60,20 @@ __global__ void __launch_bounds__(Work::kThreads, 65536 / Work::kThreads / Work:
 #endif
 
 template <typename Work>
-void launch(Device device, int64_t blocks, const Work& work) {
+void launch(Device device, int64_t blocks, const Work& work, int64_t dynamic_shared_bytes = 0) {
   static_assert(sizeof(Work) <= 4096, "a kernel's arguments must fit every driver's limit");
   if (blocks == 0) return;
   FOVEAL_CHECK(blocks <= INT32_MAX, "foveal: a call on a GPU must take fewer than 2^31 blocks, but takes ", blocks);
 #ifdef __CUDACC__
   on_current_stream(device, [&](void* stream) {
-    kernel<<<unsigned(blocks), Work::kThreads, 0, static_cast<cudaStream_t>(stream)>>>(work);
+    constexpr size_t kWithoutOptIn = 48 << 10;
+    if (sizeof(typename Work::Shared) + dynamic_shared_bytes > kWithoutOptIn)
+      cudaFuncSetAttribute(kernel<Work>, cudaFuncAttributeMaxDynamicSharedMemorySize, int(dynamic_shared_bytes));
+    kernel<<<unsigned(blocks), Work::kThreads, dynamic_shared_bytes, static_cast<cudaStream_t>(stream)>>>(work);
   });
 #else
   static_cast<void>(device);
-  simulator::run(typeid(Work).name(), blocks, Work::kThreads, sizeof(typename Work::Shared),
+  simulator::run({typeid(Work).name(), blocks, Work::kThreads, sizeof(typename Work::Shared), dynamic_shared_bytes},
                  [&](void* shared) { work(*static_cast<typename Work::Shared*>(shared)); });
 #endif
 }

@@ -27,6 +27,12 @@ void on_current_stream(Device device, c10::function_ref<void(void*)> launch) {
   FOVEAL_CHECK(error == cudaSuccess, "foveal got a CUDA error: ", cudaGetErrorString(error));
 }
 
+bool has_narrow_products(Device device, Element element) {
+  int major = 0;
+  cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, int(device));
+  return element == Element::kHalf || major >= 8;
+}
+
 std::string driver_problem() {
   // A runtime works on every driver of its major version. Device code that is compressed for size needs CUDA 12.4's.
 #ifdef FOVEAL_COMPRESSED_FOR_SIZE

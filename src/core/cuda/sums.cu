@@ -24,6 +24,39 @@ struct RoundSums : Kernel {
   int64_t count;
 };
 
+/// The same from float32 to 16 bits, with a 16-byte store for each thread.
+template <typename Stored>
+struct RoundVectors : Kernel {
+  static constexpr int kCount = 8;
+
+  FOVEAL_PORTABLE void operator()(Shared& /*shared*/) const {
+    const auto index = global_thread_index<int64_t>();
+    if (index >= vectors) return;
+    const Vector<float, 4> low = load(sums + 2 * index), high = load(sums + 2 * index + 1);
+    float values[kCount];
+    FOVEAL_DEVICE_UNROLL
+    for (int k = 0; k < 4; ++k) values[k] = low.elements[k], values[4 + k] = high.elements[k];
+    store(result + index, packed_as<Stored>(values));
+  }
+
+  const Vector<float, 4>* sums;
+  Vector<Stored, kCount>* result;
+  int64_t vectors;
+};
+
+void round_sums(Device device, const Sums& sums, const View& result) {
+  const int64_t count = result.elements();
+  const auto round_vectors = [&]<typename Stored>(Stored) {
+    launch(device, blocks_for(count / 8),
+           RoundVectors<Stored>{
+               {}, static_cast<const Vector<float, 4>*>(sums.data), result.as<Vector<Stored, 8>>(), count / 8});
+  };
+  if (sums.phase == Phase::kAtomic && count % 8 == 0 && reinterpret_cast<uintptr_t>(result.data) % 16 == 0)
+    return result.element == Element::kHalf ? round_vectors(c10::Half{}) : round_vectors(c10::BFloat16{});
+  dispatch_compute_type(
+      result.element, [&]<typename T>(T) { launch(device, blocks_for(count), RoundSums<T>{{}, sums, result, count}); });
+}
+
 }  // namespace
 
 void accumulate(Device device, std::span<const View> results,
@@ -47,11 +80,7 @@ void accumulate(Device device, std::span<const View> results,
     add_terms(sums);
   }
   for (size_t i = 0; i < results.size(); ++i) {
-    if (!buffers[i]) continue;
-    const int64_t count = results[i].elements();
-    dispatch_compute_type(results[i].element, [&]<typename T>(T) {
-      launch(device, blocks_for(count), RoundSums<T>{{}, sums[i], results[i], count});
-    });
+    if (buffers[i]) round_sums(device, sums[i], results[i]);
   }
 }
 

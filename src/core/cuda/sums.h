@@ -9,7 +9,7 @@
 #include <span>
 
 #include "core/backend.h"
-#include "core/cuda/thread.h"
+#include "core/cuda/atomics.h"
 #include "core/view.h"
 
 namespace foveal::cuda {
@@ -45,7 +45,7 @@ struct Sums {
   template <typename T>
   FOVEAL_PORTABLE void add(int64_t offset, T term) const {
     if (term == 0) return;
-    if (phase == Phase::kAtomic) return atomic_add(static_cast<T*>(data) + offset, term);
+    if (phase == Phase::kAtomic) return void(atomic_add(static_cast<T*>(data) + offset, term));
     add_exactly(static_cast<ExactSum*>(data)[offset], term, phase);
   }
 

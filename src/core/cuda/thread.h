@@ -1,7 +1,7 @@
-// Wrappers for the device intrinsics: thread indices, barriers, shuffles, loads, stores and atomics.
+// Thread indices, barriers and warp intrinsics.
 //
-// Kernels compile for a GPU, and as plain C++ for the tests. There, tests/simulator defines the functions that this
-// file declares under `simulator`, so the same code runs with its barriers, shuffles and assertions.
+// Kernels compile for a GPU, and as plain C++ for the tests. So each device feature has a small header in this folder,
+// with a *host twin* beside the device code. tests/simulator defines the functions in the namespace `simulator`.
 #pragma once
 
 #include <c10/macros/Macros.h>
@@ -25,14 +25,21 @@
 namespace foveal::cuda {
 
 namespace simulator {
-enum class Access : uint8_t { kLoad, kStore, kAtomic };
 int thread_index();
 int64_t block_index();
 void sync_threads();
-/// A warp barrier that returns every lane's `value`.
-const uint64_t* exchange(uint64_t value);
-/// Checks the alignment of an access to global memory, and counts it.
-void note(Access access, const void* address, int bytes);
+inline constexpr int kExchangeBytes = 32;
+/// A warp barrier that returns every lane's value, kExchangeBytes apart.
+const char* exchange(const void* value, int bytes);
+
+template <typename T>
+T value_of(const char* values, int lane) {
+  static_assert(sizeof(T) <= kExchangeBytes);
+  T value;
+  memcpy(&value, values + lane * kExchangeBytes, sizeof(T));
+  return value;
+}
+
 [[noreturn]] void fail(const char* message);
 }  // namespace simulator
 
@@ -58,7 +65,7 @@ FOVEAL_PORTABLE void sync_threads() {
 // sync_warp(), shuffle() and ballot() use the full mask, so all lanes of the warp must call them together.
 
 FOVEAL_PORTABLE void sync_warp() {
-  FOVEAL_ON_DEVICE_OR(__syncwarp(), simulator::exchange(0));
+  FOVEAL_ON_DEVICE_OR(__syncwarp(), simulator::exchange("", 0));
 }
 
 template <typename T>
@@ -66,10 +73,7 @@ FOVEAL_PORTABLE T shuffle(T value, int lane) {
 #ifdef __CUDA_ARCH__
   return __shfl_sync(kFullMask, value, lane);
 #else
-  uint64_t bits = 0;
-  memcpy(&bits, &value, sizeof(T));
-  memcpy(&value, simulator::exchange(bits) + (lane & (kWarpSize - 1)), sizeof(T));
-  return value;
+  return simulator::value_of<T>(simulator::exchange(&value, sizeof(T)), lane & (kWarpSize - 1));
 #endif
 }
 
@@ -78,73 +82,15 @@ FOVEAL_PORTABLE unsigned ballot(bool holds) {
 #ifdef __CUDA_ARCH__
   return __ballot_sync(kFullMask, holds);
 #else
-  const uint64_t* votes = simulator::exchange(holds);
+  const char* votes = simulator::exchange(&holds, sizeof(holds));
   unsigned lanes = 0;
-  for (int lane = 0; lane < kWarpSize; ++lane) lanes |= unsigned(votes[lane]) << lane;
+  for (int lane = 0; lane < kWarpSize; ++lane) lanes |= unsigned(votes[lane * simulator::kExchangeBytes]) << lane;
   return lanes;
 #endif
 }
 
 FOVEAL_PORTABLE int popcount(unsigned bits) {
   return FOVEAL_ON_DEVICE_OR(__popc(bits), __builtin_popcount(bits));
-}
-
-/// A read-only global load (__ldg). No thread of this launch may write the address. T's size must equal its alignment.
-template <typename T>
-FOVEAL_PORTABLE T load(const T* address) {
-  static_assert(sizeof(T) == alignof(T) && sizeof(T) <= 16);
-#ifdef __CUDA_ARCH__
-  using Wide = std::conditional_t<sizeof(T) == 16, uint4, uint2>;
-  using Narrow = std::conditional_t<sizeof(T) == 2, unsigned short, unsigned char>;
-  using Bits = std::conditional_t<(sizeof(T) > 4), Wide, std::conditional_t<sizeof(T) == 4, unsigned, Narrow>>;
-  const Bits bits = __ldg(reinterpret_cast<const Bits*>(address));
-  T value;
-  memcpy(static_cast<void*>(&value), &bits, sizeof(T));
-  return value;
-#else
-  simulator::note(simulator::Access::kLoad, address, sizeof(T));
-  return *address;
-#endif
-}
-
-template <typename T>
-FOVEAL_PORTABLE void store(T* address, const T& value) {
-  FOVEAL_ON_DEVICE_OR(, simulator::note(simulator::Access::kStore, address, sizeof(T)));
-  *address = value;
-}
-
-/// An aligned vector, for a single vectorised load or store.
-template <typename T, int kCount>
-struct alignas(kCount * sizeof(T)) Vector {
-  T elements[kCount];
-};
-
-template <typename T>
-FOVEAL_PORTABLE void atomic_add(T* address, T value) {
-  FOVEAL_ON_DEVICE_OR(atomicAdd(address, value),
-                      (simulator::note(simulator::Access::kAtomic, address, sizeof(T)), *address += value));
-}
-
-FOVEAL_PORTABLE void atomic_add(Vector<float, 4>* address, Vector<float, 4> value) {
-  const auto& terms = value.elements;
-#if !defined(__CUDA_ARCH__)
-  simulator::note(simulator::Access::kAtomic, address, sizeof(value));
-  for (int i = 0; i < 4; ++i) address->elements[i] += terms[i];
-#elif __CUDA_ARCH__ >= 900 && (__CUDACC_VER_MAJOR__ > 12 || __CUDACC_VER_MINOR__ >= 1)
-  atomicAdd(reinterpret_cast<float4*>(address), make_float4(terms[0], terms[1], terms[2], terms[3]));
-#else
-  FOVEAL_DEVICE_UNROLL
-  for (int i = 0; i < 4; ++i) atomicAdd(address->elements + i, terms[i]);
-#endif
-}
-
-FOVEAL_PORTABLE void atomic_max(int* address, int value) {
-  FOVEAL_ON_DEVICE_OR(atomicMax(address, value), *address = geometry::greater(*address, value));
-}
-
-FOVEAL_PORTABLE void atomic_or(unsigned* address, unsigned value) {
-  FOVEAL_ON_DEVICE_OR(atomicOr(address, value),
-                      (simulator::note(simulator::Access::kAtomic, address, sizeof(value)), *address |= value));
 }
 
 }  // namespace foveal::cuda

@@ -7,6 +7,7 @@
 #include <initializer_list>
 
 #include "core/cuda/kernel.h"
+#include "core/cuda/packed.h"
 #include "core/cuda/sums.h"
 #include "core/routes.h"
 #include "core/view.h"
@@ -81,10 +82,10 @@ struct Lean {
     const Stored* first = view.as<Stored>() + offset;
     if constexpr (kVectors) {
       if (is_vector) {
-        if (count <= 0) return pack;
-        const auto vector = load(reinterpret_cast<const Vector<Stored, kPack>*>(first));
-        FOVEAL_DEVICE_UNROLL
-        for (int k = 0; k < kPack; ++k) pack.values[k] = Real(vector.elements[k]);
+        // Only the load is conditional, so that it becomes one predicated instruction, and several can be in flight.
+        Vector<Stored, kPack> vector{};
+        if (count > 0) vector = load(reinterpret_cast<const Vector<Stored, kPack>*>(first));
+        unpack(vector, pack.values);
         return pack;
       }
     }
@@ -99,9 +100,7 @@ struct Lean {
                                     bool is_vector = true) {
     if constexpr (kVectors) {
       if (is_vector) {
-        Vector<Stored, kPack> vector;
-        FOVEAL_DEVICE_UNROLL
-        for (int k = 0; k < kPack; ++k) vector.elements[k] = stored_as<Stored>(pack.values[k]);
+        const Vector<Stored, kPack> vector = packed_as<Stored>(pack.values);
         if (count > 0) store(reinterpret_cast<Vector<Stored, kPack>*>(view.as<Stored>() + offset), vector);
         return;
       }
@@ -115,6 +114,7 @@ struct Lean {
   FOVEAL_PORTABLE static void add(const Sums& sums, Offset offset, Offset stride, int count, const Values& pack) {
     Real* data = static_cast<Real*>(sums.data);
     if constexpr (kVectors) {
+      static_assert(kPack == 4, "with a wider pack, each atomic of a warp would fill only half of its sectors");
       const auto& terms = pack.values;
       if (count > 0)
         atomic_add(reinterpret_cast<Vector<Real, 4>*>(data + offset), {terms[0], terms[1], terms[2], terms[3]});
@@ -156,12 +156,6 @@ struct General {
   }
 };
 
-/// The register limit of a kernel's variant, given the limit of its lean variants.
-template <typename Variant>
-constexpr int registers_for(int if_lean) {
-  return Variant::kIsLean ? if_lean : (sizeof(typename Variant::Real) == 4 ? 96 : 255);
-}
-
 /// The number of valid channels in the pack that starts at `channel`.
 template <typename Variant>
 FOVEAL_PORTABLE int pack_size(typename Variant::Offset channel, int64_t channels) {
@@ -175,14 +169,21 @@ FOVEAL_PORTABLE Offset offset_in(const View& view, Offset i, Offset j, Offset k,
          l * Offset(view.stride[3]);
 }
 
-/// Whether every four channels along `axis` are one aligned vector. A view without data allows anything.
-inline bool has_vectors(const View& view, int axis = 1) {
-  if (view.data == nullptr) return true;
-  if (view.stride[axis] != 1 || view.size[axis] % 4 != 0) return false;
+/// The most channels along `axis`, of 8, 4 and 1, that always make an aligned vector. A view without data allows any.
+inline int vector_width(const View& view, int axis = 1) {
+  if (view.data == nullptr) return 8;
+  if (view.stride[axis] != 1) return 1;
+  int64_t multiples = view.size[axis] | int64_t(reinterpret_cast<uintptr_t>(view.data) / bytes_of(view.element));
   for (int other = 0; other < view.rank; ++other) {
-    if (other != axis && view.size[other] > 1 && view.stride[other] % 4 != 0) return false;
+    if (other != axis && view.size[other] > 1) multiples |= view.stride[other];
   }
-  return reinterpret_cast<uintptr_t>(view.data) % (4 * bytes_of(view.element)) == 0;
+  return multiples % 8 == 0 ? 8 : (multiples % 4 == 0 ? 4 : 1);
+}
+
+/// Whether a variant can move its packs of `view` as vectors.
+template <typename Variant>
+bool has_vectors(const View& view, int axis = 1) {
+  return vector_width(view, axis) >= Variant::kPack;
 }
 
 /// Whether a view can use 32-bit indexing, with headroom for a block or a tap beyond its end.
@@ -204,21 +205,23 @@ struct VariantChoice {
     for (const View* view : views) require(is_small(*view));
   }
 
-  /// Calls `body` with a value of the variant. Without vectors, a lean pack has kPlanarPack channels.
-  template <int kPlanarPack = 4, typename Body>
+  /// Calls `body` with a value of the variant. A kernel that only gathers moves vectors of 16 bytes. Any other has four
+  /// channels in a vector, to match the float32 atomics. Without vectors, a lean pack has kPlanarPack channels.
+  template <bool kOnlyGathers, int kPlanarPack = 4, typename Body>
   void visit(const Body& body) const {
     if (element == Element::kDouble || element == Element::kUInt8 || !is_lean ||
         !takes_route("lean kernels", /*is_preferred=*/true)) {
       return dispatch_compute_type(element, [&]<typename T>(T) { body(General<T>{}); });
     }
-    const bool takes_vectors = has_vectors && takes_route("vectors", /*is_preferred=*/true);
     dispatch_storage_type<float>(element, [&]<typename Stored>(Stored) {
-      takes_vectors ? body(Lean<Stored, true>{}) : body(Lean<Stored, false, kPlanarPack>{});
+      constexpr int kPack = kOnlyGathers ? 16 / sizeof(Stored) : 4;
+      vector_width >= kPack&& takes_route("vectors", /*is_preferred=*/true) ? body(Lean<Stored, true, kPack>{})
+                                                                            : body(Lean<Stored, false, kPlanarPack>{});
     });
   }
 
   Element element;  // of the features
-  bool has_vectors;
+  int vector_width;
   bool is_lean = true;
 };
 

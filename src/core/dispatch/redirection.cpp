@@ -3,9 +3,7 @@
 // Kernels are registered once and never deregistered, because another thread may be running them. Each reads an atomic
 // flag. If that is off, or foveal cannot handle the call, it falls through to the original kernel.
 #include <ATen/EmptyTensor.h>
-#include <ATen/TensorSubclassLikeUtils.h>
 #include <ATen/core/LegacyTypeDispatch.h>
-#include <ATen/ops/cat.h>
 #include <torch/library.h>
 
 #include <atomic>
@@ -13,9 +11,11 @@
 
 #include "core/dispatch/autograd.h"
 #include "core/dispatch/checks.h"
-#include "core/dispatch/finite.h"
+#include "core/dispatch/gpu_verdict.h"
 #include "core/dispatch/ledger.h"
 #include "core/dispatch/operator.h"
+#include "core/dispatch/tensors.h"
+#include "engines/regions/box_tables.h"
 
 namespace foveal {
 namespace {
@@ -38,6 +38,8 @@ struct Redirection {
   std::optional<size_t> boxes;          // index of `rois`, which the original does not differentiate
   std::optional<size_t> contiguous;     // index of the flag that selects the original's output strides
   std::optional<size_t> propagate_nan;  // index of the flag that selects the original's NaN handling
+  std::optional<size_t> iou_threshold;  // index of the number that torchvision's CUDA kernel rounds to float32
+  std::optional<size_t> selector;       // index of the integer on which a GPU's verdict depends
   const Redirection* next;
   mutable std::atomic<bool> is_on = false;
 };
@@ -57,28 +59,13 @@ Arguments arguments_of(const Redirection& redirection, const Stack& stack) {
 }
 
 /// Sparse, nested and quantized tensors have other keys.
-bool is_dense_cpu(DispatchKeySet keys) {
-  return (keys & kBackends).remove(DispatchKey::PythonDispatcher).highestPriorityTypeId() == DispatchKey::CPU;
+bool is_dense(DispatchKeySet keys) {
+  const DispatchKey backend = (keys & kBackends).remove(DispatchKey::PythonDispatcher).highestPriorityTypeId();
+  return backend == DispatchKey::CPU || backend == DispatchKey::CUDA;
 }
 
-/// True for subclass-like tensors, such as the compiler's fake and functional tensors and torch.func's wrappers.
-bool is_wrapper(const at::Tensor& tensor) {
-  return tensor.key_set().has_any(at::kTensorSubclassLike);
-}
-
-/// Gives `boxes`, (K, 5), torchvision's semantics. They get no gradient but keep their graph edge. A non-finite box
-/// yields zeros in torchvision, when it does not crash, so it is moved far outside the feature map.
-at::Tensor constant_boxes(const at::Tensor& boxes) {
-  constexpr double kOutsideMap = -6e4;  // which float16 can hold
-  at::Tensor values = boxes;
-  if (boxes.dim() == 2 && boxes.is_floating_point() && (is_wrapper(boxes) || !is_surely_finite(boxes))) {
-    const at::Tensor corners = boxes.detach().slice(1, 1);
-    const at::Tensor is_lost = corners.isfinite().all(1, /*keepdim=*/true).logical_not();
-    values = at::cat({boxes.detach().slice(1, 0, 1), corners.masked_fill(is_lost, kOutsideMap)}, 1);
-  }
-  if (!needs_gradient({boxes}) && !has_tangent({boxes})) return values;
-  // A compiled graph has an edge to each of its inputs anyway, and torch.func has no edges to keep.
-  return is_wrapper(boxes) ? values.detach() : without_derivative(values, boxes);
+bool is_for_gpu(Arguments arguments) {
+  return arguments[0].isTensor() && is_on_gpu(arguments[0].toTensor());
 }
 
 Stack translated(const Redirection& redirection, Arguments arguments) {
@@ -88,7 +75,18 @@ Stack translated(const Redirection& redirection, Arguments arguments) {
   complete_arguments(redirection.replacement, call);
   if (redirection.contiguous) call[*redirection.contiguous] = true;
   if (redirection.propagate_nan) call[*redirection.propagate_nan] = false;
+  if (redirection.iou_threshold && is_for_gpu(arguments))
+    call[*redirection.iou_threshold] = double(float(call[*redirection.iou_threshold].toDouble()));
   return call;
+}
+
+/// Why the original keeps a call on a GPU. It is empty if foveal may serve it, and for a call on a CPU.
+std::string_view gpu_refusal(const Redirection& redirection, Arguments arguments) {
+  if (!is_for_gpu(arguments)) return {};
+  // A symbolic integer, which only a tracer passes, counts as 0.
+  const bool has_selection = redirection.selector && arguments[*redirection.selector].isInt();
+  return gpu_verdict(redirection.name(), arguments[0].toTensor(),
+                     has_selection ? arguments[*redirection.selector].toInt() : 0);
 }
 
 /// Why the replacement did not serve a call.
@@ -150,6 +148,7 @@ bool is_served(const Redirection& redirection, const c10::IValue& argument) {
 
 bool try_above_autograd(const Redirection& redirection, DispatchKeySet keys, Stack& stack) {
   const Arguments arguments = arguments_of(redirection, stack);
+  if (!gpu_refusal(redirection, arguments).empty()) return false;
   const auto serves = [&](const c10::IValue& argument) { return is_served(redirection, argument); };
   if (keys.has(DispatchKey::Python) &&
       !(std::ranges::all_of(arguments, serves) && passes_checks(redirection, arguments))) {
@@ -167,7 +166,7 @@ bool try_above_autograd(const Redirection& redirection, DispatchKeySet keys, Sta
 void above_autograd(const c10::OperatorHandle& op, DispatchKeySet keys, Stack* stack) {
   const Redirection& redirection = *redirection_of(op);
   const bool is_on = redirection.is_on.load(std::memory_order_relaxed);
-  if (is_on && is_dense_cpu(keys) && try_above_autograd(redirection, keys, *stack)) return;
+  if (is_on && is_dense(keys) && try_above_autograd(redirection, keys, *stack)) return;
   op.callBoxedForDispatchKey(DispatchKey::Autograd, *stack);  // looked up per call, as it can be re-registered
 }
 
@@ -176,24 +175,30 @@ void above_autograd(const c10::OperatorHandle& op, DispatchKeySet keys, Stack* s
 void above_backend(const c10::OperatorHandle& op, DispatchKeySet keys, Stack* stack) {
   const Redirection& redirection = *redirection_of(op);
   const bool is_on = redirection.is_on.load(std::memory_order_relaxed);
-  if (is_on && is_dense_cpu(keys)) {
-    const at::AutoDispatchBelowADInplaceOrView no_autograd;
-    const std::optional<Failure> failure = replace(redirection, keys, *stack);
-    if (!failure) return;
-    ledger::count(failure->kind, redirection.name(), failure->reason);
+  if (is_on && is_dense(keys)) {
+    if (const std::string_view refusal = gpu_refusal(redirection, arguments_of(redirection, *stack));
+        !refusal.empty()) {
+      ledger::count("left", redirection.name(), refusal);
+    } else {
+      const at::AutoDispatchBelowADInplaceOrView no_autograd;
+      const std::optional<Failure> failure = replace(redirection, keys, *stack);
+      if (!failure) return;
+      ledger::count(failure->kind, redirection.name(), failure->reason);
+    }
   } else if (is_on && !keys.has_backend(c10::BackendComponent::MetaBit)) {
-    ledger::count("left", redirection.name(), "not a plain CPU tensor");
+    ledger::count("left", redirection.name(), "not a plain CPU or CUDA tensor");
   }
   op.redispatchBoxed(keys & kBackends, stack);
 }
 
-/// Registers the BackendSelect and AutogradCPU kernels. Returns false and changes nothing if the original's schema does
-/// not match the replacement's, or if either key already has a kernel. Python calls it under a lock.
-bool redirect(std::string original_name, std::string replacement_name) {
+/// Registers the BackendSelect, AutogradCPU and AutogradCUDA kernels. Returns false and changes nothing if the
+/// original's schema does not match the replacement's, or if one of those keys already has a kernel. Python calls it
+/// under a lock.
+bool redirect(std::string original_name, std::string replacement_name, std::string selector) {
   const c10::OperatorHandle original = find_operator(original_name.c_str());
   const c10::OperatorHandle replacement = find_operator(replacement_name.c_str());
   if (redirection_of(original) != nullptr) return true;
-  for (const DispatchKey key : {DispatchKey::BackendSelect, DispatchKey::AutogradCPU}) {
+  for (const DispatchKey key : {DispatchKey::BackendSelect, DispatchKey::AutogradCPU, DispatchKey::AutogradCUDA}) {
     if (original.hasKernelForDispatchKey(key)) return false;
   }
   const c10::FunctionSchema &theirs = original.schema(), &ours = replacement.schema();
@@ -210,6 +215,8 @@ bool redirect(std::string original_name, std::string replacement_name) {
                                 ours.argumentIndexWithName("rois"),
                                 ours.argumentIndexWithName("contiguous"),
                                 ours.argumentIndexWithName("propagate_nan"),
+                                ours.argumentIndexWithName("iou_threshold"),
+                                ours.argumentIndexWithName(selector),
                                 redirections.load()};
   redirections.store(entry, std::memory_order_release);
 
@@ -217,9 +224,9 @@ bool redirect(std::string original_name, std::string replacement_name) {
                                      std::nullopt, __FILE__, __LINE__);
   library->impl(original_name.c_str(), DispatchKey::BackendSelect,
                 torch::CppFunction::makeFromBoxedFunction<above_backend>());
-  if (original.hasKernelForDispatchKey(DispatchKey::Autograd)) {
-    library->impl(original_name.c_str(), DispatchKey::AutogradCPU,
-                  torch::CppFunction::makeFromBoxedFunction<above_autograd>());
+  for (const DispatchKey key : {DispatchKey::AutogradCPU, DispatchKey::AutogradCUDA}) {
+    if (original.hasKernelForDispatchKey(DispatchKey::Autograd))
+      library->impl(original_name.c_str(), key, torch::CppFunction::makeFromBoxedFunction<above_autograd>());
   }
   return true;  // NOLINT(clang-analyzer-cplusplus.NewDeleteLeaks): the library lives as long as the process
 }
@@ -241,11 +248,12 @@ void give_box_gradients(bool gives) {
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(foveal, library) {
-  library.def("_redirect(str original, str replacement) -> bool", redirect);
+  library.def("_redirect(str original, str replacement, str selector='') -> bool", redirect);
   library.def("_switch_redirection(str original, bool is_on) -> ()", switch_redirection);
   library.def("_give_box_gradients(bool gives) -> ()", give_box_gradients);
-  library.def("_constant_boxes(Tensor(a) boxes) -> Tensor(a)", constant_boxes);
-  library.def("_serves_subclass(str original, Tensor tensor) -> bool");  // implemented in Python
+  // These two are implemented in Python.
+  library.def("_serves_subclass(str original, Tensor tensor) -> bool");
+  library.def("_gpu_verdict(str operator, Device device, ScalarType dtype, int selection) -> (str, bool)");
 }
 
 }  // namespace foveal

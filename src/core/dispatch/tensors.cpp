@@ -68,6 +68,10 @@ bool needs_values(const at::Tensor& result) {
   return result.defined() && !result.is_meta() && result.numel() > 0;
 }
 
+bool is_wrapper(const at::Tensor& tensor) {
+  return tensor.key_set().has_any(at::kTensorSubclassLike);
+}
+
 at::ScalarType compute_type(const at::Tensor& features) {
   return features.scalar_type() == at::kDouble ? at::kDouble : at::kFloat;
 }

@@ -28,9 +28,17 @@ at::Tensor allocate_lazy_zeros(c10::SymIntArrayRef sizes, const at::TensorOption
 /// Whether a kernel must run to fill `result`. False for undefined, Meta and empty tensors.
 bool needs_values(const at::Tensor& result);
 
+/// True for subclass-like tensors, such as the compiler's fake and functional tensors and torch.func's wrappers.
+bool is_wrapper(const at::Tensor& tensor);
+
+/// Whether the CUDA kernels serve this tensor. In the simulator they serve CPU tensors.
+inline bool is_on_gpu(const at::Tensor& tensor) {
+  return tensor.is_cuda() || (tensor.is_cpu() && backend_for(Device::kCpu) == Backend::kCuda);
+}
+
 /// Whether the indices in `tensor` can be validated before the launch. CUDA kernels use device-side asserts instead.
 inline bool is_checked_on_host(const at::Tensor& tensor) {
-  return tensor.is_cpu() && backend_for(Device::kCpu) != Backend::kCuda;
+  return tensor.is_cpu() && !is_on_gpu(tensor);
 }
 
 /// The type in which kernels compute for these features: float64 for float64, and otherwise float32.

@@ -26,8 +26,9 @@ struct AttentionJob {
   template <typename F>
   FOVEAL_PORTABLE geometry::AxisStencil<F, 2> stencil_of_fraction(F location, F extent) const {
     using Axis = geometry::AxisStencil<F, 2>;
-    using geometry::Padding, geometry::Units;
+    using geometry::Padding, geometry::select_less, geometry::Units;
     if (kind == Locations::kFractions) {
+      if (!propagates_nan) location = select_less(location, F(INFINITY), location, F(INFINITY));
       Axis taps = Axis::template at_coordinate<true>(F(2) * location - F(1), {extent, Padding::kZeros, Units::kEdges});
       taps.slope = F(2) * taps.slope;
       return taps;
@@ -63,6 +64,7 @@ struct AttentionJob {
   const int64_t* starts = nullptr;           // (levels)
   geometry::ConvolutionAxis window[2] = {};  // x, then y; kernel positions are ordered with x slowest
   double offset_scale = 1;
+  bool propagates_nan = true;  // otherwise a NaN fraction lies off the map, as in PyTorch's CUDA grid_sample
 
   bool is_backward = false;
   View value = {};       // (N, pixels, heads, depth)

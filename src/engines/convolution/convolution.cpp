@@ -63,6 +63,11 @@ bool has_bias_term(const Convolution& call) {
   return !call.directions || !call.directions->defined() || call.directions->sym_size(0) == 0;
 }
 
+/// The type in which the back end takes the weights.
+at::ScalarType product_type(const Tensor& input) {
+  return is_on_gpu(input) ? input.scalar_type() : compute_type(input);
+}
+
 /// Flattens the spatial axes into one. The result is a view for every tensor that foveal allocates, and for most
 /// others.
 Tensor flat(const Tensor& planes) {
@@ -107,7 +112,7 @@ Tensor Convolution::forward(const Tensor& bias, bool contiguous) const {
   if (!needs_values(output)) return output;
   const Tensor constant = has_bias_term(*this) ? bias : Tensor();
   if (input.numel() > 0) {
-    run(*this, packed(weight, compute_type(input)), constant, output);
+    run(*this, packed(weight, product_type(input)), constant, output);
   } else {
     constant.defined() ? output.transpose(1, -1).copy_(constant) : output.zero_();
   }
@@ -135,7 +140,7 @@ ConvolutionGradients Convolution::backward(const Tensor& grad, const c10::List<b
     if (grad.numel() == 0 || input.numel() == 0) {
       fill_with_zeros(gradients);
     } else {
-      run(*this, packed(weight.reshape_symint(by_group).transpose(1, 2), type), {}, grad, gradients);
+      run(*this, packed(weight.reshape_symint(by_group).transpose(1, 2), product_type(input)), {}, grad, gradients);
     }
   }
 
@@ -158,13 +163,20 @@ bool is_same_padding(const Checks& checks, std::string_view padding) {
   return padding == "same";
 }
 
-std::optional<at::ScalarType> widen_mixed_types(std::span<c10::IValue> arguments, c10::DeviceType /*device*/) {
+std::optional<at::ScalarType> match_mixed_types(std::span<c10::IValue> arguments, c10::DeviceType device) {
   const auto type_of = [&](size_t index) {
     return arguments[arguments[index].isTensor() ? index : 0].toTensor().scalar_type();
   };
   constexpr size_t kInput = 0, kWeight = 1, kBias = 4;
   const at::ScalarType type = type_of(kInput);
   if (type_of(kWeight) == type && type_of(kBias) == type) return std::nullopt;
+  if (device == c10::kCUDA && at::isReducedFloatingType(type)) {  // as conv2d, so that it runs on the tensor cores
+    for (const size_t index : {kWeight, kBias}) {
+      if (at::isFloatingType(type_of(index)) && type_of(index) != type)
+        arguments[index] = arguments[index].toTensor().to(type);
+    }
+    return std::nullopt;
+  }
   for (const size_t index : {kInput, kWeight, kBias}) {
     if (arguments[index].isTensor()) arguments[index] = widened(arguments[index].toTensor());
   }

@@ -28,8 +28,8 @@ struct Convolution {
 /// Whether a named padding is "same", and not "valid".
 bool is_same_padding(const Checks& checks, std::string_view padding);
 
-/// The autocast rule. The input may be 16-bit while the parameters are not. No argument is cast down, and the result
-/// has the input's type.
-std::optional<at::ScalarType> widen_mixed_types(std::span<c10::IValue> arguments, c10::DeviceType device);
+/// The autocast rule. The input may be 16-bit while the parameters are not, and the result has the input's type. A GPU
+/// then casts the parameters down, and a CPU widens the input.
+std::optional<at::ScalarType> match_mixed_types(std::span<c10::IValue> arguments, c10::DeviceType device);
 
 }  // namespace foveal

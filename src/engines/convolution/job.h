@@ -21,8 +21,9 @@ struct DeformConvJob {
   bool is_backward;
   geometry::ConvolutionAxis axes[3];  // x first; in 2D, z has a kernel size and an output size of 1
   int64_t groups, offset_groups;
-  View input;       // (N, C, [D,] H, W)
-  View weight;      // contiguous, compute type: (O, C / groups * window) forward, (C * window, O / groups) backward
+  View input;  // (N, C, [D,] H, W)
+  // Contiguous. It is in the compute type on a CPU, and in the input's type on a GPU.
+  View weight;      // (O, C / groups * window) forward, (C * window, O / groups) backward
   View offset;      // (N, offset_groups * window * rank, positions), as ([dz,] dy, dx)
   View mask;        // (N, offset_groups * window, positions), or without data
   View bias;        // (O), contiguous, in the compute type, or without data
@@ -30,7 +31,7 @@ struct DeformConvJob {
   View samples;     // (N, O, positions): the result, or its gradient
   // Results of the backward pass. Those that are not wanted have no data.
   View input_gradient = {};   // contiguous or channels-last
-  View weight_gradient = {};  // as `weight`
+  View weight_gradient = {};  // shaped as `weight`, in the compute type
   View offset_gradient = {}, mask_gradient = {};
 };
 

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <algorithm>
+#include <span>
+
 #include "core/backend.h"
 #include "core/view.h"
 #include "geometry/interpolation.h"
@@ -23,6 +26,13 @@ struct Fill {
   /// Up to this many values are passed inline, in a GPU kernel's arguments.
   static constexpr int kFew = 4;
 
+  /// `values` must outlive the result.
+  static Fill from(std::span<const double> values) {
+    Fill fill{.count = std::ssize(values), .many = values.size() > kFew ? values.data() : nullptr};
+    std::copy_n(values.begin(), std::min<int64_t>(fill.count, kFew), fill.few);
+    return fill;
+  }
+
   FOVEAL_PORTABLE double of(int64_t channel) const {
     return many != nullptr ? many[channel] : few[count == 1 ? 0 : channel % kFew];
   }
@@ -35,7 +45,7 @@ struct Fill {
 
   int64_t count = 0;  // 0 if all are zero, 1 for all channels, or one for each
   double few[kFew] = {};
-  const double* many = nullptr;  // in the device's memory, if there are more
+  const double* many = nullptr;  // in the host's memory, if there are more
 };
 
 /// Samples a map at a set of points. The back end's coordinate *source* supplies the points.

@@ -1,7 +1,5 @@
 #include "engines/points/sampling.h"
 
-#include <ATen/ops/tensor.h>
-
 #include <cmath>
 
 #include "core/dispatch/launch.h"
@@ -86,18 +84,10 @@ std::array<Tensor, 2> Sampling::allocate_gradients(const Tensor& grad, const Ten
 Fill Sampling::fill_for_job() {
   const bool shows = options_.padding == geometry::Padding::kZeros;
   if (!shows || std::ranges::all_of(fill_, [](double value) { return value == 0; })) return {};
-  Fill fill{.count = std::ssize(fill_)};
-  std::vector<double> values(fill_.begin(), fill_.end());
-  if (input.scalar_type() == at::kByte) {
-    for (double& value : values) value = std::clamp(value, 0.0, 255.0);
-  }
-  if (fill.count <= Fill::kFew) {
-    std::ranges::copy(values, fill.few);
-  } else {
-    many_fills_ = at::tensor(values, input.options().dtype(at::kDouble));
-    fill.many = many_fills_.const_data_ptr<double>();
-  }
-  return fill;
+  if (input.scalar_type() != at::kByte) return Fill::from(fill_);
+  clamped_fill_.assign(fill_.begin(), fill_.end());
+  for (double& value : clamped_fill_) value = std::clamp(value, 0.0, 255.0);
+  return Fill::from(clamped_fill_);
 }
 
 PointsJob Sampling::job(const Tensor& samples, at::TensorList gradients) {

@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 #include <optional>
+#include <vector>
 
 #include "core/dispatch/checks.h"
 #include "core/dispatch/form.h"
@@ -55,7 +56,7 @@ class Sampling {
 
   Interpolation options_{};
   at::ArrayRef<double> fill_;
-  at::Tensor many_fills_;
+  std::vector<double> clamped_fill_;
   const at::Tensor* grid_ = nullptr;
   bool is_flow_ = false;
 };

@@ -19,10 +19,11 @@ class Attention {
  public:
   Attention(const Checks& checks, const Tensor& value, const Tensor& shapes, const Tensor& starts,
             const Tensor& locations, const Tensor& weights, const std::optional<Tensor>& directions,
-            MaybeCounts points_per_level, bool is_discrete)
+            MaybeCounts points_per_level, bool is_discrete, bool propagates_nan)
       : call{value, locations, weights, directions, /*head_axis=*/2},
         counts_(points_per_level),
-        is_discrete_(is_discrete) {
+        is_discrete_(is_discrete),
+        propagates_nan_(propagates_nan) {
     checks.rank("value", value, 4, "(N, pixels, heads, depth)");
     checks.floating("value", value);
     checks.rank("spatial_shapes", shapes, 2, "(levels, 2)");
@@ -68,7 +69,8 @@ class Attention {
                      .levels = starts_.size(0),
                      .points = counts_ ? -1 : call.locations.size(4),
                      .shapes = shapes_.const_data_ptr<int64_t>(),
-                     .starts = starts_.const_data_ptr<int64_t>()};
+                     .starts = starts_.const_data_ptr<int64_t>(),
+                     .propagates_nan = propagates_nan_};
     std::ranges::copy(counts_.value_or(at::IntArrayRef()), job.uneven_points);
     return job;
   }
@@ -104,7 +106,7 @@ class Attention {
   }
 
   MaybeCounts counts_;
-  bool is_discrete_;
+  bool is_discrete_, propagates_nan_;
   Tensor shapes_, starts_;
   bool is_on_host_ = false;
 };
@@ -114,18 +116,19 @@ class Attention {
 /// of levels and points. Returns (N, queries, heads * depth).
 Tensor forward(const Tensor& value, const Tensor& shapes, const Tensor& starts, const Tensor& locations,
                const Tensor& weights, const std::optional<Tensor>& directions, MaybeCounts points_per_level,
-               bool discrete) {
+               bool discrete, bool propagate_nan) {
   Attention attention(Checks("deform_attn"), value, shapes, starts, locations, weights, directions, points_per_level,
-                      discrete);
+                      discrete, propagate_nan);
   return attention.call.forward(attention.result_sizes, attention);
 }
 
 std::tuple<Tensor, Tensor, Tensor> backward(const Tensor& grad, const Tensor& value, const Tensor& shapes,
                                             const Tensor& starts, const Tensor& locations, const Tensor& weights,
                                             const c10::List<bool>& output_mask, const std::optional<Tensor>& directions,
-                                            MaybeCounts points_per_level, bool discrete) {
+                                            MaybeCounts points_per_level, bool discrete, bool propagate_nan) {
   const Checks checks("deform_attn_backward");
-  Attention attention(checks, value, shapes, starts, locations, weights, directions, points_per_level, discrete);
+  Attention attention(checks, value, shapes, starts, locations, weights, directions, points_per_level, discrete,
+                      propagate_nan);
   checks.shape("grad", grad, attention.result_sizes);
   checks.same_device_and_dtype("grad", grad, "value", value);
   checks.output_mask(output_mask, 3);
@@ -142,12 +145,12 @@ TORCH_LIBRARY_FRAGMENT(foveal, library) {
       .factors = {kOutput, "value", "attention_weights"}, .coordinates = "sampling_locations", .partials = partials};
   define<forward>(library, {"deform_attn(Tensor value, Tensor spatial_shapes, Tensor level_start_index, "
                             "Tensor sampling_locations, Tensor attention_weights, Tensor? directions=None, "
-                            "int[]? points_per_level=None, bool discrete=False) -> Tensor",
+                            "int[]? points_per_level=None, bool discrete=False, bool propagate_nan=True) -> Tensor",
                             rules_of(form, {kOutput})});
   define<backward>(library, {"deform_attn_backward(Tensor grad, Tensor value, Tensor spatial_shapes, "
                              "Tensor level_start_index, Tensor sampling_locations, Tensor attention_weights, "
                              "bool[] output_mask, Tensor? directions=None, int[]? points_per_level=None, "
-                             "bool discrete=False) -> (Tensor, Tensor, Tensor)",
+                             "bool discrete=False, bool propagate_nan=True) -> (Tensor, Tensor, Tensor)",
                              rules_of(form, {"value", "sampling_locations", "attention_weights"})});
 }
 

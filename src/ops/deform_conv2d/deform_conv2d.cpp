@@ -53,7 +53,7 @@ TORCH_LIBRARY_FRAGMENT(foveal, library) {
                              "SymInt dilation_w, SymInt groups, SymInt offset_groups, bool use_mask, "
                              "Tensor? directions=None, bool contiguous=False, bool same_padding=False) -> Tensor",
                    .rules = rules_for({kOutput}),
-                   .autocast = widen_mixed_types});
+                   .autocast = match_mixed_types});
   define<backward>(library,
                    {"deform_conv2d_backward(Tensor grad, Tensor input, Tensor weight, Tensor offset, Tensor? mask, "
                     "SymInt stride_h, SymInt stride_w, SymInt pad_h, SymInt pad_w, SymInt dilation_h, "

@@ -57,7 +57,7 @@ TORCH_LIBRARY_FRAGMENT(foveal, library) {
                              "SymInt offset_groups, bool use_mask, bool same_padding=False, Tensor? directions=None, "
                              "bool contiguous=False) -> Tensor",
                    .rules = rules_for({kOutput}),
-                   .autocast = widen_mixed_types});
+                   .autocast = match_mixed_types});
   define<backward>(library,
                    {"deform_conv3d_backward(Tensor grad, Tensor input, Tensor weight, Tensor offset, Tensor? mask, "
                     "SymInt[] stride, SymInt[] padding, SymInt[] dilation, SymInt groups, SymInt offset_groups, "

@@ -21,15 +21,20 @@ void check_warped(const Checks& checks, const Tensor& warped, at::ArrayRef<doubl
               "fill must be one number, or one for each channel");
 }
 
+void fade(const Tensor& warped, const FadeJob& job) {
+  if (warped.numel() == 0) return;
+  const Device device = kernel_device(warped.device());
+  backend_for(device) == Backend::kCuda ? call_backend(cuda::run<FadeJob>, "CUDA", job, device) : fade_on_cpu(job);
+}
+
 void fade_warp(const Tensor& warped, at::ArrayRef<double> numbers, int64_t height, int64_t width,
                at::ArrayRef<double> fill) {
   const Checks checks("_fade_warp_");
   checks.that(numbers.size() == 9, "matrix must hold 9 numbers, but holds ", numbers.size());
   check_warped(checks, warped, fill);
-  if (warped.numel() == 0) return;
   const auto matrix =
       geometry::PixelMatrix<double, 2>::of(3, [&](int row, int column) { return numbers[3 * row + column]; });
-  cpu::fade_warp({view_of(warped), height, width, fill}, matrix);
+  fade(warped, {view_of(warped), height, width, Fill::from(fill), {}, matrix});
 }
 
 void fade_flow_warp(const Tensor& warped, const Tensor& flow, at::ArrayRef<double> fill) {
@@ -37,9 +42,10 @@ void fade_flow_warp(const Tensor& warped, const Tensor& flow, at::ArrayRef<doubl
   check_warped(checks, warped, fill);
   const int64_t height = warped.size(2), width = warped.size(3);
   checks.shape("flow", flow, {2, height, width});
-  checks.that(flow.scalar_type() == at::kFloat || flow.scalar_type() == at::kDouble, "flow must be float32 or float64");
-  if (warped.numel() == 0) return;
-  cpu::fade_flow_warp({view_of(warped), height, width, fill}, view_of(flow));
+  checks.floating("flow", flow);
+  checks.same_device("flow", flow, "warped", warped);
+  const Tensor moves = converted(flow, compute_type(warped));
+  fade(warped, {view_of(warped), height, width, Fill::from(fill), view_of(moves)});
 }
 
 Tensor warp_nearest(const Tensor& input, at::ArrayRef<double> matrix, at::ArrayRef<double> origin, at::IntArrayRef size,
@@ -65,10 +71,12 @@ TORCH_LIBRARY_FRAGMENT(foveal, library) {
   library.def(
       "_warp_nearest(Tensor input, float[] matrix, float[] origin, int[] size, float[]? fill, bool fuses) -> Tensor",
       torch::dispatch(c10::DispatchKey::CPU, warp_nearest));
-  library.def("_fade_warp_(Tensor(a!) warped, float[] matrix, int height, int width, float[] fill) -> ()",
-              torch::dispatch(c10::DispatchKey::CPU, fade_warp));
-  library.def("_fade_flow_warp_(Tensor(a!) warped, Tensor flow, float[] fill) -> ()",
-              torch::dispatch(c10::DispatchKey::CPU, fade_flow_warp));
+  library.def("_fade_warp_(Tensor(a!) warped, float[] matrix, int height, int width, float[] fill) -> ()");
+  library.def("_fade_flow_warp_(Tensor(a!) warped, Tensor flow, float[] fill) -> ()");
+  for (const c10::DispatchKey key : {c10::DispatchKey::CPU, c10::DispatchKey::CUDA}) {
+    library.impl("_fade_warp_", torch::dispatch(key, fade_warp));
+    library.impl("_fade_flow_warp_", torch::dispatch(key, fade_flow_warp));
+  }
 }
 
 }  // namespace ops::as_torchvision

@@ -18,4 +18,27 @@ struct WarpJob {
   View matrix_gradient;  // shaped as `matrix`, if the job contracts
 };
 
+/// A homography is defined only up to scale, and an extreme scale overflows or underflows. This divides each by the
+/// power of two below its largest entry, which is exact.
+struct HomographyJob {
+  FOVEAL_PORTABLE void scale(int64_t index) const {
+    const auto entry = [&](int64_t i) {
+      return matrices.element == Element::kDouble ? matrices.as<double>()[i] : matrices.as<float>()[i];
+    };
+    double largest = 0;
+    for (int64_t i = 9 * index; i < 9 * index + 9; ++i) largest = geometry::greater(largest, std::abs(entry(i)));
+    const double power = largest > 0 && std::isfinite(largest) ? std::ldexp(1.0, std::ilogb(largest)) : 1;
+    scales[index] = power;
+    for (int64_t i = 9 * index; i < 9 * index + 9; ++i) {
+      const double value = entry(i) / power;
+      scaled.element == Element::kDouble ? void(scaled.as<double>()[i] = value)
+                                         : void(scaled.as<float>()[i] = float(value));
+    }
+  }
+
+  int64_t count;
+  View matrices, scaled;  // (count, 3, 3), contiguous, and each float32 or float64
+  double* scales;         // result: (count)
+};
+
 }  // namespace foveal

@@ -52,20 +52,24 @@ bool have_usual_scale(const View& matrices) {
   return is_usual;
 }
 
-/// A homography is defined only up to scale, and an extreme scale overflows or underflows. Returns a power of two to
-/// divide each matrix by, which is exact, or an undefined tensor if none needs it.
-Tensor scales_of(const Tensor& matrix, const Tensor& numbers) {
-  if (!matrix.is_floating_point() || (numbers.is_cpu() && have_usual_scale(view_of(numbers)))) return {};
-  const Tensor largest = matrix.abs().amax({-2, -1}, /*keepdim=*/true).to(at::kDouble);
-  return largest.div(std::get<0>(largest.frexp()).mul_(2)).nan_to_num_(/*nan=*/1);
+/// Replaces `numbers` with the homographies at a safe scale, and returns their divisors. It returns an undefined tensor
+/// if it can see that none needs one.
+Tensor rescale(const Tensor& matrix, Tensor& numbers) {
+  if (!matrix.is_floating_point() || (is_checked_on_host(numbers) && have_usual_scale(view_of(numbers)))) return {};
+  const Tensor given = packed(matrix, compute_type(matrix));
+  c10::SymDimVector sizes(matrix.sym_sizes());
+  numbers = allocate(sizes, numbers.options());
+  sizes.end()[-1] = sizes.end()[-2] = 1;
+  Tensor scales = allocate(sizes, numbers.options().dtype(at::kDouble));
+  launch(matrix.device(), HomographyJob{scales.numel(), view_of(given), view_of(numbers), scales.data_ptr<double>()});
+  return scales;
 }
 
 void run(Sampling& sampling, const Tensor& matrix, const Tensor& samples, at::TensorList gradients = {}) {
   const at::ScalarType type = compute_type(sampling.input);
   Tensor numbers = packed(matrix, type), moves = packed(sampling.directions, type);
   const bool is_projected = matrix.size(-2) > sampling.rank();
-  const Tensor scales = is_projected ? scales_of(matrix, numbers) : Tensor();
-  if (scales.defined()) numbers = packed(matrix.div(scales), type);
+  const Tensor scales = is_projected ? rescale(matrix, numbers) : Tensor();
   if (scales.defined() && moves.defined()) moves = packed(sampling.directions.value_or(moves).div(scales), type);
   WarpJob job{sampling.job(samples, gradients), view_of(numbers), view_of(moves),
               gradients.empty() ? View() : view_of(gradients[1])};

@@ -5,8 +5,6 @@ namespace foveal::cuda {
 namespace {
 
 struct ConvertBoxes : Kernel {
-  [[maybe_unused]] static constexpr int kRegisters = 96;  // needed for a convex hull's float64 moments
-
   FOVEAL_PORTABLE void operator()(Shared& /*shared*/) const {
     if (const auto index = global_thread_index<int64_t>(); index < job.boxes.size[0]) job.convert(index);
   }

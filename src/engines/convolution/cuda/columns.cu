@@ -1,7 +1,8 @@
 // Deformable im2col and col2im. A team handles one kernel position, one output position and the channels of one offset
 // group.
 #include "engines/convolution/cuda/columns.h"
-#include "engines/points/cuda/modulated_sample.h"
+#include "engines/points/cuda/point_taps.h"
+#include "engines/points/cuda/teams.h"
 
 namespace foveal::cuda {
 
@@ -14,7 +15,6 @@ struct SampleColumns : Kernel {
   using Index = typename Variant::Index;
   using Taps = PointTaps<Variant, kRank, 2>;
   using Shared = std::conditional_t<kIsBackward, typename Teams<Variant>::Shared, Kernel::Shared>;
-  static constexpr int kRegisters = registers_for<Variant>(kIsBackward || kRank == 3 ? 96 : 64);
 
   FOVEAL_PORTABLE void operator()(Shared& shared) const {
     Index rest = teams.point();
@@ -46,24 +46,33 @@ struct SampleColumns : Kernel {
     const Offset entry = offset_in(columns.entries, first_channel, step, column, Offset(0));
     const auto in_input = place_in<kRank>(job.input, image, first_channel);
     if constexpr (!kIsBackward) {
+      if (!teams.has_point()) return;
       teams.for_each_pack([&](Offset channel, int count) {
         auto values = Variant::Values::filled(taps.blank());
         taps.gather(job.input, in_input, channel, count, values);
-        Variant::Wide::write(columns.entries, entry + channel * entry_stride, entry_stride, count, values);
+        Variant::write(columns.entries, entry + channel * entry_stride, entry_stride, count, values);
       });
     } else {
       const bool contracts = job.offset_gradient.data != nullptr || job.mask_gradient.data != nullptr;
-      const auto gradients = modulated_backward(
-          teams, shared, taps, factor, job.input, in_input, sums,
-          place_in<kRank>(job.input_gradient, image, first_channel), contracts, [&](Offset channel, int count) {
-            return Variant::Wide::read(columns.entries, entry + channel * entry_stride, entry_stride, count);
-          });
+      const auto in_sums = place_in<kRank>(job.input_gradient, image, first_channel);
+      typename Taps::Weights products = {};
+      teams.for_each_pack([&](Offset channel, int count) {
+        if (!teams.has_point()) return;
+        const auto values = Variant::Wide::read(columns.entries, entry + channel * entry_stride, entry_stride, count);
+        if (contracts) taps.contract(job.input, in_input, channel, count, values, products);
+        if (sums.is_wanted()) taps.scatter(sums, in_sums, channel, count, values);
+      });
+      if (!contracts) return;
+      Real slopes[1 + kRank];  // the mask's, and then the offsets'
+      FOVEAL_DEVICE_UNROLL
+      for (int i = 0; i <= kRank; ++i) slopes[i] = taps.derivative(i - 1, products);
+      teams.sum(slopes, shared);
       if (!teams.is_leader()) return;
-      if (job.mask_gradient.data != nullptr) write_any(job.mask_gradient, plane_start + position, gradients.factor);
+      if (job.mask_gradient.data != nullptr) write_any(job.mask_gradient, plane_start + position, slopes[0]);
       if (job.offset_gradient.data == nullptr) return;
       FOVEAL_DEVICE_UNROLL
       for (int axis = 0; axis < kRank; ++axis)
-        write_any(job.offset_gradient, along_x - axis * area, gradients.along[axis]);
+        write_any(job.offset_gradient, along_x - axis * area, factor * slopes[1 + axis]);
     }
   }
 
@@ -78,11 +87,13 @@ struct SampleColumns : Kernel {
 template <int kRank, bool kIsBackward>
 void sample_columns(Device device, const DeformConvJob& job, const Columns& columns, const Sums& sums) {
   const int64_t channels = job.input.size[1] / job.offset_groups, count = columns.entries.size[2];
-  VariantChoice choice{job.input.element, channels % 4 == 0 && has_vectors(job.input) &&
-                                              has_vectors(job.input_gradient) && has_vectors(columns.entries, 0)};
+  const int width_in_group = channels % 8 == 0 ? 8 : (channels % 4 == 0 ? 4 : 1);
+  VariantChoice choice{job.input.element,
+                       std::min({width_in_group, vector_width(job.input), vector_width(job.input_gradient),
+                                 vector_width(columns.entries, 0)})};
   choice.require_small({&job.input, &job.offset, &job.mask, &columns.entries});
   choice.require(job.directions.data == nullptr && sums.phase == Phase::kAtomic);
-  choice.visit([&]<typename Variant>(Variant) {
+  choice.visit<!kIsBackward>([&]<typename Variant>(Variant) {
     using Sizes = Axis<typename Variant::Index>;
     const Teams<Variant> teams(job.offset_groups * job.window() * count, channels, columns.entries.stride[0] == 1);
     SampleColumns<Variant, kRank, kIsBackward> work{

@@ -7,7 +7,7 @@ namespace foveal::cuda {
 
 /// The im2col matrix for a range of output positions in a range of images.
 struct Columns {
-  View entries;  // (C, window, images * positions), in the compute type
+  View entries;  // (C, window, images * positions), in the input's type; its gradient is in the compute type
   int64_t first_image, first_position, positions;
 };
 

@@ -1,10 +1,13 @@
 // Deformable im2col for a bounded chunk of output positions, followed by PyTorch's batched GEMM over the groups.
+//
+// The columns have the input's type, so 16-bit inputs use the tensor cores. Every product is summed in float32.
 #include <ATen/core/LegacyTypeDispatch.h>
 #include <ATen/ops/add.h>
 #include <ATen/ops/bmm.h>
 #include <ATen/ops/empty.h>
 
-#include "core/dispatch/tensor_view.h"
+#include "core/cuda/runtime.h"
+#include "core/dispatch/tensors.h"
 #include "core/routes.h"
 #include "engines/convolution/cuda/columns.h"
 
@@ -27,6 +30,8 @@ class Convolution {
       : job_(job),
         device_(device),
         is_interleaved_(interleaves_channels(job)),
+        is_narrow_(bytes_of(job.input.element) == 2),
+        has_narrow_products_(is_narrow_ && has_narrow_products(device, job.input.element)),
         filters_(job.samples.size[1]),
         channels_(job.input.size[1]),
         samples_(tensor_of(job.samples, device)),
@@ -40,7 +45,7 @@ class Convolution {
 
   void forward() const {
     for_each_chunk([&](const Columns& chunk, at::Tensor samples) {
-      const at::Tensor results = at::bmm(weight_, filled_columns(chunk)).view(samples.sizes());
+      const at::Tensor results = wide_product(weight_, filled_columns(chunk)).view(samples.sizes());
       job_.bias.data != nullptr ? at::add_out(samples, results, tensor_of(job_.bias, device_).view({-1, 1, 1}))
                                 : samples.copy_(results);
     });
@@ -50,15 +55,13 @@ class Convolution {
     const View result = job_.input_gradient;
     at::Tensor sums;
     if (is_interleaved_ && result.data != nullptr && result.stride[1] != 1) {
-      sums = at::empty(input_.sizes(), weight_.options(), interleaved_format());
+      sums = at::empty(input_.sizes(), input_.options().dtype(compute_type(input_)), interleaved_format());
       job_.input_gradient = view_of(sums);
     }
     if (result.data != nullptr || job_.offset_gradient.data != nullptr || job_.mask_gradient.data != nullptr) {
       accumulate(device_, {&job_.input_gradient, 1}, [&](std::span<const Sums> input_sums) {
         for_each_chunk([&](const Columns& chunk, const at::Tensor& samples) {
-          const at::Tensor gradient = new_columns(samples.size(1) * samples.size(2));
-          at::Tensor product = as_matrices(gradient);
-          at::bmm_out(product, weight_, as_gradient(samples));
+          const at::Tensor gradient = column_gradient(as_gradient(samples));
           deformable_col2im(device_, job_, with_entries(chunk, gradient), input_sums[0]);
         });
       });
@@ -72,11 +75,24 @@ class Convolution {
     return job_.rank() == 2 ? at::MemoryFormat::ChannelsLast : at::MemoryFormat::ChannelsLast3d;
   }
 
+  /// In the compute type. With a 16-bit result, cuBLAS may add the partial sums of a long inner axis in 16 bits.
+  at::Tensor wide_product(const at::Tensor& a, const at::Tensor& b) const {
+    if (has_narrow_products_) return at::bmm(a, b, at::kFloat);
+    return is_narrow_ ? at::bmm(a.to(at::kFloat), b.to(at::kFloat)) : at::bmm(a, b);
+  }
+
+  /// Laid out as new_columns(). It stays in float32, because the offsets' gradient is a difference of its terms.
+  at::Tensor column_gradient(const at::Tensor& samples) const {
+    if (!is_interleaved_) return wide_product(weight_, samples).view({channels_, job_.window(), -1});
+    return wide_product(samples.mT(), weight_.mT()).view({-1, job_.window(), channels_}).transpose(0, 2);
+  }
+
   void find_weight_gradient() const {
     at::Tensor total;
     for_each_chunk([&](const Columns& chunk, const at::Tensor& samples) {
       const at::Tensor columns = filled_columns(chunk), gradient = as_gradient(samples).mT();
-      total = total.defined() ? total.baddbmm_(columns, gradient) : at::bmm(columns, gradient);
+      const at::Tensor term = wide_product(columns, gradient);
+      total = total.defined() ? total.add_(term) : term;
     });
     const at::Tensor result = tensor_of(job_.weight_gradient, device_);
     if (is_interleaved_) total = total.view({job_.window(), channels_, -1}).transpose(0, 1);
@@ -90,7 +106,7 @@ class Convolution {
 
   /// (groups, filters, positions)
   at::Tensor as_gradient(const at::Tensor& samples) const {
-    return samples.to(weight_.scalar_type()).reshape({job_.groups, filters_ / job_.groups, -1});
+    return samples.reshape({job_.groups, filters_ / job_.groups, -1});
   }
 
   /// (C, window, count)
@@ -119,7 +135,8 @@ class Convolution {
   /// (filters, images, positions).
   template <typename Visit>
   void for_each_chunk(const Visit& visit) const {
-    const int64_t most_entries = takes_route("small blocks", /*is_preferred=*/false) ? 4096 : 32 << 20;
+    const int64_t most_entries =
+        takes_route("small blocks", /*is_preferred=*/false) ? 4096 : (is_narrow_ && !job_.is_backward ? 64 : 32) << 20;
     const int64_t room = std::max<int64_t>(most_entries / std::max(channels_ * job_.window(), filters_), 1);
     const int64_t area = samples_.size(2), images = std::max<int64_t>(room / area, 1);
     for (int64_t image = 0; image < samples_.size(0); image += images) {
@@ -135,7 +152,7 @@ class Convolution {
 
   DeformConvJob job_;
   Device device_;
-  bool is_interleaved_;
+  bool is_interleaved_, is_narrow_, has_narrow_products_;
   int64_t filters_, channels_;
   at::Tensor samples_, weight_, input_;
 };

@@ -2,7 +2,7 @@
 
 namespace foveal::cuda {
 
-template void sample_points<2, true>(Device, const PointsJob&, const GridSource&);
-template void sample_points<3, true>(Device, const PointsJob&, const GridSource&);
+template void differentiate_points<2>(Device, const PointsJob&, const GridSource&);
+template void differentiate_points<3>(Device, const PointsJob&, const GridSource&);
 
 }  // namespace foveal::cuda

@@ -4,11 +4,30 @@
 
 namespace foveal::cuda {
 
+/// The backward kernel for a grid or a flow. A team reduces its point's slopes, and stores them.
+template <typename Base>
+struct StoreSlopes : Base {
+  using Base::teams, Base::source;
+  using Real = typename Base::Real;
+  using Shared = typename Teams<typename Base::Variant>::Shared;
+
+  FOVEAL_PORTABLE void operator()(Shared& shared) const {
+    const auto point = this->point_at(teams.point());
+    Real slopes[Base::kRank] = {};
+    if (teams.has_point()) this->differentiate(point, slopes);
+    if (!this->job.contracts) return;
+    teams.sum(slopes, shared);
+    if (!teams.is_leader()) return;
+    Real* gradient = source.job.grid_gradient.template as<Real>() + source.offset_of(point);
+    FOVEAL_DEVICE_UNROLL
+    for (int axis = 0; axis < Base::kRank; ++axis) store(gradient + axis * source.job.axis_stride(), slopes[axis]);
+  }
+};
+
 /// The points of a grid or a flow.
 struct GridSource {
   template <typename Variant, int kRank>
   using Directions = StoredDirections<Variant>;
-  static constexpr bool kMayProject = false;
 
   template <typename Real, typename Offset, int kRank>
   FOVEAL_PORTABLE geometry::Triple<Real> locate(const Point<Offset, kRank>& point) const {
@@ -31,14 +50,9 @@ struct GridSource {
     return StoredDirections<Variant>::at(job.directions, offset_of(point), job.axis_stride());
   }
 
-  template <typename Variant, typename Offset, int kRank, typename Real>
-  FOVEAL_PORTABLE void take_gradient(const Point<Offset, kRank>& point, const geometry::Triple<Real>& gradient,
-                                     bool is_leader, const Sums& /*sums*/) const {
-    FOVEAL_DEVICE_UNROLL
-    for (int axis = 0; axis < kRank; ++axis) {
-      const Offset offset = offset_of(point) + axis * Offset(job.axis_stride());
-      if (is_leader) store(job.grid_gradient.as<Real>() + offset, gradient.along[axis]);
-    }
+  template <typename Base>
+  void backward(Device device, const Base& kernel) const {
+    launch(device, kernel.teams.blocks(), StoreSlopes<Base>{kernel});
   }
 
   template <typename Offset, int kRank>
@@ -46,13 +60,12 @@ struct GridSource {
     return job.offset_of(point.entry, point.number - point.entry * Offset(job.points_per_entry));
   }
 
-  View summed_gradient() const { return {}; }
   bool is_small() const { return cuda::is_small(job.grid); }
 
   GridJob job;
 };
 
-extern template void sample_points<2, true>(Device, const PointsJob&, const GridSource&);
-extern template void sample_points<3, true>(Device, const PointsJob&, const GridSource&);
+extern template void differentiate_points<2>(Device, const PointsJob&, const GridSource&);
+extern template void differentiate_points<3>(Device, const PointsJob&, const GridSource&);
 
 }  // namespace foveal::cuda

@@ -104,10 +104,20 @@ class PointTaps {
     return stencil_.out_of_bounds_weight(weights, Real(directions_.order == 0 && axis < 0 ? 1 : 0));
   }
 
-  /// In nearest mode, the offset of the only tap, or -1 if it is out of bounds.
-  FOVEAL_PORTABLE Offset nearest_offset(const Where& place, Offset channel) const {
-    return exists(0) ? offset_of(place, 0, channel) : -1;
+  /// Whether no tap is out of bounds.
+  FOVEAL_PORTABLE bool is_inside() const {
+    int32_t signs = 0;
+    FOVEAL_DEVICE_UNROLL
+    for (int i = 0; i < kRank * kWidth; ++i) signs |= pixels_[i / kWidth][i % kWidth];
+    return signs >= 0;
   }
+
+  /// A tap's offset, or -1 if it is out of bounds.
+  FOVEAL_PORTABLE Offset offset_or_none(const Where& place, int tap, Offset channel) const {
+    return exists(tap) ? offset_of(place, tap, channel) : -1;
+  }
+
+  FOVEAL_PORTABLE Real weight(int tap) const { return weights_[tap]; }
 
  private:
   template <typename Visit>

@@ -27,9 +27,8 @@ struct Teams {
       : points(Index(points)),
         channels(Offset(channels)),
         has_adjacent_lanes(Variant::kVectors || has_adjacent_channels) {
-    constexpr int64_t kThreadsToFillGpu = 1 << 18, kChannelsOfCacheLine = 32;
-    const int64_t packs = blocks_for(channels, Variant::kPack);
-    const int64_t for_lines = has_adjacent_lanes ? kChannelsOfCacheLine / Variant::kPack : 1;
+    constexpr int64_t kThreadsToFillGpu = 1 << 18, kLanesOfCacheLine = Variant::kIsLean ? 8 : 32;
+    const int64_t packs = blocks_for(channels, Variant::kPack), for_lines = has_adjacent_lanes ? kLanesOfCacheLine : 1;
     const int64_t wanted = std::max(for_lines, blocks_for(kThreadsToFillGpu, std::max<int64_t>(points, 1)));
     const int64_t most =
         std::min({packs, wanted, int64_t{has_adjacent_lanes ? kWarpSize : Kernel::kThreads / kWarpSize}});
@@ -46,22 +45,21 @@ struct Teams {
                             : (thread_index() << size_log2) / Kernel::kThreads;
   }
 
-  FOVEAL_PORTABLE Index number() const {
-    const int in_block = is_in_one_warp() ? thread_index() >> size_log2 : thread_index() & (per_block() - 1);
-    return Index(block_index()) * per_block() + in_block;
+  FOVEAL_PORTABLE int in_block() const {
+    return is_in_one_warp() ? thread_index() >> size_log2 : thread_index() & (per_block() - 1);
   }
+  FOVEAL_PORTABLE Index number() const { return Index(block_index()) * per_block() + in_block(); }
 
-  /// Surplus teams in the last block get the last point and no channels, so that they still reach the shuffles and the
-  /// barrier in sum().
+  /// False for the surplus teams of the last block. They get the last point, so that they can still reach sum().
+  FOVEAL_PORTABLE bool has_point() const { return number() < points; }
   FOVEAL_PORTABLE Index point() const { return geometry::lesser(number(), points - 1); }
-  FOVEAL_PORTABLE bool is_leader() const { return member() == 0 && number() < points; }
+  FOVEAL_PORTABLE bool is_leader() const { return member() == 0 && has_point(); }
 
-  /// Calls `visit(first channel, count)`.
+  /// Calls `visit(first channel, count)` for this member's packs.
   template <typename Visit>
   FOVEAL_PORTABLE void for_each_pack(const Visit& visit) const {
-    const Offset end = number() < points ? channels : 0;
     FOVEAL_DEVICE_LOOP
-    for (Offset channel = member() * Variant::kPack; channel < end; channel += Variant::kPack << size_log2) {
+    for (Offset channel = member() * Variant::kPack; channel < channels; channel += Variant::kPack << size_log2) {
       visit(channel, pack_size<Variant>(channel, channels));
     }
   }
@@ -71,12 +69,9 @@ struct Teams {
   template <int kCount>
   FOVEAL_PORTABLE void sum(Real (&values)[kCount], Shared& shared) const {
     if (size_log2 == 0) return;
+    if (is_in_one_warp()) return warp_sums(values, 1 << size_log2);
     FOVEAL_DEVICE_UNROLL
-    for (int i = 0; i < kCount; ++i) {
-      if (is_in_one_warp()) values[i] = warp_sum(values[i], 1 << size_log2);
-      if (!is_in_one_warp()) shared.parts[i][thread_index()] = values[i];
-    }
-    if (is_in_one_warp()) return;
+    for (int i = 0; i < kCount; ++i) shared.parts[i][thread_index()] = values[i];
     sync_threads();
     for (int other = thread_index() + per_block(); member() == 0 && other < Kernel::kThreads; other += per_block()) {
       FOVEAL_DEVICE_UNROLL

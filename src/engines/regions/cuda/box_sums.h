@@ -1,6 +1,7 @@
 #pragma once
 
-#include "core/cuda/collectives.h"
+#include "core/cuda/block_collectives.h"
+#include "core/cuda/global_memory.h"
 
 namespace foveal::cuda {
 
@@ -8,20 +9,17 @@ namespace foveal::cuda {
 /// and is deterministic.
 template <typename Real>
 struct BoxSums {
-  static constexpr int kThreads = sizeof(Real) == 4 ? 320 : 256, kRegisters = sizeof(Real) == 4 ? 96 : 255;
+  static constexpr int kThreads = 256;
 
   /// Reduces `product` over the block into `row[1 + coordinate]`. The batch index's gradient is set to zero.
   FOVEAL_PORTABLE void store_sum(Real product, Real* row, int coordinate) {
-    product = warp_sum(product);
-    if (lane_id() == 0) warp_sums[thread_index() / kWarpSize] = product;
-    sync_threads();
+    product = reduction.sum(product);
     if (thread_index() != 0) return;
-    for (int warp = 1; warp < kThreads / kWarpSize; ++warp) product += warp_sums[warp];
     if (coordinate == 0) store(row, Real(0));
     store(row + 1 + coordinate, product);
   }
 
-  Real warp_sums[kThreads / kWarpSize];
+  BlockReduce<Real, kThreads> reduction;
 };
 
 }  // namespace foveal::cuda

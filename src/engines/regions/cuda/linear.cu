@@ -18,13 +18,14 @@ struct RegionKernel : Kernel {
   using Index = typename Variant::Index;
   using Values = typename Variant::Values;
   using Bin = typename BinThreads<Variant>::Bin;
-  static constexpr int kRegisters = registers_for<Variant>(Variant::kVectors ? 64 : 80);
+  /// Left alone, ptxas takes over 100 to hoist a planar pack's loads. These kernels were timed with this bound.
+  static constexpr int kRegistersOfHotKernels = Variant::kIsLean ? 80 : 255;
 
   RegionKernel(const LinearRegionJob& job, const TapTables<Real>& tables, std::span<const Sums> level_sums)
       : tables(tables),
         samples(job.samples),
         groups(Offset(job.groups())),
-        samples_have_vectors(has_vectors(job.samples)) {
+        samples_have_vectors(has_vectors<Variant>(job.samples)) {
     samples.data = samples.address(tables.first_box * samples.stride[0]);
     for (size_t level = 0; level < job.levels.size(); ++level) maps[level] = job.levels[level].map;
     std::copy(level_sums.begin(), level_sums.end(), sums);
@@ -89,6 +90,8 @@ struct RegionKernel : Kernel {
 
 template <typename Variant, typename Base = RegionKernel<Variant>>
 struct GatherBins : Base {
+  static constexpr int kRegisters = Base::kRegistersOfHotKernels;
+
   FOVEAL_PORTABLE void operator()(Kernel::Shared& /*shared*/) const {
     if (!threads.has_work()) return;
     const auto bin = threads.own();
@@ -140,6 +143,7 @@ template <typename Variant, typename Base = RegionKernel<Variant>>
 struct ScatterPixels : Base {
   using Offset = typename Base::Offset;
   using Index = typename Base::Index;
+  static constexpr int kRegisters = Base::kRegistersOfHotKernels;
 
   FOVEAL_PORTABLE void operator()(Kernel::Shared& /*shared*/) const {
     uint32_t slot_number = block_index();
@@ -178,7 +182,7 @@ struct ContractCorners : Base {
   using Real = typename Base::Real;
   using Index = typename Base::Index;
   using Shared = BoxSums<Real>;
-  static constexpr int kThreads = Shared::kThreads, kRegisters = Shared::kRegisters;
+  static constexpr int kThreads = Shared::kThreads;
 
   FOVEAL_PORTABLE void operator()(Shared& shared) const {
     const int32_t per_corner = Variant::kIsLean ? 1 : this->tables.terms / corners;
@@ -202,7 +206,7 @@ struct ContractCorners : Base {
   Real* gradient;
 };
 
-template <typename Variant>
+template <typename Variant, bool kGathers>
 void run_pass(Device device, const LinearRegionJob& job, std::span<const Sums> sums) {
   using Real = typename Variant::Real;
   const bool goes_by_pixel = job.pass == Pass::kScatter && job.groups() == 1;
@@ -211,7 +215,7 @@ void run_pass(Device device, const LinearRegionJob& job, std::span<const Sums> s
     const RegionKernel<Variant> common(job, tables, sums);
     const BinThreads<Variant> threads(job.samples, tables.boxes, has_adjacent_channels);
     const int64_t slots = tables.boxes * tables.terms;
-    if (job.pass == Pass::kGather) {
+    if constexpr (kGathers) {
       launch(device, threads.blocks(), GatherBins<Variant>{common, threads});
     } else if (job.pass == Pass::kContract) {
       launch(device, tables.boxes * 2 * job.rank(),
@@ -233,18 +237,22 @@ void run_pass(Device device, const LinearRegionJob& job, std::span<const Sums> s
 
 template <>
 FOVEAL_KERNEL_API void run(const LinearRegionJob& job, Device device) {
-  VariantChoice choice{job.samples.element, job.groups() == 1};
+  VariantChoice choice{job.samples.element, job.groups() == 1 ? 8 : 1};
   choice.require(job.directions.data == nullptr && is_small(job.samples));
   std::vector<View> results;
   for (const Level& level : job.levels) {
-    choice.has_vectors = choice.has_vectors && has_vectors(level.map);
+    choice.vector_width = std::min(choice.vector_width, vector_width(level.map));
     choice.require(is_small(level.map) && level.map.element == job.samples.element);
     if (job.pass == Pass::kScatter) results.push_back(level.map);
   }
   accumulate(device, results, [&](std::span<const Sums> sums) {
     choice.require(sums.empty() || sums[0].phase == Phase::kAtomic);
     constexpr int kPlanarPack = 8;  // larger than for points, to amortise the tap loads
-    choice.visit<kPlanarPack>([&]<typename Variant>(Variant) { run_pass<Variant>(device, job, sums); });
+    if (job.pass == Pass::kGather) {
+      choice.visit<true, kPlanarPack>([&]<typename Variant>(Variant) { run_pass<Variant, true>(device, job, sums); });
+    } else {
+      choice.visit<false, kPlanarPack>([&]<typename Variant>(Variant) { run_pass<Variant, false>(device, job, sums); });
+    }
   });
 }
 

@@ -14,8 +14,6 @@ struct PlannedBox {
 
 template <typename T>
 struct PlanLattices : Kernel {
-  static constexpr int kRegisters = sizeof(T) == 4 ? 96 : 255;
-
   FOVEAL_PORTABLE void operator()(Shared& /*shared*/) const {
     const auto box = global_thread_index<int64_t>();
     if (box < boxes.count) planned[box] = {boxes.lattice(box), checked_image(boxes.batch(box), batch_size)};
@@ -32,7 +30,6 @@ struct RotatedKernel : Kernel {
   using Offset = typename Variant::Offset;
   using Values = typename Variant::Values;
   using Bin = typename BinThreads<Variant>::Bin;
-  static constexpr int kRegisters = registers_for<Variant>(80);
 
   /// Calls `visit(offset in the map, weight)`, and `end_row()` after each row of samples.
   template <typename Visit, typename EndRow>
@@ -111,7 +108,7 @@ template <typename Variant>
 struct ContractRotated : RotatedKernel<Variant> {
   using Real = typename Variant::Real;
   using Shared = BoxSums<Real>;
-  static constexpr int kThreads = Shared::kThreads, kRegisters = Shared::kRegisters;
+  static constexpr int kThreads = Shared::kThreads;
 
   FOVEAL_PORTABLE void operator()(Shared& shared) const {
     const int64_t box = block_index() / this->boxes.terms();
@@ -143,17 +140,17 @@ FOVEAL_KERNEL_API void run(const RotatedRegionJob& job, Device device) {
   });
   const View result = job.pass == Pass::kScatter ? map : View{};
   accumulate(device, {&result, 1}, [&](std::span<const Sums> sums) {
-    VariantChoice choice{job.samples.element, has_vectors(map)};
+    VariantChoice choice{job.samples.element, vector_width(map)};
     choice.require_small({&map, &job.samples});
     choice.require(job.pass != Pass::kContract && job.directions.data == nullptr && sums[0].phase == Phase::kAtomic);
-    choice.visit<8>([&]<typename Variant>(Variant) {
+    choice.visit</*kOnlyGathers=*/false, 8>([&]<typename Variant>(Variant) {
       using Real = typename Variant::Real;
       const RotatedKernel<Variant> common{{},
                                           job.rotated_boxes<Real>(),
                                           static_cast<const PlannedBox<Real>*>(planned.get()),
                                           map,
                                           job.samples,
-                                          has_vectors(job.samples),
+                                          has_vectors<Variant>(job.samples),
                                           {job.samples, job.pass == Pass::kContract ? 1 : count, map.stride[1] == 1}};
       if (job.pass == Pass::kGather) {
         launch(device, common.threads.blocks(), GatherRotated<Variant>{common});

@@ -21,7 +21,6 @@ struct TapPlan : Kernel {
 template <typename T, bool kIsVolume>
 struct PlanTaps : TapPlan<T> {
   using TapPlan<T>::boxes, TapPlan<T>::tables, TapPlan<T>::batch_size, TapPlan<T>::shapes, TapPlan<T>::has_images;
-  static constexpr int kRegisters = sizeof(T) == 4 ? 96 : 255;
 
   FOVEAL_PORTABLE void operator()(Kernel::Shared& /*shared*/) const {
     const auto warp = int32_t(global_thread_index<int64_t>() / kWarpSize), slot = warp / 2;

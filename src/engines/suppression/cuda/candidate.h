@@ -5,10 +5,6 @@
 
 namespace foveal::cuda {
 
-/// The per-thread register budget of a kernel that computes IoUs.
-template <typename Overlap, typename T>
-inline constexpr int kIouRegisters = sizeof(T) == 8 ? 255 : (Overlap::kIsCostly ? 96 : 64);
-
 /// A box and its class label, packed into 16-byte words for vectorised loads and stores.
 template <typename Overlap, typename T>
 struct alignas(16) Candidate {

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "core/cuda/atomics.h"
 #include "engines/suppression/cuda/candidate.h"
 #include "engines/suppression/cuda/score_order.h"
 #include "engines/suppression/job.h"
@@ -55,7 +56,6 @@ template <typename Overlap, typename T>
 struct CompareCandidates : Kernel {
   using Box = Candidate<Overlap, T>;
   static constexpr int kGroups = Round<Overlap, T>::kGroups;
-  static constexpr int kRegisters = kIouRegisters<Overlap, T>;
 
   FOVEAL_PORTABLE void operator()(Shared& /*shared*/) const {
     const int32_t warp = global_thread_index<int32_t>() / kWarpSize, group = warp % groups, part = warp / groups;

@@ -30,6 +30,15 @@ struct CountRanks : Kernel {
   int32_t* order;
 };
 
+/// A signed integer key of the score's width. Ascending keys give descending scores.
+template <typename T>
+using SortKey = std::conditional_t<sizeof(T) == 4, int32_t, int64_t>;
+
+template <typename T>
+FOVEAL_PORTABLE SortKey<T> sort_key(T score) {
+  return SortKey<T>(geometry::descending_key(score)) ^ std::numeric_limits<SortKey<T>>::min();
+}
+
 template <typename T>
 struct MakeKeys : Kernel {
   FOVEAL_PORTABLE void operator()(Shared& /*shared*/) const {

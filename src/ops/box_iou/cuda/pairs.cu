@@ -11,7 +11,6 @@ namespace {
 template <typename Overlap, typename T>
 struct PairKernel : Kernel {
   using Box = typename Overlap::template Box<T>;
-  static constexpr int kRegisters = kIouRegisters<Overlap, T>;
 
   FOVEAL_PORTABLE Box box_at(const View& boxes, int64_t image, int64_t index) const {
     const T* row = boxes.as<T>() + image * boxes.stride[0] + index * boxes.stride[1];

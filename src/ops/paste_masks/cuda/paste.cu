@@ -8,8 +8,6 @@ namespace {
 /// One warp per output row, covering only the box's columns. The output must be zeroed first.
 template <typename T>
 struct PasteRows : Kernel {
-  static constexpr int kRegisters = sizeof(T) == 4 ? 96 : 255;
-
   FOVEAL_PORTABLE void operator()(Shared& /*shared*/) const {
     const uint64_t line = global_thread_index<uint64_t>() / kWarpSize;
     uint64_t rest = line;
@@ -52,8 +50,6 @@ struct PasteRows : Kernel {
 /// The backward pass as a gather: each thread sums the image pixels under one mask cell, so there are no atomics.
 template <typename T>
 struct SumCells : Kernel {
-  static constexpr int kRegisters = sizeof(T) == 4 ? 96 : 255;
-
   FOVEAL_PORTABLE void operator()(Shared& /*shared*/) const {
     const auto index = global_thread_index<uint64_t>();
     uint64_t rest = index;

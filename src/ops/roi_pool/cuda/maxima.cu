@@ -10,7 +10,6 @@ template <typename Variant>
 struct FindMaxima : Kernel {
   using Real = typename Variant::Real;
   using Offset = typename Variant::Offset;
-  static constexpr int kRegisters = registers_for<Variant>(64);
 
   FOVEAL_PORTABLE void operator()(Shared& /*shared*/) const {
     if (!threads.has_work()) return;
@@ -62,7 +61,6 @@ struct FollowArgmax : Kernel {
   using Real = typename Variant::Real;
   using Offset = typename Variant::Offset;
   using Index = typename Variant::Index;
-  static constexpr int kRegisters = registers_for<Variant>(64);
 
   FOVEAL_PORTABLE void operator()(Shared& /*shared*/) const {
     if (!threads.has_work()) return;
@@ -109,11 +107,11 @@ struct FollowArgmax : Kernel {
 template <>
 FOVEAL_KERNEL_API void run(const RoiPoolJob& job, Device device) {
   const View& map = job.level.map;
-  VariantChoice choice{map.element, has_vectors(map)};
+  VariantChoice choice{map.element, vector_width(map)};
   choice.require_small({&map, &job.samples});
-  choice.visit<8>([&]<typename Variant>(Variant) {
+  choice.visit</*kOnlyGathers=*/true, 8>([&]<typename Variant>(Variant) {
     const BinThreads<Variant> threads(job.samples, job.rois.size[0], map.stride[1] == 1);
-    launch(device, threads.blocks(), FindMaxima<Variant>{{}, threads, job, has_vectors(job.samples)});
+    launch(device, threads.blocks(), FindMaxima<Variant>{{}, threads, job, has_vectors<Variant>(job.samples)});
   });
 }
 
@@ -121,10 +119,10 @@ template <>
 FOVEAL_KERNEL_API void run(const ArgmaxJob& job, Device device) {
   const View result = job.scatters ? job.map : View{};
   accumulate(device, {&result, 1}, [&](std::span<const Sums> sums) {
-    VariantChoice choice{job.map.element, /*has_vectors=*/false};
+    VariantChoice choice{job.map.element, /*vector_width=*/1};
     choice.require_small({&job.map, &job.samples, &job.argmax});
     choice.require(sums[0].phase == Phase::kAtomic);
-    choice.visit([&]<typename Variant>(Variant) {
+    choice.visit</*kOnlyGathers=*/false>([&]<typename Variant>(Variant) {
       if constexpr (!Variant::kVectors) {
         const BinThreads<Variant> threads(job.samples, job.rois.size[0], job.samples.stride[1] == 1);
         const Axis<typename Variant::Index> columns(job.map.size[3]);

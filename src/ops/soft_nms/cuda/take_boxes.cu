@@ -8,7 +8,8 @@ namespace {
 /// `live` with a stride of kThreads, and compacts them as they drop out.
 template <typename Overlap, typename T>
 struct TakeBoxes : Kernel {
-  static constexpr int kThreads = 640, kRegisters = 96, kWarps = kThreads / kWarpSize;
+  // A costly overlap in float64 needs more registers than a large block can have.
+  static constexpr int kThreads = Overlap::kIsCostly && sizeof(T) == 8 ? 256 : 640, kWarps = kThreads / kWarpSize;
   using Box = Candidate<Overlap, T>;
   using Key = decltype(geometry::descending_key(T{}));
 

@@ -17,44 +17,29 @@ struct Place {
 };
 
 template <typename Stored>
-class Fader {
- public:
-  explicit Fader(const FadeJob& job)
-      : warped_(job.warped), height_(double(job.height)), width_(double(job.width)), fill_(job.fill) {}
-
+struct Fader {
   /// `from` is the input coordinate that this output pixel sampled.
   void fade(int64_t row, int64_t column, Place from) const {
-    if (is_inside(from)) return;
-    const auto covered = [](double place, double extent) {
-      return std::max(std::min({place + 1, extent - place, 1.0}), 0.0);
-    };
-    const double share = covered(from.x, width_) * covered(from.y, height_);
-    if (!(share > 0)) return;
-    Stored* first = warped_.as<Stored>() + row * warped_.stride[2] + column * warped_.stride[3];
-    for (int64_t image = 0; image < warped_.size[0]; ++image) {
-      for (int64_t channel = 0; channel < warped_.size[1]; ++channel) {
-        Stored& pixel = first[image * warped_.stride[0] + channel * warped_.stride[1]];
-        pixel = stored_as<Stored>(share * double(pixel) +
-                                  (1 - share) * (1 - share) * fill_[fill_.size() > 1 ? channel : 0]);
+    const double share = job.share_at(from.x, from.y);
+    if (share == 0) return;
+    const View& warped = job.warped;
+    Stored* first = warped.as<Stored>() + row * warped.stride[2] + column * warped.stride[3];
+    for (int64_t image = 0; image < warped.size[0]; ++image) {
+      for (int64_t channel = 0; channel < warped.size[1]; ++channel) {
+        Stored& pixel = first[image * warped.stride[0] + channel * warped.stride[1]];
+        pixel = stored_as<Stored>(job.faded(double(pixel), share, channel));
       }
     }
   }
 
- private:
-  bool is_inside(Place place) const {
-    return place.x >= 0 && place.x <= width_ - 1 && place.y >= 0 && place.y <= height_ - 1;
-  }
-
-  View warped_;
-  double height_, width_;
-  std::span<const double> fill_;
+  const FadeJob& job;
 };
 
 template <typename Body>
 void for_each_row(const FadeJob& job, const Body& body) {
   dispatch_compute_type(job.warped.element, [&]<typename T>(T) {
     dispatch_pixel_type<T>(job.warped.element, [&]<typename Stored>(Stored) {
-      const Fader<Stored> fader(job);
+      const Fader<Stored> fader{job};
       const int64_t rows = job.warped.size[2];
       run_tasks(divide_up(rows, kRowsPerTask), workers_for(kCyclesPerRow * double(rows)), [&](int64_t task) {
         const Range band = Range::piece(rows, kRowsPerTask, task);
@@ -108,8 +93,6 @@ void fade_row(const Fader<Stored>& fader, const Matrix& matrix, int64_t row, int
   }
 }
 
-}  // namespace
-
 void fade_warp(const FadeJob& job, const Matrix& matrix) {
   for_each_row(job, [&](const auto& fader, int64_t row) {
     fade_row(fader, matrix, row, job.warped.size[3], {double(job.width), double(job.height)});
@@ -127,4 +110,9 @@ void fade_flow_warp(const FadeJob& job, const View& flow) {
   });
 }
 
+}  // namespace
 }  // namespace foveal::cpu
+
+void foveal::fade_on_cpu(const FadeJob& job) {
+  job.flow.data != nullptr ? cpu::fade_flow_warp(job, job.flow) : cpu::fade_warp(job, job.matrix);
+}

@@ -98,6 +98,11 @@ void warp_with(const WarpJob& job) {
 }  // namespace
 
 template <>
+FOVEAL_KERNEL_API void run(const HomographyJob& job) {
+  for (int64_t index = 0; index < job.count; ++index) job.scale(index);
+}
+
+template <>
 FOVEAL_KERNEL_API void run(const WarpJob& job) {
   dispatch_compute_type(job.matrix.element, [&]<typename T>(T) {
     if (job.points.rank() == 3) return warp_with<T, 3, false>(job);

@@ -1,5 +1,5 @@
-// Computes an image warp's coordinates from its matrix. If all lanes of a CUDA warp share a matrix, they reduce its
-// gradient with shuffles, and one lane does the atomic add.
+// Computes a warp's coordinates from its matrix, and reduces the matrix's gradient without atomics.
+#include "core/cuda/block_collectives.h"
 #include "engines/points/cuda/sample_points.h"
 #include "ops/warp/job.h"
 
@@ -17,9 +17,86 @@ FOVEAL_PORTABLE geometry::Triple<Real> transformed(const Real* matrix, int rows,
   return geometry::PixelMatrix<Real, kRank>::of(rows, entry).times(pixel);
 }
 
-struct MatrixSource {
-  static constexpr bool kMayProject = true;
+/// The gradient of a matrix of up to three rows.
+template <typename Real, int kRank>
+struct MatrixTerms {
+  static constexpr int kCount = 3 * (kRank + 1);
 
+  FOVEAL_PORTABLE MatrixTerms operator+(MatrixTerms other) const {
+    FOVEAL_DEVICE_UNROLL
+    for (int i = 0; i < kCount; ++i) other.entries[i] += entries[i];
+    return other;
+  }
+
+  Real entries[kCount];
+};
+
+/// The backward kernel. A block takes one *part* of an image's points. Each thread accumulates the matrix's gradient in
+/// registers over many points, and the block reduces those once.
+template <typename Base>
+struct SumSlopes : Base {
+  using Base::teams, Base::source, Base::kRank;
+  using Real = typename Base::Real;
+  using Index = typename Base::Index;
+  using Terms = MatrixTerms<Real, kRank>;
+  using Shared = BlockReduce<Terms, Base::kThreads>;
+
+  FOVEAL_PORTABLE void operator()(Shared& shared) const {
+    uint32_t entry = block_index();
+    const Index first = Index(parts.take(entry)) * points_per_part;
+    const Index end = geometry::lesser(first + points_per_part, points_per_entry);
+    Terms terms{};
+    FOVEAL_DEVICE_LOOP
+    for (Index number = first + teams.in_block(); number < end; number += teams.per_block()) {
+      const auto point = this->point_at(entry * points_per_entry + number);
+      Real slopes[Base::Variant::kIsLean ? kRank : 3] = {};
+      this->differentiate(point, slopes);
+      if (!this->job.contracts) continue;
+      geometry::Triple<Real> gradient{
+          {slopes[0], slopes[1], std::size(slopes) == 3 ? slopes[std::size(slopes) - 1] : 0}};
+      if (kRank == 2 && this->job.is_projected)
+        gradient = geometry::Projection<Real>(source.template homogeneous<Real>(point)).pull(gradient);
+      const geometry::Triple<Real> pixel = pixel_of<Real>(point);
+      FOVEAL_DEVICE_UNROLL
+      for (int i = 0; i < Terms::kCount; ++i) {
+        const int row = i / (kRank + 1), column = i % (kRank + 1);
+        terms.entries[i] =
+            std::fma(gradient.along[row], column == kRank ? Real(1) : pixel.along[column % 3], terms.entries[i]);
+      }
+    }
+    if (!this->job.contracts) return;
+    terms = shared.sum(terms);
+    FOVEAL_DEVICE_UNROLL
+    for (int i = 0; i < Terms::kCount; ++i) {
+      if (thread_index() == 0) store(partial_sums + (int64_t{block_index()} * Terms::kCount + i), terms.entries[i]);
+    }
+  }
+
+  Axis<uint32_t> parts;
+  Index points_per_part, points_per_entry;
+  Real* partial_sums;
+};
+
+/// One warp adds up the blocks' partial sums for one number of the gradient.
+template <typename Real>
+struct AddParts : Kernel {
+  FOVEAL_PORTABLE void operator()(Shared& /*shared*/) const {
+    const int64_t number = global_thread_index<int64_t>() / kWarpSize;
+    if (number >= numbers) return;
+    const Real* first = partial_sums + number / per_matrix * blocks_per_matrix * per_block + number % per_matrix;
+    Real sum = 0;
+    for (int64_t block = lane_id(); block < blocks_per_matrix; block += kWarpSize)
+      sum += load(first + block * per_block);
+    sum = warp_sum(sum);
+    if (lane_id() == 0) store(gradient + number, sum);
+  }
+
+  const Real* partial_sums;
+  Real* gradient;
+  int64_t numbers, per_matrix, per_block, blocks_per_matrix;
+};
+
+struct MatrixSource {
   template <typename Variant, int kRank>
   struct Directions {
     using Real = typename Variant::Real;
@@ -59,33 +136,53 @@ struct MatrixSource {
             job.directions.stride[0],    job.rows(), pixel_of<Real>(point)};
   }
 
-  template <typename Variant, typename Offset, int kRank, typename Real>
-  FOVEAL_PORTABLE void take_gradient(const Point<Offset, kRank>& point, geometry::Triple<Real> gradient, bool is_leader,
-                                     const Sums& sums) const {
-    if (ballot(is_leader) == 0) return;
-    if (kRank == 2 && job.points.is_projected)
-      gradient = geometry::Projection<Real>(homogeneous<Real>(point)).pull(gradient);
-    const geometry::Triple<Real> pixel = pixel_of<Real>(point);
-    const auto own = Offset(job.offset_of(point.entry));
-    const bool shares_matrix = ballot(own != shuffle(own, 0)) == 0;
-    FOVEAL_DEVICE_UNROLL
-    for (int i = 0; i < 3 * (kRank + 1); ++i) {
-      const int row = i / (kRank + 1), column = i % (kRank + 1);
-      if (row >= job.rows()) break;
-      Real term = is_leader ? gradient.along[row] * (column == kRank ? Real(1) : pixel.along[column % 3]) : Real(0);
-      if (shares_matrix) term = warp_sum(term);
-      if (shares_matrix ? lane_id() > 0 : !is_leader) continue;
-      Variant::kIsLean ? atomic_add(static_cast<Real*>(sums.data) + (own + i), term) : sums.add(own + i, term);
-    }
+  template <typename Base>
+  void backward(Device device, const Base& kernel) const {
+    using Real = typename Base::Real;
+    using Index = typename Base::Index;
+    constexpr int64_t kTerms = MatrixTerms<Real, Base::kRank>::kCount;
+    // About two waves on the largest GPUs. More blocks would only reduce more often.
+    const int64_t wanted_blocks = takes_route("small blocks", /*is_preferred=*/false) ? 3 : 2048;
+    const int64_t entries = job.points.samples.size[0], points = kernel.points_per_entry(),
+                  step = kernel.teams.per_block();
+    const int64_t points_per_part = step * blocks_for(points, step * blocks_for(wanted_blocks, entries));
+    const int64_t parts = blocks_for(points, points_per_part), blocks = entries * parts;
+    const Memory memory =
+        job.points.contracts ? allocate_bytes(device, blocks * kTerms * int64_t{sizeof(Real)}) : Memory();
+    auto* partial_sums = static_cast<Real*>(memory.get());
+    launch(device, blocks,
+           SumSlopes<Base>{kernel, Axis<uint32_t>(parts), Index(points_per_part), Index(points), partial_sums});
+    if (!job.points.contracts) return;
+    const int64_t numbers = job.matrix.elements(), per_matrix = job.rows() * (Base::kRank + 1);
+    launch(device, blocks_for(numbers * kWarpSize),
+           AddParts<Real>{{},
+                          partial_sums,
+                          job.matrix_gradient.as<Real>(),
+                          numbers,
+                          per_matrix,
+                          kTerms,
+                          blocks / (numbers / per_matrix)});
   }
 
-  View summed_gradient() const { return job.matrix_gradient; }
   bool is_small() const { return cuda::is_small(job.matrix); }
 
   WarpJob job;
 };
 
+struct ScaleHomographies : Kernel {
+  FOVEAL_PORTABLE void operator()(Shared& /*shared*/) const {
+    if (const auto index = global_thread_index<int64_t>(); index < job.count) job.scale(index);
+  }
+
+  HomographyJob job;
+};
+
 }  // namespace
+
+template <>
+FOVEAL_KERNEL_API void run(const HomographyJob& job, Device device) {
+  launch(device, blocks_for(job.count), ScaleHomographies{{}, job});
+}
 
 template <>
 FOVEAL_KERNEL_API void run(const WarpJob& job, Device device) {

@@ -1,11 +1,13 @@
-// Adjacent threads take adjacent pixels, so that accesses coalesce. A *cell* is the dot product with one integer pixel
-// of a window, and a *step* is one displacement of the output. The cells and their gradient are held in scratch memory
-// if the window interpolates, and in the samples themselves otherwise.
+// The kernels that have a thread for each cell, step or pixel. Adjacent threads take adjacent pixels.
+//
+// A *cell* is the dot product with one integer pixel of a window, and a *step* is one displacement of the output.
+// Multiply and MapGradients serve what the tiled kernels do not: float64, 64-bit offsets and dilated lookups.
+#pragma once
+
 #include "engines/points/cuda/point_taps.h"
 #include "ops/correlation/job.h"
 
 namespace foveal::cuda {
-namespace {
 
 /// The base of the kernels below. Each thread has one pixel, and one index in [0, count).
 template <typename T, typename Index>
@@ -13,7 +15,6 @@ struct WindowKernel : Kernel {
   using Real = T;
   using Offset = std::make_signed_t<Index>;
   using Stencil = geometry::Stencil<T, 2, 2>;
-  static constexpr int kRegisters = sizeof(T) == 4 ? 96 : 128;
 
   struct Thread {
     Offset image, y, x, number;
@@ -220,41 +221,5 @@ struct MapGradients : Base {
 
   Sums sums;
 };
-
-template <typename T, typename Index>
-void correlate(Device device, const CorrelationJob& job, const View& cells) {
-  using Base = WindowKernel<T, Index>;
-  const auto start = [&](const auto& work) { launch(device, blocks_for(int64_t(work.threads)), work); };
-  const int64_t all_cells = cells.size[1] * cells.size[2];
-  const bool contracts = job.coordinates_gradient.data != nullptr;
-  if (!job.is_backward || contracts) start(Multiply<Base>(job, cells, all_cells));
-  if (!job.is_backward && job.window.blends) start(Blend<Base>(job, cells, job.samples.size[1] * job.samples.size[2]));
-  if (contracts) start(Contract<Base>(job, cells, 1));
-  if (job.first_gradient.data == nullptr && job.second_gradient.data == nullptr) return;
-  if (job.window.blends) start(Spread<Base>(job, cells, all_cells));
-  const View summed = job.window.blends ? job.second_gradient : View();
-  accumulate(device, {&summed, 1}, [&](std::span<const Sums> sums) { start(MapGradients<Base>(job, cells, sums[0])); });
-}
-
-}  // namespace
-
-template <>
-FOVEAL_KERNEL_API void run(const CorrelationJob& job, Device device) {
-  dispatch_compute_type(job.first.element, [&]<typename T>(T) {
-    View cells = job.samples;
-    Memory memory;
-    if (job.window.blends) {
-      cells.size[1] = cells.size[2] = job.window.cells();
-      for (int64_t axis = 4, stride = 1; axis >= 0; stride *= cells.size[axis--]) cells.stride[axis] = stride;
-      memory = allocate_bytes(device, cells.elements() * int64_t{sizeof(T)});
-      cells.data = memory.get();
-      cells.element = kElementOf<T>;
-    }
-    VariantChoice choice{job.first.element, /*has_vectors=*/false};
-    choice.require_small({&job.first, &job.second, &job.coordinates, &job.samples, &cells});
-    choice.is_lean&& takes_route("lean kernels", /*is_preferred=*/true) ? correlate<T, uint32_t>(device, job, cells)
-                                                                        : correlate<T, uint64_t>(device, job, cells);
-  });
-}
 
 }  // namespace foveal::cuda
