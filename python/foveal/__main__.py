@@ -1,4 +1,4 @@
-"""The command line: `foveal check` and `foveal run`, or the same after `python -m`."""
+"""The command line: `foveal check`, `foveal gpu-check` and `foveal run`, or the same after `python -m`."""
 
 import argparse
 import sys
@@ -6,6 +6,7 @@ import sys
 from foveal import _library, _run
 from foveal._accelerate import checked_names
 from foveal._check import check, print_timings
+from foveal._gpu_check import gpu_check
 
 
 def _names(text: str) -> list[str]:
@@ -27,6 +28,10 @@ def main() -> None:
     commands = parser.add_subparsers(dest="command", required=True)
     checking = commands.add_parser("check", help="compare the operators with plain PyTorch, and each GPU with the CPU")
     checking.add_argument("--time", action="store_true", help="also time each operator beside the one that it replaces")
+    proving = commands.add_parser("gpu-check", help="check, time and sanitize the kernels on a GPU, and write a report")
+    proving.add_argument("--device", default="cuda:0", help="the GPU (default: %(default)s)")
+    proving.add_argument("--report", default="foveal-gpu-check.md", help="the Markdown file (default: %(default)s)")
+    proving.add_argument("--minutes", type=float, default=7.5, help="when to stop starting work (default: %(default)s)")
     running = commands.add_parser(
         "run",
         usage="foveal run [--only A,B] [--skip A,B] (script.py | -m module | command) [argument ...]",
@@ -42,6 +47,12 @@ def main() -> None:
         if options.time:
             print_timings()
         return
+    if options.command == "gpu-check":
+        try:
+            _library.require()
+            sys.exit(0 if gpu_check(options.device, options.report, options.minutes) else 1)
+        except (RuntimeError, OSError) as error:
+            sys.exit(f"foveal gpu-check: {error}")
     if not program:
         running.error("name a script, a module after -m, or a command")
     try:

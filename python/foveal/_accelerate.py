@@ -257,10 +257,11 @@ class Acceleration:
 def accelerate(
     *, box_gradients: bool = False, only: str | Iterable[str] | None = None, skip: str | Iterable[str] | None = None
 ) -> Acceleration:
-    """Moves the CPU work of PyTorch, torchvision, transformers, Ultralytics and kornia to foveal, in the whole process.
+    """Moves the work of PyTorch, torchvision, transformers, Ultralytics and kornia to foveal, in the whole process.
 
     It takes effect at once, also for models that exist already, and for libraries that are imported later. It also
     gives mmcv-lite its operators. Call it plainly, or in a ``with`` statement. Calls nest, and the innermost decides.
+    On a GPU it takes only the kinds of call that gain there, each after one check of its kernels against the CPU.
     Beside a version of torch that this foveal was not built for, it warns once and changes nothing.
 
     Args:

@@ -40,7 +40,7 @@ class Tally:
 
     Attributes:
         calls: How many foveal served.
-        seconds: Their time, without that of their backward passes.
+        seconds: Their time, without that of their backward passes. On a GPU it is the host's time alone.
         left: For each reason, how many went to the original.
         faults: For each error in foveal itself, how many went to the original because of it.
         backward_calls: How many backward passes foveal's operator ran for them.

@@ -13,6 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from foveal import _gpu
 from foveal._features import describe, is_the_programs, lost, optional
 from foveal._front import is_exporting
 from foveal._known.kernels import require_native, require_native_within
@@ -67,8 +68,15 @@ def _serves_subclass(original: str, tensor: Tensor) -> bool:
     return not is_exporting()
 
 
+def _gpu_verdict(operator: str, device: torch.device, dtype: torch.dtype, selection: int) -> tuple[str, bool]:
+    """The refusal, and whether it holds for good."""
+    refusal = _gpu.refusal(operator, device, dtype, selection)
+    return refusal, refusal != _gpu.CAPTURING
+
+
 if is_loaded:
     _kernels = torch.library.Library("foveal", "IMPL")
+    _kernels.impl("_gpu_verdict", _gpu_verdict, "CPU")
     _kernels.impl("_serves_subclass", _serves_subclass, "CPU")
     _count, _serve = torch.ops.foveal._count.default, torch.ops.foveal._serve.default
 
@@ -86,7 +94,10 @@ class Operator(Patch):
     def applied(self) -> Iterator[None]:
         require_native(self.original)
         if not self.is_redirected:
-            if not torch.ops.foveal._redirect(self.original, f"foveal::{self.operators[0]}"):
+            route = _gpu.ROUTES.get(self.operators[0])
+            if not torch.ops.foveal._redirect(
+                self.original, f"foveal::{self.operators[0]}", route.selector if route else ""
+            ):
                 raise Unknown(f"{self.original} has another schema, or is already redirected")
             operator = functools.reduce(getattr, [*self.original.split("::"), "default"], torch.ops)
             operator._dispatch_cache.clear()  # torch.compile remembers which kernel a key leads to
@@ -102,10 +113,18 @@ def _is_plain(value: Any, types: tuple[type, ...]) -> bool:
     """False if the value is or holds a tensor that foveal should not touch."""
     if isinstance(value, Tensor):
         is_dense = value.layout == torch.strided and not value.is_quantized and not value.is_nested
-        return type(value) in types and value.is_cpu and is_dense
+        return type(value) in types and (value.is_cpu or value.is_cuda) and is_dense
     if type(value) in (list, tuple):
         return all(_is_plain(member, types) for member in value if type(member) not in (int, float, str))
     return not isinstance(value, torch.fx.Proxy)
+
+
+def _first_tensor(arguments: Sequence[Any]) -> Tensor | None:
+    for value in arguments:
+        first = value[0] if type(value) is list and value else value
+        if isinstance(first, Tensor):
+            return first
+    return None
 
 
 def _has_plain_sizes(value: Any) -> bool:
@@ -124,7 +143,12 @@ def _is_intact(title: str) -> bool:
     return functions[title].watch.changed() is None
 
 
-_is_intact._dynamo_marked_constant = True  # type: ignore[attr-defined]  # torch.compiler's decorator would import dynamo
+def _gpu_refusal(operator: str, device: torch.device, dtype: torch.dtype, selection: int) -> str:
+    return _gpu.refusal(operator, device, dtype, selection)
+
+
+# Dynamo calls these as it traces. torch.compiler's decorator for that would import it.
+_is_intact._dynamo_marked_constant = _gpu_refusal._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
 @functools.cache
@@ -147,6 +171,7 @@ class Function(Patch):
         name: Within the module, with its class if it has one.
         serve: Does the work, or raises Unserved. It has the names of the original's parameters.
         pays: Says at a glance whether a call is large enough to gain. It has the same parameters, the first a tensor.
+        selects: Computes a call's selection for the table of GPU routes. It has the same parameters.
         relies_on: The (module, name) of what callers hand to the original, and `serve` stands for too.
         compiles: Whether torch.compile can follow `serve`.
         exports: Whether an exported graph should hold foveal's operator too.
@@ -162,21 +187,28 @@ class Function(Patch):
         serve: Callable[..., Any],
         *,
         pays: Callable[..., bool] | None = None,
+        selects: Callable[..., int] = lambda *_: 0,
         relies_on: Sequence[tuple[str, str]] = (),
         compiles: bool = False,
         exports: bool = False,
     ) -> None:
         super().__init__(module, operator)
         self.name, self.title, self.roots = name, f"{module}.{name}", [(module, name), *relies_on]
-        self.serve, self.pays, self.compiles, self.exports = serve, pays, compiles, exports
+        self.serve, self.pays, self.selects, self.compiles, self.exports = serve, pays, selects, compiles, exports
         self.parameters = tuple(inspect.signature(serve).parameters)
         self.types = Tensor, torch.nn.Parameter, *(_STAND_INS if compiles else ())
         self.original: Any = None  # a working copy, which outlives undo(), as a call in progress may
         self._verdict: str | None = None  # on its source, which is read only once
         functions[self.title] = self
 
-    def accepts(self, arguments: tuple[Any, ...]) -> bool:
-        return _is_plain(arguments, self.types)
+    def refusal(self, arguments: tuple[Any, ...]) -> str:
+        """Why foveal cannot take these tensors, or "" if it can."""
+        if not _is_plain(arguments, self.types):
+            return "not a plain CPU or CUDA tensor"
+        first = _first_tensor(arguments)
+        if first is None or not _gpu.holds(first):
+            return ""
+        return _gpu_refusal(self.operators[0], first.device, first.dtype, self.selects(*arguments))
 
     def call(self, *arguments: Any) -> Any:
         if torch.compiler.is_compiling():
@@ -207,14 +239,15 @@ class Function(Patch):
         return result
 
     def _require_plain_call(self, arguments: tuple[Any, ...]) -> None:
-        require(self.accepts(arguments), "not a plain CPU tensor")
         require(not torch.jit.is_tracing(), "torch.jit.trace")  # a trace must outlive the routing
+        if refusal := self.refusal(arguments):
+            raise Unserved(refusal)
         if name := self.watch.changed() or (self.watch.methods and self.watch.override_in(arguments[0])):
             raise Unserved(f"{name} has been replaced or overridden")
 
     def _call_in_graph(self, arguments: tuple[Any, ...]) -> Any:
         may_serve = self.compiles and COMPILED not in lost and (self.exports or not is_exporting())
-        if may_serve and self.accepts(arguments) and _is_intact(self.title):
+        if may_serve and not self.refusal(arguments) and _is_intact(self.title):
             try:
                 return self.serve(*arguments)
             except (Unserved, RuntimeError, TypeError, ValueError, LookupError, AttributeError):

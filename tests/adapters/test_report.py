@@ -54,7 +54,7 @@ def test_it_says_what_was_left_and_why():
     ((reason, count),) = report.operators["roi_align"].left.items()
     assert ("sampling_ratio" in reason, count, report.operators["roi_align"].calls) == (True, 1, 0)
     assert "subclass" in next(iter(report.operators["grid_sample"].left))
-    assert report.operators["box_iou"].left == {"not a plain CPU tensor": 1}
+    assert report.operators["box_iou"].left == {"not a plain CPU or CUDA tensor": 1}
     assert reason in str(report)
 
 

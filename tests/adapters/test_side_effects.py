@@ -39,7 +39,7 @@ def test_a_signal_handlers_error_reaches_the_program(monkeypatch):
     def preempt(*_):
         raise RuntimeError("preempted")
 
-    monkeypatch.setattr(_torchvision_transforms, "require_no_autocast", lambda: signal.raise_signal(signal.SIGUSR1))
+    monkeypatch.setattr(_torchvision_transforms, "require_no_autocast", lambda _: signal.raise_signal(signal.SIGUSR1))
     earlier = signal.signal(signal.SIGUSR1, preempt)
     try:
         with foveal.accelerate(), pytest.raises(RuntimeError, match="preempted"):

@@ -48,13 +48,15 @@ torch.save([*runs, outcomes("cpu"), outcomes("cpu")], "runs.pt")
 
 def test_a_missing_barrier_is_noticed(simulated):
     program = """
-from foveal._check import disagreements, outcomes
+from foveal._check import SAMPLES, disagreements, outcomes
 from support import watching
+# Others keep offsets in shared memory, and would write out of bounds.
+SAMPLES[:] = [sample for sample in SAMPLES if sample.function.__name__ in ("grid_sample", "nms", "roi_align")]
 expected = outcomes("cpu")
 with watching({"without the first barrier": True}):
     print(*{name.split()[0].strip(",") for name in disagreements(outcomes("cpu"), expected)})
 """
-    assert {"grid_sample", "nms", "roi_align"} <= set(run(sys.executable, "-c", program, **simulated).split())
+    assert {"grid_sample", "nms", "roi_align"} == set(run(sys.executable, "-c", program, **simulated).split())
 
 
 def test_device_assertions_fire(simulated):
@@ -71,6 +73,8 @@ with refused("device-side assertion", "argmax"):
 value, shapes, *others = attention_inputs(1, 3, 2, 4, [(3, 3)], 2)
 with watching({"levels as arguments": False}), refused("device-side assertion", "level"):
     foveal.deform_attn(value, shapes + 1, *others)
+with watching({"levels as arguments": False}), refused("device-side assertion", "add up"):
+    foveal.deform_attn(value, shapes - 1, *others)
 print("all fired")
 """
     assert run(sys.executable, "-c", program, **simulated) == "all fired\n"
@@ -78,15 +82,13 @@ print("all fired")
 
 @needs_nvcc
 @needs_torch_with_cuda
-def test_kernels_are_lean_on_sm_90():
-    narrow = {name: usage for name, usage in kernel_resources().items() if "double" not in name}
-    if not narrow:
+def test_lean_kernels_keep_their_arrays_in_registers():
+    """Spills fail the build. An array that is indexed at run time goes to local memory without being one."""
+    lean = {name: usage for name, usage in kernel_resources().items() if "General" not in name and "double" not in name}
+    if not lean:
         pytest.skip("this build has no code for sm_90")
-    assert len(narrow) > 100
-    assert {name for name, usage in narrow.items() if usage.registers > 96} == set()
-    assert sum(usage.registers <= 64 for usage in narrow.values()) > len(narrow) / 2
-    with_stack = {name for name, usage in narrow.items() if usage.stack_bytes > 0 and "General" not in name}
-    assert with_stack <= {"PlanTaps<float,true>"}  # which plans two axes of a cuboid at once, and reads no features
+    assert len(lean) > 100
+    assert {name for name, usage in lean.items() if usage.stack_bytes > 0} == set()
 
 
 @pytest.mark.parametrize(

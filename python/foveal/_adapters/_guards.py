@@ -5,11 +5,17 @@ import math
 import torch
 from torch import Tensor
 
+from foveal import _gpu
 from foveal._routing import require
 
 
-def require_no_autocast() -> None:
-    require(not torch.is_autocast_enabled("cpu"), "autocast")
+def require_no_autocast(tensor: Tensor) -> None:
+    require(not torch.is_autocast_enabled(tensor.device.type), "autocast")
+
+
+def require_on_host(tensor: Tensor, what: str) -> None:
+    """Before a guard reads values where the original does not."""
+    require(not _gpu.holds(tensor), f"{what}, for which foveal would wait for the GPU")
 
 
 def is_tracked(tensor: Tensor) -> bool:
@@ -35,5 +41,6 @@ def require_one_sided_slopes(places: Tensor) -> None:
     A learned flow often starts there with all its points. One point in a thousand may be there by chance.
     """
     if is_tracked(places):
+        require_on_host(places, "a gradient for points")
         values = values_of(places)
         require(1000 * (values == values.round()).sum() <= values.numel(), "a gradient for points on whole pixels")

@@ -15,6 +15,11 @@ from foveal._routing import Function, require
 _LEAST_PIXELS = 1800
 
 
+def _peak_bytes(_block: Any, fmap1: Tensor, *_: Tensor) -> int:
+    """torchvision holds the volume twice as it scales it."""
+    return 2 * len(fmap1) * fmap1.shape[2:].numel() ** 2 * fmap1.element_size()
+
+
 class _Unbuilt(Tensor):
     """What torch's functions find in a _Pyramid, whose methods they bypass. TorchScript learns the type from it."""
 
@@ -35,7 +40,8 @@ class _Pyramid(list[Tensor]):
         super().__init__([torch.zeros((), device="cpu").as_subclass(_Unbuilt)])
         self.block, self.dtype, self.is_built = copy.copy(block), first.dtype, False
         self.block.corr_pyramid = []
-        self.autocast = torch.get_autocast_dtype("cpu"), torch.is_autocast_enabled("cpu")
+        device, self.peak_bytes = first.device.type, _peak_bytes(block, first)
+        self.autocast = device, torch.get_autocast_dtype(device), torch.is_autocast_enabled(device)
         # Copies, because the volumes would not follow a later change to the features.
         wide = torch.promote_types(first.dtype, torch.float32)
         self.maps = [x.to(wide, memory_format=torch.channels_last, copy=True) for x in (first, second)]
@@ -45,7 +51,7 @@ class _Pyramid(list[Tensor]):
     def build(self) -> None:
         if self.is_built:
             return
-        with torch.set_grad_enabled(any(x.requires_grad for x in self.maps)), torch.autocast("cpu", *self.autocast):
+        with torch.set_grad_enabled(any(x.requires_grad for x in self.maps)), torch.autocast(*self.autocast):
             _BUILD.original(self.block, *(x.to(self.dtype).contiguous() for x in self.maps[:2]))
         list.__setitem__(self, slice(None), self.block.corr_pyramid)
         self.block, self.maps, self.is_built = None, [], True
@@ -75,7 +81,7 @@ for _name in vars(list).keys() - vars(_Pyramid).keys() - vars(object).keys() - {
 def _build_pyramid(self: Any, fmap1: Tensor, fmap2: Tensor) -> None:
     require(type(self).__module__ == _BUILD.module, "a subclass")
     is_wide = fmap1.dtype in (torch.float32, torch.float64)
-    require(is_wide or (fmap1.is_floating_point() and torch.is_autocast_enabled("cpu")), "16-bit features")
+    require(is_wide or (fmap1.is_floating_point() and torch.is_autocast_enabled(fmap1.device.type)), "16-bit features")
     require(fmap1.dtype == fmap2.dtype, "tensors of several types")
     require(fmap1.dim() == 4 and fmap1.shape == fmap2.shape, "unusual shapes")
     require(min(fmap1.shape[2:]) >= 2**self.num_levels, "unusual shapes")
@@ -102,6 +108,12 @@ def _index_pyramid(self: Any, centroids_coords: Tensor) -> Tensor:
 
 
 _MODULE = "torchvision.models.optical_flow.raft"
-_BUILD = Function(_MODULE, "CorrBlock.build_pyramid", "correlation", _build_pyramid)
-_INDEX = Function(_MODULE, "CorrBlock.index_pyramid", "correlation", _index_pyramid)
+_BUILD = Function(_MODULE, "CorrBlock.build_pyramid", "correlation", _build_pyramid, selects=_peak_bytes)
+_INDEX = Function(
+    _MODULE,
+    "CorrBlock.index_pyramid",
+    "correlation",
+    _index_pyramid,
+    selects=lambda block, _: getattr(block.corr_pyramid, "peak_bytes", 0),
+)
 PATCHES = [_BUILD, _INDEX]

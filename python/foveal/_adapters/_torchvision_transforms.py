@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from foveal import _gpu
 from foveal._adapters._guards import is_tracked, require_no_autocast, require_one_sided_slopes
 from foveal._routing import Function, require
 
@@ -30,7 +31,7 @@ def _fill_levels(fill: Any, image: Tensor) -> list[float]:
 
 
 def _resample(version: str, image: Tensor, interpolation: str, fill: Any, read: _Read) -> Tensor:
-    require_no_autocast()
+    require_no_autocast(image)
     require(image.dim() >= 3 and image.numel() > 0, "an empty image, or one without channels")
     require(version == _V2 or image.dim() <= 4, "an image of more than four axes")
     warped = read(image.reshape(-1, *image.shape[-3:]), None if fill is None else _fill_levels(fill, image))
@@ -62,6 +63,7 @@ def _bilinear(image: Tensor, matrix: _Matrix, size: Sequence[int]) -> _Read:
     """`matrix` is 3 by 3, from output pixels to input pixels."""
     rows = matrix[:2] if matrix[2] == [0, 0, 1] else matrix
     numbers = torch.tensor(rows, dtype=torch.float64 if image.dtype == torch.float64 else torch.float32, device="cpu")
+    numbers = numbers.to(image.device, non_blocking=True)
     entries = [entry for row in matrix for entry in row]
     return _with_faded_edges(
         lambda batch, levels: torch.ops.foveal.warp(batch, numbers, size, 0, 0, levels, None, True),
@@ -92,7 +94,8 @@ def _product_fuses(octave: int, _threads: int) -> bool | None:
 
 def _nearest(image: Tensor, rows: _Matrix, origin: list[float], size: Sequence[int]) -> _Read:
     """Picks the very pixels that torchvision's grid does. `rows` are its own numbers, which count from `origin`."""
-    require_no_autocast()
+    require_no_autocast(image)
+    require(not _gpu.holds(image), "nearest mode on a GPU, where only torchvision's own grid picks the same pixels")
     require(image.dtype != torch.float64 and not is_tracked(image), "nearest mode in float64, or with derivatives")
     fuses = _product_fuses(min(math.prod(size).bit_length() - 1, 17), torch.get_num_threads())
     require(fuses is not None, "nearest mode, with a matrix product that rounds in an unknown way")
@@ -146,8 +149,11 @@ def _displace(version: str, image: Tensor, displacement: Tensor, interpolation: 
     require(displacement.shape == (1, height, width, 2), "a displacement of another shape")
     require(displacement.dtype == torch.float32 and image.dtype != torch.float64, "float64")
     require(image.is_floating_point() or not is_tracked(displacement), "an integer image, with a gradient")
+    displacement = displacement.to(image.device)
     flow = torch.stack([displacement[..., 0] * (width / 2), displacement[..., 1] * (height / 2)], 1)
     require_one_sided_slopes(flow)
+    if _gpu.holds(flow):  # PyTorch's CUDA kernel takes a NaN to lie off the picture
+        flow = flow.nan_to_num(-1e9)
     read = _with_faded_edges(
         lambda batch, levels: torch.ops.foveal.flow_warp(
             batch, flow.expand(len(batch), -1, -1, -1), 0, 0, levels, None, True

@@ -6,7 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from foveal._adapters._guards import is_tracked, require_finite, require_no_autocast, values_of
+from foveal import _gpu
+from foveal._adapters._guards import is_tracked, require_finite, require_no_autocast, require_on_host, values_of
 from foveal._ops._sampling import mode_enums
 from foveal._routing import Function, require
 
@@ -16,7 +17,7 @@ _NEAREST = "nearest mode, where only kornia's own grid picks the same pixels"
 
 def _require_floats(image: Tensor, *others: Tensor) -> None:
     """kornia computes a 16-bit image in float32 too."""
-    require_no_autocast()
+    require_no_autocast(image)
     require(image.is_floating_point(), "an image that is not floating")
     require(all(other.dtype == image.dtype for other in others), "tensors of several types")
 
@@ -37,6 +38,23 @@ def _meets_whole_pixels(inverse: Tensor, size: Sequence[int]) -> bool:
     return bool((hits + 3 * is_along_axis > 3).any())
 
 
+def _inverted(matrix: Tensor) -> Tensor:
+    """As square matrices, in float64."""
+    rows, columns = matrix.shape[1:]
+    square = matrix.double()
+    if rows < columns:
+        last_row = torch.eye(columns, dtype=square.dtype, device=square.device)[rows:]
+        square = torch.cat([square, last_row.expand(len(matrix), 1, -1)], 1)
+    inverse = torch.linalg.inv_ex(square).inverse
+    if not _gpu.holds(matrix) or columns == 4:  # for a volume, kornia itself waits to see whether it is singular
+        require_finite("matrices or inverses", inverse)
+        return inverse
+    # PyTorch's CUDA kernel takes a point that is not finite to lie off the picture.
+    away = torch.eye(3, dtype=square.dtype, device=square.device)
+    away[:2, 2].fill_(-1e9)
+    return torch.where(inverse.sum((1, 2), keepdim=True).isfinite(), inverse, away)
+
+
 def _warp(
     src: Tensor, matrix: Tensor, size: Sequence[int], mode: str, padding: str, align_corners: bool, fill: Any = None
 ) -> Tensor:
@@ -47,14 +65,12 @@ def _warp(
     fills = None
     if padding == "fill" and fill is not None:
         require(fill.dim() <= 1 and not is_tracked(fill), "a fill that is not one constant for each channel")
+        require_on_host(fill, "a fill on the device")
         fills = fill.reshape(-1).to(torch.promote_types(src.dtype, torch.float32)).tolist()
-    rows, columns = matrix.shape[1:]
-    square = matrix.double()
-    if rows < columns:
-        square = torch.cat([square, square.new_tensor([0] * rows + [1]).expand(len(matrix), 1, -1)], 1)
-    inverse = torch.linalg.inv_ex(square).inverse
-    require_finite("matrices or inverses", inverse)
+    rows = matrix.size(1)
+    inverse = _inverted(matrix)
     if mode == "bilinear" and is_tracked(matrix):
+        require_on_host(matrix, "a matrix's gradient")
         require(values_of(inverse).dim() == 3, "a matrix under vmap")
         require(not _meets_whole_pixels(values_of(inverse), size), "a matrix's gradient, with points on whole pixels")
     modes = mode_enums("warp", mode, "zeros" if padding == "fill" else padding)

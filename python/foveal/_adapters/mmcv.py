@@ -88,8 +88,8 @@ def _paired_overlap(box1: Tensor, box2: Tensor) -> Tensor:
 class _WithoutOriginal(_InLite):
     """For a function whose own code ends in an operator that foveal lacks."""
 
-    def accepts(self, arguments: tuple[Any, ...]) -> bool:
-        return True
+    def refusal(self, arguments: tuple[Any, ...]) -> str:
+        return ""
 
 
 _EXTENSION = _Extension()

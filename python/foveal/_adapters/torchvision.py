@@ -8,19 +8,24 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from foveal import _gpu
 from foveal._accelerate import gives_box_gradients
 from foveal._adapters import _torchvision_raft, _torchvision_transforms
-from foveal._adapters._guards import is_tracked, require_finite, values_of
+from foveal._adapters._boxes import as_compared, widened
+from foveal._adapters._guards import is_tracked, require_finite, require_on_host, values_of
 from foveal._arguments import join_boxes
 from foveal._front import is_exporting
 from foveal._ops.multi_scale_roi_align import level_range
 from foveal._routing import Function, Operator, Patch, require
 
 _ROTATED = "cxcywhr", "xywhr", "xyxyxyxy"
+_HUGE = 1e18  # a coordinate whose square float32 can hold
 
 
 def _batched_nms(boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: float) -> Tensor:
     require(isinstance(scores, Tensor) and isinstance(idxs, Tensor) and iou_threshold is not None, "absent arguments")
+    if _gpu.holds(boxes):  # where torchvision's threshold is a float32
+        iou_threshold = as_compared(iou_threshold, torch.float32)
     return torch.ops.foveal.batched_nms(boxes, scores, idxs, iou_threshold)
 
 
@@ -52,6 +57,10 @@ def _box_iou(boxes1: Tensor, boxes2: Tensor, fmt: str) -> Tensor:
     require(is_rotated or fmt in ("xyxy", "xywh", "cxcywh"), "an unknown format")
     require(boxes1.dtype == boxes2.dtype, "tensors of several types")
     require(boxes1.dtype in (torch.float32, torch.float64), "boxes that are neither float32 nor float64")
+    if _gpu.holds(boxes1) and not is_rotated:
+        # In place of looking for infinite boxes, whose overlap with a finite one is 0 in torchvision.
+        return torch.ops.foveal.box_iou(boxes1.clamp(-_HUGE, _HUGE), boxes2.clamp(-_HUGE, _HUGE), fmt)
+    require_on_host(boxes1, "rotated boxes")
     require_finite("boxes", boxes1, boxes2)
     if not is_rotated:
         return torch.ops.foveal.box_iou(boxes1, boxes2, fmt)
@@ -75,6 +84,10 @@ def _paste_masks(masks: Tensor, boxes: Tensor, img_shape: Any, padding: int) -> 
     require(len(masks) == len(boxes), "unusual masks")
     roi_heads = sys.modules["torchvision.models.detection.roi_heads"]
     framed, growth = roi_heads.expand_masks(masks if len(masks) else masks.detach(), padding)
+    if (
+        len(masks) and _gpu.holds(masks) and torch.is_autocast_enabled(masks.device.type)
+    ):  # which widens for interpolate
+        framed = widened(framed)
     pixels = roi_heads.expand_boxes(boxes.detach(), growth).long()
     pixels[:, 2:] += 1
     return torch.ops.foveal.paste_masks(framed[:, 0], pixels, *img_shape).unsqueeze(1)

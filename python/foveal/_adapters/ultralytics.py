@@ -29,7 +29,7 @@ def _ranked(boxes: Tensor, scores: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Ultralytics' order, the boxes in it, and scores that keep it. Its sort is not stable, so ties need its own."""
     require(boxes.dim() == 2 and scores.shape == boxes.shape[:1], "unusual shapes")
     order = scores.argsort(descending=True)
-    return order, boxes.detach()[order], torch.arange(len(order), 0, -1, device="cpu")
+    return order, boxes.detach()[order], torch.arange(len(order), 0, -1, device=order.device)
 
 
 def _nms(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
@@ -48,7 +48,7 @@ def _suppresses_at_threshold(fast_nms: Callable[..., Tensor]) -> bool:
 
 def _suppressed_beside(odd: Tensor, boxes: Tensor, suppresses: Callable[[Tensor], Tensor]) -> Tensor:
     """Which boxes Ultralytics' own overlap suppresses, among the pairs that have one of the `odd` ones."""
-    ranks, is_suppressed = torch.arange(len(boxes), device="cpu"), boxes.new_zeros(len(boxes), dtype=torch.bool)
+    ranks, is_suppressed = torch.arange(len(boxes), device=boxes.device), boxes.new_zeros(len(boxes), dtype=torch.bool)
     for some in odd.split(_PAIRS_AT_ONCE // len(boxes) + 1):
         # The overlap is symmetric, so each pair is computed once.
         exceeds, is_later = suppresses(boxes[some]), ranks > some[:, None]

@@ -14,7 +14,7 @@ _WITHIN = {
     "multi_scale_roi_align": ("torchvision::roi_align",),
     **dict.fromkeys(("correlation", "deform_attn", "flow_warp", "grid_sample", "warp"), _SAMPLERS),
 }
-_OVERRIDDEN = re.compile(r"^(CPU|Autograd\S*) \(inactive\)", re.MULTILINE)
+_OVERRIDDEN = re.compile(r"^(CPU|CUDA|Autograd\S*) \(inactive\)", re.MULTILINE)
 
 
 def require_native(original: str) -> None:
