@@ -1,12 +1,14 @@
 import random
 from collections.abc import Callable
 
-from inputs import boxes, ships
+from inputs import boxes, proposals, ships
 from workloads import Inputs, Suite, Workload, log_uniform
 
 
-def overlap(name: str, inputs: Callable[[], Inputs], fmt: str = "cxcywhr", paired: bool = False) -> Workload:
-    return Workload(f"box_iou/{name}", inputs, lambda lib, a, b: lib.box_iou(a, b, fmt, paired=paired), features=())
+def overlap(
+    name: str, inputs: Callable[[], Inputs], fmt: str = "cxcywhr", paired: bool = False, mode: str = "iou"
+) -> Workload:
+    return Workload(f"box_iou/{name}", inputs, lambda lib, a, b: lib.box_iou(a, b, fmt, mode, paired), features=())
 
 
 def lists(first: int, second: int, fmt: str) -> Workload:
@@ -27,6 +29,8 @@ SUITE = Suite(
         overlap("rotated-anchors", lambda: (ships(50, 50, 1024), ships(20_000, 20_000, 1024))),
         overlap("rotated-crowd", lambda: ships(1000, 1, 1024).chunk(2)),
         overlap("rotated-loss", lambda: ships(40_000, 1, 1024).chunk(2), paired=True).trained(0),
+        overlap("giou-matcher", lambda: (boxes(4800, 20, 400), boxes(200, 20, 400)), "xyxy", mode="giou"),
+        overlap("ciou-loss", lambda: proposals(40_000, 3).chunk(2), "xyxy", paired=True, mode="ciou").trained(0),
     ],
     [lists(*sizes, fmt) for sizes in ((1, 1), (5000, 2), (2, 5000)) for fmt in ("xyxy", "xywh", "cxcywhr", "xywhr")],
     random_call,

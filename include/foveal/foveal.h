@@ -2,6 +2,7 @@
 #pragma once
 
 #include <foveal/box_iou.h>
+#include <foveal/connected_components.h>
 #include <foveal/correlation.h>
 #include <foveal/deform_aggregate.h>
 #include <foveal/deform_attn.h>
@@ -9,6 +10,7 @@
 #include <foveal/deform_conv3d.h>
 #include <foveal/flow_warp.h>
 #include <foveal/grid_sample.h>
+#include <foveal/linear_assignment.h>
 #include <foveal/multi_scale_roi_align.h>
 #include <foveal/multiclass_nms.h>
 #include <foveal/nms.h>

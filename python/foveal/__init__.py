@@ -4,6 +4,7 @@ from foveal import _at_start  # noqa: F401, which must come before torch
 from foveal._accelerate import Acceleration, accelerate, report
 from foveal._library import cmake_prefix_path
 from foveal._ops.box_iou import box_iou
+from foveal._ops.connected_components import connected_components
 from foveal._ops.correlation import correlation
 from foveal._ops.deform_aggregate import deform_aggregate
 from foveal._ops.deform_attn import deform_attn
@@ -11,6 +12,7 @@ from foveal._ops.deform_conv2d import DeformConv2d, deform_conv2d
 from foveal._ops.deform_conv3d import DeformConv3d, deform_conv3d
 from foveal._ops.flow_warp import flow_warp
 from foveal._ops.grid_sample import grid_sample
+from foveal._ops.linear_assignment import linear_assignment
 from foveal._ops.multi_scale_roi_align import MultiScaleRoIAlign
 from foveal._ops.multiclass_nms import multiclass_nms
 from foveal._ops.nms import batched_nms, nms
@@ -42,6 +44,7 @@ __all__ = [
     "batched_nms",
     "box_iou",
     "cmake_prefix_path",
+    "connected_components",
     "correlation",
     "deform_aggregate",
     "deform_attn",
@@ -49,6 +52,7 @@ __all__ = [
     "deform_conv3d",
     "flow_warp",
     "grid_sample",
+    "linear_assignment",
     "multiclass_nms",
     "nms",
     "paste_masks",

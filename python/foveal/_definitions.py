@@ -146,3 +146,36 @@ def paste_masks(masks: Tensor, boxes: Tensor, size: Sequence[int], threshold: fl
         pasted = functional.grid_sample(masks[None, None, k], grid[None], align_corners=False)[0, 0]
         result[k, spans[1], spans[0]] = pasted if threshold is None else pasted >= threshold
     return result
+
+
+def linear_assignment(cost: Tensor) -> Tensor:
+    """For finite costs, with at least as many rows as columns. Each column in turn takes a row, by the cheapest chain
+    of other columns that move aside. Bellman and Ford's relaxation finds that."""
+    if cost.dim() > 2:
+        return torch.stack([linear_assignment(table) for table in cost])
+    table, rows = cost.detach().double().T, cost.new_zeros(0, dtype=torch.long)
+    for column, distances in enumerate(table):
+        movers = torch.full_like(distances, column, dtype=torch.long)
+        for _ in range(column):
+            through, via = (table[:column] - table[:column].gather(1, rows[:, None]) + distances[rows, None]).min(0)
+            is_shorter = through < distances - 1e-12
+            distances, movers = through.where(is_shorter, distances), via.where(is_shorter, movers)
+        rows = torch.cat([rows, rows.new_full([1], -1)])
+        row = int(distances.index_fill(0, rows[:-1], math.inf).argmin())
+        while row >= 0:
+            mover = int(movers[row])
+            rows[mover], row = row, int(rows[mover])
+    return rows
+
+
+def connected_components(masks: Tensor) -> tuple[Tensor, Tensor]:
+    """Spreads each region's first pixel over it, with diagonal neighbours."""
+    pool, pixels = functional.max_pool2d if masks.dim() == 3 else functional.max_pool3d, masks[0].numel()
+    own = torch.arange(pixels, 0, -1, dtype=torch.float64, device=masks.device).view(masks.shape[1:]) * (masks != 0)
+    firsts = own
+    while not torch.equal(spread := pool(firsts[:, None], 3, 1, 1)[:, 0] * (masks != 0), firsts):
+        firsts = spread
+    is_set, roots = own.flatten(1) > 0, (pixels - firsts.flatten(1)).long().clamp(max=pixels - 1)
+    labels = ((firsts == own).flatten(1) & is_set).cumsum(1).gather(1, roots)
+    areas = torch.zeros_like(roots).scatter_add(1, roots, is_set.long()).gather(1, roots)
+    return (labels * is_set).int().view(masks.shape), (areas * is_set).int().view(masks.shape)

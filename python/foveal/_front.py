@@ -74,6 +74,11 @@ def _is_image_shape(value: Any) -> bool:
     return _is_sequence(value) and len(value) == 2 and all(map(_is_number, value))
 
 
+def _is_nested_numbers(value: Any) -> bool:
+    is_nested = _is_sequence(value) and not isinstance(value, Tensor)
+    return all(map(_is_nested_numbers, value)) if is_nested else isinstance(value, numbers.Real)
+
+
 def _sequence_of(is_member: Callable[[Any], bool]) -> Callable[[Any], bool]:
     return lambda value: _is_sequence(value) and all(map(is_member, value))
 
@@ -96,6 +101,8 @@ _TYPE_CHECKS: dict[Any, tuple[str, Callable[[Any], bool]]] = {
     list[tuple[int, int]]: ("a list of (height, width)", _sequence_of(_is_image_shape)),
     type(None): ("None", lambda value: value is None),
 }
+# Arguments that take more than TorchScript lets their annotation say.
+_ALSO_ALLOWED = {"matrix": [("an array of numbers", lambda value: _is_sequence(value) and _is_nested_numbers(value))]}
 # TorchScript needs both types in a union, but a message need only name the wider.
 _WIDER: dict[Any, Any] = {int: float, list[int]: list[float]}
 
@@ -122,6 +129,7 @@ def _check_types(name: str, function: Callable[..., Any], arguments: Any, keywor
         is_union = typing.get_origin(annotation) in (typing.Union, types.UnionType)
         members = annotation.__args__ if is_union else [annotation]
         checks = [_TYPE_CHECKS.get(kind, ("", lambda _: True)) for kind in members if _WIDER.get(kind) not in members]
+        checks += _ALSO_ALLOWED.get(argument, [])
         if not any(accepts(value) for _, accepts in checks):
             allowed = " or ".join(words for words, _ in checks)
             raise ArgumentError(f"{name}: {argument} must be {allowed}, but is {_describe(value)}") from None

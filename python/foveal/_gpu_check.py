@@ -102,7 +102,7 @@ class GpuCheck:
             step()
             with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
                 captured = step()
-            features.mul_(0.9)
+            features.copy_(features.roll(1, -2))
             graph.replay()
         return not disagreements({"": captured}, {"": step()})
 

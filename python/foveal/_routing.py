@@ -70,7 +70,12 @@ def _serves_subclass(original: str, tensor: Tensor) -> bool:
 
 def _gpu_verdict(operator: str, device: torch.device, dtype: torch.dtype, selection: int) -> tuple[str, bool]:
     """The refusal, and whether it holds for good."""
-    refusal = _gpu.refusal(operator, device, dtype, selection)
+    try:
+        refusal = _gpu.refusal(operator, device, dtype, selection)
+    except Exception as error:  # as when no thread can start
+        if is_the_programs(error):
+            raise
+        return f"its check on {device} did not start: {describe(error)}", False
     return refusal, refusal != _gpu.CAPTURING
 
 

@@ -85,9 +85,37 @@ struct UprightOverlap {
     F intersection = greater(F(0), shared(a, b, 0));
     for (int axis = 1; axis < kRank; ++axis) intersection = intersection * greater(F(0), shared(a, b, axis));
     const F overlap = intersection / ratio.whole(intersection, a.area, b.area);
-    if (kRank == 2 && !ratio.is_over_first) return overlap;  // which is NaN for an empty union, as in torchvision
+    if (kRank == 2 && !ratio.is_over_first && !subtracts_distance) return overlap;  // NaN for an empty union
     const F blank = (a.area + b.area) * F(0);
-    return kRank == 2 ? overlap + blank : select_less(F(0), intersection, overlap + blank, blank);
+    const F plain = kRank == 2 ? overlap + blank : select_less(F(0), intersection, overlap + blank, blank);
+    return subtracts_distance ? plain - distance_penalty(a, b) : plain;
+  }
+
+  /// A side of the smallest box that encloses both.
+  template <typename F>
+  FOVEAL_PORTABLE static F enclosing_side(const Box<F>& a, const Box<F>& b, int axis) {
+    return greater(greater(a.high[axis], b.high[axis]) - lesser(a.low[axis], b.low[axis]), F(0));
+  }
+
+  template <typename F>
+  FOVEAL_PORTABLE static F centre_offset(const Box<F>& a, const Box<F>& b, int axis) {
+    return (a.low[axis] + a.high[axis]) * F(0.5) - (b.low[axis] + b.high[axis]) * F(0.5);
+  }
+
+  /// The squared diagonal of the enclosing box, with torchvision's epsilon.
+  template <typename F>
+  FOVEAL_PORTABLE static F squared_diagonal(const Box<F>& a, const Box<F>& b) {
+    F sum(0);
+    for (int axis = 0; axis < kRank; ++axis) sum = sum + enclosing_side(a, b, axis) * enclosing_side(a, b, axis);
+    return sum + F(kEpsilon);
+  }
+
+  /// What DIoU subtracts from the IoU.
+  template <typename F>
+  FOVEAL_PORTABLE static F distance_penalty(const Box<F>& a, const Box<F>& b) {
+    F sum(0);
+    for (int axis = 0; axis < kRank; ++axis) sum = sum + centre_offset(a, b, axis) * centre_offset(a, b, axis);
+    return sum / squared_diagonal(a, b);
   }
 
   /// The gradient of between() with respect to both boxes' coordinates, which must be finite. It is zero unless the
@@ -151,13 +179,17 @@ struct UprightOverlap {
   /// sides. It is 0 for overlaps that have no such bound.
   double min_shared_fraction(double threshold) const { return ratio.is_over_first ? 0 : threshold; }
 
-  AreaRatio ratio = {};
-
- private:
+  /// The length that both boxes cover along an axis. It is negative if they lie apart.
   template <typename F>
   FOVEAL_PORTABLE static F shared(const Box<F>& a, const Box<F>& b, int axis) {
     return lesser(a.high[axis], b.high[axis]) - greater(a.low[axis], b.low[axis]);
   }
+
+  static constexpr double kEpsilon = 1e-7;
+
+  AreaRatio ratio = {};
+  /// Makes between() the DIoU, for NMS. That is at most the IoU, so all pruning holds. differentiate() ignores it.
+  bool subtracts_distance = false;
 };
 
 /// Soft-NMS's score decay factor, linear or Gaussian.

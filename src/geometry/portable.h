@@ -80,6 +80,12 @@ FOVEAL_PORTABLE T exponential(T a) {
   return std::exp(a);
 }
 
+/// The value, as a constant under differentiation. Only a Jet has derivatives to drop.
+template <typename T>
+FOVEAL_PORTABLE T detached(T a) {
+  return a;
+}
+
 /// 0 if all the values are finite, and otherwise NaN.
 template <typename T>
 FOVEAL_PORTABLE T nan_unless_finite(const T* values, int count) {

@@ -105,7 +105,7 @@ struct RotatedOverlap : RotatedBoxes {
 
   AreaRatio ratio = {};
 
- private:
+ protected:
   /// The box's half extent along a direction, which is given in the box's frame.
   template <typename F>
   FOVEAL_PORTABLE static F reach(const Box<F>& box, F along_width, F along_height) {

@@ -138,6 +138,11 @@ def pyramid(draw, _):
     return Call(read, [*boxes, *levels], has_tangents=False)
 
 
+def penalised_overlaps(draw, function):
+    dtype = floating(draw)
+    return Call(function, [upright(draw.choice([0, 1, 7, 40]), 90).to(dtype) for _ in range(2)])
+
+
 def overlaps(draw, function):
     import torchvision
 
@@ -339,6 +344,7 @@ DRAWS = {
     "batched_nms": lambda draw, function: suppression(draw, function, "classes"),
     "_multiscale_roi_align": pyramid,
     "box_iou": overlaps,
+    **{f"{kind}_box_iou": penalised_overlaps for kind in ("generalized", "distance", "complete")},
     "paste_masks_in_image": pasting,
     "CorrBlock.build_pyramid": lookup,
     "CorrBlock.index_pyramid": lookup,

@@ -243,8 +243,8 @@ def test_bad_arguments():
     boxes = torch.ones(3, 4)
     with refused("box_iou", "fmt", "'xyzxyz'", "'ltrb'"):
         foveal.box_iou(boxes, boxes, "ltrb")
-    with refused("box_iou", "mode", "'iof'", "'giou'"):
-        foveal.box_iou(boxes, boxes, mode="giou")
+    with refused("box_iou", "mode", "'iof'", "'siou'"):
+        foveal.box_iou(boxes, boxes, mode="siou")
     with refused("box_iou", "probiou", "'cxcywhr'", "'xyxy'"):
         foveal.box_iou(boxes, boxes, mode="probiou")
     with refused("box_iou", "boxes2", "8 columns", "xyxyxyxy", "[3, 4]"):

@@ -11,7 +11,7 @@ import torchvision.ops
 import foveal
 from deform_attn.calls import uneven_inputs
 from support import MB, assert_near, random_rois, run
-from support.boxes import MEASURES, random_boxes
+from support.boxes import MEASURES, PENALISED, random_boxes
 from support.descriptions import Wrapper, dynamic_sizes, entries
 from support.memory import scratch_bytes
 from support.regions import map_and_boxes
@@ -126,9 +126,11 @@ def test_nms_at_its_edges(exporter):
 
 def test_box_iou_in_every_format_and_mode():
     def model(*lists):
-        return [foveal.box_iou(x, x[:7] + 0.3, *measure) for x, measure in zip(lists, MEASURES, strict=True)]
+        return [
+            foveal.box_iou(x, x[:7] + 0.3, *measure) for x, measure in zip(lists, MEASURES + PENALISED, strict=True)
+        ]
 
-    inputs = floats(random_boxes(fmt, 30) for fmt, _ in MEASURES)
+    inputs = floats(random_boxes(fmt, 30) for fmt, _ in MEASURES + PENALISED)
     assert_near(export(model, inputs, inputs, "torchscript")(*inputs), model(*inputs), 1e-4)
 
 

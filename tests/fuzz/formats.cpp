@@ -3,10 +3,17 @@
 namespace foveal::fuzz {
 
 Format draw_format(Draw& draw) {
-  auto format = draw.one_of<Format>(
-      {{"xyxy", 4}, {"cxcywhr", 5}, {"xyzxyz", 6}, {"xywh", 4}, {"cxcywh", 4}, {"xywhr", 5}, {"xyxyxyxy", 8}});
+  auto format = draw.one_of<Format>({{"xyxy", 4},
+                                     {"cxcywhr", 5},
+                                     {"xyzxyz", 6},
+                                     {"xywh", 4},
+                                     {"cxcywh", 4},
+                                     {"xywhr", 5},
+                                     {"xyxyxyxy", 8},
+                                     {"cxcyczwhdr", 7}});
   const bool is_rotated = format.width == 5 || format.width == 8;
   format.mode = draw.one_of({"iou", "iof", is_rotated ? "probiou" : "iou"});
+  if (!is_rotated && format.width < 7 && draw.flag()) format.mode = draw.one_of({"diou", "diou", "giou", "ciou"});
   return format;
 }
 

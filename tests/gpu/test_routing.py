@@ -184,6 +184,12 @@ def test_the_check_waits_for_the_end_of_a_capture(monkeypatch):
     in_new_thread(during_and_after)
 
 
+@pytest.mark.usefixtures("simulated")
+def test_a_check_that_cannot_start_costs_no_call(monkeypatch):
+    monkeypatch.setattr(_gpu, "is_capturing", lambda device: 1 / 0)
+    in_new_thread(assert_left, "roi_align", "did not start: ZeroDivisionError", calls_on("cpu")[0]["roi_align"])
+
+
 def test_nms_rounds_its_threshold_as_torchvisions_cuda_kernel_does(gpu):
     """The overlap is 0.3 in float32, which is above 0.3 in float64."""
     boxes = torch.tensor([[0.0, 0, 10, 1], [0, 0, 3, 1]], device=gpu)

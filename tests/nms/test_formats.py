@@ -23,7 +23,7 @@ def by_table(overlaps, scores, threshold, greedy):
     return kept
 
 
-@pytest.mark.parametrize(("fmt", "mode"), MEASURES)
+@pytest.mark.parametrize(("fmt", "mode"), [*MEASURES, ("xyxy", "diou"), ("xyzxyz", "diou")])
 @pytest.mark.parametrize("greedy", [True, False])
 def test_it_follows_box_iou(fmt, mode, greedy):
     boxes, scores, classes = crowds(fmt, 260, 90).float(), torch.randint(50, (260,)), torch.arange(260) % 2
@@ -75,5 +75,5 @@ def test_bad_arguments():
     boxes, scores = torch.ones(3, 4), torch.ones(3)
     with refused("nms", "boxes", "5 columns", "cxcywhr", "[3, 4]"):
         foveal.nms(boxes, scores, 0.5, fmt="cxcywhr")
-    with refused("batched_nms", "mode", "'diou'"):
-        foveal.batched_nms(boxes, scores, scores, 0.5, mode="diou")
+    with refused("batched_nms", "mode", "'siou'"):
+        foveal.batched_nms(boxes, scores, scores, 0.5, mode="siou")

@@ -142,7 +142,7 @@ void note(Access access, const void* address, int bytes) {
 }
 
 void note_plain(const void* site, Access access, const void* address, size_t bytes) {
-  if (running == nullptr || !running->counters) return;
+  if (running == nullptr) return;
   Gpu& gpu = device();
   const Fiber& fiber = gpu.threads[gpu.current].fiber;
   const auto is_in = [&](std::span<const char> memory) {
@@ -152,7 +152,7 @@ void note_plain(const void* site, Access access, const void* address, size_t byt
   const bool is_global = !fiber.has_on_stack(address) && !is_in(gpu.shared) &&
                          !is_in({gpu.exchanged[0][0], sizeof(gpu.exchanged)}) &&
                          !is_in({gpu.host_frame, size_t{16} << 10});
-  if (is_global && fiber.has_on_stack(__builtin_frame_address(0)))
+  if (gpu.counters && is_global && fiber.has_on_stack(__builtin_frame_address(0)))
     gpu.counters->observe(gpu.current, site, access, address, int(bytes));
 }
 

@@ -6,9 +6,14 @@ from torchvision.ops import box_convert
 from foveal._ops._overlaps import ROTATED, WIDTHS
 
 MEASURES = [(fmt, mode) for fmt in WIDTHS for mode in ("iou", "iof", "probiou")[: 3 if fmt in ROTATED else 2]]
+PENALISED = [(fmt, mode) for fmt in ("xyxy", "cxcywh", "xyzxyz") for mode in ("giou", "diou", "ciou")][:-1]
 
 
 def random_boxes(fmt, *shape, scene=20.0, largest=12.0):
+    if fmt == "cxcyczwhdr":
+        x, y, width, height, angle = random_boxes("cxcywhr", *shape, scene=scene, largest=largest).unbind(-1)
+        z, depth = 1 + 3 * torch.rand(2, *shape, dtype=torch.float64)
+        return torch.stack([x, y, z, width, height, depth, angle], -1)
     rank = 3 if fmt == "xyzxyz" else 2
     centre, size = torch.rand(2, *shape, rank, dtype=torch.float64)
     centre, size = centre * scene, 1 + size * (largest - 1)

@@ -255,3 +255,14 @@ def test_a_fill_with_a_tangent_is_refused():
         torch.func.jvp(
             lambda fill: foveal.warp(torch.ones(1, 1, 2, 2), torch.eye(2, 3), 2, fill=fill), *[(torch.ones(1),)] * 2
         )
+
+
+def test_one_picture_with_an_array_or_a_list():
+    picture, matrix = torch.rand(9, 7, 3).movedim(2, 0), turn(20, 1.1, (1, 0.5))
+    expected = foveal.warp(picture[None], matrix, (5, 6))[0]
+    for given in (matrix, matrix.numpy(), matrix.double().flip(0).numpy()[::-1], matrix.tolist()):
+        warped = foveal.warp(picture, given, (5, 6))
+        assert torch.equal(warped, expected)
+        assert warped.stride(0) == 1
+    with refused("warp", "size must be"):
+        foveal.warp(picture, matrix.numpy(), (0, 6))

@@ -18,11 +18,15 @@ def require_on_host(tensor: Tensor, what: str) -> None:
     require(not _gpu.holds(tensor), f"{what}, for which foveal would wait for the GPU")
 
 
+def may_have_tangent(tensor: Tensor) -> bool:
+    """Whether it is a dual tensor, or torch.func has wrapped it."""
+    is_wrapped = torch.func.debug_unwrap(tensor) is not tensor
+    return is_wrapped or torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None
+
+
 def is_tracked(tensor: Tensor) -> bool:
     """Whether a derivative may be taken through it, or torch.func has wrapped it."""
-    if (tensor.requires_grad and torch.is_grad_enabled()) or torch.func.debug_unwrap(tensor) is not tensor:
-        return True
-    return torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None
+    return (tensor.requires_grad and torch.is_grad_enabled()) or may_have_tangent(tensor)
 
 
 def values_of(tensor: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ from foveal import _gpu
 from foveal._accelerate import gives_box_gradients
 from foveal._adapters import _torchvision_raft, _torchvision_transforms
 from foveal._adapters._boxes import as_compared, widened
-from foveal._adapters._guards import is_tracked, require_finite, require_on_host, values_of
+from foveal._adapters._guards import is_tracked, may_have_tangent, require_finite, require_on_host, values_of
 from foveal._arguments import join_boxes
 from foveal._front import is_exporting
 from foveal._ops.multi_scale_roi_align import level_range
@@ -52,18 +52,42 @@ def _read_pyramid(
     return torch.ops.foveal.multi_scale_roi_align(x_filtered, rois, *options, contiguous=True)
 
 
-def _box_iou(boxes1: Tensor, boxes2: Tensor, fmt: str) -> Tensor:
-    is_rotated = fmt in _ROTATED
-    require(is_rotated or fmt in ("xyxy", "xywh", "cxcywh"), "an unknown format")
+def _require_wide(boxes1: Tensor, boxes2: Tensor) -> None:
     require(boxes1.dtype == boxes2.dtype, "tensors of several types")
     require(boxes1.dtype in (torch.float32, torch.float64), "boxes that are neither float32 nor float64")
-    if _gpu.holds(boxes1) and not is_rotated:
-        # In place of looking for infinite boxes, whose overlap with a finite one is 0 in torchvision.
-        return torch.ops.foveal.box_iou(boxes1.clamp(-_HUGE, _HUGE), boxes2.clamp(-_HUGE, _HUGE), fmt)
+
+
+def _upright_overlap(boxes1: Tensor, boxes2: Tensor, fmt: str, mode: str, eps: float = 1e-7) -> Tensor:
+    _require_wide(boxes1, boxes2)
+    require(eps == 1e-7, "an eps other than the default")
+    if _gpu.holds(boxes1):  # in place of looking for infinite boxes, whose IoU with a finite one is 0 in torchvision
+        boxes1, boxes2 = boxes1.clamp(-_HUGE, _HUGE), boxes2.clamp(-_HUGE, _HUGE)
+    else:
+        require_finite("boxes", boxes1, boxes2)
+    return torch.ops.foveal.box_iou(boxes1, boxes2, fmt, mode)
+
+
+def _generalized_box_iou(boxes1: Tensor, boxes2: Tensor) -> Tensor:
+    return _upright_overlap(boxes1, boxes2, "xyxy", "giou")
+
+
+def _distance_box_iou(boxes1: Tensor, boxes2: Tensor, eps: float) -> Tensor:
+    return _upright_overlap(boxes1, boxes2, "xyxy", "diou", eps)
+
+
+def _complete_box_iou(boxes1: Tensor, boxes2: Tensor, eps: float) -> Tensor:
+    # torchvision holds the weight constant with no_grad(), which forward mode ignores.
+    require(not (may_have_tangent(boxes1) or may_have_tangent(boxes2)), "forward mode or torch.func")
+    return _upright_overlap(boxes1, boxes2, "xyxy", "ciou", eps)
+
+
+def _box_iou(boxes1: Tensor, boxes2: Tensor, fmt: str) -> Tensor:
+    if fmt not in _ROTATED:
+        require(fmt in ("xyxy", "xywh", "cxcywh"), "an unknown format")
+        return _upright_overlap(boxes1, boxes2, fmt, "iou")
+    _require_wide(boxes1, boxes2)
     require_on_host(boxes1, "rotated boxes")
     require_finite("boxes", boxes1, boxes2)
-    if not is_rotated:
-        return torch.ops.foveal.box_iou(boxes1, boxes2, fmt)
     require(gives_box_gradients() or not (is_tracked(boxes1) or is_tracked(boxes2)), "rotated boxes with derivatives")
     # torchvision takes any four corners for a rectangle.
     convert = sys.modules["torchvision.ops.boxes"].box_convert
@@ -141,6 +165,9 @@ PATCHES = [
         exports=True,
     ),
     Function("torchvision.ops.boxes", "box_iou", "box_iou", _box_iou, pays=_has_many_pairs),
+    Function("torchvision.ops.boxes", "generalized_box_iou", "box_iou", _generalized_box_iou),
+    Function("torchvision.ops.boxes", "distance_box_iou", "box_iou", _distance_box_iou),
+    Function("torchvision.ops.boxes", "complete_box_iou", "box_iou", _complete_box_iou),
     Function("torchvision.models.detection.roi_heads", "paste_masks_in_image", "paste_masks", _paste_masks),
     *_torchvision_raft.PATCHES,
     *_torchvision_transforms.PATCHES,

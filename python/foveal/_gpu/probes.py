@@ -160,8 +160,10 @@ def bicubic(dtype: torch.dtype) -> Iterator[Case]:
 
 def overlap(dtype: torch.dtype) -> Iterator[Case]:
     draw = _Draw(dtype)
-    for fmt, counts in itertools.product(("xyxy", "cxcywh"), ((3, 140), (40, 5))):
-        yield Case(fmt, functools.partial(_ops.box_iou, fmt=fmt), [draw.boxes(count, 30).to(dtype) for count in counts])
+    measures = ("xyxy", "iou"), ("cxcywh", "iou"), ("xyxy", "giou"), ("xyxy", "ciou")
+    for (fmt, mode), counts in zip(measures, itertools.cycle([(3, 140), (40, 5)]), strict=False):
+        lists = [draw.boxes(count, 30).to(dtype) for count in counts]
+        yield Case(f"{mode} of {fmt}", functools.partial(_ops.box_iou, fmt=fmt, mode=mode), lists)
 
 
 def pasting(dtype: torch.dtype) -> Iterator[Case]:

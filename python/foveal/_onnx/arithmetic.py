@@ -35,6 +35,13 @@ class Arithmetic:
     def relu(self, term: "Term") -> "Term":
         return self.node("Max", term, 0)
 
+    def detach(self, term: "Term") -> "Term":
+        return term
+
+    def atan(self, term: "Term") -> "Term":
+        """In float32, the only type for which ONNX Runtime has it."""
+        return self.term(self.g.Atan(self.g.cast(term.value, torch.float32)))
+
     def __getattr__(self, name: str) -> Any:
         return functools.partial(self.node, {"minimum": "Min", "maximum": "Max"}.get(name, name.capitalize()))
 

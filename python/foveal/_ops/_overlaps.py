@@ -11,7 +11,7 @@ from typing import Any
 
 Columns = list[Any]
 Point = tuple[Any, Any]
-WIDTHS = {"xyxy": 4, "xywh": 4, "cxcywh": 4, "cxcywhr": 5, "xywhr": 5, "xyxyxyxy": 8, "xyzxyz": 6}
+WIDTHS = {"xyxy": 4, "xywh": 4, "cxcywh": 4, "cxcywhr": 5, "xywhr": 5, "xyxyxyxy": 8, "xyzxyz": 6, "cxcyczwhdr": 7}
 ROTATED = ("cxcywhr", "xywhr", "xyxyxyxy")
 
 
@@ -138,6 +138,22 @@ def _covariance_overlap(m: Any, a: list[Point], b: list[Point]) -> Any:
     return _hellinger_overlap(m, least, xx * yy - xy * xy, dx * (yy * dx - xy * dy) + dy * (xx * dy - xy * dx))
 
 
+def _penalty(m: Any, a: Columns, b: Columns, mode: str, iou: Any, union: Any) -> Any:
+    """What GIoU, DIoU and CIoU subtract from the IoU of two boxes in corner format."""
+    rank = len(a) // 2
+    enclosing = [m.relu(m.maximum(a[rank + i], b[rank + i]) - m.minimum(a[i], b[i])) for i in range(rank)]
+    if mode == "giou":
+        whole = functools.reduce(operator.mul, enclosing)
+        return (whole - union) / whole if rank == 2 else _safe_divide(m, whole - union, whole)
+    offsets = [(a[i] + a[rank + i]) / 2 - (b[i] + b[rank + i]) / 2 for i in range(rank)]
+    distance = sum(x * x for x in offsets) / (sum(x * x for x in enclosing) + 1e-7)
+    if mode == "diou":
+        return distance
+    turn = m.atan((a[2] - a[0]) / (a[3] - a[1])) - m.atan((b[2] - b[0]) / (b[3] - b[1]))
+    mismatch = 4 / math.pi**2 * turn * turn
+    return distance + m.detach(mismatch / (1 - iou + mismatch + 1e-7)) * mismatch
+
+
 def overlap(m: Any, a: Columns, b: Columns, fmt: str, mode: str) -> Any:
     if fmt == "xyxyxyxy":
         a, b = _hull(m, a), _hull(m, b)
@@ -145,6 +161,12 @@ def overlap(m: Any, a: Columns, b: Columns, fmt: str, mode: str) -> Any:
             return _covariance_overlap(m, a, b)
         first, second = _cross(*a) / 2, _cross(*b) / 2
         common = _hull_intersection(m, a, b)
+    elif fmt == "cxcyczwhdr":
+        depths, dz = (m.relu(a[5]), m.relu(b[5])), b[2] - a[2]
+        shared_depth = m.minimum(depths[0] / 2, dz + depths[1] / 2) + m.minimum(depths[0] / 2, depths[1] / 2 - dz)
+        a, b = (_frame(m, [box[i] for i in (0, 1, 3, 4, 6)], "cxcywhr") for box in (a, b))
+        common = _rotated_intersection(m, a, b) * m.relu(shared_depth)
+        first, second = 4 * a[2] * a[3] * depths[0], 4 * b[2] * b[3] * depths[1]
     elif fmt in ROTATED:
         a, b = _frame(m, a, fmt), _frame(m, b, fmt)
         if mode == "probiou":
@@ -156,4 +178,5 @@ def overlap(m: Any, a: Columns, b: Columns, fmt: str, mode: str) -> Any:
         sides = ([box[rank + i] - box[i] for i in range(rank)] for box in (a, b))
         common, first, second = (functools.reduce(operator.mul, lengths) for lengths in (shared, *sides))
     whole = first if mode == "iof" else first + second - common
-    return common / whole if WIDTHS[fmt] == 4 else _safe_divide(m, common, whole)
+    ratio = common / whole if WIDTHS[fmt] == 4 else _safe_divide(m, common, whole)
+    return ratio if mode in ("iou", "iof") else ratio - _penalty(m, a, b, mode, ratio, whole)

@@ -36,6 +36,12 @@ FOVEAL_PORTABLE void atomic_add(Vector<float, 4>* address, Vector<float, 4> valu
 #endif
 }
 
+/// Stores `value` if the address holds `expected`. Returns what it held.
+FOVEAL_PORTABLE int atomic_compare_exchange(int* address, int expected, int value) {
+  return FOVEAL_ON_DEVICE_OR(atomicCAS(address, expected, value),
+                             simulated_atomic(address, [&](int old) { return old == expected ? value : old; }));
+}
+
 FOVEAL_PORTABLE void atomic_max(int* address, int value) {
   FOVEAL_ON_DEVICE_OR(atomicMax(address, value),
                       simulated_atomic(address, [&](int old) { return geometry::greater(old, value); }));

@@ -89,6 +89,11 @@ FOVEAL_PORTABLE unsigned ballot(bool holds) {
 #endif
 }
 
+/// `bits` must not be zero.
+FOVEAL_PORTABLE int leading_zeros(unsigned bits) {
+  return FOVEAL_ON_DEVICE_OR(__clz(bits), __builtin_clz(bits));
+}
+
 FOVEAL_PORTABLE int popcount(unsigned bits) {
   return FOVEAL_ON_DEVICE_OR(__popc(bits), __builtin_popcount(bits));
 }

@@ -107,6 +107,12 @@ Jet exponential(const Jet& a) {
   return {a.level_, power, a.derivative(a.level_) * power};
 }
 
+Jet arc_tangent(const Jet& a) {
+  if (a.level_ == 0) return a.is_number() ? Jet(std::atan(a.number_)) : Jet(a.tensor_.atan());
+  const Jet& base = a.base(a.level_);
+  return {a.level_, arc_tangent(base), a.derivative(a.level_) / (Jet(1) + base * base)};
+}
+
 void cos_and_sin(const Jet& radians, Jet& cos, Jet& sin) {
   const int level = radians.level_;
   if (level == 0) {

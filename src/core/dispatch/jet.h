@@ -41,6 +41,8 @@ class Jet {
   friend Jet greater(const Jet& a, const Jet& b) { return select_less(a, b, b, a); }
   friend Jet magnitude(const Jet& a) { return greater(a, -a); }
   friend Jet multiply_add(const Jet& a, const Jet& b, const Jet& c) { return a * b + c; }
+  friend Jet detached(const Jet& a) { return a.value(); }
+  friend Jet arc_tangent(const Jet& a);
   friend Jet round_to_even(const Jet& a);
   friend Jet square_root(const Jet& a);
   friend Jet exponential(const Jet& a);

@@ -25,7 +25,7 @@ constexpr Format kFormats[] = {
     {"xyxy", 4, Kind::kUpright, Conversion::kNone},         {"xywh", 4, Kind::kUpright, Conversion::kFromXywh},
     {"cxcywh", 4, Kind::kUpright, Conversion::kFromCxcywh}, {"cxcywhr", 5, Kind::kRotated, Conversion::kNone},
     {"xywhr", 5, Kind::kRotated, Conversion::kFromXywhr},   {"xyxyxyxy", 8, Kind::kQuadrilateral, Conversion::kToHull},
-    {"xyzxyz", 6, Kind::kVolume, Conversion::kNone}};
+    {"xyzxyz", 6, Kind::kVolume, Conversion::kNone},        {"cxcyczwhdr", 7, Kind::kTurnedCuboid, Conversion::kNone}};
 
 }  // namespace
 
@@ -44,15 +44,24 @@ Columns columns_of(const at::Tensor& boxes, const at::Tensor& directions) {
 BoxFormat::BoxFormat(const Checks& checks, std::string_view fmt, std::string_view mode) {
   const Format* format = std::ranges::find(kFormats, fmt, &Format::name);
   checks.that(format != std::end(kFormats),
-              "fmt must be one of 'xyxy', 'xywh', 'cxcywh', 'cxcywhr', 'xywhr', 'xyxyxyxy' and 'xyzxyz', but is '", fmt,
-              "'");
-  checks.that(mode == "iou" || mode == "iof" || mode == "probiou", "mode must be 'iou', 'iof' or 'probiou', but is '",
-              mode, "'");
+              "fmt must be one of 'xyxy', 'xywh', 'cxcywh', 'cxcywhr', 'xywhr', 'xyxyxyxy', 'xyzxyz' and 'cxcyczwhdr', "
+              "but is '",
+              fmt, "'");
+  using geometry::Penalty;
+  const Penalty penalty =
+      mode == "giou" ? Penalty::kGeneralized
+                     : (mode == "diou" ? Penalty::kDistance : (mode == "ciou" ? Penalty::kComplete : Penalty::kNone));
+  checks.that(mode == "iou" || mode == "iof" || mode == "probiou" || penalty != Penalty::kNone,
+              "mode must be one of 'iou', 'iof', 'giou', 'diou', 'ciou' and 'probiou', but is '", mode, "'");
+  checks.that(
+      penalty == Penalty::kNone || format->kind == Kind::kUpright || (format->kind == Kind::kVolume && mode != "ciou"),
+      "mode '", mode, "' needs the fmt 'xyxy', 'xywh'", mode == "ciou" ? " or 'cxcywh'" : ", 'cxcywh' or 'xyzxyz'",
+      ", but fmt is '", fmt, "'");
   checks.that(mode != "probiou" || format->kind == Kind::kRotated || format->kind == Kind::kQuadrilateral,
               "mode 'probiou' needs the fmt 'cxcywhr', 'xywhr' or 'xyxyxyxy', but fmt is '", fmt, "'");
   name_ = format->name;
   width_ = format->width;
-  measure_ = {format->kind, {mode == "iof"}};
+  measure_ = {format->kind, {mode == "iof"}, penalty};
   conversion_ = format->conversion;
   if (mode != "probiou") return;
   measure_.kind = format->kind == Kind::kRotated ? Kind::kGaussian : Kind::kCovariance;
@@ -79,7 +88,7 @@ Columns BoxFormat::to_basic(const Columns& columns) const {
 }
 
 at::Tensor BoxFormat::to_basic(const at::Tensor& boxes, at::ScalarType compute_type) const {
-  if (is_basic()) return converted(boxes, compute_type);
+  if (is_basic()) return converted(boxes, working_type(compute_type));
   c10::SymDimVector sizes(boxes.sym_sizes());
   sizes.back() = basic_width();
   at::Tensor basic = allocate(sizes, boxes.options().dtype(at::kDouble));

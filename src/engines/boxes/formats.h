@@ -1,4 +1,5 @@
-// A call's `fmt` and `mode`. Kernels read three formats as they are, which are *basic*: xyxy, xyzxyz and cxcywhr.
+// A call's `fmt` and `mode`. Kernels read four formats as they are, which are *basic*: xyxy, xyzxyz, cxcywhr and
+// cxcyczwhdr.
 #pragma once
 
 #include <string_view>
@@ -28,8 +29,10 @@ class BoxFormat {
   void check(const Checks& checks, const char* name, const at::Tensor& boxes) const;
 
   /// The dtype in which kernels receive the boxes. Formats that are not basic are converted in float64, because float32
-  /// would lose the precision of a small box far from the origin.
-  at::ScalarType working_type(at::ScalarType compute_type) const { return is_basic() ? compute_type : at::kDouble; }
+  /// would lose the precision of a small box far from the origin. Turned cuboids have only float64 kernels.
+  at::ScalarType working_type(at::ScalarType compute_type) const {
+    return is_basic() && measure_.kind != geometry::Measure::Kind::kTurnedCuboid ? compute_type : at::kDouble;
+  }
   /// Adjusts `threshold` so that comparing an IoU in the working type gives the same answer as rounding it to the
   /// compute type first.
   double working_threshold(at::ScalarType compute_type, double threshold) const;

@@ -121,7 +121,7 @@ struct Pairing {
       const Tensor& list = boxes[side];
       const at::DimVector full = full_sizes(side);
       count += c10::multiply_integers(full) * full.back();  // a conversion's Jacobian is k x k
-      copies |= list.scalar_type() != type || list.sizes() != at::IntArrayRef(full) ||
+      copies |= list.scalar_type() != format.working_type(type) || list.sizes() != at::IntArrayRef(full) ||
                 (list.dim() > 2 && !list.is_contiguous());
     }
     const int64_t most =

@@ -36,7 +36,7 @@ struct Part {
 
   std::array<Columns, 2> slopes_at(const std::array<Columns, 2>& place) const {
     std::array<Columns, 2> slopes{Columns(place[0].size()), Columns(place[1].size())};
-    format.measure().visit([&](const auto& overlap) {
+    format.measure().visit_with_penalty([&](const auto& overlap) {
       overlap.differentiate(overlap.from_row(place[0].data()), overlap.from_row(place[1].data()), slopes[0].data(),
                             slopes[1].data());
     });

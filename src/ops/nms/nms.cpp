@@ -14,6 +14,8 @@ at::Tensor suppress(const Checks& checks, const at::Tensor& dets, const at::Tens
                     const std::optional<c10::SymInt>& max_output, std::string_view fmt, std::string_view mode,
                     bool greedy) {
   const BoxFormat format(checks, fmt, mode);
+  checks.that(mode != "giou" && mode != "ciou", "mode must be one of 'iou', 'iof', 'diou' and 'probiou', but is '",
+              mode, "'");
   at::Tensor kept = allocate_kept(checks, format, dets, scores, idxs, max_output);
   if (!needs_values(kept)) return kept;
   const at::Tensor boxes = format.to_basic(dets, compute_type(dets)).contiguous();

@@ -17,9 +17,11 @@ def box_iou(boxes1: Tensor, boxes2: Tensor, fmt: str = "xyxy", mode: str = "iou"
         boxes2: (..., M, k). The leading axes broadcast.
         fmt: ``"xyxy"``, ``"xywh"`` or ``"cxcywh"`` for upright boxes; ``"cxcywhr"`` or ``"xywhr"`` for rotated
             ones, with angles in degrees, anticlockwise; ``"xyxyxyxy"`` for the convex hull of four corners in any
-            order; or ``"xyzxyz"`` for cuboids.
+            order; ``"xyzxyz"`` for cuboids; or ``"cxcyczwhdr"`` for cuboids that are turned about z.
         mode: ``"iou"`` divides the intersection by the union, and ``"iof"`` by the first box's area. ``"probiou"`` is
-            the overlap of Gaussians that stand for rotated boxes or four corners.
+            the overlap of Gaussians that stand for rotated boxes or four corners. ``"giou"``, ``"diou"`` and
+            ``"ciou"`` are the generalized, distance and complete IoU of upright boxes. The first two also take
+            ``"xyzxyz"``.
         paired: Whether to compare the lists elementwise, with broadcasting, instead of all pairs.
 
     Returns:

@@ -1,11 +1,19 @@
 """Affine and perspective warps."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
 from foveal._arguments import _size_2_t, pair, triple
 from foveal._front import public
 from foveal._ops._sampling import fill_values, mode_enums
+
+
+def _as_matrix(numbers: Any, input: Tensor) -> Tensor:
+    """By way of a list, because torch takes no array that is read-only, reversed or byte-swapped."""
+    rows = numbers.tolist() if hasattr(numbers, "tolist") else numbers
+    return torch.tensor(rows, dtype=torch.float64, device=input.device)
 
 
 @public()
@@ -22,16 +30,18 @@ def warp(
     Differentiable to any order in ``input`` and ``matrix``.
 
     Args:
-        input: (N, C, H, W), or (N, C, D, H, W). It may be uint8, and in nearest mode of any integer type or bool.
+        input: (N, C, H, W), (N, C, D, H, W), or one picture as (C, H, W). It may be uint8, and in nearest mode of any
+            integer type or bool.
         matrix: From output pixels to input pixels, with x first and whole numbers at pixel centres. It is (N, 2, 3),
-            or (N, 3, 3) for a perspective, or (N, 3, 4) for a volume. Without N it applies to all images.
+            or (N, 3, 3) for a perspective, or (N, 3, 4) for a volume. Without N it applies to all images. It may
+            also be a NumPy array or a nested list.
         size: The result's (H, W) or (D, H, W), or one number for all.
         mode: ``"bilinear"``, ``"nearest"`` or ``"bicubic"``.
         padding_mode: What lies beyond the input: ``"zeros"``, its ``"border"`` or its ``"reflection"``.
         fill: The padding value for ``"zeros"``: a number, or one for each channel.
 
     Returns:
-        ``(N, C, *size)``, in the type and memory format of ``input``.
+        ``(N, C, *size)``, or ``(C, *size)`` for one picture, in the type and memory format of ``input``.
 
     Example:
         >>> row = torch.tensor([[[[10, 20, 30]]]], dtype=torch.uint8)
@@ -40,4 +50,10 @@ def warp(
     """
     interpolation, padding = mode_enums("warp", mode, padding_mode)
     sizes = list(triple("warp", "size", size)) if input.dim() == 5 else list(pair("warp", "size", size))
-    return torch.ops.foveal.warp(input, matrix, sizes, interpolation, padding, fill_values("warp", fill))
+    if not torch.jit.is_scripting():  # noqa: SIM102, because TorchScript only skips a bare `if`
+        if not isinstance(matrix, Tensor):
+            matrix = _as_matrix(matrix, input)
+    fills = fill_values("warp", fill)
+    if input.dim() == 3:
+        return torch.ops.foveal.warp(input[None], matrix, sizes, interpolation, padding, fills)[0]
+    return torch.ops.foveal.warp(input, matrix, sizes, interpolation, padding, fills)

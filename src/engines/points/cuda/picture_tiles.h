@@ -67,7 +67,8 @@ struct SamplePicture : Base {
   template <typename Word>
   FOVEAL_PORTABLE void store_strip(const uint8_t* strip, typename Base::OwnPoint corner) const {
     const int row = lane_id() / kColumnsPerStep, pixel_bytes = is_interleaved ? channels : 1;
-    if ((corner.position[1] += row) >= height) return;
+    corner.position[1] += row;
+    if (corner.position[1] >= height) return;
     const int bytes = geometry::lesser(kSide, width - corner.position[0]) * pixel_bytes;
     for (int plane = 0; plane < (is_interleaved ? 1 : channels); ++plane) {
       const uint8_t* from = strip + (plane * kRowsPerWarp + row) * kSide * pixel_bytes;

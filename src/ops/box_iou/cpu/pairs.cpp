@@ -222,7 +222,7 @@ class Pairs {
 
 template <>
 FOVEAL_KERNEL_API void run(const BoxIouJob& job) {
-  job.measure.visit([&]<typename Overlap>(const Overlap& overlap) {
+  job.measure.visit_with_penalty([&]<typename Overlap>(const Overlap& overlap) {
     dispatch_box_type<Overlap>(job.boxes[0].element, [&]<typename T>(T) {
       const Pairs<Overlap, T> pairs(job, overlap);
       job.is_backward ? pairs.backward() : pairs.forward();

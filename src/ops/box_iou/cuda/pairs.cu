@@ -102,7 +102,7 @@ void differentiate(Device device, const PairKernel<Overlap, T>& common, const Su
 
 template <>
 FOVEAL_KERNEL_API void run(const BoxIouJob& job, Device device) {
-  job.measure.visit([&]<typename Overlap>(const Overlap& overlap) {
+  job.measure.visit_with_penalty([&]<typename Overlap>(const Overlap& overlap) {
     dispatch_box_type<Overlap>(job.boxes[0].element, [&]<typename T>(T) {
       const PairKernel<Overlap, T> common{{}, job, overlap};
       if (job.is_backward) {

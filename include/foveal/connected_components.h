@@ -1,0 +1,16 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+#include <foveal/export.h>
+
+#include <tuple>
+
+namespace foveal {
+
+/// Labels the connected regions of nonzero pixels in `masks`, (N, H, W) or (N, D, H, W).
+///
+/// Returns the labels, and the area of each pixel's region. Both are int32, of that shape, and 0 on the background.
+/// Labels count from 1 in each image, in the order of their first pixels. With `diagonal`, corners connect too.
+FOVEAL_API std::tuple<at::Tensor, at::Tensor> connected_components(const at::Tensor& masks, bool diagonal = true);
+
+}  // namespace foveal

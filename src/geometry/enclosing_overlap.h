@@ -1,0 +1,162 @@
+// GIoU, DIoU and CIoU: the IoU of upright boxes less a penalty, which has slopes even where they do not meet. The
+// formulas are torchvision's. See overlap.h.
+#pragma once
+
+#include <numbers>
+
+#include "geometry/overlap.h"
+
+namespace foveal::geometry {
+
+enum class Penalty : uint8_t { kNone, kGeneralized, kDistance, kComplete };
+
+/// To a few ulps. at::vec's own calls SLEEF inside torch, which the kernel library does not link.
+template <typename F>
+FOVEAL_PORTABLE F arc_tangent(const F& value) {
+  using std::numbers::pi, std::numbers::sqrt2;
+  // Reduces to |t| <= tan(pi / 8), about the nearest of 0, pi / 4 and pi / 2.
+  const F size = magnitude(value), low(sqrt2 - 1), high(sqrt2 + 1);
+  const F top = select_less(high, size, F(-1), select_less(low, size, size - F(1), size));
+  const F t = top / select_less(high, size, size, select_less(low, size, size + F(1), F(1)));
+  constexpr int kTerms = requires { requires sizeof(typename F::value_type) == 4; } || sizeof(F) == 4 ? 9 : 20;
+  F sum(0);
+  for (int k = kTerms - 1; k >= 0; --k) sum = multiply_add(sum, t * t, F((k % 2 == 0 ? 1.0 : -1.0) / (2 * k + 1)));
+  const F angle = sum * t + select_less(high, size, F(pi / 2), select_less(low, size, F(pi / 4), F(0)));
+  return select_less(value, F(0), -angle, angle);
+}
+
+template <int kAxes>
+struct EnclosingOverlap {
+  using Plain = UprightOverlap<kAxes>;
+  static constexpr int kRank = kAxes, kColumns = Plain::kColumns;
+  static constexpr bool kIsCostly = false;
+
+  template <typename F>
+  struct Box {
+    typename Plain::template Box<F> plain;
+    F slant;  // atan(width / height), for CIoU
+  };
+
+  template <typename F>
+  FOVEAL_PORTABLE Box<F> from_row(const F* row) const {
+    Box<F> box{Plain{}.from_row(row), F(0)};
+    if (is_complete()) box.slant = arc_tangent(side(box, 0) / side(box, 1));
+    return box;
+  }
+
+  template <typename F>
+  FOVEAL_PORTABLE F between(const Box<F>& a, const Box<F>& b) const {
+    const Areas<F> areas = areas_of(a, b);
+    const F iou = quotient(areas.common, areas.either) + areas.either * F(0);
+    if (penalty == Penalty::kGeneralized) return iou - quotient(areas.enclosing - areas.either, areas.enclosing);
+    const F diou = iou - Plain::distance_penalty(a.plain, b.plain);
+    return is_complete() ? diou - aspect_weight(a, b, iou) * aspect_mismatch(a, b) : diou;
+  }
+
+  /// The gradient of between(). CIoU's weight is a constant.
+  template <typename F>
+  FOVEAL_PORTABLE void differentiate(const Box<F>& a, const Box<F>& b, F* for_a, F* for_b) const {
+    const Areas<F> areas = areas_of(a, b);
+    const bool is_generalized = penalty == Penalty::kGeneralized;
+    // The slopes for the union, for the intersection with that held fixed, and for what each penalty divides by.
+    const F inverse = quotient(F(1), areas.either), iou = areas.common * inverse;
+    const F by_divisor =
+        is_generalized ? quotient(F(1), areas.enclosing) : F(1) / Plain::squared_diagonal(a.plain, b.plain);
+    const F per_union = is_generalized ? by_divisor - iou * inverse : -iou * inverse;
+    const F per_common = select_less(F(0), areas.common, inverse - per_union, F(0));
+    const F per_divisor = is_generalized ? -areas.either * by_divisor * by_divisor
+                                         : Plain::distance_penalty(a.plain, b.plain) * by_divisor;
+    for (int axis = 0; axis < kRank; ++axis) {
+      const auto shared = [&](int other) { return Plain::shared(a.plain, b.plain, other); };
+      const auto enclosing = [&](int other) { return Plain::enclosing_side(a.plain, b.plain, other); };
+      const F inner = per_common * product_of_others(axis, shared);
+      const F growth = is_generalized ? product_of_others(axis, enclosing) : F(2) * enclosing(axis);
+      const F outer = select_less(F(0), enclosing(axis), per_divisor * growth, F(0));
+      const F pull = is_generalized ? F(0) : Plain::centre_offset(a.plain, b.plain, axis) * by_divisor;
+      // Of two edges, the inner one bounds the intersection, and the outer one the enclosing box.
+      const F low = outer + (inner - outer) * heaviside(a.plain.low[axis] - b.plain.low[axis]);
+      const F high = outer + (inner - outer) * heaviside(b.plain.high[axis] - a.plain.high[axis]);
+      const F own_a = per_union * product_of_others(axis, [&](int other) { return side(a, other); });
+      const F own_b = per_union * product_of_others(axis, [&](int other) { return side(b, other); });
+      for_a[axis] = -low - own_a - pull;
+      for_a[kRank + axis] = high + own_a - pull;
+      for_b[axis] = low - inner - outer - own_b + pull;
+      for_b[kRank + axis] = inner + outer - high + own_b + pull;
+    }
+    if (!is_complete()) return;
+    const F per_slant = detached(aspect_weight(a, b, iou)) * F(2 * kAspectScale) * (b.slant - a.slant);
+    add_slant_slopes(a, per_slant, for_a);
+    add_slant_slopes(b, -per_slant, for_b);
+  }
+
+  /// Every pair of finite boxes has slopes.
+  template <typename F>
+  FOVEAL_PORTABLE static F gap(const Box<F>& a, const Box<F>& b) {
+    return (position(a) + position(b)) * F(0) - F(1);
+  }
+
+  template <typename F>
+  FOVEAL_PORTABLE static F position(const Box<F>& box) {
+    return Plain::position(box.plain);
+  }
+
+  Penalty penalty;
+
+ private:
+  static constexpr double kAspectScale = 4 / (std::numbers::pi * std::numbers::pi);
+
+  template <typename F>
+  struct Areas {
+    F common, either, enclosing;
+  };
+
+  FOVEAL_PORTABLE bool is_complete() const { return kRank == 2 && penalty == Penalty::kComplete; }
+
+  template <typename F>
+  FOVEAL_PORTABLE static F side(const Box<F>& box, int axis) {
+    return box.plain.high[axis] - box.plain.low[axis];
+  }
+
+  template <typename Side>
+  FOVEAL_PORTABLE static auto product_of_others(int axis, const Side& side) {
+    return kRank == 2 ? side(1 - axis) : side((axis + 1) % kRank) * side((axis + 2) % kRank);
+  }
+
+  /// As for the IoU, a divisor of zero gives NaN for rectangles, as in torchvision, and 0 for cuboids.
+  template <typename F>
+  FOVEAL_PORTABLE static F quotient(const F& top, const F& bottom) {
+    return kRank == 2 ? top / bottom : select_less(F(0), magnitude(bottom), top / bottom, F(0));
+  }
+
+  template <typename F>
+  FOVEAL_PORTABLE static Areas<F> areas_of(const Box<F>& a, const Box<F>& b) {
+    F common(1), enclosing(1);
+    for (int axis = 0; axis < kRank; ++axis) {
+      common = common * greater(F(0), Plain::shared(a.plain, b.plain, axis));
+      enclosing = enclosing * Plain::enclosing_side(a.plain, b.plain, axis);
+    }
+    return {common, a.plain.area + b.plain.area - common, enclosing};
+  }
+
+  /// CIoU's v.
+  template <typename F>
+  FOVEAL_PORTABLE static F aspect_mismatch(const Box<F>& a, const Box<F>& b) {
+    return F(kAspectScale) * (a.slant - b.slant) * (a.slant - b.slant);
+  }
+
+  /// CIoU's alpha.
+  template <typename F>
+  FOVEAL_PORTABLE static F aspect_weight(const Box<F>& a, const Box<F>& b, const F& iou) {
+    const F mismatch = aspect_mismatch(a, b);
+    return mismatch / (F(1) - iou + mismatch + F(Plain::kEpsilon));
+  }
+
+  template <typename F>
+  FOVEAL_PORTABLE static void add_slant_slopes(const Box<F>& box, const F& per_slant, F* slopes) {
+    const F width = side(box, 0), height = side(box, 1), factor = per_slant / (width * width + height * height);
+    slopes[0] = slopes[0] - factor * height, slopes[kRank] = slopes[kRank] + factor * height;
+    slopes[1] = slopes[1] + factor * width, slopes[kRank + 1] = slopes[kRank + 1] - factor * width;
+  }
+};
+
+}  // namespace foveal::geometry

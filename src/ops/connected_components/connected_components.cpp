@@ -1,0 +1,47 @@
+#include <foveal/connected_components.h>
+
+#include "core/dispatch/checks.h"
+#include "core/dispatch/launch.h"
+#include "core/dispatch/operator.h"
+#include "core/dispatch/tensors.h"
+#include "ops/connected_components/job.h"
+
+namespace foveal {
+namespace ops::connected_components {
+
+using at::Tensor;
+
+std::tuple<Tensor, Tensor> label(const Tensor& masks, bool diagonal) {
+  const Checks checks("connected_components");
+  checks.rank("masks", masks, masks.defined() && masks.dim() == 4 ? 4 : 3, "(N, H, W) or (N, D, H, W)");
+  if (masks.scalar_type() != at::kBool) checks.real("masks", masks);
+  const Tensor labels = allocate(masks.sym_sizes(), masks.options().dtype(at::kInt));
+  const Tensor areas = allocate(masks.sym_sizes(), labels.options());
+  if (!needs_values(labels)) return {labels, areas};
+  checks.that(masks.numel() / masks.size(0) < INT32_MAX - 1024,
+              "masks must have fewer than 2^31 - 1024 pixels in each image, but has the shape ", masks.sizes());
+
+  // An axis of one pixel changes nothing. Without it the rows are longer, and the kernels work by rows.
+  std::array<int32_t, 3> extents{1, 1, 1};
+  for (int64_t axis = masks.dim() - 1, next = 2; axis > 0; --axis) {
+    if (masks.size(axis) > 1) extents[next--] = int32_t(masks.size(axis));
+  }
+  const Tensor bytes = (masks.element_size() == 1 ? masks : masks.to(at::kBool)).contiguous();
+  launch(masks.device(),
+         ComponentsJob{static_cast<const uint8_t*>(bytes.const_data_ptr()), masks.size(0), extents[0], extents[1],
+                       extents[2], diagonal, labels.data_ptr<int32_t>(), areas.data_ptr<int32_t>()});
+  return {labels, areas};
+}
+
+TORCH_LIBRARY_FRAGMENT(foveal, library) {
+  define<label>(library, {.schema = "connected_components(Tensor masks, bool diagonal=True) -> (Tensor, Tensor)",
+                          .has_constant_results = true});
+}
+
+}  // namespace ops::connected_components
+
+std::tuple<at::Tensor, at::Tensor> connected_components(const at::Tensor& masks, bool diagonal) {
+  return invoke_for_tensors<2>("foveal::connected_components", masks, diagonal);
+}
+
+}  // namespace foveal

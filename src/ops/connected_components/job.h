@@ -1,0 +1,31 @@
+#pragma once
+
+#include "core/backend.h"
+#include "core/view.h"
+
+namespace foveal {
+
+/// All tensors are (N, D, H, W) and contiguous. A picture has a depth of 1. An image has fewer than 2^31 pixels.
+struct ComponentsJob {
+  FOVEAL_PORTABLE int32_t rows() const { return depth * height; }
+  FOVEAL_PORTABLE int32_t pixels() const { return rows() * width; }
+
+  /// Calls `visit(earlier row)` for each row of an image that touches this one.
+  template <typename Visit>
+  FOVEAL_PORTABLE void for_each_earlier_row(int32_t row, const Visit& visit) const {
+    const int32_t y = row % height;
+    if (y > 0) visit(row - 1);
+    if (row < height) return;
+    visit(row - height);
+    if (is_diagonal && y > 0) visit(row - height - 1);
+    if (is_diagonal && y + 1 < height) visit(row - height + 1);
+  }
+
+  const uint8_t* masks;
+  int64_t images;
+  int32_t depth, height, width;
+  bool is_diagonal;
+  int32_t *labels, *areas;  // results
+};
+
+}  // namespace foveal
