@@ -63,7 +63,10 @@ def test_a_users_own_function_is_left_alone(monkeypatch, wraps):
     monkeypatch.setattr(ops.boxes, "box_iou", functools.wraps(ops.box_iou)(own) if wraps else own)
     with foveal.accelerate():
         assert own.__code__ is code
-    assert state_of_torchvision() == "active, but left alone in part: torchvision.ops.boxes.box_iou has been replaced"
+    reasons = ["box_iou has been replaced"]
+    reasons += [f"{kind}_box_iou calls box_iou, which has been replaced" for kind in ("complete", "distance")]
+    left = "; ".join(f"torchvision.ops.boxes.{reason}" for reason in reasons)
+    assert state_of_torchvision() == f"active, but left alone in part: {left}"
 
 
 def test_a_function_that_was_edited_in_memory_is_left_alone(monkeypatch):

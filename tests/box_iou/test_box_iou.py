@@ -70,9 +70,9 @@ def test_values_and_gradients_are_those_of_the_definition(fmt, mode):
 
 @each_measure
 def test_small_boxes_far_from_the_origin(fmt, mode):
-    is_position = {"xyxy": [1] * 4, "xyzxyz": [1] * 6, "xyxyxyxy": [1] * 8}.get(fmt, [1, 1, 0, 0, 0])
+    positions = {"xyxy": 4, "xyzxyz": 6, "xyxyxyxy": 8, "cxcyczwhdr": 3}.get(fmt, 2)
     a = random_boxes(fmt, 200, scene=3, largest=4)
-    a = (a + 1e5 * torch.tensor(is_position[: a.size(1)])).float()
+    a = (a + 1e5 * (torch.arange(a.size(1)) < positions)).float()
     actual = foveal.box_iou(a, a, fmt, mode)
     assert actual.dtype == torch.float32
     expected = _definitions.box_iou(a.double(), a.double(), fmt, mode)

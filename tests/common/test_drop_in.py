@@ -151,8 +151,9 @@ def test_errors_of_the_front_survive_compilation():
 def test_errors_use_the_callers_names(sample):
     for name, value in arguments_of(sample).items():
         if torch.is_tensor(value):
+            misshapen = value.flatten() if name == "cost" else value[..., None, None, None]  # a cost has any batch axes
             with refused(f": {name} must"):
-                sample.function(**arguments_of(sample) | {name: value[..., None, None, None]})
+                sample.function(**arguments_of(sample) | {name: misshapen})
 
 
 @each_function

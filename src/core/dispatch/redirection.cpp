@@ -15,7 +15,6 @@
 #include "core/dispatch/ledger.h"
 #include "core/dispatch/operator.h"
 #include "core/dispatch/tensors.h"
-#include "engines/regions/box_tables.h"
 
 namespace foveal {
 namespace {
@@ -62,6 +61,13 @@ Arguments arguments_of(const Redirection& redirection, const Stack& stack) {
 bool is_dense(DispatchKeySet keys) {
   const DispatchKey backend = (keys & kBackends).remove(DispatchKey::PythonDispatcher).highestPriorityTypeId();
   return backend == DispatchKey::CPU || backend == DispatchKey::CUDA;
+}
+
+/// See engines/regions/box_tables.cpp. The kernel is called directly, so that no mode records the operator.
+c10::IValue constant_boxes(const c10::IValue& boxes) {
+  Stack stack{boxes};
+  find_operator("foveal::_constant_boxes").callBoxedForDispatchKey(DispatchKey::CPU, stack);
+  return std::move(stack[0]);
 }
 
 bool is_for_gpu(Arguments arguments) {
@@ -116,7 +122,7 @@ std::optional<Failure> replace(const Redirection& redirection, DispatchKeySet ke
   const ledger::Serving serving(is_traced ? "" : redirection.name());
   Stack call = translated(redirection, arguments_of(redirection, stack));
   if (redirection.boxes && !gives_box_gradients.load(std::memory_order_relaxed))
-    call[*redirection.boxes] = constant_boxes(call[*redirection.boxes].toTensor());
+    call[*redirection.boxes] = constant_boxes(call[*redirection.boxes]);
   if (auto failure = call_replacement(redirection, call)) return failure;
   torch::jit::drop(stack, redirection.original.schema().arguments().size());
   for (const c10::IValue& result : call) stack.emplace_back(result.toTensor().contiguous());

@@ -1,5 +1,4 @@
-#include "engines/regions/box_tables.h"
-
+// Prepares a region operator's table of boxes, with no wait for the device.
 #include <ATen/TensorSubclassLikeUtils.h>
 #include <ATen/ops/cat.h>
 #include <torch/csrc/jit/runtime/custom_operator.h>
@@ -11,8 +10,7 @@
 #include "core/dispatch/tensors.h"
 #include "engines/regions/join.h"
 
-namespace foveal {
-namespace box_tables {
+namespace foveal::box_tables {
 
 using at::Tensor;
 
@@ -65,6 +63,15 @@ Tensor without_lost_boxes(const Tensor& boxes) {
   return at::cat({boxes.detach().slice(1, 0, 1), corners.masked_fill(is_lost, JoinJob::kOutsideMap)}, 1);
 }
 
+/// Gives `boxes`, (K, 5), torchvision's semantics. They get no gradient but keep their graph edge. A non-finite box
+/// yields zeros in torchvision, when it does not crash, so it is moved far outside the feature map.
+Tensor constant_boxes(const Tensor& boxes) {
+  Tensor values = without_lost_boxes(boxes);
+  if (!needs_gradient({boxes}) && !has_tangent({boxes})) return values;
+  // A compiled graph has an edge to each of its inputs anyway, and torch.func has no edges to keep.
+  return is_wrapper(boxes) ? values.detach() : without_derivative(values, boxes);
+}
+
 /// A JIT operator, which bypasses the dispatcher. So no mode or profiler records it.
 const torch::jit::RegisterOperators kJoining({torch::jit::Operator{
     "foveal::_try_joining(Tensor[] boxes, int width) -> Tensor?",
@@ -78,13 +85,4 @@ TORCH_LIBRARY_FRAGMENT(foveal, library) {
   library.def("_constant_boxes(Tensor(a) boxes) -> Tensor(a)", constant_boxes);
 }
 
-}  // namespace box_tables
-
-at::Tensor constant_boxes(const at::Tensor& boxes) {
-  at::Tensor values = box_tables::without_lost_boxes(boxes);
-  if (!needs_gradient({boxes}) && !has_tangent({boxes})) return values;
-  // A compiled graph has an edge to each of its inputs anyway, and torch.func has no edges to keep.
-  return is_wrapper(boxes) ? values.detach() : without_derivative(values, boxes);
-}
-
-}  // namespace foveal
+}  // namespace foveal::box_tables
