@@ -164,7 +164,7 @@ struct Attend : AttentionKernel<Variant> {
   using Base = AttentionKernel<Variant>;
   using Base::Base, Base::job;
   using Offset = typename Base::Offset;
-  static constexpr int kRegisters = Variant::kIsLean ? 72 : 255;  // it waits on gathers, so it wants many warps
+  static constexpr int kRegisters = Variant::kIsLean ? 80 : 255;  // it waits on gathers, so it wants many warps
 
   FOVEAL_PORTABLE void operator()(typename Base::Shared& shared) const {
     this->check_total_of_levels();

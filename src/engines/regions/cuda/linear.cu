@@ -18,8 +18,8 @@ struct RegionKernel : Kernel {
   using Index = typename Variant::Index;
   using Values = typename Variant::Values;
   using Bin = typename BinThreads<Variant>::Bin;
-  /// Left alone, ptxas takes over 100 to hoist a planar pack's loads. These kernels were timed with this bound.
-  static constexpr int kRegistersOfHotKernels = Variant::kIsLean ? 80 : 255;
+  /// Left alone, ptxas takes over 100 to hoist a planar pack's loads. With 80, some architectures spill.
+  static constexpr int kRegistersOfHotKernels = Variant::kIsLean ? 96 : 255;
 
   RegionKernel(const LinearRegionJob& job, const TapTables<Real>& tables, std::span<const Sums> level_sums)
       : tables(tables),
