@@ -66,7 +66,7 @@ bool is_dense(DispatchKeySet keys) {
 /// See engines/regions/box_tables.cpp. The kernel is called directly, so that no mode records the operator.
 c10::IValue constant_boxes(const c10::IValue& boxes) {
   Stack stack{boxes};
-  find_operator("foveal::_constant_boxes").callBoxedForDispatchKey(DispatchKey::CPU, stack);
+  find_operator("foveal::_constant_boxes").callBoxedForDispatchKey(DispatchKey::CompositeImplicitAutograd, stack);
   return std::move(stack[0]);
 }
 
