@@ -13,9 +13,9 @@ namespace foveal {
 /// the boxes are broadcast against each other and give (..., N).
 ///
 /// `fmt` is "xyxy", "xywh" or "cxcywh" for upright boxes, "cxcywhr", "xywhr" or "xyxyxyxy" for rotated ones (in
-/// degrees, anticlockwise), and "xyzxyz" for cuboids. `mode` is "iou", "iof" (over the first box's area) or, for
-/// rotated boxes, "probiou". The result is float64 if either list is, and otherwise float32. Differentiable to any
-/// order in both.
+/// degrees, anticlockwise), "xyzxyz" for cuboids, and "cxcyczwhdr" for cuboids that are turned about z. `mode` is
+/// "iou", "iof" (over the first box's area), for upright boxes "giou", "diou" or "ciou", or for rotated boxes
+/// "probiou". The result is float64 if either list is, and otherwise float32. Differentiable to any order in both.
 FOVEAL_API at::Tensor box_iou(const at::Tensor& boxes1, const at::Tensor& boxes2, std::string_view fmt = "xyxy",
                               std::string_view mode = "iou", bool paired = false);
 

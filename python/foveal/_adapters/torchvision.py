@@ -108,10 +108,8 @@ def _paste_masks(masks: Tensor, boxes: Tensor, img_shape: Any, padding: int) -> 
     require(len(masks) == len(boxes), "unusual masks")
     roi_heads = sys.modules["torchvision.models.detection.roi_heads"]
     framed, growth = roi_heads.expand_masks(masks if len(masks) else masks.detach(), padding)
-    if (
-        len(masks) and _gpu.holds(masks) and torch.is_autocast_enabled(masks.device.type)
-    ):  # which widens for interpolate
-        framed = widened(framed)
+    if len(masks) and _gpu.holds(masks) and torch.is_autocast_enabled(masks.device.type):
+        framed = widened(framed)  # as CUDA's autocast does for torchvision's interpolate
     pixels = roi_heads.expand_boxes(boxes.detach(), growth).long()
     pixels[:, 2:] += 1
     return torch.ops.foveal.paste_masks(framed[:, 0], pixels, *img_shape).unsqueeze(1)

@@ -24,7 +24,7 @@ def nms(
         iou_threshold: A box is dropped if its overlap with a kept box is above this.
         max_output: Stop once this many boxes are kept.
         fmt: As for :func:`box_iou`, with the higher-scoring box as ``boxes1``.
-        mode: Likewise.
+        mode: Likewise, but neither ``"giou"`` nor ``"ciou"``.
         greedy: If false, a box that has been suppressed still suppresses others, as in Fast NMS.
 
     Returns:
@@ -58,7 +58,7 @@ def batched_nms(
         iou_threshold: A box is dropped if its overlap with a kept box is above this.
         max_output: Stop once this many boxes are kept, in all classes together.
         fmt: As for :func:`nms`.
-        mode: Likewise.
+        mode: Likewise, but neither ``"giou"`` nor ``"ciou"``.
         greedy: Likewise.
 
     Returns:
