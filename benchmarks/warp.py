@@ -49,6 +49,12 @@ def turning(
     return replace(row, tolerance=0.1 if mode == "nearest" else 1e-3, opencv=None if kind == "float" else by_opencv)
 
 
+def shrinking(name: str, shape: tuple[int, ...], kind: str, size: tuple[int, ...]) -> Workload:
+    """The peer samples more finely, and averages."""
+    row = turning(name, shape, 15, kind, size=size, options=("zeros", 0, True))
+    return replace(row, opencv=None)
+
+
 def random_call(draw: random.Random) -> Workload:
     rank, channels, kind = (
         draw.choice([2, 2, 3]),
@@ -79,6 +85,7 @@ SUITE = Suite(
         turning("uint8-perspective", (1, 3, 720, 1280), 8, "interleaved", tilt=1e-4),
         turning("uint8-planar-crop", (1, 3, 500, 375), 30, "planar", size=(224, 224)),
         turning("uint8-labels", (1, 1, 1024, 2048), 10, "planar", "nearest"),
+        shrinking("uint8-antialiased", PHOTO, "interleaved", (224, 224)),
         *with_backward([transformer, volume], 1),
     ],
     [

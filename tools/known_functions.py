@@ -78,6 +78,10 @@ def _value_of(target: Definition | str) -> Any:
     return getattr(_value_of(parent), name)
 
 
+def _is_kept(decorator: str, is_method: bool) -> bool:
+    return "no_grad" not in decorator if is_method else "dataclass" in decorator
+
+
 def graft(library: Library, closure: Closure) -> None:
     """Puts a release's definitions into the installed library's modules."""
     tops = dict.fromkeys(library.definition(own.module, own.name.partition(".")[0]) for own in closure.definitions)
@@ -87,7 +91,10 @@ def graft(library: Library, closure: Closure) -> None:
         may_fail = contextlib.suppress(*(() if is_last else (NameError, KeyError, AttributeError)))
         for definition in reversed(tops):
             node: Any = definition.node
-            node.decorator_list = [x for x in getattr(node, "decorator_list", ()) if "dataclass" in ast.unparse(x)]
+            members: list[Any] = node.body if isinstance(node, ast.ClassDef) else []
+            for own in (node, *members):
+                decorators = getattr(own, "decorator_list", ())
+                own.decorator_list = [x for x in decorators if _is_kept(ast.unparse(x), is_method=own is not node)]
             code = compile(ast.Module([node], []), definition.module, "exec", __future__.annotations.compiler_flag)
             with may_fail:
                 exec(code, vars(_module(definition.module)))
@@ -104,7 +111,9 @@ def _try(patch: Function, library: Library, closure: Closure) -> None:
         if isinstance(own, Function) and own.module == patch.module:
             find = functools.partial(functools.reduce, getattr, own.name.split("."), sys.modules[own.module])
             watch: Any = SimpleNamespace(find=find, current=find, changed=lambda: None, methods=())
-            own.watch, own._verdict = watch, ""
+            code = find().__code__
+            fits = code.co_varnames[: code.co_argcount] == own.parameters
+            own.watch, own._verdict = watch, "" if fits else "this release gives it other parameters"
     try:
         importlib.import_module("adapters.comparison").assert_same_as_original(patch)
     except Exception as error:
@@ -144,7 +153,7 @@ def digests_of(name: str, functions: list[Function], folder: Path) -> dict[str, 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="where to keep the wheels, which take about 2 GB")
-    parser.add_argument("libraries", nargs="*", help="by default, all")
+    parser.add_argument("libraries", nargs="*", help="or the starts of functions' full names; by default, all")
     options = parser.parse_args()
     options.folder.mkdir(parents=True, exist_ok=True)
     warnings.simplefilter("ignore", FutureWarning)
@@ -152,10 +161,10 @@ def main() -> None:
     comparison = importlib.import_module("adapters.comparison")
     functions = [patch for patch in patches() if isinstance(patch, Function)]
     for name in options.libraries or sorted({patch.library for patch in functions}):
-        own = [patch for patch in functions if patch.library == name]
+        own = [patch for patch in functions if patch.title.startswith(name)]
         for patch in own:
             comparison.import_original(patch)
-        found = digests_of(name, own, options.folder)
+        found = digests_of(own[0].library, own, options.folder)
         known = json.loads(DIGESTS.read_text()) | found
         DIGESTS.write_text(
             json.dumps({patch.title: known.get(patch.title, {}) for patch in functions}, indent=1) + "\n"

@@ -257,7 +257,7 @@ class Acceleration:
 def accelerate(
     *, box_gradients: bool = False, only: str | Iterable[str] | None = None, skip: str | Iterable[str] | None = None
 ) -> Acceleration:
-    """Moves the work of PyTorch, torchvision, transformers, Ultralytics and kornia to foveal, in the whole process.
+    """Moves the work of PyTorch, torchvision, transformers, Ultralytics, kornia and MONAI to foveal, in this process.
 
     It takes effect at once, also for models that exist already, and for libraries that are imported later. It also
     gives mmcv-lite its operators. Call it plainly, or in a ``with`` statement. Calls nest, and the innermost decides.

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -35,26 +36,71 @@ def tricubic(x: Tensor, grid: Tensor, mode: str, padding: str, corners: bool) ->
 def read_at(input: Tensor, points: Tensor, mode: str = "bilinear", padding: str = "zeros", fill: Fill = 0.0) -> Tensor:
     """`points` is (N, rank, ...), in pixels."""
     pixels = input if input.is_floating_point() else input.float()
-    extents = pixels.new_tensor(input.shape[2:][::-1])
-    grid = (points.movedim(1, -1).to(pixels) + 0.5) * (2 / extents) - 1
+    points = points.movedim(1, -1).to(pixels)
+    if padding == "circular":
+        points = (points + (points.round() - points).detach() if mode == "nearest" else points) % _extents(pixels) + 2
+        for axis in range(2, input.dim()):
+            pixels = pixels.index_select(
+                axis, torch.arange(-2, input.size(axis) + 3).to(input.device) % input.size(axis)
+            )
+        padding, fill = "zeros", 0.0
+    grid = (points + 0.5) * (2 / _extents(pixels)) - 1
     torch_lacks_it = mode == "bicubic" and input.dim() == 5 and torch.__version__ < "2.16"
     sample = tricubic if torch_lacks_it else functional.grid_sample
     if fill != 0:
-        backdrop = pixels.new_tensor(fill).view([-1] + [1] * len(extents))
+        backdrop = pixels.new_tensor(fill).view([-1] + [1] * (input.dim() - 2))
         samples = sample(pixels - backdrop, grid, mode, padding, False) + backdrop
     else:
         samples = sample(pixels, grid, mode, padding, False)
-    return samples if input.is_floating_point() else samples.round().clamp(0, 255).to(input.dtype)
+    return _rounded_to(input.dtype, samples)
+
+
+def _extents(maps: Tensor) -> Tensor:
+    return maps.new_tensor(maps.shape[2:][::-1])
+
+
+def _rounded_to(dtype: torch.dtype, samples: Tensor) -> Tensor:
+    if dtype.is_floating_point:
+        return samples
+    return samples.round().clamp(torch.iinfo(dtype).min, torch.iinfo(dtype).max).to(dtype)
+
+
+def _transformed(matrix: Tensor, places: Tensor) -> Tensor:
+    """`places` is (rank, P)."""
+    rank = len(places)
+    points = matrix[..., :rank] @ places + matrix[..., rank:]
+    return points[..., :rank, :] / points[..., rank:, :] if matrix.size(-2) > rank else points
+
+
+def _antialiased(image: Tensor, matrix: Tensor, size: list[int], *options: Any) -> Tensor:
+    """Samples one image more finely, and averages."""
+    centre = (matrix.new_tensor(size[::-1])[:, None] - 1) / 2
+    nudges = 1e-4 * torch.eye(len(size), dtype=torch.float64, device=matrix.device)
+    ahead, behind = (_transformed(matrix.detach().double(), centre + sign * nudges) for sign in (1, -1))
+    counts = ((ahead - behind).norm(dim=0) / 2e-4 * (1 - 2**-16)).ceil().clamp(1, 64)
+    layout = list(zip(size, counts.flip(0).long().tolist(), strict=True))
+    finer = [extent * count for extent, count in layout]
+    places = (own_places(finer, matrix).flatten(1) + 0.5) / counts[:, None].to(matrix) - 0.5
+    samples = read_at(image[None], _transformed(matrix, places).unflatten(1, finer)[None], *options)
+    return samples.view(len(image), *itertools.chain(*layout)).mean(list(range(2, 1 + 2 * len(size), 2)))
 
 
 def warp(
-    input: Tensor, matrix: Tensor, size: Sizes, mode: str = "bilinear", padding_mode: str = "zeros", fill: Fill = 0.0
+    input: Tensor,
+    matrix: Tensor,
+    size: Sizes,
+    mode: str = "bilinear",
+    padding_mode: str = "zeros",
+    fill: Fill = 0.0,
+    antialias: bool = False,
 ) -> Tensor:
-    rank = input.dim() - 2
-    size, matrix = _each_axis(size, rank), matrix.expand(len(input), -1, -1)
-    points = matrix[..., :rank] @ own_places(size, matrix).flatten(1) + matrix[..., rank:]
-    if matrix.size(1) > rank:
-        points = points[:, :rank] / points[:, rank:]
+    size, matrix = _each_axis(size, input.dim() - 2), matrix.expand(len(input), -1, -1)
+    if antialias:
+        pairs = zip(input if input.is_floating_point() else input.float(), matrix, strict=True)
+        return _rounded_to(
+            input.dtype, torch.stack([_antialiased(*own, size, mode, padding_mode, fill) for own in pairs])
+        )
+    points = _transformed(matrix, own_places(size, matrix).flatten(1))
     return read_at(input, points.unflatten(2, size), mode, padding_mode, fill)
 
 
@@ -83,22 +129,23 @@ def splat(input: Tensor, flow: Tensor, weight: Tensor | None = None) -> Tensor:
 
 
 def correlation(
-    input1: Tensor, input2: Tensor, radius: int, coordinates: Tensor | None = None, dilation: int = 1
+    input1: Tensor, input2: Tensor, radius: Sizes, coordinates: Tensor | None = None, dilation: int = 1
 ) -> Tensor:
     """With coordinates it reads a volume of all pairs, as RAFT does."""
     images, _, rows, columns = input1.shape
-    side, reach = 2 * radius + 1, radius * dilation
+    radii = _each_axis(radius, 2)
+    sides, reaches = [2 * own + 1 for own in radii], [own * dilation for own in radii[::-1]]
     if coordinates is None:
-        windows = functional.pad(input2, [reach] * 4)
+        windows = functional.pad(input2, [reaches[0]] * 2 + [reaches[1]] * 2)
         shifted = [
             windows.narrow(2, dy * dilation, rows).narrow(3, dx * dilation, columns)
-            for dy, dx in itertools.product(range(side), repeat=2)
+            for dy, dx in itertools.product(*map(range, sides))
         ]
-        return torch.stack([(input1 * own).sum(1) for own in shifted], 1).view(images, side, side, rows, columns)
+        return torch.stack([(input1 * own).sum(1) for own in shifted], 1).view(images, *sides, rows, columns)
     pairs = torch.einsum("ncp,ncyx->npyx", input1.flatten(2), input2).flatten(0, 1)[:, None]
-    steps = own_places([side, side], coordinates) * dilation - reach
+    steps = own_places(sides, coordinates) * dilation - coordinates.new_tensor(reaches)[:, None, None]
     read = read_at(pairs, coordinates.flatten(2).mT.flatten(0, 1)[..., None, None] + steps)
-    return read.view(images, rows * columns, side, side).movedim(1, 3).unflatten(3, (rows, columns)).contiguous()
+    return read.view(images, rows * columns, *sides).movedim(1, 3).unflatten(3, (rows, columns)).contiguous()
 
 
 def deform_aggregate(

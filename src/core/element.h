@@ -33,6 +33,11 @@ FOVEAL_PORTABLE bool is_floating(Element element) {
   return element <= Element::kBFloat16;
 }
 
+/// The integer types that are interpolated, in float.
+FOVEAL_PORTABLE bool is_integer_picture(Element element) {
+  return element == Element::kUInt8 || element == Element::kInt16 || element == Element::kUInt16;
+}
+
 /// For float and double, the two types in which kernels compute.
 template <typename T>
 inline constexpr Element kElementOf = sizeof(T) == 8 ? Element::kDouble : Element::kFloat;
@@ -90,7 +95,7 @@ FOVEAL_PORTABLE int64_t bytes_of(Element element) {
 template <typename Body>
 void dispatch_compute_type(Element element, const Body& body) {
   if (element == Element::kDouble) return body(double{});
-  if (is_floating(element) || element == Element::kUInt8) return body(float{});
+  if (is_floating(element) || is_integer_picture(element)) return body(float{});
   fail_on_element(element);
 }
 
@@ -105,11 +110,13 @@ inline __attribute__((always_inline)) void dispatch_storage_type(Element element
   fail_on_element(element);
 }
 
-/// The same for a tensor that may also be a picture in uint8, which is computed in float.
+/// The same for a tensor that may also be an integer picture.
 template <typename T, typename Body>
 inline __attribute__((always_inline)) void dispatch_pixel_type(Element element, const Body& body) {
   if constexpr (std::is_same_v<T, float>) {
     if (element == Element::kUInt8) return body(uint8_t{});
+    if (element == Element::kInt16) return body(int16_t{});
+    if (element == Element::kUInt16) return body(uint16_t{});
   }
   dispatch_storage_type<T>(element, body);
 }
@@ -130,6 +137,10 @@ FOVEAL_PORTABLE Stored stored_as(T value) {
     const T whole = geometry::round_to_even(value);
     if constexpr (std::is_same_v<Stored, uint8_t>) {  // without branches, so that a loop of these can use vectors
       return Stored(int32_t(whole > 0 ? geometry::lesser(whole, T(kHighest)) : T(kLowest)));
+    }
+    if constexpr (sizeof(Stored) == 2) {
+      const T clamped = geometry::greater(geometry::lesser(whole, T(kHighest)), T(kLowest));
+      return Stored(int32_t(std::isnan(whole) ? T(0) : clamped));
     }
     if (whole >= T(kHighest)) return kHighest;
     if (whole <= T(kLowest)) return kLowest;

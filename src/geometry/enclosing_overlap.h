@@ -10,6 +10,14 @@ namespace foveal::geometry {
 
 enum class Penalty : uint8_t { kNone, kGeneralized, kDistance, kComplete };
 
+/// The small numbers with which losses keep their divisors from zero. They show in boxes that are scaled to [0, 1].
+struct Epsilons {
+  bool any() const { return area != 0 || height != 0; }
+
+  double area = 0;    // added to the union, and to the enclosing box
+  double height = 0;  // added to each box's own height, as Ultralytics does
+};
+
 /// To a few ulps. at::vec's own calls SLEEF inside torch, which the kernel library does not link.
 template <typename F>
 FOVEAL_PORTABLE F arc_tangent(const F& value) {
@@ -40,6 +48,7 @@ struct EnclosingOverlap {
   template <typename F>
   FOVEAL_PORTABLE Box<F> from_row(const F* row) const {
     Box<F> box{Plain{}.from_row(row), F(0)};
+    if (kRank == 2) box.plain.area = side(box, 0) * side(box, 1);
     if (is_complete()) box.slant = arc_tangent(side(box, 0) / side(box, 1));
     return box;
   }
@@ -48,6 +57,7 @@ struct EnclosingOverlap {
   FOVEAL_PORTABLE F between(const Box<F>& a, const Box<F>& b) const {
     const Areas<F> areas = areas_of(a, b);
     const F iou = quotient(areas.common, areas.either) + areas.either * F(0);
+    if (penalty == Penalty::kNone) return iou;
     if (penalty == Penalty::kGeneralized) return iou - quotient(areas.enclosing - areas.either, areas.enclosing);
     const F diou = iou - Plain::distance_penalty(a.plain, b.plain);
     return is_complete() ? diou - aspect_weight(a, b, iou) * aspect_mismatch(a, b) : diou;
@@ -60,8 +70,9 @@ struct EnclosingOverlap {
     const bool is_generalized = penalty == Penalty::kGeneralized;
     // The slopes for the union, for the intersection with that held fixed, and for what each penalty divides by.
     const F inverse = quotient(F(1), areas.either), iou = areas.common * inverse;
-    const F by_divisor =
-        is_generalized ? quotient(F(1), areas.enclosing) : F(1) / Plain::squared_diagonal(a.plain, b.plain);
+    const F by_divisor = is_generalized
+                             ? quotient(F(1), areas.enclosing)
+                             : F(penalty == Penalty::kNone ? 0 : 1) / Plain::squared_diagonal(a.plain, b.plain);
     const F per_union = is_generalized ? by_divisor - iou * inverse : -iou * inverse;
     const F per_common = select_less(F(0), areas.common, inverse - per_union, F(0));
     const F per_divisor = is_generalized ? -areas.either * by_divisor * by_divisor
@@ -101,6 +112,7 @@ struct EnclosingOverlap {
   }
 
   Penalty penalty;
+  Epsilons epsilons;
 
  private:
   static constexpr double kAspectScale = 4 / (std::numbers::pi * std::numbers::pi);
@@ -113,8 +125,9 @@ struct EnclosingOverlap {
   FOVEAL_PORTABLE bool is_complete() const { return kRank == 2 && penalty == Penalty::kComplete; }
 
   template <typename F>
-  FOVEAL_PORTABLE static F side(const Box<F>& box, int axis) {
-    return box.plain.high[axis] - box.plain.low[axis];
+  FOVEAL_PORTABLE F side(const Box<F>& box, int axis) const {
+    const F length = box.plain.high[axis] - box.plain.low[axis];
+    return axis == 1 ? length + F(epsilons.height) : length;
   }
 
   template <typename Side>
@@ -129,13 +142,13 @@ struct EnclosingOverlap {
   }
 
   template <typename F>
-  FOVEAL_PORTABLE static Areas<F> areas_of(const Box<F>& a, const Box<F>& b) {
+  FOVEAL_PORTABLE Areas<F> areas_of(const Box<F>& a, const Box<F>& b) const {
     F common(1), enclosing(1);
     for (int axis = 0; axis < kRank; ++axis) {
       common = common * greater(F(0), Plain::shared(a.plain, b.plain, axis));
       enclosing = enclosing * Plain::enclosing_side(a.plain, b.plain, axis);
     }
-    return {common, a.plain.area + b.plain.area - common, enclosing};
+    return {common, a.plain.area + b.plain.area - common + F(epsilons.area), enclosing + F(epsilons.area)};
   }
 
   /// CIoU's v.
@@ -152,7 +165,7 @@ struct EnclosingOverlap {
   }
 
   template <typename F>
-  FOVEAL_PORTABLE static void add_slant_slopes(const Box<F>& box, const F& per_slant, F* slopes) {
+  FOVEAL_PORTABLE void add_slant_slopes(const Box<F>& box, const F& per_slant, F* slopes) const {
     const F width = side(box, 0), height = side(box, 1), factor = per_slant / (width * width + height * height);
     slopes[0] = slopes[0] - factor * height, slopes[kRank] = slopes[kRank] + factor * height;
     slopes[1] = slopes[1] + factor * width, slopes[kRank + 1] = slopes[kRank + 1] - factor * width;

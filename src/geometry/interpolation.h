@@ -37,16 +37,21 @@ struct AxisStencil {
     return around(near_map(at, extent), extent, [](F index) { return index; });
   }
 
-  /// Cubic interpolation pads each tap; the others pad the position.
+  /// Cubic interpolation pads each tap, and the others pad the position. Circular padding wraps both.
   template <bool kFuses>
   FOVEAL_PORTABLE static Location<F> locate(F coordinate, const MapAxis<F>& map) {
-    const Location<F> at = map.template locate<kFuses>(coordinate);
-    return kWidth < 4 ? map.pad(at) : at;
+    Location<F> at = map.template locate<kFuses>(coordinate);
+    const bool wraps = map.padding == Padding::kCircular;
+    if (kWidth == 1 && wraps) at.position = round_to_even(at.position);  // as an odd period would change a tie's parity
+    return kWidth < 4 || wraps ? map.pad(at) : at;
   }
 
   template <bool kFuses>
   FOVEAL_PORTABLE static AxisStencil at_coordinate(F coordinate, const MapAxis<F>& map) {
     Location<F> at = locate<kFuses>(coordinate, map);
+    if (kWidth == 2 && map.padding == Padding::kCircular) {
+      return around(at, map.extent, [&](F index) { return select_less(index, map.extent, index, index - map.extent); });
+    }
     if (kWidth < 4) return around(at, map.extent);
     if (map.padding != Padding::kReflection) at = near_map(at, map.extent);
     return around(at, map.extent, [&](F index) {

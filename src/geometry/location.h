@@ -5,7 +5,7 @@
 
 namespace foveal::geometry {
 
-enum class Padding : uint8_t { kZeros, kBorder, kReflection };
+enum class Padding : uint8_t { kZeros, kBorder, kReflection, kCircular };
 
 /// The coordinate convention.
 enum class Units : uint8_t {
@@ -37,6 +37,8 @@ struct MapAxis {
     // Reflection has a period of 4. Reducing modulo 4 is exact, and keeps a huge coordinate from overflowing.
     if (padding == Padding::kReflection && !is_within)
       coordinate = coordinate - F(4) * round_to_zero(coordinate * F(0.25));
+    // An infinity has no place in a period, and becomes NaN.
+    if (padding == Padding::kCircular) coordinate = coordinate + nan_unless_finite(&coordinate, 1);
     const F half = (align_corners ? extent - F(1) : extent) * F(0.5);
     const F from_start = greater(lesser(coordinate, F(0x1p60)), F(-0x1p60)) + F(1);
     if (align_corners) return {from_start * half, half};
@@ -49,9 +51,17 @@ struct MapAxis {
     return greater(lesser(rest, period), -period);  // because the quotient of a huge position is not exact
   }
 
-  /// Applies border or reflection padding to a position. The derivative is then 0 at and beyond the border pixels.
+  /// The position in [0, extent) that circular padding repeats here.
+  FOVEAL_PORTABLE F wrap(F position) const {
+    const F rest = multiply_add(round_down(position / extent), -extent, position);
+    return greater(select_less(rest, extent, rest, rest * F(0)), F(0));  // as the quotient may be rounded
+  }
+
+  /// Applies the padding mode to a position. With a border or a reflection, the derivative is then 0 at and beyond the
+  /// border pixels.
   FOVEAL_PORTABLE Location<F> pad(Location<F> at) const {
     if (padding == Padding::kZeros) return at;
+    if (padding == Padding::kCircular) return {wrap(at.position), at.slope};
     if (padding == Padding::kReflection) at = reflect(at);
     const F last = last_pixel();
     return {greater(lesser(at.position, last), F(0)),

@@ -14,8 +14,9 @@ struct Measure {
   /// As visit(), for box_iou. It takes every penalty, where NMS takes only the distance.
   template <typename Body>
   void visit_with_penalty(const Body& body) const {
-    if (penalty == Penalty::kNone) return visit(body);
-    kind == Kind::kUpright ? body(EnclosingOverlap<2>{penalty}) : body(EnclosingOverlap<3>{penalty});
+    if (penalty == Penalty::kNone && !epsilons.any()) return visit(body);
+    kind == Kind::kUpright ? body(EnclosingOverlap<2>{penalty, epsilons})
+                           : body(EnclosingOverlap<3>{penalty, epsilons});
   }
 
   /// Calls `body` with the matching overlap struct. ProbIoU need only be accurate where it exceeds `threshold`.
@@ -39,6 +40,7 @@ struct Measure {
   Kind kind;
   AreaRatio ratio;
   Penalty penalty = Penalty::kNone;
+  Epsilons epsilons = {};
 };
 
 }  // namespace foveal::geometry

@@ -8,35 +8,38 @@
 
 namespace foveal::geometry {
 
+/// Axis 0 is x.
 struct SearchWindow {
-  FOVEAL_PORTABLE int side() const { return 2 * radius + 1; }
-  FOVEAL_PORTABLE int64_t reach() const { return int64_t{radius} * dilation; }
+  FOVEAL_PORTABLE int side(int axis) const { return 2 * radius[axis] + 1; }
+  FOVEAL_PORTABLE int64_t reach(int axis) const { return int64_t{radius[axis]} * dilation; }
 
   /// The number of cells along one axis. Neighbouring steps share a cell, unless they are dilated.
-  FOVEAL_PORTABLE int cells() const { return !blends ? side() : (dilation == 1 ? side() + 1 : 2 * side()); }
+  FOVEAL_PORTABLE int cells(int axis) const {
+    return !blends ? side(axis) : (dilation == 1 ? side(axis) + 1 : 2 * side(axis));
+  }
   /// The first of the two cells that a step interpolates between.
   FOVEAL_PORTABLE int cell_of(int step) const { return blends && dilation > 1 ? 2 * step : step; }
   /// The inverse of cell_of(), or -1 if no step starts at this cell.
-  FOVEAL_PORTABLE int step_of(int cell) const {
+  FOVEAL_PORTABLE int step_of(int axis, int cell) const {
     const int step = cell / cell_of(1);
-    return cell >= 0 && cell_of(step) == cell && step < side() ? step : -1;
+    return cell >= 0 && cell_of(step) == cell && step < side(axis) ? step : -1;
   }
   /// A cell's offset from floor(centre), in pixels.
-  FOVEAL_PORTABLE int64_t offset_of(int cell) const {
-    return (blends && dilation > 1 ? int64_t{cell / 2} * dilation + cell % 2 : int64_t{cell} * dilation) - reach();
+  FOVEAL_PORTABLE int64_t offset_of(int axis, int cell) const {
+    return (blends && dilation > 1 ? int64_t{cell / 2} * dilation + cell % 2 : int64_t{cell} * dilation) - reach(axis);
   }
 
   /// The bilinear stencil at the centre, whose `index[0]` is floor(centre). A NaN or distant centre is clamped so that
   /// every cell is out of bounds.
   template <typename F>
-  FOVEAL_PORTABLE AxisStencil<F, 2> around(F centre, F extent) const {
-    const F margin = F(float(reach() + 2)), far = extent * F(1.001) + margin;
-    auto axis = AxisStencil<F, 2>::unbounded({greater(lesser(centre, far), -margin), F(1)});
-    axis.index[0] = select_less(-margin, axis.index[0], axis.index[0], -margin);
-    return axis;
+  FOVEAL_PORTABLE AxisStencil<F, 2> around(int axis, F centre, F extent) const {
+    const F margin = F(float(reach(axis) + 2)), far = extent * F(1.001) + margin;
+    auto stencil = AxisStencil<F, 2>::unbounded({greater(lesser(centre, far), -margin), F(1)});
+    stencil.index[0] = select_less(-margin, stencil.index[0], stencil.index[0], -margin);
+    return stencil;
   }
 
-  int radius, dilation;
+  int radius[2], dilation;
   bool blends;  // whether the centres come from `coordinates`, and so need interpolation
 };
 

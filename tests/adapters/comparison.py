@@ -9,15 +9,19 @@ import torch
 from torch.autograd import forward_ad
 
 import foveal
-from adapters.random_calls import DRAWS
+from adapters import random_calls, random_losses
 from foveal._routing import Operator
-from support.adapters import faults_in, keep_libraries_offline
+from support.adapters import faults_in, import_monai, keep_libraries_offline
+
+DRAWS = random_calls.DRAWS | random_losses.DRAWS
 
 
 def import_original(patch):
     keep_libraries_offline()
     # Ultralytics' import sets the threads of all later processes, and replaces torch.save. mmcv's needs its stand-in.
     with mock.patch.dict(os.environ), mock.patch.object(torch, "save", torch.save):
+        if patch.library == "monai":
+            return import_monai(patch.module)
         if patch.library != "mmcv":
             return importlib.import_module(patch.module)
         with foveal.accelerate(only="mmcv"):
@@ -78,8 +82,10 @@ def assert_same_as_original(patch, seeds=range(40)):
     for seed in seeds:
         torch.manual_seed(seed)
         call = make(random.Random(seed), function)
+        torch.manual_seed(seed)
         expected = outcomes(call, call.original or call.function)
         with foveal.accelerate(only=["torch", patch.library]) as acceleration:
+            torch.manual_seed(seed)
             actual = outcomes(call, call.function)
         report = acceleration.report()
         assert not faults_in(report)

@@ -259,6 +259,21 @@ def displacement(draw, image, is_v2):
     return {"displacement": torch.randn(1, *image.shape[-2:], 2) / 10}
 
 
+def elastic_field(draw, function):
+    """The number after the field shows that as many were drawn."""
+    alpha, sigma = ([draw.uniform(*bounds) for _ in range(2)] for bounds in ((1, 90), (1, 6)))
+    image, module = torch.empty(3, *sides(draw, 2, 50, 110)), importlib.import_module(function.__module__)
+
+    def field(image):
+        if "v2" in function.__module__:
+            own = function(module.ElasticTransform(alpha, sigma), [image])["displacement"]
+        else:
+            own = function(alpha, sigma, list(image.shape[1:]))
+        return own.mul_(100).add_(torch.rand(()))
+
+    return Call(field, [image], has_gradients=False)
+
+
 def kornia_options(draw):
     mode = draw.choice(["bilinear", "bilinear", "nearest", "bicubic"])
     return mode, draw.choice(["zeros", "border", "reflection"]), draw.random() < 0.5
@@ -352,6 +367,7 @@ DRAWS = {
     **dict.fromkeys(["rotate", "rotate_image"], transform(rotation)),
     **dict.fromkeys(["perspective", "perspective_image"], transform(perspective)),
     **dict.fromkeys(["elastic_transform", "elastic_image"], transform(displacement)),
+    **dict.fromkeys(["ElasticTransform.get_params", "ElasticTransform.make_params"], elastic_field),
     "warp_affine": kornia_warp(2, 3),
     "warp_perspective": kornia_warp(3, 3),
     "warp_affine3d": kornia_warp(3, 4),

@@ -8,7 +8,7 @@ import torch
 
 import foveal
 from deform_attn.calls import attention_inputs
-from foveal._adapters.transformers import PATCHES
+from foveal._adapters.transformers import ATTENTION
 from support import assert_near, run, value_and_gradients
 from support.adapters import assert_left, assert_served, move_samples, with_gradients
 
@@ -21,7 +21,7 @@ def test_every_model_with_deformable_attention_is_known():
     pattern = re.compile(r"^(class \w*DeformableAttention|def multi_scale_deformable)", re.MULTILINE)
     texts = {path.stem: path.read_text() for path in sources}
     found = {name for name, text in texts.items() if pattern.search(text) and "grid_sample(" in text}
-    assert found == {patch.module.rpartition(".")[2] for patch in PATCHES}
+    assert found == {patch.module.rpartition(".")[2] for patch in ATTENTION}
 
 
 def attention_of(patch, method="default"):
@@ -37,7 +37,7 @@ def attention_of(patch, method="default"):
     )
 
 
-@pytest.mark.parametrize("patch", PATCHES, ids=lambda patch: patch.module.split(".")[2])
+@pytest.mark.parametrize("patch", ATTENTION, ids=lambda patch: patch.module.split(".")[2])
 def test_each_copy_of_attention(patch):
     attend, inputs = attention_of(patch), attention_inputs(2, 7, 2, 4, LEVELS, 3)
     actual, expected = assert_served("deform_attn", lambda: value_and_gradients(attend, inputs))
@@ -45,12 +45,12 @@ def test_each_copy_of_attention(patch):
 
 
 def test_discrete_sampling():
-    attend, inputs = attention_of(PATCHES[-1], "discrete"), attention_inputs(2, 7, 2, 4, LEVELS, 3)
+    attend, inputs = attention_of(ATTENTION[-1], "discrete"), attention_inputs(2, 7, 2, 4, LEVELS, 3)
     assert_served("deform_attn", lambda: value_and_gradients(attend, inputs, wrt=[0, 4]))
 
 
 def test_autocast_and_mixed_types():
-    attend = attention_of(PATCHES[0])
+    attend = attention_of(ATTENTION[0])
     value, shapes, starts, locations, weights = attention_inputs(2, 7, 2, 4, LEVELS, 3)
     with torch.autocast("cpu"):
         assert_served(
@@ -62,7 +62,7 @@ def test_autocast_and_mixed_types():
 
 
 def test_compile_takes_foveal_and_export_does_not():
-    attend, inputs = attention_of(PATCHES[0]), attention_inputs(2, 7, 2, 4, LEVELS, 3)
+    attend, inputs = attention_of(ATTENTION[0]), attention_inputs(2, 7, 2, 4, LEVELS, 3)
     graphs, model = [], torch.nn.Module()
     model.forward = lambda *tensors: attend(*tensors)
     torch._dynamo.reset()

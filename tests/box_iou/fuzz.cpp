@@ -20,6 +20,7 @@ const Family box_iou("box_iou", [](Draw& draw) -> Arguments {
           {"fmt", format.name},
           {"mode", format.mode},
           {"paired", paired},
+          {"epsilons", draw.one_in(8) ? c10::IValue(std::vector<double>{1e-7, 0}) : c10::IValue()},
           {"grad", draw.tensor(paired ? Sizes{images, first} : Sizes{images, first, second}, draw.feature_type())},
           {"output_mask", draw.flags(2)},
           {"directions", directions(boxes1)},

@@ -2,6 +2,7 @@ import re
 import sys
 
 import PIL.Image
+import pytest
 
 from support import ROOT, run
 
@@ -42,3 +43,19 @@ def test_halfway_frame(tmp_path):
     output = run(sys.executable, ROOT / "examples/halfway_frame.py", "--output", tmp_path / "halfway.png")
     assert number_after("after", output) < 0.3 * number_after("before", output)
     assert PIL.Image.open(tmp_path / "halfway.png").width > 800
+
+
+def test_fine_tune_detr(tmp_path):
+    """With a tiny model from a folder, in place of the trained one."""
+    transformers = pytest.importorskip("transformers")
+    backbone = transformers.ResNetConfig(
+        embedding_size=4, hidden_sizes=[8] * 4, depths=[1] * 4, out_features=["stage4"]
+    )
+    sizes = {"d_model": 32, "encoder_layers": 1, "decoder_layers": 2, "encoder_ffn_dim": 8, "decoder_ffn_dim": 8}
+    config = transformers.DetrConfig(backbone_config=backbone, **sizes)
+    transformers.DetrForObjectDetection(config).save_pretrained(tmp_path)
+    transformers.DetrImageProcessor().save_pretrained(tmp_path)
+    output = run(sys.executable, ROOT / "examples/fine_tune_detr.py", "--model", tmp_path, "--steps", "1")
+    _, plain, accelerated, *_ = map(float, output.splitlines()[2].split())
+    assert accelerated == pytest.approx(plain, rel=1e-4)
+    assert re.search(r"foveal served.*\n +box_iou +[1-9]", output)

@@ -8,7 +8,7 @@ from support.sampling import flow_like
 
 
 def correlation(first, second):
-    return foveal.correlation(first, second, 1, dilation=2)
+    return foveal.correlation(first, second, (1, 2), dilation=2)
 
 
 def correlation_lookup(first, coordinates, second):
@@ -33,7 +33,7 @@ def random_case(draw):
     first = maps(draw, draw.choice(AROUND_VECTORS[1:]))
     second = torch.randn(*first.shape[:2], draw.randint(1, 20), draw.randint(1, 20))
     coordinates = spoil(draw, near_own_places(first, draw.choice([0.3, 5])))
-    radius, dilation = draw.randint(0, 3), draw.choice([1, 1, 2])
+    radius, dilation = (draw.randint(0, 3), draw.randint(0, 3)), draw.choice([1, 1, 2])
     is_nan = coordinates.isnan().any(1)[:, None, None]
     calls = [
         lambda a, at, b: foveal.correlation(a, b, radius, at, dilation),

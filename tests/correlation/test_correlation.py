@@ -140,3 +140,18 @@ def test_several_tiles_and_one_infinite_pixel_in_each_map(shape, radius, dilatio
         is_reached = ~gradient.isfinite()
         assert is_reached.sum() == is_reached[0, channel].sum() <= (2 * radius + 2) ** 2 * (1 if flow is None else 3)
         assert_near([gradient.masked_fill(is_reached, 0)], [clean.masked_fill(is_reached, 0)])
+
+
+@pytest.mark.parametrize("radius", [(0, 3), (2, 0), (1, 6), (5, 2)])
+@pytest.mark.parametrize("dilation", [1, 2])
+@pytest.mark.parametrize("is_lookup", [False, True])
+def test_a_window_that_is_not_square(radius, dilation, is_lookup):
+    inputs = list(torch.randn(2, 2, 5, 9, 37))
+    if is_lookup:
+        inputs.append(_sampling_definitions.own_places((9, 37), inputs[0]) + torch.rand(2, 2, 9, 37) * 0.8 + 0.1)
+    actual, expected = (
+        value_and_gradients(lambda a, b, at=None, own=own: own.correlation(a, b, radius, at, dilation), inputs)
+        for own in (foveal, _sampling_definitions)
+    )
+    assert actual[0].shape[1:3] == (2 * radius[0] + 1, 2 * radius[1] + 1)
+    assert_near(actual, expected, 1e-4)

@@ -22,8 +22,8 @@ def random_case(draw):
     sizes = *[draw.choice([1, 2, 3]) for _ in range(rank - 1)], draw.choice(AROUND_VECTORS)
     flow = spoil(draw, 3 * torch.randn(len(x), rank, *sizes))
     options = draw.choice(MODES), draw.choice(PADDINGS), draw.choice([0, 1.5])
-    is_nan = ~flow.isfinite() if options[1] == "reflection" else flow.isnan()
-    is_unknown = ~(flow.abs() < 100) if options[1] == "reflection" else is_nan
+    is_nan = ~flow.isfinite() if options[1] in ("reflection", "circular") else flow.isnan()
+    is_unknown = ~(flow.abs() < 100) if options[1] in ("reflection", "circular") else is_nan
     calls = [
         lambda x, f: foveal.flow_warp(x, f, *options),
         lambda x, f: _sampling_definitions.flow_warp(x, f, *options),

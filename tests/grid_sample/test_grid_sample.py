@@ -9,9 +9,10 @@ import foveal
 from grid_sample.calls import pytorch_sampler
 from support import MB, assert_near, refused, saved_shapes, value_and_gradients, with_layout
 from support.memory import scratch_bytes
-from support.sampling import assert_rounds, each_mode, each_padding, each_rank, photo
+from support.sampling import assert_rounds, each_mode, each_rank, photo
 
 pytestmark = pytest.mark.kernels
+each_padding = pytest.mark.parametrize("padding", ["zeros", "border", "reflection"])  # those that PyTorch has
 each_corners = pytest.mark.parametrize("corners", [False, True])
 
 

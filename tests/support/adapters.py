@@ -1,7 +1,9 @@
 """Comparing another library's results without and with accelerate()."""
 
+import importlib
 import os
 import tempfile
+from unittest import mock
 
 import torch
 from torch.utils._pytree import tree_leaves
@@ -14,6 +16,12 @@ def keep_libraries_offline():
     """Before they are imported: no downloads, no telemetry, and no settings in the user's home."""
     os.environ.update(HF_HUB_OFFLINE="1", HF_HUB_DISABLE_TELEMETRY="1", USE_HUB_KERNELS="0")
     os.environ.update(YOLO_OFFLINE="true", YOLO_AUTOINSTALL="false", YOLO_CONFIG_DIR=tempfile.gettempdir())
+
+
+def import_monai(module):
+    """MONAI 1.6 asks for a decorator that torch 2.16 no longer has."""
+    with mock.patch.dict(vars(torch.jit), interface=vars(torch.jit).get("interface", lambda cls: cls)):
+        return importlib.import_module(module)
 
 
 def faults_in(report):

@@ -7,8 +7,9 @@ import torch
 
 from support.descriptions import randn
 
-MODES, PADDINGS = ["bilinear", "nearest", "bicubic"], ["zeros", "border", "reflection"]
+MODES, PADDINGS = ["bilinear", "nearest", "bicubic"], ["zeros", "border", "reflection", "circular"]
 each_mode, each_padding = pytest.mark.parametrize("mode", MODES), pytest.mark.parametrize("padding", PADDINGS)
+each_picture_type = pytest.mark.parametrize("dtype", [torch.uint8, torch.int16, torch.uint16], ids=str)
 each_rank = pytest.mark.parametrize("rank", [2, 3])
 POINT_ROUTES = [{"across channels": True, "tiles": True}, {"across channels": False, "tiles": False}]
 
@@ -37,12 +38,13 @@ def turn(degrees, zoom, shift):
     return torch.tensor([[cos, -sin, shift[0]], [sin, cos, shift[1]]])
 
 
-def photo(*shape):
-    return torch.randint(256, shape, dtype=torch.uint8)
+def photo(*shape, dtype=torch.uint8):
+    return torch.randint(torch.iinfo(dtype).min, torch.iinfo(dtype).max + 1, shape).to(dtype)
 
 
-def assert_rounds(actual, exact):
-    """`actual` is `exact`, rounded and saturated, to within a fiftieth of a level."""
-    assert actual.dtype == torch.uint8
-    assert actual.shape == exact.shape
-    assert (actual - exact.clamp(0, 255)).abs().max() <= 0.52
+def assert_rounds(actual, exact, dtype=torch.uint8):
+    """`actual` is `exact`, rounded and saturated, to within what float32 loses of a coordinate."""
+    limits = torch.iinfo(dtype)
+    assert (actual.dtype, actual.shape) == (dtype, exact.shape)
+    error = (actual.double() - exact.clamp(limits.min, limits.max)).abs().max()
+    assert error <= (0.52 if dtype == torch.uint8 else 1.2)

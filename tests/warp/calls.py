@@ -15,12 +15,20 @@ def warp_perspective(x, matrix):
     return foveal.warp(x, matrix, (3, 4), "bicubic", fill=0.5)
 
 
+def warp_antialiased(x, matrix):
+    return foveal.warp(x, matrix, (3, 5), padding_mode="circular", antialias=True)
+
+
 def warp_volume(x, matrix):
     return foveal.warp(x, matrix, (2, 3, 4), padding_mode="reflection")
 
 
 def with_matrices(x, rows):
     return x, near_identity(len(x), 2, rows)
+
+
+def shrinking(x, matrix):
+    return x, matrix * torch.tensor([1.5, 2.5, 1], dtype=matrix.dtype)
 
 
 def random_case(draw):
@@ -42,6 +50,7 @@ DESCRIPTION = Description(
     [
         Entry(warp, lambda scale: with_matrices(image(scale), 2)),
         Entry(warp_perspective, lambda scale: with_matrices(image(scale), 3)),
+        Entry(warp_antialiased, lambda scale: shrinking(*with_matrices(image(scale), 3))),
         Entry(warp_volume, lambda scale: (volume(scale), near_identity(1, 3)[0])),
     ],
     POINT_ROUTES,

@@ -12,6 +12,7 @@ Arguments warp_call(Draw& draw) {
   const at::Tensor matrix = draw.values(shape, -spread, spread) + at::eye(rows, rank + 1);
   add_points(draw, call, "matrix", draw.laid_out(matrix, draw.coordinate_type()));
   call["size"] = Sizes(sizes.begin() + 1, sizes.end());
+  call["antialias"] = draw.one_in(4) && call["grad"].toTensor().numel() < 200 && rank == 2;
   return call;
 }
 

@@ -41,7 +41,12 @@ def test_same_as_the_definition(rank, rows, mode, padding):
 @pytest.mark.parametrize("tilt", [0, 1e-3])
 @each_padding
 def test_within_one_level_of_opencv(mode, tilt, padding):
-    borders = {"zeros": cv2.BORDER_CONSTANT, "border": cv2.BORDER_REPLICATE, "reflection": cv2.BORDER_REFLECT}
+    borders = {
+        "zeros": cv2.BORDER_CONSTANT,
+        "border": cv2.BORDER_REPLICATE,
+        "reflection": cv2.BORDER_REFLECT,
+        "circular": cv2.BORDER_WRAP,
+    }
     flags = cv2.WARP_INVERSE_MAP | (cv2.INTER_LINEAR if mode == "bilinear" else cv2.INTER_NEAREST)
     for channels, degrees in [(1, 12), (3, -80), (4, 171)]:
         pixels, fill = photo(60, 70, channels), [9, 200, 77, 255][:channels]
@@ -213,7 +218,7 @@ def test_bad_arguments():
         foveal.warp(x, matrix, 4, "area")
 
 
-@pytest.mark.parametrize("name", ["bool", "int16", "uint16", "complex64", "float8_e4m3fn", "bits8"])
+@pytest.mark.parametrize("name", ["bool", "int8", "uint32", "complex64", "float8_e4m3fn", "bits8"])
 def test_errors_name_a_type_as_python_does(name):
     picture = torch.zeros(1, 1, 2, 8, dtype=torch.uint8).view(getattr(torch, name))
     with refused("warp", "input", f"but is {name}"):

@@ -2,7 +2,7 @@
 
 import contextlib
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -10,16 +10,15 @@ from torch import Tensor
 
 from foveal import _gpu
 from foveal._accelerate import gives_box_gradients
-from foveal._adapters import _torchvision_raft, _torchvision_transforms
-from foveal._adapters._boxes import as_compared, widened
-from foveal._adapters._guards import is_tracked, may_have_tangent, require_finite, require_on_host, values_of
+from foveal._adapters import _torchvision_elastic, _torchvision_raft, _torchvision_transforms
+from foveal._adapters._boxes import as_compared, require_usual_eps, require_wide, upright_overlap, widened
+from foveal._adapters._guards import is_tracked, require_finite, require_on_host, values_of
 from foveal._arguments import join_boxes
 from foveal._front import is_exporting
 from foveal._ops.multi_scale_roi_align import level_range
 from foveal._routing import Function, Operator, Patch, require
 
 _ROTATED = "cxcywhr", "xywhr", "xyxyxyxy"
-_HUGE = 1e18  # a coordinate whose square float32 can hold
 
 
 def _batched_nms(boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: float) -> Tensor:
@@ -52,40 +51,36 @@ def _read_pyramid(
     return torch.ops.foveal.multi_scale_roi_align(x_filtered, rois, *options, contiguous=True)
 
 
-def _require_wide(boxes1: Tensor, boxes2: Tensor) -> None:
-    require(boxes1.dtype == boxes2.dtype, "tensors of several types")
-    require(boxes1.dtype in (torch.float32, torch.float64), "boxes that are neither float32 nor float64")
-
-
-def _upright_overlap(boxes1: Tensor, boxes2: Tensor, fmt: str, mode: str, eps: float = 1e-7) -> Tensor:
-    _require_wide(boxes1, boxes2)
-    require(eps == 1e-7, "an eps other than the default")
-    if _gpu.holds(boxes1):  # in place of looking for infinite boxes, whose IoU with a finite one is 0 in torchvision
-        boxes1, boxes2 = boxes1.clamp(-_HUGE, _HUGE), boxes2.clamp(-_HUGE, _HUGE)
-    else:
-        require_finite("boxes", boxes1, boxes2)
-    return torch.ops.foveal.box_iou(boxes1, boxes2, fmt, mode)
-
-
 def _generalized_box_iou(boxes1: Tensor, boxes2: Tensor) -> Tensor:
-    return _upright_overlap(boxes1, boxes2, "xyxy", "giou")
+    return upright_overlap(boxes1, boxes2, "xyxy", "giou")
 
 
-def _distance_box_iou(boxes1: Tensor, boxes2: Tensor, eps: float) -> Tensor:
-    return _upright_overlap(boxes1, boxes2, "xyxy", "diou", eps)
+def _table_with_distance(mode: str) -> Callable[..., Tensor]:
+    def serve(boxes1: Tensor, boxes2: Tensor, eps: float) -> Tensor:
+        require_usual_eps(eps)
+        return upright_overlap(boxes1, boxes2, "xyxy", mode)
+
+    return serve
 
 
-def _complete_box_iou(boxes1: Tensor, boxes2: Tensor, eps: float) -> Tensor:
-    # torchvision holds the weight constant with no_grad(), which forward mode ignores.
-    require(not (may_have_tangent(boxes1) or may_have_tangent(boxes2)), "forward mode or torch.func")
-    return _upright_overlap(boxes1, boxes2, "xyxy", "ciou", eps)
+def _loss(mode: str) -> Callable[..., Tensor]:
+    def serve(boxes1: Tensor, boxes2: Tensor, reduction: str, eps: float) -> Tensor:
+        require(reduction in ("none", "mean", "sum"), "an unknown reduction")
+        require(boxes1.shape == boxes2.shape and boxes1.numel() > 0, "no boxes, or lists of two shapes")
+        if mode != "giou":
+            require_usual_eps(eps)
+        boxes1, boxes2 = (boxes if boxes.dtype == torch.float64 else boxes.float() for boxes in (boxes1, boxes2))
+        losses = 1 - upright_overlap(boxes1, boxes2, "xyxy", mode, paired=True, epsilons=[eps, 0])
+        return losses if reduction == "none" else losses.mean() if reduction == "mean" else losses.sum()
+
+    return serve
 
 
 def _box_iou(boxes1: Tensor, boxes2: Tensor, fmt: str) -> Tensor:
     if fmt not in _ROTATED:
         require(fmt in ("xyxy", "xywh", "cxcywh"), "an unknown format")
-        return _upright_overlap(boxes1, boxes2, fmt, "iou")
-    _require_wide(boxes1, boxes2)
+        return upright_overlap(boxes1, boxes2, fmt, "iou")
+    require_wide(boxes1, boxes2)
     require_on_host(boxes1, "rotated boxes")
     require_finite("boxes", boxes1, boxes2)
     require(gives_box_gradients() or not (is_tracked(boxes1) or is_tracked(boxes2)), "rotated boxes with derivatives")
@@ -164,9 +159,13 @@ PATCHES = [
     ),
     Function("torchvision.ops.boxes", "box_iou", "box_iou", _box_iou, pays=_has_many_pairs),
     Function("torchvision.ops.boxes", "generalized_box_iou", "box_iou", _generalized_box_iou),
-    Function("torchvision.ops.boxes", "distance_box_iou", "box_iou", _distance_box_iou),
-    Function("torchvision.ops.boxes", "complete_box_iou", "box_iou", _complete_box_iou),
+    Function("torchvision.ops.boxes", "distance_box_iou", "box_iou", _table_with_distance("diou")),
+    Function("torchvision.ops.boxes", "complete_box_iou", "box_iou", _table_with_distance("ciou")),
+    Function("torchvision.ops.giou_loss", "generalized_box_iou_loss", "box_iou", _loss("giou")),
+    Function("torchvision.ops.diou_loss", "distance_box_iou_loss", "box_iou", _loss("diou")),
+    Function("torchvision.ops.ciou_loss", "complete_box_iou_loss", "box_iou", _loss("ciou")),
     Function("torchvision.models.detection.roi_heads", "paste_masks_in_image", "paste_masks", _paste_masks),
     *_torchvision_raft.PATCHES,
     *_torchvision_transforms.PATCHES,
+    *_torchvision_elastic.PATCHES,
 ]

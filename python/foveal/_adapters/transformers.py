@@ -1,10 +1,11 @@
-"""The deformable attention of transformers, of which each model has its own copy."""
+"""The deformable attention of transformers, of which each model has its own copy, and its detectors' losses."""
 
 from collections.abc import Callable
 from typing import Any
 
 from torch import Tensor
 
+from foveal._adapters import _transformers_losses
 from foveal._adapters._attention import attend, attend_to_levels
 from foveal._routing import Function, require
 
@@ -43,7 +44,7 @@ def _in_models(name: str, serve: Callable[..., Tensor], models: str) -> list[Fun
     return [Function(module, name, "deform_attn", serve, compiles=True) for module in modules]
 
 
-PATCHES = [
+ATTENTION = [
     *_in_models(
         "MultiScaleDeformableAttention.forward",
         _forward,
@@ -53,3 +54,4 @@ PATCHES = [
     *_in_models("multi_scale_deformable_attention", attend_to_levels, "mask2former oneformer"),
     *_in_models("multi_scale_deformable_attention_v2", _attend_with_counts, "d_fine deimv2 rt_detr_v2"),
 ]
+PATCHES = [*ATTENTION, *_transformers_losses.PATCHES]

@@ -1,4 +1,4 @@
-"""Ultralytics' suppression, and the attention of its RT-DETR."""
+"""Ultralytics' suppression and box loss, and the attention of its RT-DETR."""
 
 import functools
 import sys
@@ -9,12 +9,18 @@ import torch
 from torch import Tensor
 
 from foveal._adapters._attention import attend
-from foveal._adapters._boxes import as_compared, at_or_above, from_clockwise_radians
+from foveal._adapters._boxes import (
+    LEAST_AREA,
+    as_compared,
+    at_or_above,
+    from_clockwise_radians,
+    require_usual_eps,
+    upright_overlap,
+)
 from foveal._adapters._guards import require_finite
 from foveal._routing import Function, require
 
-_LEAST_AREA = 0.25  # below this, the small number that Ultralytics adds to its divisors would show
-_MOST_ASPECT = 100  # and above this, the cancellation in its float32 covariances
+_MOST_ASPECT = 100  # above this, the cancellation in its float32 covariances would show
 _PAIRS_AT_ONCE = 1 << 16
 _METRICS = "ultralytics.utils.metrics"
 
@@ -81,7 +87,7 @@ def _fast_nms(
     else:
         rows, rule = boxes.float(), (limit(iou_threshold, torch.float32), None, "xyxy", "iou", False)
     sides = boxes[:, 2:4] if is_rotated else boxes[:, 2:] - boxes[:, :2]
-    is_usual = (sides[:, 0] > 0) & (sides[:, 0] * sides[:, 1] >= _LEAST_AREA)
+    is_usual = (sides[:, 0] > 0) & (sides[:, 0] * sides[:, 1] >= LEAST_AREA)
     if is_rotated:
         is_usual &= sides.amax(1) <= _MOST_ASPECT * sides.amin(1)
     if is_usual.all():
@@ -92,6 +98,26 @@ def _fast_nms(
     is_kept = ~is_usual
     is_kept[usual[torch.ops.foveal.nms(rows[usual], ranks[usual], *rule)]] = True
     return order[is_kept & ~_suppressed_beside(odd, boxes, lambda some: compare(iou_func(some, boxes), iou_threshold))]
+
+
+def _box_iou(box1: Tensor, box2: Tensor, eps: float) -> Tensor:
+    require(box1.dim() == box2.dim() == 2, "unusual shapes")
+    return upright_overlap(box1.float(), box2.float(), "xyxy", "iou", epsilons=[eps, 0])
+
+
+def _bbox_iou(box1: Tensor, box2: Tensor, xywh: bool, GIoU: bool, DIoU: bool, CIoU: bool, eps: float) -> Tensor:
+    mode = "ciou" if CIoU else "diou" if DIoU else "giou" if GIoU else "iou"
+    if CIoU or DIoU:
+        require_usual_eps(eps)
+    fmt, epsilons = ("cxcywh", [eps, 0]) if xywh else ("xyxy", [eps, eps])
+    if box1.shape == box2.shape:
+        return upright_overlap(box1, box2, fmt, mode, True, epsilons).unsqueeze(-1)
+    if box1.shape == (1, 4) and box2.dim() == 2:
+        return upright_overlap(box1, box2, fmt, mode, False, epsilons).view(-1, 1)
+    require(
+        min(box1.dim(), box2.dim()) >= 3 and box1.size(-2) == box2.size(-3) == 1, "lists that broadcast to no table"
+    )
+    return upright_overlap(box1.squeeze(-2), box2.squeeze(-3), fmt, mode, False, epsilons).unsqueeze(-1)
 
 
 def _attend(value: Tensor, value_spatial_shapes: Any, sampling_locations: Tensor, attention_weights: Tensor) -> Tensor:
@@ -111,6 +137,8 @@ _FAST_NMS = Function(
     relies_on=[(_METRICS, "batch_probiou"), (_METRICS, "box_iou")],
 )
 PATCHES = [
+    Function(_METRICS, "box_iou", "box_iou", _box_iou),
+    Function(_METRICS, "bbox_iou", "box_iou", _bbox_iou),
     Function("ultralytics.utils.nms", "TorchNMS.nms", "nms", _nms, pays=lambda boxes, *_: boxes.numel() > 4),
     _FAST_NMS,
     Function(

@@ -164,6 +164,8 @@ def overlap(dtype: torch.dtype) -> Iterator[Case]:
     for (fmt, mode), counts in zip(measures, itertools.cycle([(3, 140), (40, 5)]), strict=False):
         lists = [draw.boxes(count, 30).to(dtype) for count in counts]
         yield Case(f"{mode} of {fmt}", functools.partial(_ops.box_iou, fmt=fmt, mode=mode), lists)
+    as_a_loss = functools.partial(_ops.box_iou, mode="ciou", paired=True, epsilons=[1e-7, 1e-7])
+    yield Case("ciou of pairs", as_a_loss, [draw.boxes(70, 30).to(dtype) for _ in range(2)])
 
 
 def pasting(dtype: torch.dtype) -> Iterator[Case]:

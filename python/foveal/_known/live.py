@@ -122,6 +122,8 @@ class Watch:
         function: Any = sys.modules.get(self.module)
         for part in self.name.split("."):
             function = getattr(function, part, None)
+        while hasattr(function, "__wrapped__") and _home_of(function) == "torch" != self.library:  # as for no_grad()
+            function = function.__wrapped__
         return function
 
     def find(self) -> FunctionType:

@@ -13,6 +13,14 @@ Reader = Callable[[str], tuple[str, bool] | None]
 _FUNCTIONS = ast.FunctionDef, ast.AsyncFunctionDef
 _SCOPES = *_FUNCTIONS, ast.ClassDef
 _WITHOUT_EFFECT = "annotation", "returns", "type_comment", "type_params", "kind", "ctx"
+# These modules and functions only convert, look up or dispatch, and lead to much of their libraries. They are known by
+# their names, as another library's would be.
+_PLUMBING = (
+    "monai.utils.type_conversion",
+    "torchvision.transforms.v2._utils",
+    "torchvision.transforms.v2.functional._misc.gaussian_blur",
+    "transformers.utils.import_utils",
+)
 
 
 class MissingDefinition(Exception):
@@ -140,7 +148,7 @@ class Library:
     def find(self, dotted: str) -> Definition | str | None:
         """What a full name stands for, after all imports are followed. None if it is bound more than once."""
         parent, _, name = dotted.rpartition(".")
-        if not parent or parent.partition(".")[0] != self.name:
+        if not parent or parent.partition(".")[0] != self.name or parent in _PLUMBING or dotted in _PLUMBING:
             return dotted
         module = self.module(parent)
         bindings = set(module.bindings.get(name, ())) if module else set()

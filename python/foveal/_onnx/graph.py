@@ -8,12 +8,14 @@ import torch
 
 Value = Any  # a tensor in the exporter's graph
 END = 2**63 - 1
+INTEGER_PICTURES = torch.uint8, torch.int16, torch.uint16
 
 # The numbers of TensorProto.DataType.
 TYPE_NUMBERS = {
     torch.float32: 1,
     torch.uint8: 2,
     torch.int8: 3,
+    torch.uint16: 4,
     torch.int16: 5,
     torch.int32: 6,
     torch.int64: 7,
@@ -65,9 +67,10 @@ class Graph(abc.ABC):
         return self.Cast(value, to=TYPE_NUMBERS[dtype])
 
     def cast_output(self, value: Value, dtype: torch.dtype) -> Value:
-        """Casts a result to the output dtype. uint8 is rounded and saturated."""
-        if dtype == torch.uint8:
-            value = self.Clip(self.Round(value), self.constant(0, torch.float32), self.constant(255, torch.float32))
+        """Casts a result to the output dtype. An integer picture is rounded and saturated."""
+        if dtype in INTEGER_PICTURES:
+            limits = torch.iinfo(dtype).min, torch.iinfo(dtype).max
+            value = self.Clip(self.Round(value), *(self.constant(limit, torch.float32) for limit in limits))
         return self.cast(value, dtype)
 
     def indices(self, value: Value) -> Value:

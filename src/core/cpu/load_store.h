@@ -47,12 +47,39 @@ FOVEAL_INLINE void store_bytes(uint8_t* to, Vec<float> value) {
 #endif
 }
 
+/// Converts a vector's worth of an integer picture to float32.
+template <typename Stored>
+FOVEAL_INLINE Vec<float> load_levels(const Stored* from) {
+  if constexpr (sizeof(Stored) == 1) {
+    return load_bytes(from);
+  } else {
+    alignas(64) float values[kLanes<float>];
+    FOVEAL_VECTORIZE
+    for (int i = 0; i < kLanes<float>; ++i) values[i] = from[i];
+    return Vec<float>::loadu(values);
+  }
+}
+
+template <typename Stored>
+FOVEAL_INLINE void store_levels(Stored* to, Vec<float> value) {
+  if constexpr (sizeof(Stored) == 1) {
+    store_bytes(to, value);
+  } else {
+    using Limits = std::numeric_limits<Stored>;
+    const Vec<float> clamped = greater(lesser(value, Vec<float>(Limits::max())), Vec<float>(Limits::lowest()));
+    alignas(64) float whole[kLanes<float>];
+    round_to_even(clamped & (value >= Vec<float>(-INFINITY))).store(whole);
+    FOVEAL_VECTORIZE
+    for (int i = 0; i < kLanes<float>; ++i) to[i] = Stored(int32_t(whole[i]));
+  }
+}
+
 template <typename T, typename Stored>
 FOVEAL_INLINE Vec<T> load(const Stored* from) {
   if constexpr (std::is_same_v<T, Stored>) {
     return Vec<T>::loadu(from);
-  } else if constexpr (std::is_same_v<Stored, uint8_t>) {
-    return load_bytes(from);
+  } else if constexpr (std::is_integral_v<Stored>) {
+    return load_levels(from);
   } else {
 #ifdef __aarch64__
     return neon::widen(from);
@@ -84,10 +111,10 @@ FOVEAL_INLINE Vec<T> load(const Stored* from, int64_t count) {
 #endif
   if constexpr (std::is_same_v<T, Stored>) {
     return Vec<T>::loadu(from, count);
-  } else if constexpr (std::is_same_v<Stored, uint8_t>) {
-    uint8_t bytes[kLanes<T>] = {};
-    std::memcpy(bytes, from, std::max<int64_t>(count, 0));
-    return load_bytes(bytes);
+  } else if constexpr (std::is_integral_v<Stored>) {
+    Stored levels[kLanes<T>] = {};
+    std::memcpy(levels, from, std::max<int64_t>(count, 0) * sizeof(Stored));
+    return load_levels(levels);
   } else {
     return std::get<0>(at::vec::convert_to_float<Stored>(Vec<Stored>::loadu(from, int(count))));
   }
@@ -133,10 +160,10 @@ FOVEAL_INLINE void store(Stored* to, Vec<T> value, int64_t count = kLanes<T>) {
 #endif
   if constexpr (std::is_same_v<T, Stored>) {
     count >= kLanes<T> ? value.store(to) : store_partial(to, value, count);
-  } else if constexpr (std::is_same_v<Stored, uint8_t>) {
-    uint8_t bytes[kLanes<T>];
-    store_bytes(count >= kLanes<T> ? to : bytes, value);
-    if (count < kLanes<T>) std::memcpy(to, bytes, std::max<int64_t>(count, 0));
+  } else if constexpr (std::is_integral_v<Stored>) {
+    Stored levels[kLanes<T>];
+    store_levels(count >= kLanes<T> ? to : levels, value);
+    if (count < kLanes<T>) std::memcpy(to, levels, std::max<int64_t>(count, 0) * sizeof(Stored));
   } else {
     const Vec<Stored> rounded = at::vec::convert_from_float<Stored>(value, value);
     count >= kLanes<T> ? rounded.store(to, kLanes<T>) : rounded.store(to, int(count));

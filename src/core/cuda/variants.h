@@ -137,18 +137,24 @@ struct General {
   using Values = Pack<Real, kPack>;
   using Wide = General;
 
-  FOVEAL_PORTABLE static bool is_picture(const View& view) { return sizeof(T) == 4 && view.element == Element::kUInt8; }
+  FOVEAL_PORTABLE static bool is_picture(const View& view) { return sizeof(T) == 4 && !is_floating(view.element); }
 
   FOVEAL_PORTABLE static Values read(const View& view, Offset offset, Offset /*stride*/, int count, bool = true) {
     if (count <= 0) return {0};
-    return {is_picture(view) ? T(load(view.as<uint8_t>() + offset)) : read_any<T>(view, offset)};
+    if (!is_picture(view)) return {read_any<T>(view, offset)};
+    if (view.element == Element::kUInt8) return {T(load(view.as<uint8_t>() + offset))};
+    const uint16_t bits = load(view.as<uint16_t>() + offset);
+    return {view.element == Element::kInt16 ? T(int16_t(bits)) : T(bits)};
   }
 
   FOVEAL_PORTABLE static void write(const View& view, Offset offset, Offset /*stride*/, int count, Values pack,
                                     bool = true) {
     if (count <= 0) return;
-    is_picture(view) ? store(view.as<uint8_t>() + offset, stored_as<uint8_t>(pack.values[0]))
-                     : write_any(view, offset, pack.values[0]);
+    const T value = pack.values[0];
+    if (!is_picture(view)) return write_any(view, offset, value);
+    if (view.element == Element::kUInt8) return store(view.as<uint8_t>() + offset, stored_as<uint8_t>(value));
+    store(view.as<uint16_t>() + offset,
+          view.element == Element::kInt16 ? uint16_t(stored_as<int16_t>(value)) : stored_as<uint16_t>(value));
   }
 
   FOVEAL_PORTABLE static void add(const Sums& sums, Offset offset, Offset /*stride*/, int count, Values pack) {
@@ -209,7 +215,7 @@ struct VariantChoice {
   /// channels in a vector, to match the float32 atomics. Without vectors, a lean pack has kPlanarPack channels.
   template <bool kOnlyGathers, int kPlanarPack = 4, typename Body>
   void visit(const Body& body) const {
-    if (element == Element::kDouble || element == Element::kUInt8 || !is_lean ||
+    if (element == Element::kDouble || !is_floating(element) || !is_lean ||
         !takes_route("lean kernels", /*is_preferred=*/true)) {
       return dispatch_compute_type(element, [&]<typename T>(T) { body(General<T>{}); });
     }

@@ -52,8 +52,8 @@ void Checks::floating(const char* name, const at::Tensor& tensor) const {
 }
 
 void Checks::picture(const char* name, const at::Tensor& tensor) const {
-  that(is_supported_float(tensor.scalar_type()) || tensor.scalar_type() == at::kByte, name,
-       " must be float32, float64, float16, bfloat16 or uint8, but is ", tensor.scalar_type());
+  that(is_supported_float(tensor.scalar_type()) || is_integer_picture(tensor.scalar_type()), name,
+       " must be float32, float64, float16, bfloat16, uint8, int16 or uint16, but is ", tensor.scalar_type());
 }
 
 void Checks::real(const char* name, const at::Tensor& tensor) const {

@@ -9,6 +9,11 @@
 
 namespace foveal {
 
+/// Whether pictures of this integer type are interpolated: in float32, and then rounded and saturated.
+inline bool is_integer_picture(at::ScalarType type) {
+  return type == at::kByte || type == at::kShort || type == at::kUInt16;
+}
+
 /// Thrown when an argument check fails. There have been no side effects, so the caller can fall back to another kernel.
 class Refusal : public c10::Error {
  public:
@@ -53,7 +58,7 @@ class Checks {
   void at_least(const char* name, const c10::SymInt& value, int64_t minimum) const;
   /// One of the four floating types.
   void floating(const char* name, const at::Tensor& tensor) const;
-  /// One of the four floating types, or uint8.
+  /// One of the four floating types, or an integer picture.
   void picture(const char* name, const at::Tensor& tensor) const;
   /// One of the four floating types, or an integer type.
   void real(const char* name, const at::Tensor& tensor) const;

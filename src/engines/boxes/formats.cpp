@@ -68,6 +68,13 @@ BoxFormat::BoxFormat(const Checks& checks, std::string_view fmt, std::string_vie
   if (conversion_ == Conversion::kToHull) conversion_ = Conversion::kToMoments;
 }
 
+void BoxFormat::set_epsilons(const Checks& checks, at::ArrayRef<double> epsilons) {
+  checks.that(epsilons.size() == 2, "epsilons must hold one number for areas and one for heights, but is ", epsilons);
+  const bool is_upright = measure_.kind == Kind::kUpright || (measure_.kind == Kind::kVolume && epsilons[1] == 0);
+  checks.that(is_upright && !measure_.ratio.is_over_first, "epsilons need upright boxes and a mode other than 'iof'");
+  measure_.epsilons = {epsilons[0], epsilons[1]};
+}
+
 void BoxFormat::check(const Checks& checks, const char* name, const at::Tensor& boxes) const {
   checks.that(boxes.sym_size(-1).sym_eq(width_), name, " must have ", width_, " columns for the fmt '", name_,
               "', but has the shape ", boxes.sym_sizes());

@@ -22,6 +22,9 @@ class BoxFormat {
  public:
   BoxFormat(const Checks& checks, std::string_view fmt, std::string_view mode = "iou");
 
+  /// Takes the two numbers of geometry::Epsilons, in order.
+  void set_epsilons(const Checks& checks, at::ArrayRef<double> epsilons);
+
   const geometry::Measure& measure() const { return measure_; }
   bool is_basic() const { return conversion_ == geometry::Conversion::kNone; }
 

@@ -6,6 +6,7 @@
 #include "core/backend.h"
 #include "core/view.h"
 #include "geometry/interpolation.h"
+#include "geometry/subsamples.h"
 
 namespace foveal {
 
@@ -82,6 +83,7 @@ struct PointsJob {
   int64_t order = 0;         // the number of directions
   Fill fill = {};
   bool is_projected = false;  // whether directions have a recession, as in geometry/projection.h
+  bool averages = false;      // whether a sample is the mean of subsamples, which the source places
 };
 
 /// Takes its points from a tensor: a grid of coordinates, or a flow of displacements from each output pixel.

@@ -16,8 +16,8 @@ Sampling::Sampling(const Checks& checks, const Tensor& input, int64_t mode, int6
   checks.map_extents("input", input.sym_sizes().slice(2));
   checks.that(mode >= 0 && mode <= 2, "interpolation_mode must be 0 (bilinear), 1 (nearest) or 2 (bicubic), but is ",
               mode);
-  checks.that(padding >= 0 && padding <= 2, "padding_mode must be 0 (zeros), 1 (border) or 2 (reflection), but is ",
-              padding);
+  checks.that(padding >= 0 && padding <= 3,
+              "padding_mode must be 0 (zeros), 1 (border), 2 (reflection) or 3 (circular), but is ", padding);
   check_type(mode);
   if (fill_.size() > 1) {
     checks.that(input.sym_size(1).sym_eq(std::ssize(fill_)), "fill must be one number or one for each of the ",
@@ -35,8 +35,15 @@ void Sampling::check_type(int64_t mode) const {
   if (directions && directions->defined()) return checks.floating("input", input);
   const bool is_whole = at::isIntegralType(input.scalar_type(), /*includeBool=*/true);
   if (!is_whole) return checks.picture("input", input);
-  checks.that(mode == 1 || input.scalar_type() == at::kByte,
-              "input must be floating or uint8 unless the mode is nearest, but is ", input.scalar_type());
+  checks.that(mode == 1 || is_integer_picture(input.scalar_type()),
+              "input must be floating, uint8, int16 or uint16 unless the mode is nearest, but is ",
+              input.scalar_type());
+}
+
+void Sampling::average_subsamples() {
+  checks.that(input.is_floating_point() || is_integer_picture(input.scalar_type()),
+              "input must be floating, uint8, int16 or uint16 to be antialiased, but is ", input.scalar_type());
+  averages_ = true;
 }
 
 void Sampling::read_grid(const char* name, const Tensor& points, bool is_flow) {
@@ -84,9 +91,12 @@ std::array<Tensor, 2> Sampling::allocate_gradients(const Tensor& grad, const Ten
 Fill Sampling::fill_for_job() {
   const bool shows = options_.padding == geometry::Padding::kZeros;
   if (!shows || std::ranges::all_of(fill_, [](double value) { return value == 0; })) return {};
-  if (input.scalar_type() != at::kByte) return Fill::from(fill_);
+  if (!is_integer_picture(input.scalar_type())) return Fill::from(fill_);
   clamped_fill_.assign(fill_.begin(), fill_.end());
-  for (double& value : clamped_fill_) value = std::clamp(value, 0.0, 255.0);
+  dispatch_pixel_type<float>(view_of(input).element, [&]<typename Stored>(Stored) {
+    using Limits = std::numeric_limits<Stored>;
+    for (double& value : clamped_fill_) value = std::clamp(value, double(Limits::lowest()), double(Limits::max()));
+  });
   return Fill::from(clamped_fill_);
 }
 
@@ -94,6 +104,7 @@ PointsJob Sampling::job(const Tensor& samples, at::TensorList gradients) {
   PointsJob job{!gradients.empty(), options_, view_of(input), view_of(samples)};
   job.order = directions && directions->defined() ? directions->size(0) : 0;
   job.fill = fill_for_job();
+  job.averages = averages_;
   if (job.is_backward) {
     job.input_gradient = view_of(gradients[0]);
     job.contracts = gradients[1].defined();

@@ -27,6 +27,8 @@ class Sampling {
   void read_grid(const char* name, const at::Tensor& points, bool is_flow);
   /// Sets the output's batch size and spatial sizes, for points that do not come from a grid or a flow.
   void set_points(const c10::SymInt& entries, c10::SymIntArrayRef sizes);
+  /// Antialiases. The source must be one that has subsamples.
+  void average_subsamples();
 
   at::Tensor allocate_samples(bool contiguous) const;
   /// Checks the arguments of a backward operator, and allocates the wanted gradients. `grad` is (N, C, points...).
@@ -58,7 +60,7 @@ class Sampling {
   at::ArrayRef<double> fill_;
   std::vector<double> clamped_fill_;
   const at::Tensor* grid_ = nullptr;
-  bool is_flow_ = false;
+  bool is_flow_ = false, averages_ = false;
 };
 
 /// The form of an operator whose arguments are "input" and `coordinates`, and of its backward operator.

@@ -26,9 +26,9 @@ void check_maps(const LinearRegions& call, at::TensorList maps) {
     call.checks.same_device("each level", map, "the first", maps[0]);
     call.checks.that(compute_type(map) == compute_type(maps[0]), "all levels must be float64 or none, but they mix ",
                      maps[0].scalar_type(), " and ", map.scalar_type());
-    call.checks.that(map.is_floating_point() == maps[0].is_floating_point(),
-                     "all levels must be uint8 or none, but they mix ", maps[0].scalar_type(), " and ",
-                     map.scalar_type());
+    call.checks.that(map.is_floating_point() ? maps[0].is_floating_point() : map.dtype() == maps[0].dtype(),
+                     "all levels must be floating or of one integer type, but they mix ", maps[0].scalar_type(),
+                     " and ", map.scalar_type());
   }
   check_options(call, maps.size(), call.maps_name, maps[0]);
 }

@@ -15,15 +15,17 @@ namespace ops::box_iou {
 
 using at::Tensor;
 using OptionalTensor = std::optional<Tensor>;
+using OptionalNumbers = std::optional<at::ArrayRef<double>>;
 
 /// A call's validated arguments. The broadcast batch dimensions are flattened into one for the kernels.
 struct Pairing {
   Pairing(const Checks& checks, const Tensor& boxes1, const Tensor& boxes2, std::string_view fmt, std::string_view mode,
-          bool paired, const OptionalTensor& directions1, const OptionalTensor& directions2)
+          bool paired, const OptionalTensor& directions1, const OptionalTensor& directions2, OptionalNumbers epsilons)
       : format(checks, fmt, mode),
         is_paired(paired),
         boxes{boxes1, boxes2},
         directions{directions1.value_or(Tensor()), directions2.value_or(Tensor())} {
+    if (epsilons) format.set_epsilons(checks, *epsilons);
     const int64_t own_axes = paired ? 1 : 2;
     for (int side = 0; side < 2; ++side) {
       const char* name = side == 0 ? "boxes1" : "boxes2";
@@ -173,8 +175,8 @@ struct Pairing {
 };
 
 Tensor forward(const Tensor& boxes1, const Tensor& boxes2, std::string_view fmt, std::string_view mode, bool paired,
-               const OptionalTensor& directions, const OptionalTensor& other_directions) {
-  const Pairing pairing(Checks("box_iou"), boxes1, boxes2, fmt, mode, paired, directions, other_directions);
+               const OptionalTensor& directions, const OptionalTensor& other_directions, OptionalNumbers epsilons) {
+  const Pairing pairing(Checks("box_iou"), boxes1, boxes2, fmt, mode, paired, directions, other_directions, epsilons);
   Tensor overlaps = allocate(pairing.sizes, boxes1.options().dtype(pairing.type));
   if (!needs_values(overlaps)) return overlaps;
   pairing.for_each_part(overlaps, {}, [](const Pairing& part, const Tensor& own, const auto& /*gradients*/) {
@@ -186,9 +188,9 @@ Tensor forward(const Tensor& boxes1, const Tensor& boxes2, std::string_view fmt,
 std::tuple<Tensor, Tensor> backward(const Tensor& grad, const Tensor& boxes1, const Tensor& boxes2,
                                     std::string_view fmt, std::string_view mode, bool paired,
                                     const c10::List<bool>& output_mask, const OptionalTensor& directions,
-                                    const OptionalTensor& other_directions) {
+                                    const OptionalTensor& other_directions, OptionalNumbers epsilons) {
   const Checks checks("box_iou_backward");
-  const Pairing pairing(checks, boxes1, boxes2, fmt, mode, paired, directions, other_directions);
+  const Pairing pairing(checks, boxes1, boxes2, fmt, mode, paired, directions, other_directions, epsilons);
   checks.shape("grad", grad, pairing.sizes);
   checks.floating("grad", grad);
   checks.same_device("grad", grad, "boxes1", boxes1);
@@ -226,11 +228,12 @@ Values partials(Call&& call, const Wanted& wanted) {
 TORCH_LIBRARY_FRAGMENT(foveal, library) {
   const Form form{.factors = {kOutput}, .coordinates = "boxes1", .partials = partials, .other_coordinates = "boxes2"};
   define<forward>(library, {"box_iou(Tensor boxes1, Tensor boxes2, str fmt='xyxy', str mode='iou', bool paired=False, "
-                            "Tensor? directions=None, Tensor? other_directions=None) -> Tensor",
+                            "Tensor? directions=None, Tensor? other_directions=None, float[]? epsilons=None) -> Tensor",
                             rules_of(form, {kOutput})});
   define<backward>(library,
                    {"box_iou_backward(Tensor grad, Tensor boxes1, Tensor boxes2, str fmt, str mode, bool paired, "
-                    "bool[] output_mask, Tensor? directions=None, Tensor? other_directions=None) -> (Tensor, Tensor)",
+                    "bool[] output_mask, Tensor? directions=None, Tensor? other_directions=None, float[]? "
+                    "epsilons=None) -> (Tensor, Tensor)",
                     rules_of(form, {"boxes1", "boxes2"})});
 }
 

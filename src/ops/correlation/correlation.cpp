@@ -25,7 +25,7 @@ struct Correlation {
     checks.map_extents("input2", second.sym_sizes().slice(2));
     checks.same_device_and_dtype("input2", second, "input1", first);
     // A window's scratch memory grows with the square of the radius, and float32 must hold its reach exactly.
-    checks.that(radius >= 0 && radius <= 255, "radius must be in [0, 255], but is ", radius);
+    for (const int64_t own : radius) checks.that(own >= 0 && own <= 255, "radius must be in [0, 255], but is ", own);
     checks.that(dilation >= 1 && dilation <= 32768, "dilation must be in [1, 32768], but is ", dilation);
     if (coordinates.defined()) {
       checks.shape("coordinates", coordinates, {first.sym_size(0), 2, first.sym_size(2), first.sym_size(3)});
@@ -35,7 +35,7 @@ struct Correlation {
     } else {
       checks.that(!directions || !directions->defined(), "directions need coordinates, but there are none");
     }
-    return {first.sym_size(0), 2 * radius + 1, 2 * radius + 1, first.sym_size(2), first.sym_size(3)};
+    return {first.sym_size(0), 2 * radius[1] + 1, 2 * radius[0] + 1, first.sym_size(2), first.sym_size(3)};
   }
 
   /// `gradients` are those for both inputs and the coordinates, in a backward pass.
@@ -45,7 +45,7 @@ struct Correlation {
     if (repeats_channel && (gradients.empty() || !gradients[1].defined()))
       return run_on_one_channel(samples, gradients);
     const Tensor centres = converted(coordinates, compute_type(first)), moves = packed(directions, compute_type(first));
-    CorrelationJob job{!gradients.empty(), {int(radius), int(dilation), centres.defined()},
+    CorrelationJob job{!gradients.empty(), {{int(radius[0]), int(radius[1])}, int(dilation), centres.defined()},
                        view_of(first),     view_of(second),
                        view_of(centres),   view_of(moves),
                        view_of(samples)};
@@ -75,15 +75,17 @@ struct Correlation {
 
   const Tensor &first, &second;
   Tensor coordinates;
-  int64_t radius, dilation;
+  std::array<int64_t, 2> radius;  // x first
+  int64_t dilation;
   const MaybeTensor& directions;
 };
 
 /// `input1` is (N, C, H, W), `input2` is (N, C, H2, W2), and `coordinates` is (N, 2, H, W).
-/// Returns (N, 2 * radius + 1, 2 * radius + 1, H, W).
+/// Returns (N, 2 * radius + 1, 2 * radius_x + 1, H, W), where `radius_x` is `radius` by default.
 Tensor forward(const Tensor& input1, const Tensor& input2, int64_t radius, const MaybeTensor& coordinates,
-               int64_t dilation, const MaybeTensor& directions) {
-  const Correlation call{input1, input2, coordinates.value_or(Tensor()), radius, dilation, directions};
+               int64_t dilation, const MaybeTensor& directions, std::optional<int64_t> radius_x) {
+  const Correlation call{input1,   input2,    coordinates.value_or(Tensor()), {radius_x.value_or(radius), radius},
+                         dilation, directions};
   const c10::SymDimVector sizes = call.check(Checks("correlation"));
   Tensor output = allocate(sizes, input1.options());
   if (needs_values(output)) input1.numel() > 0 ? call.run(output) : void(output.zero_());
@@ -94,9 +96,10 @@ std::tuple<Tensor, Tensor, Tensor> backward(const Tensor& grad, const Tensor& in
                                             int64_t radius, const MaybeTensor& coordinates, int64_t dilation,
                                             const c10::List<bool>& output_mask,
                                             const std::optional<c10::List<bool>>& channels_last,
-                                            const MaybeTensor& directions) {
+                                            const MaybeTensor& directions, std::optional<int64_t> radius_x) {
   const Checks checks("correlation_backward");
-  const Correlation call{input1, input2, coordinates.value_or(Tensor()), radius, dilation, directions};
+  const Correlation call{input1,   input2,    coordinates.value_or(Tensor()), {radius_x.value_or(radius), radius},
+                         dilation, directions};
   checks.shape("grad", grad, call.check(checks));
   checks.same_device_and_dtype("grad", grad, "input1", input1);
   checks.output_mask(output_mask, 3);
@@ -124,27 +127,35 @@ Values partials(Call&& call, const Wanted& wanted) {
 TORCH_LIBRARY_FRAGMENT(foveal, library) {
   const Form form{.factors = {kOutput, "input1", "input2"}, .coordinates = "coordinates", .partials = partials};
   define<forward>(library, {"correlation(Tensor input1, Tensor input2, int radius, Tensor? coordinates, int dilation, "
-                            "Tensor? directions=None) -> Tensor",
+                            "Tensor? directions=None, int? radius_x=None) -> Tensor",
                             rules_of(form, {kOutput})});
   define<backward>(library, {"correlation_backward(Tensor grad, Tensor input1, Tensor input2, int radius, "
                              "Tensor? coordinates, int dilation, bool[] output_mask, bool[]? channels_last=None, "
-                             "Tensor? directions=None) -> (Tensor, Tensor, Tensor)",
+                             "Tensor? directions=None, int? radius_x=None) -> (Tensor, Tensor, Tensor)",
                              rules_of(form, {"input1", "input2", "coordinates"})});
+}
+
+void check_radius(const char* name, at::IntArrayRef radius) {
+  Checks(name).that(radius.size() == 1 || radius.size() == 2, "radius must be one number or two, but is ", radius);
 }
 
 }  // namespace ops::correlation
 
-at::Tensor correlation(const at::Tensor& input1, const at::Tensor& input2, int64_t radius,
+at::Tensor correlation(const at::Tensor& input1, const at::Tensor& input2, at::IntArrayRef radius,
                        const at::Tensor& coordinates, int64_t dilation) {
-  return invoke_for_tensor("foveal::correlation", input1, input2, radius, coordinates, dilation);
+  ops::correlation::check_radius("correlation", radius);
+  return invoke_for_tensor("foveal::correlation", input1, input2, radius.front(), coordinates, dilation,
+                           /*directions=*/std::nullopt, radius.back());
 }
 
 std::tuple<at::Tensor, at::Tensor, at::Tensor> correlation_backward(const at::Tensor& grad, const at::Tensor& input1,
-                                                                    const at::Tensor& input2, int64_t radius,
+                                                                    const at::Tensor& input2, at::IntArrayRef radius,
                                                                     const at::Tensor& coordinates, int64_t dilation,
                                                                     std::array<bool, 3> output_mask) {
-  return invoke_for_tensors<3>("foveal::correlation_backward", grad, input1, input2, radius, coordinates, dilation,
-                               output_mask);
+  ops::correlation::check_radius("correlation_backward", radius);
+  return invoke_for_tensors<3>("foveal::correlation_backward", grad, input1, input2, radius.front(), coordinates,
+                               dilation, output_mask, /*channels_last=*/std::nullopt, /*directions=*/std::nullopt,
+                               radius.back());
 }
 
 }  // namespace foveal

@@ -12,6 +12,15 @@ struct WarpJob {
     return matrix.rank == 3 && matrix.size[0] > 1 ? image * rows() * (points.rank() + 1) : 0;
   }
 
+  template <typename T, int kRank>
+  FOVEAL_PORTABLE geometry::Subsample first_subsample(int64_t image) const {
+    const T* own = matrix.as<T>() + offset_of(image);
+    geometry::Triple<T> centre{};
+    for (int axis = 0; axis < kRank; ++axis) centre.along[axis] = T(points.samples.size[kRank + 1 - axis] - 1) / 2;
+    const auto entry = [&](int row, int column) { return own[row * (kRank + 1) + column]; };
+    return geometry::Subsample::first(geometry::PixelMatrix<T, kRank>::of(rows(), entry), centre, points.is_projected);
+  }
+
   PointsJob points;
   View matrix;           // ([N,] rows, rank + 1)
   View directions;       // (order, [N,] rows, rank + 1), or without data

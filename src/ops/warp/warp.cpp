@@ -80,9 +80,10 @@ void run(Sampling& sampling, const Tensor& matrix, const Tensor& samples, at::Te
 
 /// `input` is (N, C, [D,] H, W), and `matrix` is ([N,] rows, rank + 1). Returns (N, C, size...).
 Tensor forward(const Tensor& input, const Tensor& matrix, c10::SymIntArrayRef size, int64_t mode, int64_t padding,
-               MaybeFill fill, const std::optional<Tensor>& directions, bool contiguous) {
+               MaybeFill fill, const std::optional<Tensor>& directions, bool contiguous, bool antialias) {
   Sampling sampling(Checks("warp"), input, mode, padding, geometry::Units::kPixels, fill, directions);
   read_matrix(sampling, matrix, size);
+  if (antialias) sampling.average_subsamples();
   Tensor output = sampling.allocate_samples(contiguous);
   if (needs_values(output)) run(sampling, matrix, output);
   return output;
@@ -90,10 +91,12 @@ Tensor forward(const Tensor& input, const Tensor& matrix, c10::SymIntArrayRef si
 
 std::tuple<Tensor, Tensor> backward(const Tensor& grad, const Tensor& input, const Tensor& matrix, int64_t mode,
                                     int64_t padding, const c10::List<bool>& output_mask, MaybeFill fill,
-                                    std::optional<bool> channels_last, const std::optional<Tensor>& directions) {
+                                    std::optional<bool> channels_last, const std::optional<Tensor>& directions,
+                                    bool antialias) {
   Sampling sampling(Checks("warp_backward"), input, mode, padding, geometry::Units::kPixels, fill, directions);
   sampling.checks.rank("grad", grad, input.dim(), "of the result");
   read_matrix(sampling, matrix, grad.sym_sizes().slice(2));
+  if (antialias) sampling.average_subsamples();
   const std::array<Tensor, 2> gradients = sampling.allocate_gradients(grad, matrix, output_mask, channels_last);
   if (std::ranges::any_of(gradients, needs_values)) {
     grad.numel() > 0 ? run(sampling, matrix, grad, gradients) : fill_with_zeros(gradients);
@@ -112,29 +115,31 @@ Form warp_form() {
 }
 
 TORCH_LIBRARY_FRAGMENT(foveal, library) {
-  define<forward>(library,
-                  {"warp(Tensor input, Tensor matrix, SymInt[] size, int interpolation_mode, int padding_mode, "
-                   "float[]? fill=None, Tensor? directions=None, bool contiguous=False) -> Tensor",
-                   rules_of(warp_form(), {kOutput})});
+  define<forward>(
+      library, {"warp(Tensor input, Tensor matrix, SymInt[] size, int interpolation_mode, int padding_mode, "
+                "float[]? fill=None, Tensor? directions=None, bool contiguous=False, bool antialias=False) -> Tensor",
+                rules_of(warp_form(), {kOutput})});
   define<backward>(library, {"warp_backward(Tensor grad, Tensor input, Tensor matrix, int interpolation_mode, "
                              "int padding_mode, bool[] output_mask, float[]? fill=None, bool? channels_last=None, "
-                             "Tensor? directions=None) -> (Tensor, Tensor)",
+                             "Tensor? directions=None, bool antialias=False) -> (Tensor, Tensor)",
                              rules_of(warp_form(), {"input", "matrix"})});
 }
 
 }  // namespace ops::warp
 
 at::Tensor warp(const at::Tensor& input, const at::Tensor& matrix, at::IntArrayRef size, int64_t interpolation_mode,
-                int64_t padding_mode, at::ArrayRef<double> fill) {
-  return invoke_for_tensor("foveal::warp", input, matrix, size, interpolation_mode, padding_mode, fill);
+                int64_t padding_mode, at::ArrayRef<double> fill, bool antialias) {
+  return invoke_for_tensor("foveal::warp", input, matrix, size, interpolation_mode, padding_mode, fill,
+                           /*directions=*/std::nullopt, /*contiguous=*/false, antialias);
 }
 
 std::tuple<at::Tensor, at::Tensor> warp_backward(const at::Tensor& grad, const at::Tensor& input,
                                                  const at::Tensor& matrix, int64_t interpolation_mode,
                                                  int64_t padding_mode, at::ArrayRef<double> fill,
-                                                 std::array<bool, 2> output_mask) {
+                                                 std::array<bool, 2> output_mask, bool antialias) {
   return invoke_for_tensors<2>("foveal::warp_backward", grad, input, matrix, interpolation_mode, padding_mode,
-                               output_mask, fill);
+                               output_mask, fill, /*channels_last=*/std::nullopt, /*directions=*/std::nullopt,
+                               antialias);
 }
 
 }  // namespace foveal

@@ -21,7 +21,7 @@ def mode_enums(operator: str, mode: str, padding_mode: str) -> tuple[int, int]:
         return 0, 0
     return (
         _enum_value(operator, "mode", mode, ["bilinear", "nearest", "bicubic"]),
-        _enum_value(operator, "padding_mode", padding_mode, ["zeros", "border", "reflection"]),
+        _enum_value(operator, "padding_mode", padding_mode, ["zeros", "border", "reflection", "circular"]),
     )
 
 

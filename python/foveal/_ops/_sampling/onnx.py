@@ -1,15 +1,16 @@
 """ONNX subgraphs shared by the sampling operators."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
 from foveal._onnx.arithmetic import Arithmetic, Term
-from foveal._onnx.graph import Graph, Value
+from foveal._onnx.graph import INTEGER_PICTURES, Graph, Value
 
 NEAREST, BICUBIC = 1, 2  # values of interpolation_mode
+CIRCULAR = 3  # a value of padding_mode
 
 
 def grid_sample_node(
@@ -27,7 +28,9 @@ def _saturated(fill: Sequence[float], dtype: torch.dtype) -> list[float]:
     return [min(max(value, lowest), highest) for value in fill]
 
 
-def _gather_labels(g: Graph, input: Value, grid: Value, options: Any, fill: Sequence[float]) -> Value:
+def _gather_labels(
+    g: Graph, input: Value, grid: Value, options: Any, fill: Sequence[float], dtype: torch.dtype
+) -> Value:
     """Nearest sampling of integer labels, which float32 cannot hold exactly.
 
     GridSample reads the flat pixel index instead, split into two exact halves, and a gather then fetches the label.
@@ -42,12 +45,26 @@ def _gather_labels(g: Graph, input: Value, grid: Value, options: Any, fill: Sequ
     )
     indices = g.Add(g.Mul(g.columns(picked, [0]), split), g.columns(picked, [1]))
     fill_labels = g.Expand(
-        g.constant([[round(x)] for x in _saturated(fill, g.dtype(input))], torch.int64),
+        g.constant([[round(x)] for x in _saturated(fill, dtype)], torch.int64),
         g.shape(g.size(input, 0), channels, 1),
     )
     table = g.Expand(g.Concat(fill_labels, labels, axis=2), g.shape(images, 1, 1))
     copied = g.GatherElements(table, g.Expand(g.Reshape(indices, [0, 0, -1]), g.shape(1, channels, 1)), axis=2)
-    return g.cast(g.reshape(copied, images, channels, g.Slice(g.Shape(indices), [2], [5])), g.dtype(input))
+    return g.cast(g.reshape(copied, images, channels, g.Slice(g.Shape(indices), [2], [5])), dtype)
+
+
+def _unrolled(m: Arithmetic, input: Value, grid: Value, mode: int, align_corners: bool) -> tuple[Value, Value]:
+    """GridSample has no circular padding. So this adds a margin from the opposite edges, and wraps the grid into it."""
+    g, margin, sizes = m.g, 2, spatial_sizes(m.g, input)
+    points, padded = [], input if g.dtype(input).is_floating_point else g.indices(input)
+    for coordinate, size in zip(m.columns(grid, len(sizes)), map(m.term, reversed(sizes)), strict=True):
+        point = (coordinate + 1) * (size - 1) / 2 if align_corners else ((coordinate + 1) * size - 1) / 2
+        point = m.round(point) if mode == NEAREST else point
+        points.append(point - m.floor(point / size) * size + margin)
+    for axis, size in enumerate(sizes):
+        pixels = g.Range(-margin, g.Squeeze(g.Add(size, margin)), 1)
+        padded = g.Gather(padded, g.Mod(pixels, size), axis=2 + axis)
+    return padded, normalized_grid(m, points, [g.Add(size, 2 * margin) for size in sizes])
 
 
 def sample_grid(
@@ -59,25 +76,31 @@ def sample_grid(
     align_corners: bool,
     fill: Sequence[float] = (0,),
     fill_weight: Term | None = None,
+    reduce: Callable[[Term], Term] | None = None,
 ) -> Value:
-    """GridSample for any input dtype. `grid` has the compute dtype; `fill_weight` is the weight of `fill` per point."""
-    rank, options = len(g.sizes(input)) - 2, (mode, padding, align_corners)
+    """GridSample for any input dtype. `grid` has the compute dtype; `fill_weight` is the weight of `fill` per point.
+
+    `reduce` combines the samples before they are rounded.
+    """
+    m, dtype, sizes = Arithmetic(g, g.compute_type(input)), g.dtype(input), g.sizes(input)
+    rank, options = len(sizes) - 2, (mode, padding, align_corners)
     if rank == 3:
         g.require_opset(20, "a volume")
         if mode == BICUBIC:
             raise g.unsupported('a volume needs mode="bilinear" or "nearest": onnxruntime has no bicubic for it')
-    if not g.dtype(input).is_floating_point and g.dtype(input) != torch.uint8:
-        return _gather_labels(g, input, grid, options, fill)
-    m = Arithmetic(g, g.compute_type(input))
+    if padding == CIRCULAR:
+        (input, grid), options = _unrolled(m, input, grid, mode, align_corners), (mode, 0, False)
+    if not dtype.is_floating_point and dtype not in INTEGER_PICTURES:
+        return _gather_labels(g, input, grid, options, fill, dtype)
     maps = m.term(input).value
-    if g.sizes(input)[0] in (1, None):  # a single image is broadcast over the grids
+    if sizes[0] in (1, None):  # a single image is broadcast over the grids
         maps = g.Expand(maps, g.shape(g.size(grid, 0), *[1] * (rank + 1)))
     samples = m.term(grid_sample_node(g, maps, grid, *options))
     if fill_weight is not None:
         weight = m.term(g.Unsqueeze(fill_weight.value, [1]))
-        fills = m.term(g.reshape(m.constant(_saturated(fill, g.dtype(input))).value, -1, *[1] * rank))
+        fills = m.term(g.reshape(m.constant(_saturated(fill, dtype)).value, -1, *[1] * rank))
         samples = m.where(m.abs(weight) > 0, samples + weight * fills, samples)
-    return g.cast_output(samples.value, g.dtype(input))
+    return g.cast_output((reduce(samples) if reduce else samples).value, dtype)
 
 
 def _out_of_bounds_weight(m: Arithmetic, point: Term, size: Term, mode: int) -> Term:
@@ -94,18 +117,24 @@ def _out_of_bounds_weight(m: Arithmetic, point: Term, size: Term, mode: int) -> 
 
 
 def sample_points(
-    m: Arithmetic, input: Value, points: Sequence[Term], mode: int, padding: int, fill: Sequence[float] | None
+    m: Arithmetic,
+    input: Value,
+    points: Sequence[Term],
+    mode: int,
+    padding: int,
+    fill: Sequence[float] | None,
+    reduce: Callable[[Term], Term] | None = None,
 ) -> Value:
     """Samples at pixel coordinates: one (N, ...) term for each axis, x first."""
     sizes = spatial_sizes(m.g, input)
     grid = normalized_grid(m, points, sizes, mode)
     if not fill or not any(fill) or padding != 0:
-        return sample_grid(m.g, input, grid, mode, padding, False)
+        return sample_grid(m.g, input, grid, mode, padding, False, reduce=reduce)
     axes = [
         _out_of_bounds_weight(m, point, m.term(size), mode) for point, size in zip(points, sizes[::-1], strict=True)
     ]
     fill_weight = functools.reduce(lambda a, b: a + b - a * b, axes)
-    return sample_grid(m.g, input, grid, mode, padding, False, fill, fill_weight)
+    return sample_grid(m.g, input, grid, mode, padding, False, fill, fill_weight, reduce)
 
 
 def pixel_positions(m: Arithmetic, sizes: Sequence[Value]) -> list[Term]:

@@ -9,7 +9,11 @@ from foveal._ops._overlaps import WIDTHS, overlap
 
 
 @onnx_mapping("box_iou")
-def _to_onnx(g: Graph, boxes1: Value, boxes2: Value, fmt: str, mode: str, paired: bool) -> Value:
+def _to_onnx(
+    g: Graph, boxes1: Value, boxes2: Value, fmt: str, mode: str, paired: bool, epsilons: list[float] | None
+) -> Value:
+    if epsilons:
+        raise g.unsupported("it has no form with epsilons")
     m = Arithmetic(g, torch.promote_types(g.compute_type(boxes1), g.compute_type(boxes2)))
     if not paired:
         boxes1, boxes2 = g.Unsqueeze(boxes1, [-2]), g.Unsqueeze(boxes2, [-3])

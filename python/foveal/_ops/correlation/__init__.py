@@ -3,12 +3,13 @@
 import torch
 from torch import Tensor
 
+from foveal._arguments import _size_2_t, pair
 from foveal._front import public
 
 
 @public()
 def correlation(
-    input1: Tensor, input2: Tensor, radius: int, coordinates: Tensor | None = None, dilation: int = 1
+    input1: Tensor, input2: Tensor, radius: _size_2_t, coordinates: Tensor | None = None, dilation: int = 1
 ) -> Tensor:
     """The dot products over channels of each pixel of one map with a window of another, which is zero beyond its edges.
 
@@ -18,7 +19,7 @@ def correlation(
     Args:
         input1: (N, C, H, W).
         input2: The same shape, or with coordinates (N, C, H2, W2).
-        radius: A window has ``2 * radius + 1`` steps on each axis.
+        radius: One number, or (ry, rx). A window has ``2 * r + 1`` steps on an axis. Stereo matching has ``(0, r)``.
         coordinates: (N, 2, H, W), as (x, y) in pixels of ``input2``: the windows' centres, which are read bilinearly.
             By default they are the pixels' own positions.
         dilation: The distance between steps, in pixels.
@@ -31,4 +32,5 @@ def correlation(
         >>> foveal.correlation(first, second, radius=4).shape
         torch.Size([1, 9, 9, 24, 32])
     """
-    return torch.ops.foveal.correlation(input1, input2, radius, coordinates, dilation)
+    along_y, along_x = pair("correlation", "radius", radius)
+    return torch.ops.foveal.correlation(input1, input2, along_y, coordinates, dilation, None, along_x)

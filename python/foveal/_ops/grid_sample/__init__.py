@@ -16,11 +16,12 @@ def grid_sample(
     Differentiable to any order in ``input`` and ``grid``.
 
     Args:
-        input: (N, C, H, W), or (N, C, D, H, W). One image may serve any number of grids. It may be uint8, and in
-            nearest mode of any integer type or bool.
+        input: (N, C, H, W), or (N, C, D, H, W). One image may serve any number of grids. It may be uint8, int16 or
+            uint16, and in nearest mode of any integer type or bool.
         grid: (N, H', W', 2), or (N, D', H', W', 3). A point is (x, y) or (x, y, z), and the input spans -1 to 1.
         mode: ``"bilinear"``, ``"nearest"`` or ``"bicubic"``, for volumes too.
-        padding_mode: What lies beyond the input: ``"zeros"``, its ``"border"`` or its ``"reflection"``.
+        padding_mode: What lies beyond the input: ``"zeros"``, its ``"border"``, its ``"reflection"``, or with
+            ``"circular"`` the input itself again.
         align_corners: Whether -1 and 1 are the centres of the outer pixels. By default they are their outer edges.
 
     Returns:

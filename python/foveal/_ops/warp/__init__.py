@@ -24,21 +24,25 @@ def warp(
     mode: str = "bilinear",
     padding_mode: str = "zeros",
     fill: int | float | list[int] | list[float] = 0.0,
+    antialias: bool = False,
 ) -> Tensor:
     """Warps an image or a volume by a matrix, without building a grid.
 
     Differentiable to any order in ``input`` and ``matrix``.
 
     Args:
-        input: (N, C, H, W), (N, C, D, H, W), or one picture as (C, H, W). It may be uint8, and in nearest mode of any
-            integer type or bool.
+        input: (N, C, H, W), (N, C, D, H, W), or one picture as (C, H, W). It may be uint8, int16 or uint16, and in
+            nearest mode of any integer type or bool.
         matrix: From output pixels to input pixels, with x first and whole numbers at pixel centres. It is (N, 2, 3),
             or (N, 3, 3) for a perspective, or (N, 3, 4) for a volume. Without N it applies to all images. It may
             also be a NumPy array or a nested list.
         size: The result's (H, W) or (D, H, W), or one number for all.
         mode: ``"bilinear"``, ``"nearest"`` or ``"bicubic"``.
-        padding_mode: What lies beyond the input: ``"zeros"``, its ``"border"`` or its ``"reflection"``.
+        padding_mode: What lies beyond the input: ``"zeros"``, its ``"border"``, its ``"reflection"``, or with
+            ``"circular"`` the input itself again.
         fill: The padding value for ``"zeros"``: a number, or one for each channel.
+        antialias: Make each pixel the mean of samples that are spread over its square, so that a picture shrinks
+            without aliasing. Along each axis they are at most one input pixel apart, and at most 64.
 
     Returns:
         ``(N, C, *size)``, or ``(C, *size)`` for one picture, in the type and memory format of ``input``.
@@ -54,6 +58,6 @@ def warp(
         if not isinstance(matrix, Tensor):
             matrix = _as_matrix(matrix, input)
     fills = fill_values("warp", fill)
-    if input.dim() == 3:
-        return torch.ops.foveal.warp(input[None], matrix, sizes, interpolation, padding, fills)[0]
-    return torch.ops.foveal.warp(input, matrix, sizes, interpolation, padding, fills)
+    batch = input[None] if input.dim() == 3 else input
+    warped = torch.ops.foveal.warp(batch, matrix, sizes, interpolation, padding, fills, None, False, antialias)
+    return warped[0] if input.dim() == 3 else warped

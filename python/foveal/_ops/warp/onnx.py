@@ -1,8 +1,9 @@
 """ONNX export of warp."""
 
 import functools
+from collections.abc import Callable
 
-from foveal._onnx.arithmetic import Arithmetic
+from foveal._onnx.arithmetic import Arithmetic, Term
 from foveal._onnx.graph import Graph, Value
 from foveal._onnx.mappings import onnx_mapping
 from foveal._ops._sampling.onnx import pixel_positions, sample_points
@@ -16,9 +17,57 @@ def _rescale(m: Arithmetic, matrices: Value) -> Value:
     ).value
 
 
+def _times(row: list[Term], pixel: list[Term]) -> Term:
+    return sum((factor * position for factor, position in zip(row[:-1], pixel, strict=True)), row[-1])
+
+
+def _subsample_counts(m: Arithmetic, matrix: list[list[Term]], size: list[Value]) -> list[Term]:
+    """For each image, along each axis with x first, as in src/geometry/subsamples.h."""
+    rank = len(size)
+    steps = [[row[axis] for row in matrix] for axis in range(rank)]
+    if len(matrix) > rank:
+        centre = [(m.term(m.g.Size(m.g.range(extent))) - 1) / 2 for extent in reversed(size)]
+        *point, depth = (_times(row, centre) for row in matrix)
+        steps = [[(step[i] - point[i] / depth * step[2]) / depth for i in range(2)] for step in steps]
+    lengths = [m.sqrt(sum(part * part for part in step)) * (1 - 2**-16) for step in steps]
+    return [m.where(length > 1, m.ceil(m.minimum(length, 64)), 1) for length in lengths]
+
+
+def _supersampled(m: Arithmetic, counts: list[Term], size: list[Value]) -> tuple[list[Term], Callable[[Term], Term]]:
+    """The positions of a finer picture, and what averages its samples.
+
+    It is fine enough for the image with the most subsamples. Those that another has no use for are left out.
+    """
+    g, rank = m.g, len(size)
+    positions, layout, is_used = [], list[Value](), m.constant(1) > 0
+    for axis, (count, extent) in enumerate(zip(counts, reversed(size), strict=True)):
+        most = g.indices(g.Max(g.ReduceMax(count.value, keepdims=0), m.constant(1).value))
+        length = g.Size(g.range(extent))
+        numbers = g.Reshape(g.Range(0, g.Mul(length, most), 1), [-1] + [1] * axis)
+        index = m.term(g.Mod(numbers, most))
+        positions.append(m.term(g.Div(numbers, most)) + (index + 0.5) / count - 0.5)
+        is_used &= count > index
+        layout = [g.Reshape(length, [1]), g.Reshape(most, [1]), *layout]
+
+    def average(samples: Term) -> Term:
+        shares = samples / m.term(g.Unsqueeze(functools.reduce(lambda a, b: a * b, counts).value, [1]))
+        used = m.where(Term(m, g.Unsqueeze(is_used.value, [1])), shares, 0).value
+        split = g.reshape(used, g.size(used, 0), g.size(used, 1), *layout)
+        return m.term(g.ReduceSum(split, list(range(3, 2 + 2 * rank, 2)), keepdims=0))
+
+    return positions, average
+
+
 @onnx_mapping("warp", dynamic=("size",))
 def _to_onnx(
-    g: Graph, input: Value, matrix: Value, size: list[Value], mode: int, padding: int, fill: list[float] | None
+    g: Graph,
+    input: Value,
+    matrix: Value,
+    size: list[Value],
+    mode: int,
+    padding: int,
+    fill: list[float] | None,
+    antialias: bool,
 ) -> Value:
     m, rank, rows = Arithmetic(g, g.compute_type(input)), len(size), g.sizes(matrix)[-2]
     if rows is None:
@@ -27,11 +76,13 @@ def _to_onnx(
     if rows > rank:  # a homography is scale-invariant, so pick a scale that the compute dtype can hold
         matrices = _rescale(Arithmetic(g, g.compute_type(matrix)), matrices)
     entries = m.columns(g.reshape(matrices, -1, *[1] * rank, rows * (rank + 1)), rows * (rank + 1))
-    positions, points = pixel_positions(m, size), []
-    for row in range(rows):
-        *factors, shift = entries[row * (rank + 1) : (row + 1) * (rank + 1)]
-        points.append(sum((factor * position for factor, position in zip(factors, positions, strict=True)), shift))
+    by_row = [entries[row * (rank + 1) : (row + 1) * (rank + 1)] for row in range(rows)]
+    if antialias:
+        positions, average = _supersampled(m, _subsample_counts(m, by_row, size), size)
+    else:
+        positions, average = pixel_positions(m, size), None
+    points = [_times(row, positions) for row in by_row]
     if rows > rank:  # points on the horizon go far outside the input
         depth = points.pop()
         points = [m.where(m.abs(depth) > 0, m.clamp(point / depth, -1e7, 1e7), 1e7) for point in points]
-    return sample_points(m, input, points, mode, padding, fill)
+    return sample_points(m, input, points, mode, padding, fill, average)

@@ -4,6 +4,7 @@
 #include "engines/points/cpu/across_points.h"
 #include "engines/points/cpu/packed_maps.h"
 #include "engines/points/cpu/run_points.h"
+#include "engines/points/cpu/seam.h"
 #include "engines/points/cpu/window_terms.h"
 
 namespace foveal::cpu::FOVEAL_ISA {
@@ -196,11 +197,19 @@ class Kernels final : public AcrossPoints<T> {
   }
 
   __attribute__((noinline)) FOVEAL_FLATTEN void plan(int64_t first, bool scatters) {
+    geometry::Stencil<Vec<T>, kRank, kWidth> taps;
+    FOVEAL_UNROLL
+    for (int axis = 0; axis < kRank; ++axis) taps.axes[axis] = points_.stencil(axis, first);
+    is_at_seam_ = false;
+    if (kWidth > 1 && job_.options.padding == geometry::Padding::kCircular) {
+      auto renumbered = taps;  // a copy, so that the other modes keep theirs in registers
+      is_at_seam_ = seam_.take(renumbered);
+      taps = renumbered;
+    }
     Vec<T> starts[kRank], has[kRank][kWidth];
     FOVEAL_UNROLL
-    for (int axis = 0; axis < kRank; ++axis) {
-      starts[axis] = batch_.stencil.axes[axis].place(points_.stencil(axis, first), last_start_[axis], has[axis]);
-    }
+    for (int axis = 0; axis < kRank; ++axis)
+      starts[axis] = batch_.stencil.axes[axis].place(taps.axes[axis], last_start_[axis], has[axis]);
     FOVEAL_UNROLL
     for (int k = 0; k < kWidth; ++k) batch_.has_column[k] = has[0][k];
     FOVEAL_UNROLL
@@ -241,9 +250,12 @@ class Kernels final : public AcrossPoints<T> {
       walk(load_dense);
     } else {
       const Element element = job_.input.element;
-      if (kHasVectorRegisters && element == kElementOf<T> && layout_.has_dense_rows) return walk(load_dense);
-      if (is_thin_) load_thin_rows<T, kRows, kWidth>(planes.data, channels_, layout_.to_row, batch.corners, thin_rows_);
+      if (kHasVectorRegisters && element == kElementOf<T> && layout_.has_dense_rows && !is_at_seam_)
+        return walk(load_dense);
+      if (is_thin_ && !is_at_seam_)
+        load_thin_rows<T, kRows, kWidth>(planes.data, channels_, layout_.to_row, batch.corners, thin_rows_);
       walk([&](const char* plane, int64_t channel, int first_row, Cells& cells) {
+        if (is_at_seam_) return load_across_seam(plane, first_row * kWidth, kRowsAtOnce * kWidth, cells[0]);
         if (is_thin_) {
           FOVEAL_UNROLL
           for (int i = 0; i < kRowsAtOnce * kWidth; ++i) {
@@ -254,6 +266,16 @@ class Kernels final : public AcrossPoints<T> {
         const int64_t* to_column = layout_.has_dense_rows ? nullptr : layout_.to_column;
         load_any_cells<T>(plane, element, layout_.to_row + first_row, to_column, batch.corners, cells);
       });
+    }
+  }
+
+  __attribute__((noinline)) void load_across_seam(const char* plane, int first_tap, int count, Vec<T>* cells) const {
+    for (int i = 0; i < count; ++i) {
+      int64_t offsets[kLanes<T>];
+      seam_.find_offsets(layout_, first_tap + i, offsets);
+      Vec<T> cell[1][1];
+      load_any_cells<T>(plane, job_.input.element, layout_.to_row, nullptr, offsets, cell);
+      cells[i] = cell[0][0];
     }
   }
 
@@ -323,6 +345,7 @@ class Kernels final : public AcrossPoints<T> {
 
   __attribute__((noinline)) FOVEAL_FLATTEN void scatter(const Band& band, const Batch& batch, const Samples& samples,
                                                         int64_t first) {
+    if (is_at_seam_) return scatter_across_seam(band, samples, first);
     const int64_t origin = origin_of(band);
     const int64_t size = band.pixels.size() * band_layout_.strides[0];
     const Vec<T> exists = Vec<T>::arange(T(0), T(1)) < Vec<T>(T(samples.count - first));
@@ -351,8 +374,28 @@ class Kernels final : public AcrossPoints<T> {
     });
   }
 
+  __attribute__((noinline)) void scatter_across_seam(const Band& band, const Samples& samples, int64_t first) {
+    Weights weights;
+    points_.weigh(batch_.stencil, first, -1, weights);
+    for (int tap = 0; tap < kRows * kWidth; ++tap) {
+      int64_t offsets[kLanes<T>];
+      seam_.find_offsets(band_layout_, tap, offsets);
+      T own[kLanes<T>];
+      store(own, weights[tap]);
+      const PointMask points = movemask(batch_.has_row[tap / kWidth] & batch_.has_column[tap % kWidth]);
+      for_each_point(points & TapBatch<T>::first_points(samples.count - first), [&](int point) {
+        const int64_t offset = offsets[point] - origin_of(band);
+        if (uint64_t(offset) >= uint64_t(band.pixels.size() * band_layout_.strides[0])) return;
+        T* pixel = static_cast<T*>(band.sums.data) + offset / int64_t{sizeof(T)};
+        for (int64_t channel = 0; channel < channels_; ++channel)
+          pixel[channel * band.sums.lane_stride] += own[point] * *samples.at(channel, first + point);
+      });
+    }
+  }
+
   Interior interior_[kMaxBatches];
   Batch batch_;
+  SeamTaps<T, kRank, kWidth> seam_;
   Vec<T> thin_rows_[kRows][kWidth * kThinChannels];
   WindowTerms<T, kRows, kWidth> terms_;
   RunPoints<T, kRank, kWidth> points_;
@@ -363,7 +406,8 @@ class Kernels final : public AcrossPoints<T> {
   int64_t ahead_ = 0, band_ahead_ = 0;
   int prefetch_lane_ = 0;
   bool is_thin_, has_interior_batches_;
-  Buffer<T> buffer_;  // [channel][point]
+  bool is_at_seam_ = false;  // whether `batch_` is
+  Buffer<T> buffer_;         // [channel][point]
   T last_start_[kRank];
 };
 

@@ -2,8 +2,6 @@
 //
 // One load fetches a row of a point's window with all its channels, and shifts unpack the bytes. The arithmetic is that
 // of a float32 image, so the only error is the final rounding.
-#include <span>
-
 #include "core/cpu/words.h"
 #include "engines/points/cpu/packed_maps.h"
 #include "engines/points/cpu/pictures.h"
@@ -42,11 +40,12 @@ struct Batch {
   enum class Kind : uint8_t {
     kOnMap,
     kOffMap,
-    kAtEnd,  // a full-width load would read past the end of the map
+    kIrregular,  // a full-width load would read past the end of the map, or miss a pixel beyond a seam
   };
 
   Floats weights[4], off_map;
   alignas(sizeof(Floats)) int32_t corners[kPoints];
+  PointMask wraps[2];  // along x and y, the points whose second pixel is the map's first, under circular padding
   Kind kind;
 };
 
@@ -70,39 +69,24 @@ class Blender {
 
   /// `samples` is the output for the kChannels channels that are interleaved in `plane`.
   FOVEAL_FLATTEN void blend(const char* plane, const Block& samples, int64_t first_channel,
-                            const PrefetchPredictor& lookahead) {
-    Floats fill[kChannels];
-    for (int channel = 0; channel < kChannels; ++channel) fill[channel] = float(job_.fill.of(first_channel + channel));
-    const Bytes filled = packed([&](int channel) { return fill[channel]; });
-    const int64_t to_row[2] = {0, row_stride_};
-    const int64_t ahead = row_stride_ + lookahead.distance({kChannels, row_stride_});
-    const int prefetch_lane = lookahead.lane<float>();
+                            const PrefetchPredictor& lookahead) const {
     alignas(64) uint32_t pixels[Run::kMaxPoints];
-    uint32_t* next = pixels;
-    for (const Batch& batch : std::span(batches_, divide_up(samples.columns, kPoints))) {
-      Bytes result = filled;
-      if (batch.kind != Batch::Kind::kOffMap) {
-        prefetch(plane, batch.corners[prefetch_lane] + ahead);
-        Floats rows[2][kWords];
-        if (batch.kind == Batch::Kind::kOnMap) {
-          load_cells<float>(plane, to_row, batch.corners, rows);
-        } else {
-          const Windows exact = load_exactly(plane, batch);
-          for (int i = 0; i < 2 * kWords; ++i) rows[i / kWords][i % kWords] = load<float>(exact.words[i]);
-        }
-        result = packed([&](int channel) {
-          Floats sum = batch.off_map * fill[channel];
-          FOVEAL_UNROLL
-          for (int tap = 0; tap < 4; ++tap) {
-            const int byte = tap % 2 * kChannels + channel;
-            sum = fmadd(batch.weights[tap], unpack_byte(rows[tap / 2][byte / 4], byte % 4), sum);
-          }
-          return sum;
-        });
-      }
-      std::memcpy(std::exchange(next, next + kPoints), &result, sizeof(result));
-    }
+    for_each_batch(plane, samples.columns, first_channel, lookahead, [&](int64_t first, const auto& level) {
+      const Bytes result = packed(level);
+      std::memcpy(pixels + first, &result, sizeof(result));
+    });
     write(pixels, samples);
+  }
+
+  /// The same without rounding, into float32 planes that are padded to whole vectors.
+  FOVEAL_FLATTEN void blend_to_floats(const char* plane, const Block& samples, int64_t first_channel,
+                                      const PrefetchPredictor& lookahead) const {
+    float* const planes = static_cast<float*>(samples.data);
+    const int64_t stride = samples.lane_stride;
+    for_each_batch(plane, samples.columns, first_channel, lookahead, [&](int64_t first, const auto& level) {
+      FOVEAL_UNROLL
+      for (int channel = 0; channel < kChannels; ++channel) store(planes + channel * stride + first, level(channel));
+    });
   }
 
  private:
@@ -112,6 +96,42 @@ class Blender {
     float words[2 * kWords][kPoints];
   };
 
+  /// Calls `visit(first point, level)` for each batch. `level(channel)` gives its samples.
+  template <typename Visit>
+  FOVEAL_INLINE void for_each_batch(const char* plane, int64_t count, int64_t first_channel,
+                                    const PrefetchPredictor& lookahead, const Visit& visit) const {
+    Floats fill[kChannels];
+    for (int channel = 0; channel < kChannels; ++channel) fill[channel] = float(job_.fill.of(first_channel + channel));
+    const int64_t to_row[2] = {0, row_stride_};
+    const int64_t ahead = row_stride_ + lookahead.distance({kChannels, row_stride_});
+    const int prefetch_lane = lookahead.lane<float>();
+    const Batch* next = batches_;
+    for (int64_t first = 0; first < count; first += kPoints) {
+      const Batch& batch = *next++;
+      if (batch.kind == Batch::Kind::kOffMap) {
+        visit(first, [&](int channel) { return fill[channel]; });
+        continue;
+      }
+      prefetch(plane, batch.corners[prefetch_lane] + ahead);
+      Floats rows[2][kWords];
+      if (batch.kind == Batch::Kind::kOnMap) {
+        load_cells<float>(plane, to_row, batch.corners, rows);
+      } else {
+        const Windows exact = load_exactly(plane, batch);
+        for (int i = 0; i < 2 * kWords; ++i) rows[i / kWords][i % kWords] = load<float>(exact.words[i]);
+      }
+      visit(first, [&](int channel) {
+        Floats sum = batch.off_map * fill[channel];
+        FOVEAL_UNROLL
+        for (int tap = 0; tap < 4; ++tap) {
+          const int byte = tap % 2 * kChannels + channel;
+          sum = fmadd(batch.weights[tap], unpack_byte(rows[tap / 2][byte / 4], byte % 4), sum);
+        }
+        return sum;
+      });
+    }
+  }
+
   FOVEAL_INLINE void plan_with(const Interpolation options, const RunValues<float>& coordinates, int64_t count) {
     const Floats extents[2] = {float(job_.extent(0)), float(job_.extent(1))},
                  last[2] = {last_start_[0], last_start_[1]};
@@ -120,6 +140,7 @@ class Blender {
     Batch* next = batches_;
     for (int64_t first = 0; first < count; first += kPoints) {
       Batch& batch = *next++;
+      batch.wraps[0] = batch.wraps[1] = 0;
       geometry::Stencil<Floats, 2, 2> stencil;
       Floats starts[2];
       for (int axis = 0; axis < 2; ++axis) {
@@ -144,7 +165,7 @@ class Blender {
       const Words<float> corners = to_words(starts[0]) * kChannels + to_words(starts[1]) * row_stride;
       std::memcpy(batch.corners, &corners, sizeof(corners));
       const bool is_at_end = movemask(bit_cast<Floats>(corners > last_corner)) != 0;
-      batch.kind = is_at_end ? Batch::Kind::kAtEnd : Batch::Kind::kOnMap;
+      batch.kind = is_at_end || (batch.wraps[0] | batch.wraps[1]) != 0 ? Batch::Kind::kIrregular : Batch::Kind::kOnMap;
     }
   }
 
@@ -160,7 +181,14 @@ class Blender {
     for (int axis = 0; axis < 2; ++axis) {
       taps.axes[axis] =
           job_.options.stencil<2, 2>(load<float>(coordinates.along[axis] + first), Floats(float(job_.extent(axis))));
-      starts.along[axis] = window.axes[axis].place(taps.axes[axis], last_start_[axis], has[axis]);
+      const auto& index = taps.axes[axis].index;
+      auto in_order = taps.axes[axis];
+      const bool wraps = job_.options.padding == geometry::Padding::kCircular;
+      if (wraps) {
+        batch.wraps[axis] = movemask(index[1] < index[0]);
+        in_order.index[1] = select_less(index[1], index[0], index[0] + Floats(1), index[1]);
+      }
+      starts.along[axis] = window.axes[axis].place(in_order, wraps ? INFINITY : last_start_[axis], has[axis]);
     }
     taps.weights(0, no_direction, -1, batch.weights);
     batch.off_map = taps.out_of_bounds_weight(batch.weights, Floats(1)) & (taps.blank() == Floats(0));
@@ -176,7 +204,10 @@ class Blender {
     for (int row = 0; row < 2; ++row) {
       for (int point = 0; point < kPoints; ++point) {
         float words[kWords] = {};
-        std::memcpy(words, plane + row * row_stride_ + batch.corners[point], size_t{2} * kChannels);
+        const auto step = [&](int axis) { return (batch.wraps[axis] >> point & 1) != 0 ? 1 - job_.extent(axis) : 1; };
+        const char* left = plane + row * step(1) * row_stride_ + batch.corners[point];
+        std::memcpy(words, left, kChannels);
+        std::memcpy(reinterpret_cast<char*>(words) + kChannels, left + step(0) * kChannels, kChannels);
         for (int word = 0; word < kWords; ++word)
           std::memcpy(&windows.words[row * kWords + word][point], words + word, 4);
       }
@@ -250,7 +281,9 @@ void blend_runs(const PointsJob& job, const Runs& runs, const CoordinateSource<f
     for (int64_t channel = 0; channel < map.size[1]; channel += kChannels) {
       const Block samples = runs.samples(run, {channel, channel + kChannels});
       runs.prefetch_samples(samples);
-      blender.blend(map.as<char>() + run.image * map.stride[0] + channel * map.stride[1], samples, channel, lookahead);
+      const char* plane = map.as<char>() + run.image * map.stride[0] + channel * map.stride[1];
+      job.averages ? blender.blend_to_floats(plane, samples, channel, lookahead)
+                   : blender.blend(plane, samples, channel, lookahead);
     }
   }
 }

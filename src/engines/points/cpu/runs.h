@@ -43,6 +43,7 @@ struct Run {
   int64_t count, sample_offset;
   int64_t number;      // the index among all runs
   int64_t rows_below;  // the rows left in its tile
+  geometry::Subsample subsample = {};
 };
 
 /// Cuts the points of each image into runs.

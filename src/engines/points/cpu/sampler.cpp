@@ -9,6 +9,7 @@
 #include "engines/points/cpu/lookahead.h"
 #include "engines/points/cpu/packed_maps.h"
 #include "engines/points/cpu/pictures.h"
+#include "engines/points/cpu/subsampler.h"
 
 namespace foveal::cpu::FOVEAL_ISA {
 namespace {
@@ -16,7 +17,8 @@ namespace {
 template <typename T>
 class Sampler {
  public:
-  Sampler(const PointsJob& job, CoordinateSource<T>& source)
+  /// `subsamples` is their mean number for each point.
+  Sampler(const PointsJob& job, CoordinateSource<T>& source, double subsamples)
       : job_(job),
         source_(source),
         input_(job.input),
@@ -24,6 +26,7 @@ class Sampler {
         channels_(input_.size[1]),
         pixels_(pixels_of(input_)),
         runs_(choose_runs()),
+        subsamples_(subsamples),
         taps_(job.rank() == 2 ? job.options.width * job.options.width
                               : job.options.width * job.options.width * job.options.width) {
     source.prepare(images_ * runs_.count());
@@ -33,7 +36,7 @@ class Sampler {
     if (copies()) return gather_with(copy_nearest<T>);
     if constexpr (std::is_same_v<T, float>) {
       if (can_blend_bytes(job_) && takes_route("bytes", /*is_preferred=*/true)) return gather_with(blend_bytes);
-      if (input_.element == Element::kUInt8 && reads_most() && !goes_across_channels(input_, /*scatters=*/false))
+      if (is_integer_picture(input_.element) && reads_most() && !goes_across_channels(input_, /*scatters=*/false))
         return read_widened();
     }
     if (job_.input_gradient.data == nullptr) return read();
@@ -53,8 +56,8 @@ class Sampler {
 
   int64_t map_elements() const { return images_ * channels_ * pixels_; }
 
-  bool reads_most() const { return double(runs_.points()) * taps_ * 2 >= double(pixels_); }
-  bool copies() const { return job_.options.width == 1 && !job_.is_backward && job_.order == 0; }
+  bool reads_most() const { return double(runs_.points()) * subsamples_ * taps_ * 2 >= double(pixels_); }
+  bool copies() const { return job_.options.width == 1 && !job_.is_backward && job_.order == 0 && !job_.averages; }
 
   /// Tiling pays if the map exceeds the cache and the runs cross its rows at a steady slant. A few runs are probed to
   /// estimate the slant.
@@ -88,8 +91,8 @@ class Sampler {
   }
 
   void gather_with(void (*kernel)(const PointsJob&, const Runs&, const CoordinateSource<T>&, NextRun)) const {
-    for_each_run({0, images_}, cycles(false, images_, channels_),
-                 [&](NextRun next) { kernel(job_, runs_, source_, next); });
+    for_each_run({0, images_}, {0, channels_}, /*across_channels=*/false,
+                 [&](const PointsJob& job, const Runs& runs, NextRun next) { kernel(job, runs, source_, next); });
   }
 
   /// Packing a map channels-last pays if its channels fill much of a vector, and many of its pixels are read.
@@ -108,10 +111,10 @@ class Sampler {
 
   double cycles(bool across_channels, int64_t images, int64_t channels) const {
     const double per_tap = across_channels ? 2 + 2.0 * double(channels) / kLanes<T> : double(channels);
-    return double(images * runs_.points()) * (4 + taps_ * per_tap);
+    return double(images * runs_.points()) * subsamples_ * (4 + taps_ * per_tap);
   }
 
-  /// Loading uint8 window by window is slow, so a densely sampled image is first converted to float32 planes.
+  /// Loading integers window by window is slow, so a densely sampled image is first converted to float32 planes.
   void read_widened() const {
     PointsJob widened = job_;
     View& planes = widened.input;
@@ -131,28 +134,30 @@ class Sampler {
         return map.address(task / bands / slices * map.stride[0] + task / bands % slices * map.stride[2] +
                            band.begin * map.stride[y]);
       };
-      const Block bytes{corner(input_), input_.element,   distinct(1),      band.size(),
-                        distinct(x),    input_.stride[1], input_.stride[y], input_.stride[x]};
-      copy_to_planes(bytes.flattened(), static_cast<T*>(corner(planes)), planes.stride[1]);
+      const Block levels{corner(input_), input_.element,   distinct(1),      band.size(),
+                         distinct(x),    input_.stride[1], input_.stride[y], input_.stride[x]};
+      copy_to_planes(levels.flattened(), static_cast<T*>(corner(planes)), planes.stride[1]);
     });
-    Sampler(widened, source_).run();
+    Sampler(widened, source_, subsamples_).run();
   }
 
   /// A gather or a contraction. Tasks own points.
   void read() const {
     if (!goes_across_channels(input_, /*scatters=*/false)) {
-      return for_each_run({0, images_}, cycles(false, images_, channels_), [&](NextRun next) {
-        AcrossPoints<T>::lend(job_, runs_, source_, [&](AcrossPoints<T>& kernels) {
-          for (Run run{}; next(run);) {
-            job_.is_backward ? kernels.backward(run, /*contracts=*/true, nullptr) : kernels.gather(run);
-          }
-        });
-      });
+      return for_each_run({0, images_}, {0, channels_}, /*across_channels=*/false,
+                          [&](const PointsJob& job, const Runs& runs, NextRun next) {
+                            AcrossPoints<T>::lend(job, runs, source_, [&](AcrossPoints<T>& kernels) {
+                              for (Run run{}; next(run);) {
+                                job_.is_backward ? kernels.backward(run, /*contracts=*/true, nullptr)
+                                                 : kernels.gather(run);
+                              }
+                            });
+                          });
     }
     // The packed copy is never larger than a floating input, so a single 16-bit image takes two passes. A contraction
     // gets half that budget, because the allocator may not reuse the memory for the scatter that follows.
-    const int64_t budget =
-        input_.stored_bytes() * (input_.element == Element::kUInt8 ? 4 : 1) / (job_.is_backward ? 2 : 1);
+    const int64_t budget = input_.stored_bytes() * (is_floating(input_.element) ? 1 : 4 / bytes_of(input_.element)) /
+                           (job_.is_backward ? 2 : 1);
     const bool is_copied = !PackedMaps<T>::is_packed(input_);
     const int64_t room = std::max(budget, tuning::kNegligibleBytes) / (pixels_ * int64_t{sizeof(T)});
     // A gather is faster from a copy of few channels that stays in the cache. That does not pay with many points per
@@ -164,7 +169,8 @@ class Sampler {
     const int64_t width = is_copied ? std::clamp<int64_t>(room, 1, widest) : channels_;
     const int64_t workers = workers_for(cycles(true, images_, channels_));
     const bool shares_evenly = images_ % workers == 0 || images_ >= 4 * workers;
-    if (is_copied && width == channels_ && shares_evenly && workers * width <= room) return read_own_images(workers);
+    if (is_copied && width == channels_ && shares_evenly && workers * width <= room && !job_.averages)
+      return read_own_images(workers);
 
     const int64_t at_once = is_copied ? PackedMaps<T>::images_at_once(input_) : images_;
     PackedMaps<T> packed(input_);
@@ -172,10 +178,11 @@ class Sampler {
       for (int64_t slab = 0; slab * width < channels_; ++slab) {
         const Range images = Range::piece(images_, at_once, group), channels = Range::piece(channels_, width, slab);
         packed.pack(images, channels);
-        for_each_run(images, cycles(true, images.size(), channels.size()), [&](NextRun next) {
-          ChannelRuns<T> kernels(job_, runs_, source_);
-          for (Run run{}; next(run);) read_packed(kernels, run, packed, channels);
-        });
+        for_each_run(images, channels, /*across_channels=*/true,
+                     [&](const PointsJob& job, const Runs& runs, NextRun next) {
+                       ChannelRuns<T> kernels(job, runs, source_);
+                       for (Run run{}; next(run);) read_packed(kernels, run, packed, channels);
+                     });
       }
     }
   }
@@ -200,12 +207,14 @@ class Sampler {
 
   /// Each thread calls `work` once. It sets up its kernels and then pulls runs, always into the same Run, which is
   /// updated in place.
-  void for_each_run(Range images, double cycles, c10::function_ref<void(NextRun)> work) const {
-    const int64_t count = images.size() * runs_.count(), workers = workers_for(cycles);
+  void for_each_run(Range images, Range channels, bool across_channels,
+                    c10::function_ref<void(const PointsJob&, const Runs&, NextRun)> work) const {
+    const int64_t count = images.size() * runs_.count();
+    const int64_t workers = workers_for(cycles(across_channels, images.size(), channels.size()));
     const int64_t tasks = std::min(count, 8 * workers);
     run_workers(tasks, workers, [&](TaskQueue& queue) {
       int64_t left = 0, image = 0, index = 0;
-      work([&](Run& run) {
+      const auto next = [&](Run& run) {
         const bool goes_on = left > 0;
         if (int64_t task = 0; !goes_on) {
           if (!queue.pop(task)) return false;
@@ -215,6 +224,15 @@ class Sampler {
         goes_on&& run.rows_below > 0 ? runs_.advance_row(run) : void(run = runs_.at(image, index));
         if (++index == runs_.count()) index = 0, ++image;
         --left;
+        return true;
+      };
+      if (!job_.averages) return work(job_, runs_, next);
+      Subsampler<T> subsampler(job_, runs_, source_, channels.size(), across_channels);
+      Run run{};
+      work(subsampler.job(), subsampler.runs(), [&](Run& repeat) {
+        if (run.count > 0 && subsampler.advance(repeat)) return true;
+        if (!next(run)) return false;
+        repeat = subsampler.start(run, channels);
         return true;
       });
     });
@@ -236,7 +254,7 @@ class Sampler {
     bands = std::min(bands, rows);
 
     // `add(run, channels, band, reach, is_contracted, scatters)` is the route's kernel.
-    const auto take_tasks = [&](TaskQueue& queue, const auto& add) {
+    const auto take_tasks = [&](TaskQueue& queue, Subsampler<T>& subsampler, const auto& add) {
       Buffer<T> canvas;
       for (int64_t task = 0; queue.pop(task);) {
         const int64_t image = task / bands / slabs;
@@ -251,24 +269,27 @@ class Sampler {
           const bool scatters = reach.size() > 0 && reach.end > pixels.begin && reach.begin < pixels.end;
           const bool is_contracted = contracts && pixels.contains(contracting_pixel(reach, index));
           if (!scatters && !is_contracted) continue;
-          const Run run = runs_.at(image, index);
           band.holds_run = reach.begin >= pixels.begin && reach.end <= pixels.end;
-          add(run, channels, band, reach, is_contracted, scatters);
+          subsampler.for_each(runs_.at(image, index), channels,
+                              [&](const Run& run) { add(run, channels, band, reach, is_contracted, scatters); });
         }
         if (!is_in_place) flush(band.sums, across_channels, target);
       }
     };
     run_workers(sheets * bands, workers, [&](TaskQueue& queue) {
+      Subsampler<T> subsampler(job_, runs_, source_, width, across_channels);
       if (across_channels) {
-        ChannelRuns<T> kernels(job_, runs_, source_);
-        return take_tasks(queue, [&](const Run& run, Range channels, const Band& band, Range reach, bool, bool) {
-          scatter(kernels, run, channels, band, reach);
-        });
+        ChannelRuns<T> kernels(subsampler.job(), subsampler.runs(), source_);
+        return take_tasks(queue, subsampler,
+                          [&](const Run& run, Range channels, const Band& band, Range reach, bool, bool) {
+                            scatter(kernels, run, channels, band, reach);
+                          });
       }
-      AcrossPoints<T>::lend(job_, runs_, source_, [&](AcrossPoints<T>& kernels) {
-        take_tasks(queue, [&](const Run& run, Range, const Band& band, Range, bool is_contracted, bool scatters) {
-          kernels.backward(run, is_contracted, scatters ? &band : nullptr);
-        });
+      AcrossPoints<T>::lend(subsampler.job(), subsampler.runs(), source_, [&](AcrossPoints<T>& kernels) {
+        take_tasks(queue, subsampler,
+                   [&](const Run& run, Range, const Band& band, Range, bool is_contracted, bool scatters) {
+                     kernels.backward(run, is_contracted, scatters ? &band : nullptr);
+                   });
       });
     });
   }
@@ -309,8 +330,15 @@ class Sampler {
       const auto planner = PointPlanner<T>::make(job_, source_);
       const Range part = Range::part(std::ssize(reaches), workers, task);
       for (int64_t index = part.begin; index < part.end; ++index) {
-        planner->start(runs_.at(index / runs_.count(), index % runs_.count()));
-        const Range layers = planner->outer_extent();
+        Run run = runs_.at(index / runs_.count(), index % runs_.count());
+        if (job_.averages) run.subsample = source_.first_subsample(run.entry);
+        Range layers{0, 0};
+        do {
+          planner->start(run);
+          const Range own = planner->outer_extent();
+          if (layers.size() == 0) layers = own;
+          if (own.size() > 0) layers = {std::min(layers.begin, own.begin), std::max(layers.end, own.end)};
+        } while (run.subsample.advance());
         reaches[index] = {layers.begin * per_layer, layers.end * per_layer};
       }
     });
@@ -336,6 +364,7 @@ class Sampler {
   const View& input_;
   int64_t images_, channels_, pixels_;
   Runs runs_;
+  double subsamples_;
   int taps_;
 };
 
@@ -343,7 +372,13 @@ class Sampler {
 
 template <typename T>
 void sample_points(const PointsJob& job, CoordinateSource<T>& source) {
-  Sampler<T>(job, source).run();
+  if (!job.averages) return Sampler<T>(job, source, 1).run();
+  const int64_t entries = job.samples.size[0];
+  int64_t subsamples = 0;
+  for (int64_t entry = 0; entry < entries; ++entry) subsamples += source.first_subsample(entry).total();
+  PointsJob own = job;
+  own.averages = subsamples > entries;  // a warp that shrinks nothing pays nothing
+  Sampler<T>(own, source, double(subsamples) / double(entries)).run();
 }
 
 template void sample_points(const PointsJob&, CoordinateSource<float>&);

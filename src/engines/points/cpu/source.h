@@ -25,6 +25,8 @@ class CoordinateSource {
 
   /// Called once, before all else, with the number of runs.
   virtual void prepare(int64_t /*runs*/) {}
+  /// Asked only if the job averages.
+  virtual geometry::Subsample first_subsample(int64_t /*entry*/) const { return {}; }
   /// In the job's units.
   virtual void read(const Run& run, RunValues<T>& coordinates) const = 0;
   /// The coordinates' derivative along the job's direction `index`.
@@ -34,15 +36,19 @@ class CoordinateSource {
 };
 
 /// Calls `visit(first point, points left in its row, pixel)` for each vector of a run's points. `pixel` holds their
-/// output coordinates. A vector stops at the end of a row, and its tail lanes overlap the next vector.
+/// output coordinates, at the run's subsample. A vector stops at the end of a row, and its tail lanes overlap the next
+/// vector.
 template <typename T, int kRank, typename Visit>
 FOVEAL_INLINE void for_each_output_vector(const View& samples, const Run& run, const Visit& visit) {
   const int64_t columns = samples.size[kRank + 1], rows = samples.size[kRank];
   int64_t x = run.point % columns, y = run.point / columns, z = 0;
   if (kRank == 3) z = y / rows, y %= rows;
+  T shift[3] = {};
+  for (int axis = 0; axis < kRank && run.subsample.total() > 1; ++axis) shift[axis] = run.subsample.shift<T>(axis);
   for (int64_t first = 0; first < run.count; x = 0) {
     const int64_t end = std::min(run.count, first + columns - x);
-    geometry::Triple<Vec<T>> pixel{{Vec<T>::arange(T(0), T(1)) + Vec<T>(T(x)), Vec<T>(T(y)), Vec<T>(T(z))}};
+    geometry::Triple<Vec<T>> pixel{
+        {Vec<T>::arange(T(0), T(1)) + Vec<T>(T(x) + shift[0]), Vec<T>(T(y) + shift[1]), Vec<T>(T(z) + shift[2])}};
     // Unrolled by two, to shorten the dependency chain of the additions.
     for (geometry::Triple<Vec<T>> next = pixel; first < end; first += 2 * kLanes<T>) {
       visit(first, end - first, pixel);

@@ -26,6 +26,7 @@ struct StoreSlopes : Base {
 
 /// The points of a grid or a flow.
 struct GridSource {
+  static constexpr bool kHasSubsamples = false;
   template <typename Variant, int kRank>
   using Directions = StoredDirections<Variant>;
 

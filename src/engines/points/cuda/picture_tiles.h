@@ -11,7 +11,8 @@ namespace foveal::cuda {
 
 inline constexpr int kMostPictureChannels = 32;  // which bounds a tile's shared memory
 
-template <typename Source, int kWidth, typename Base = PointKernel<Lean<uint8_t, false>, Source, 2, kWidth>>
+template <typename Source, int kWidth, bool kAverages,
+          typename Base = PointKernel<Lean<uint8_t, false>, Source, 2, kWidth>>
 struct SamplePicture : Base {
   using Base::job;
   static constexpr int kSide = 32, kRowsPerWarp = 4, kColumnsPerStep = kWarpSize / kRowsPerWarp;
@@ -50,7 +51,12 @@ struct SamplePicture : Base {
       const float fill_weight = this->fill_weight(taps);
       FOVEAL_DEVICE_LOOP
       for (int channel = 0; channel < channels; channel += 4) {
-        const auto values = this->sample(point, taps, fill_weight, channel, channels - channel);
+        typename Base::Values values;
+        if constexpr (kAverages) {
+          values = this->average(point, channel, channels - channel);
+        } else {
+          values = this->sample(point, taps, fill_weight, channel, channels - channel);
+        }
         uint8_t* to = strip + (row * kSide + column) * pixel_step + channel * channel_step;
         FOVEAL_DEVICE_UNROLL
         for (int k = 0; k < 4; ++k) {

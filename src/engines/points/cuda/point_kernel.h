@@ -2,6 +2,7 @@
 //
 //     locate<Real>(point)             the point's coordinates, in the job's units
 //     directions_at<Variant>(point)   an object like StoredDirections
+//     kHasSubsamples                  whether it can antialias, and so has first_subsample<Real>(point)
 //     is_small()                      whether its own offsets fit the lean variants
 //     backward(device, kernel)        launches a kernel that extends a BackwardKernel, and takes its slopes
 #pragma once
@@ -18,6 +19,7 @@ struct Point {
   Offset entry;
   Offset number;           // the flat index over the whole batch
   Offset position[kRank];  // the output pixel, x first
+  geometry::Subsample subsample = {};
 };
 
 template <typename OwnVariant, typename Source, int kOwnRank, int kWidth>
@@ -93,6 +95,18 @@ struct PointKernel : Kernel {
     return values;
   }
 
+  /// The mean of sample() over the point's subsamples.
+  FOVEAL_PORTABLE Values average(OwnPoint point, Offset channel, int count) const {
+    point.subsample = source.template first_subsample<Real>(point);
+    Values sums = Values::filled(0);
+    FOVEAL_DEVICE_LOOP
+    do {
+      const Taps taps = taps_at(point);
+      sums.add_times(1, sample(point, taps, fill_weight(taps), channel, count));
+    } while (point.subsample.advance());
+    return sums.times(Real(1) / Real(point.subsample.total()));
+  }
+
   PointsJob job;
   Source source;
   bool samples_have_vectors;
@@ -122,8 +136,9 @@ struct BackwardKernel : Base {
     typename Base::Taps::Weights products = {};
     Real fill_product = 0;
     teams.for_each_pack([&](Offset channel, int count) {
-      const auto values = Variant::read(job.samples, this->offset_in_samples(point, channel),
-                                        Offset(job.samples.stride[1]), count, this->samples_have_vectors);
+      auto values = Variant::read(job.samples, this->offset_in_samples(point, channel), Offset(job.samples.stride[1]),
+                                  count, this->samples_have_vectors);
+      if (point.subsample.total() > 1) values = values.times(Real(1) / Real(point.subsample.total()));
       // Nearest mode has a zero gradient for the coordinates.
       if (kWidth > 1 && job.contracts)
         taps.contract(job.input, place_in<kRank>(job.input, point.entry), channel, count, values, products);

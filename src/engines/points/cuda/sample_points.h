@@ -26,6 +26,16 @@ struct GatherPoints : PointKernel<Variant, Source, kRank, kWidth> {
   FOVEAL_PORTABLE void operator()(Kernel::Shared& /*shared*/) const {
     if (!teams.has_point()) return;
     const auto point = this->point_at(teams.number());
+    const auto write = [&](Offset channel, int count, const auto& values) {
+      Variant::write(job.samples, this->offset_in_samples(point, channel), Offset(job.samples.stride[1]), count, values,
+                     this->samples_have_vectors);
+    };
+    if constexpr (Source::kHasSubsamples && !Variant::kIsLean) {
+      if (job.averages) {
+        return teams.for_each_pack(
+            [&](Offset channel, int count) { write(channel, count, this->average(point, channel, count)); });
+      }
+    }
     const auto taps = this->taps_at(point);
     if (kWidth == 1 && !Variant::kIsLean && !is_floating(job.input.element)) {
       return teams.for_each_pack([&](Offset channel, int /*count*/) {
@@ -35,8 +45,7 @@ struct GatherPoints : PointKernel<Variant, Source, kRank, kWidth> {
     }
     const auto fill_weight = this->fill_weight(taps);
     teams.for_each_pack([&](Offset channel, int count) {
-      Variant::write(job.samples, this->offset_in_samples(point, channel), Offset(job.samples.stride[1]), count,
-                     this->sample(point, taps, fill_weight, channel, count), this->samples_have_vectors);
+      write(channel, count, this->sample(point, taps, fill_weight, channel, count));
     });
   }
 
@@ -67,13 +76,18 @@ void with_variant(const PointsJob& job, const VariantChoice& choice, const Body&
 
 template <int kRank, typename Source>
 void gather_points(Device device, const PointsJob& job, const Source& source) {
-  const VariantChoice choice = choice_for(job, source);
+  VariantChoice choice = choice_for(job, source);
   if constexpr (kRank == 2) {
     const bool is_picture = job.samples.element == Element::kUInt8 && job.samples.size[1] <= kMostPictureChannels;
     const bool fills_tiles = std::min(job.samples.size[2], job.samples.size[3]) >= 8;
-    if (is_picture && choice.is_lean && takes_route("picture tiles", fills_tiles))
-      return job.with_width([&]<int kWidth>() { SamplePicture<Source, kWidth>(job, source).start(device); });
+    if (is_picture && choice.is_lean && takes_route("picture tiles", fills_tiles)) {
+      return job.with_width([&]<int kWidth>() {
+        job.averages ? SamplePicture<Source, kWidth, Source::kHasSubsamples>(job, source).start(device)
+                     : SamplePicture<Source, kWidth, false>(job, source).start(device);
+      });
+    }
   }
+  choice.require(!job.averages);
   with_variant<kRank, true>(job, choice, [&]<typename Variant, int kWidth>() {
     const GatherPoints<Variant, Source, kRank, kWidth> work(job, source);
     launch(device, work.teams.blocks(), work);
@@ -85,7 +99,7 @@ template <int kRank, typename Source>
 void differentiate_points(Device device, const PointsJob& job, const Source& source) {
   accumulate(device, {&job.input_gradient, 1}, [&](std::span<const Sums> sums) {
     VariantChoice choice = choice_for(job, source);
-    choice.require(sums[0].phase == Phase::kAtomic);
+    choice.require(sums[0].phase == Phase::kAtomic && !job.averages);
     with_variant<kRank, false>(job, choice, [&]<typename Variant, int kWidth>() {
       source.backward(device, BackwardKernel<Variant, Source, kRank, kWidth>(job, source, sums[0]));
     });

@@ -165,7 +165,8 @@ class CostVolume {
         channels_(job.first.size[1]),
         rows_(job.first.size[2]),
         columns_(job.first.size[3]),
-        side_(job.window.side()) {}
+        steps_x_(job.window.side(0)),
+        steps_y_(job.window.side(1)) {}
 
   void run() const {
     if (!job_.is_backward)
@@ -202,7 +203,7 @@ class CostVolume {
   Block row_of_samples(int64_t image, int dy, int64_t y) const {
     const View& view = job_.samples;
     void* first = view.address(image * view.stride[0] + dy * view.stride[1] + y * view.stride[3]);
-    return {first, view.element, side_, 1, columns_, view.stride[2], 0, view.stride[4]};
+    return {first, view.element, steps_x_, 1, columns_, view.stride[2], 0, view.stride[4]};
   }
 
   /// Visits rows one dilation apart consecutively, because they read the same rows of the shifted map.
@@ -210,15 +211,15 @@ class CostVolume {
     const int64_t dilation = job_.window.dilation, phases = std::min(dilation, rows_);
     const int64_t per_phase = divide_up(rows_, kPair * dilation), pairs = shifted.size[0] * phases * per_phase;
     const double elements = double(shifted.size[0] * rows_) * double(channels_ * (columns_ + kLanes<T>));
-    const int64_t workers = workers_for(elements * side_ * side_ / kLanes<T>);
-    const int64_t tasks = workers * std::clamp<int64_t>(pairs / (workers * 2 * side_), 1, 4);
+    const int64_t workers = workers_for(elements * steps_x_ * steps_y_ / kLanes<T>);
+    const int64_t tasks = workers * std::clamp<int64_t>(pairs / (workers * 2 * steps_y_), 1, 4);
     run_workers(tasks, workers, [&](TaskQueue& queue) {
       Scratch scratch{shifted};
-      scratch.held.assign(std::min<int64_t>(side_ + 1, kPair * per_phase), -1);
+      scratch.held.assign(std::min<int64_t>(steps_y_ + 1, kPair * per_phase), -1);
       scratch.ring.reserve(std::ssize(scratch.held) * channels_, columns_);
       scratch.channels.reserve(kPair * channels_, columns_);
-      scratch.steps.reserve(int64_t{kPair} * side_, columns_);
-      std::fill(scratch.steps.line(0) - kLanes<T>, scratch.steps.line(int64_t{kPair} * side_),
+      scratch.steps.reserve(int64_t{kPair} * steps_x_, columns_);
+      std::fill(scratch.steps.line(0) - kLanes<T>, scratch.steps.line(int64_t{kPair} * steps_x_),
                 T(0));  // for a row without a partner
       for (int64_t task = 0; queue.pop(task);) {
         const Range part = Range::part(pairs, tasks, task);
@@ -247,16 +248,17 @@ class CostVolume {
   /// rows whose windows contain y. The dy index of y is `step` for the first row, and `step - 1` for the second.
   template <typename Visit>
   void for_each_shifted_row(const Row& row, const Visit& visit) const {
-    for (int step = 0; step <= side_; ++step) {
-      const Range members = members_of(row).within({step == side_ ? 1 : 0, step == 0 ? 1 : kPair});
-      if (members.size() > 0) visit(row.y + job_.window.offset_of(step), members, step);
+    for (int step = 0; step <= steps_y_; ++step) {
+      const Range members = members_of(row).within({step == steps_y_ ? 1 : 0, step == 0 ? 1 : kPair});
+      if (members.size() > 0) visit(row.y + job_.window.offset_of(1, step), members, step);
     }
   }
 
   /// Queues a pair of rows for prefetching. Each step queues an equal share of the channels.
   void queue_prefetch_share(Scratch& scratch, const View& map, const Row& row, int step) const {
     for (int64_t member = 0; member < members_of(row).end && row.y < rows_; ++member) {
-      scratch.prefetches.add(row_of(map, row.image, y_of(row, member)).select(Range::part(channels_, side_ + 1, step)));
+      scratch.prefetches.add(
+          row_of(map, row.image, y_of(row, member)).select(Range::part(channels_, steps_y_ + 1, step)));
     }
   }
 
@@ -272,20 +274,20 @@ class CostVolume {
         scratch.prefetches.add(row_of_samples(row.image, dy - int(member), y_of(row, member)));
       }
       queue_prefetch_share(scratch, job_.first, {row.image, y_of(row, kPair)}, dy);
-      queue_prefetch_share(scratch, scratch.shifted, {row.image, y_of(row, kPair) + job_.window.reach()}, dy);
-      for_even_pieces<kMostAtOnce>(side_, [&]<int kSteps>(int64_t dx) {
+      queue_prefetch_share(scratch, scratch.shifted, {row.image, y_of(row, kPair) + job_.window.reach(1)}, dy);
+      for_even_pieces<kMostAtOnce>(steps_x_, [&]<int kSteps>(int64_t dx) {
         for (int64_t x = 0; x < columns_ && is_on_map; x += kLanes<T>) {
           scratch.prefetches.issue(12);
           int64_t shifts[kSteps];
           for (int step = 0; step < kSteps; ++step)
-            shifts[step] = scratch.ring.clamped(x + job_.window.offset_of(int(dx) + step));
+            shifts[step] = scratch.ring.clamped(x + job_.window.offset_of(0, int(dx) + step));
           correlate<T, kSteps>(scratch.channels.line(0) + x, other, shifts, channels_, scratch.ring.stride(),
-                               scratch.steps.line(dx) + x, side_);
+                               scratch.steps.line(dx) + x, steps_x_);
         }
       });
       for (int64_t member = members.begin; member < members.end; ++member) {
         const Block samples = row_of_samples(row.image, dy - int(member), y_of(row, member));
-        is_on_map ? copy_from_planes(scratch.steps.line(member * side_), scratch.ring.stride(), samples)
+        is_on_map ? copy_from_planes(scratch.steps.line(member * steps_x_), scratch.ring.stride(), samples)
                   : fill_with_zeros(samples);
       }
     });
@@ -295,11 +297,11 @@ class CostVolume {
     T* const sums = scratch.channels.line(0);
     const int64_t stride = scratch.ring.stride();
     std::fill_n(sums, kPair * channels_ * stride, T(0));
-    scratch.factors.reserve(kPair * stride * side_);
-    for (int64_t x = std::ssize(scratch.shifts) / side_ * kLanes<T>; x < columns_;
+    scratch.factors.reserve(kPair * stride * steps_x_);
+    for (int64_t x = std::ssize(scratch.shifts) / steps_x_ * kLanes<T>; x < columns_;
          x += kLanes<T>) {  // for the first row only
-      for (int dx = 0; dx < side_; ++dx)
-        scratch.shifts.push_back(scratch.ring.clamped(x + sign * job_.window.offset_of(dx)));
+      for (int dx = 0; dx < steps_x_; ++dx)
+        scratch.shifts.push_back(scratch.ring.clamped(x + sign * job_.window.offset_of(0, dx)));
     }
     for_each_shifted_row(row, [&](int64_t y, Range members, int step) {
       if (y < 0 || y >= rows_) return;
@@ -310,24 +312,24 @@ class CostVolume {
         // For the second map, the factor comes from the window of the shifted pixel, at the opposite displacement.
         const auto samples_of = [&](int own, int64_t shifted) {
           return sign > 0 ? row_of_samples(row.image, own, y_of(row, member))
-                          : row_of_samples(row.image, side_ - 1 - own, shifted);
+                          : row_of_samples(row.image, steps_y_ - 1 - own, shifted);
         };
-        if (members.contains(member)) scratch.steps.copy(samples_of(dy, y), member * side_);
-        if (dy + 1 < side_ && y + job_.window.dilation < rows_)
+        if (members.contains(member)) scratch.steps.copy(samples_of(dy, y), member * steps_x_);
+        if (dy + 1 < steps_y_ && y + job_.window.dilation < rows_)
           scratch.prefetches.add(samples_of(dy + 1, y + job_.window.dilation));
       }
       queue_prefetch_share(scratch, gradient, row, step);
-      queue_prefetch_share(scratch, scratch.shifted, {row.image, y_of(row, kPair) + job_.window.reach()}, step);
+      queue_prefetch_share(scratch, scratch.shifted, {row.image, y_of(row, kPair) + job_.window.reach(1)}, step);
       T* factor = scratch.factors.data();
       for (int64_t x = 0, i = 0; x < columns_; x += kLanes<T>) {
-        for (int dx = 0; dx < side_; ++dx, ++i) {
+        for (int dx = 0; dx < steps_x_; ++dx, ++i) {
           const T* line = scratch.steps.line(dx) + (sign > 0 ? x : scratch.shifts[i]);
           for (int member = 0; member < kPair; ++member, factor += kLanes<T>)
-            store(factor, load<T>(line + member * side_ * stride));
+            store(factor, load<T>(line + member * steps_x_ * stride));
         }
       }
       const RowTerms<T> terms{
-          scratch.factors.data(), scratch.shifts.data(), columns_, side_, channels_, stride, members};
+          scratch.factors.data(), scratch.shifts.data(), columns_, steps_x_, channels_, stride, members};
       for_even_pieces<kMostAtOnce>(channels_, [&]<int kChannels>(int64_t channel) {
         RowTerms<T>::template add<kChannels>(terms, other + channel * stride, sums + channel * stride,
                                              scratch.prefetches);
@@ -344,7 +346,7 @@ class CostVolume {
 
   const CorrelationJob& job_;
   int64_t channels_, rows_, columns_;
-  int side_;
+  int steps_x_, steps_y_;
 };
 
 }  // namespace

@@ -7,7 +7,7 @@ namespace {
 
 template <typename T>
 int64_t workers_for_images(const CorrelationJob& job, int64_t images) {
-  const double cells = double(images * pixels_of(job.first)) * job.window.cells() * job.window.cells();
+  const double cells = double(images * pixels_of(job.first)) * job.window.cells(0) * job.window.cells(1);
   return workers_for(cells * (3 + double(job.first.size[1]) / kLanes<T>));
 }
 

@@ -24,10 +24,10 @@ class LookupTile {
       : job_(job),
         window_(job.window),
         channels_(job.first.size[1]),
-        side_(window_.side()),
-        cells_(window_.cells()),
-        by_cell_(int64_t{cells_} * cells_ * kPixels),
-        by_step_(int64_t{side_} * side_ * kPixels),
+        side_{window_.side(0), window_.side(1)},
+        cells_{window_.cells(0), window_.cells(1)},
+        by_cell_(int64_t{cells_[0]} * cells_[1] * kPixels),
+        by_step_(int64_t{side_[0]} * side_[1] * kPixels),
         features_(channels_ * kPixels + kLanes<T>) {}
 
   static int64_t per_image(const CorrelationJob& job) {
@@ -46,13 +46,13 @@ class LookupTile {
                  whole);
       const int64_t extent = job_.second.size[3 - axis];
       for (int v = 0; v < kVectors; ++v) {
-        stencils_[v].axes[axis] = window_.around(load<T>(whole + v * kLanes<T>), Vec<T>(T(extent)));
+        stencils_[v].axes[axis] = window_.around(axis, load<T>(whole + v * kLanes<T>), Vec<T>(T(extent)));
         store(whole + v * kLanes<T>, stencils_[v].axes[axis].index[0]);
       }
       Range under{extent, 0};
       for (int pixel = 0; pixel < count_; ++pixel) {
         const int64_t centre = centres_[axis][pixel] = int64_t(whole[pixel]);
-        const Range own = Range{centre - window_.reach(), centre + window_.reach() + 2}.within({0, extent});
+        const Range own = Range{centre - window_.reach(axis), centre + window_.reach(axis) + 2}.within({0, extent});
         if (own.size() > 0) under = {std::min(under.begin, own.begin), std::max(under.end, own.end)};
       }
       bounding_box_[axis] = {under.begin, std::max(under.begin, under.end)};
@@ -79,7 +79,7 @@ class LookupTile {
 
   /// Loads the output's gradient. Call it before the three backward passes below.
   void read_samples() {
-    if (count_ < kPixels) std::fill_n(by_step_.data(), int64_t{side_} * side_ * kPixels, T(0));
+    if (count_ < kPixels) std::fill_n(by_step_.data(), int64_t{side_[0]} * side_[1] * kPixels, T(0));
     move_samples([](auto sample, T& own) { own = T(sample); });
   }
 
@@ -167,8 +167,8 @@ class LookupTile {
           view.as<Stored>() + image_ * view.stride[0] + rows_.begin * view.stride[3] + columns_.begin * view.stride[4];
       const auto walk = [&](int64_t rows, int64_t columns, int64_t step) __attribute__((always_inline)) {
         T* __restrict own = by_step_.data();
-        for (int64_t dy = 0; dy < side_; ++dy) {
-          for (int64_t dx = 0; dx < side_; ++dx, own += kPixels) {
+        for (int64_t dy = 0; dy < side_[1]; ++dy) {
+          for (int64_t dx = 0; dx < side_[0]; ++dx, own += kPixels) {
             for (int64_t y = 0; y < rows; ++y) {
               Stored* __restrict row = corner + dy * view.stride[1] + dx * view.stride[2] + y * view.stride[3];
               FOVEAL_VECTORIZE
@@ -197,15 +197,15 @@ class LookupTile {
   template <typename Visit>
   FOVEAL_INLINE void for_each_step(int v, const Visit& visit) const {
     T* step = &by_step_[v * kLanes<T>];
-    const int64_t row = int64_t{cells_} * kPixels, next = int64_t{window_.cell_of(1)} * kPixels;
-    for (int dy = 0, side = side_; dy < side; ++dy) {
+    const int64_t row = int64_t{cells_[0]} * kPixels, next = int64_t{window_.cell_of(1)} * kPixels;
+    for (int dy = 0, side = side_[0]; dy < side_[1]; ++dy) {
       T* cell = &by_cell_[window_.cell_of(dy) * row + v * kLanes<T>];
       for (int dx = 0; dx < side; ++dx, step += kPixels, cell += next)
         visit(step, {cell, cell + kPixels, cell + row, cell + row + kPixels});
     }
   }
 
-  void clear_cells() { std::fill_n(by_cell_.data(), int64_t{cells_} * cells_ * kPixels, T(0)); }
+  void clear_cells() { std::fill_n(by_cell_.data(), int64_t{cells_[0]} * cells_[1] * kPixels, T(0)); }
 
   /// The transpose of the blending in gather().
   void spread_samples() {
@@ -221,10 +221,11 @@ class LookupTile {
 
   /// The cells along one axis of a pixel's window that lie in `bounds`.
   FOVEAL_INLINE Range cells_within(int pixel, int axis, Range bounds) const {
-    Range cells{0, cells_};
-    while (cells.size() > 0 && centres_[axis][pixel] + window_.offset_of(int(cells.begin)) < bounds.begin)
+    Range cells{0, cells_[axis]};
+    while (cells.size() > 0 && centres_[axis][pixel] + window_.offset_of(axis, int(cells.begin)) < bounds.begin)
       ++cells.begin;
-    while (cells.size() > 0 && centres_[axis][pixel] + window_.offset_of(int(cells.end - 1)) >= bounds.end) --cells.end;
+    while (cells.size() > 0 && centres_[axis][pixel] + window_.offset_of(axis, int(cells.end - 1)) >= bounds.end)
+      --cells.end;
     return cells;
   }
 
@@ -234,10 +235,10 @@ class LookupTile {
     listed_.resize(down.size() * across.size());
     Cell* next = listed_.data();
     for (auto i = int(down.begin); i < down.end; ++i) {
-      const int64_t row = (centres_[1][pixel] + window_.offset_of(i) - rows.begin) * strides.along[1];
+      const int64_t row = (centres_[1][pixel] + window_.offset_of(1, i) - rows.begin) * strides.along[1];
       for (auto j = int(across.begin); j < across.end; ++j) {
-        *next++ = {map + row + (centres_[0][pixel] + window_.offset_of(j)) * strides.along[0],
-                   &by_cell_[(int64_t{i} * cells_ + j) * kPixels + pixel]};
+        *next++ = {map + row + (centres_[0][pixel] + window_.offset_of(0, j)) * strides.along[0],
+                   &by_cell_[(int64_t{i} * cells_[0] + j) * kPixels + pixel]};
       }
     }
   }
@@ -260,7 +261,7 @@ class LookupTile {
   void find_products(const T* second, const PixelStrides& strides) {
     clear_cells();
     const double area = double(bounding_box_[0].size()) * double(bounding_box_[1].size()),
-                 own = double(count_) * cells_ * cells_;
+                 own = double(count_) * cells_[0] * cells_[1];
     if (area == 0) return;
     // A dot product takes about a third of the time in the GEMM, and less with few channels.
     const double advantage = 2.5 + 40 / double(channels_);
@@ -309,13 +310,13 @@ class LookupTile {
       gemm_microkernel(pixels, products + first * kPixels);
     }
     for (int pixel = 0; pixel < count_; ++pixel) {
-      const int64_t left = centres_[0][pixel] - window_.reach(), top = centres_[1][pixel] - window_.reach();
-      const Range across = Range{left, left + cells_}.within(bounding_box_[0]),
-                  down = Range{top, top + cells_}.within(bounding_box_[1]);
+      const int64_t left = centres_[0][pixel] - window_.reach(0), top = centres_[1][pixel] - window_.reach(1);
+      const Range across = Range{left, left + cells_[0]}.within(bounding_box_[0]),
+                  down = Range{top, top + cells_[1]}.within(bounding_box_[1]);
       for (int64_t y = down.begin; y < down.end && across.size() > 0; ++y) {
         const T* from =
             products + ((y - bounding_box_[1].begin) * width + across.begin - bounding_box_[0].begin) * kPixels + pixel;
-        T* to = &by_cell_[((y - top) * cells_ + across.begin - left) * kPixels + pixel];
+        T* to = &by_cell_[((y - top) * cells_[0] + across.begin - left) * kPixels + pixel];
         for (int64_t x = 0; x < across.size(); ++x) to[x * kPixels] = from[x * kPixels];
       }
     }
@@ -347,7 +348,7 @@ class LookupTile {
   const CorrelationJob& job_;
   geometry::SearchWindow window_;
   int64_t channels_;
-  int side_, cells_;
+  int side_[2], cells_[2];  // along x and y
   int64_t image_ = 0;
   Range rows_{}, columns_{};
   int count_ = 0;

@@ -51,7 +51,7 @@ struct WindowKernel : Kernel {
     for (int axis = 0; axis < 2; ++axis) {
       const T centre =
           load(job.coordinates.as<T>() + offset_in<Offset>(job.coordinates, own.image, axis, own.y, own.x));
-      stencil.axes[axis] = job.window.around(centre, T(job.second.size[3 - axis]));
+      stencil.axes[axis] = job.window.around(axis, centre, T(job.second.size[3 - axis]));
     }
     return stencil;
   }
@@ -91,10 +91,10 @@ struct Multiply : Base {
   FOVEAL_PORTABLE void operator()(Kernel::Shared& /*shared*/) const {
     typename Base::Thread own;
     if (!this->find(own)) return;
-    const int i = int(own.number) / job.window.cells(), j = int(own.number) % job.window.cells();
+    const int i = int(own.number) / job.window.cells(0), j = int(own.number) % job.window.cells(0);
     int64_t x = 0, y = 0;
     this->find_centre(own, x, y);
-    x += job.window.offset_of(j), y += job.window.offset_of(i);
+    x += job.window.offset_of(0, j), y += job.window.offset_of(1, i);
     T sum = 0;
     for (Offset channel = 0; channel < Offset(job.first.size[1]) && this->is_on_map(x, y); ++channel) {
       sum = std::fma(read_any<T>(job.first, offset_in(job.first, own.image, channel, own.y, own.x)),
@@ -113,7 +113,7 @@ struct Blend : Base {
   FOVEAL_PORTABLE void operator()(Kernel::Shared& /*shared*/) const {
     typename Base::Thread own;
     if (!this->find(own)) return;
-    const int dy = int(own.number) / job.window.side(), dx = int(own.number) % job.window.side();
+    const int dy = int(own.number) / job.window.side(0), dx = int(own.number) % job.window.side(0);
     const auto stencil = this->stencil_of(own);
     T weights[4], sum = stencil.blank();
     this->weigh(stencil, own, -1, weights);
@@ -132,12 +132,12 @@ struct Spread : Base {
   FOVEAL_PORTABLE void operator()(Kernel::Shared& /*shared*/) const {
     typename Base::Thread own;
     if (!this->find(own)) return;
-    const int i = int(own.number) / job.window.cells(), j = int(own.number) % job.window.cells();
+    const int i = int(own.number) / job.window.cells(0), j = int(own.number) % job.window.cells(0);
     T weights[4], sum = 0;
     this->weigh(this->stencil_of(own), own, -1, weights);
     FOVEAL_DEVICE_UNROLL
     for (int tap = 0; tap < 4; ++tap) {
-      const int dy = job.window.step_of(i - tap / 2), dx = job.window.step_of(j - tap % 2);
+      const int dy = job.window.step_of(1, i - tap / 2), dx = job.window.step_of(0, j - tap % 2);
       if (dy >= 0 && dx >= 0)
         sum = std::fma(weights[tap], read_any<T>(job.samples, this->at(job.samples, own, dy, dx)), sum);
     }
@@ -155,8 +155,8 @@ struct Contract : Base {
     typename Base::Thread own;
     if (!this->find(own)) return;
     T products[4] = {};
-    for (int dy = 0; dy < job.window.side(); ++dy) {
-      for (int dx = 0; dx < job.window.side(); ++dx) {
+    for (int dy = 0; dy < job.window.side(1); ++dy) {
+      for (int dx = 0; dx < job.window.side(0); ++dx) {
         const T sample = read_any<T>(job.samples, this->at(job.samples, own, dy, dx));
         FOVEAL_DEVICE_UNROLL
         for (int tap = 0; tap < 4; ++tap)
@@ -200,9 +200,9 @@ struct MapGradients : Base {
     int64_t centre_x = 0, centre_y = 0;
     this->find_centre(own, centre_x, centre_y);
     T first = 0, second = 0;
-    for (int i = 0; i < job.window.cells(); ++i) {
-      for (int j = 0; j < job.window.cells(); ++j) {
-        const int64_t dx = job.window.offset_of(j), dy = job.window.offset_of(i);
+    for (int i = 0; i < job.window.cells(1); ++i) {
+      for (int j = 0; j < job.window.cells(0); ++j) {
+        const int64_t dx = job.window.offset_of(0, j), dy = job.window.offset_of(1, i);
         if (gathers_second && this->is_on_map(own.x - dx, own.y - dy)) {
           const typename Base::Thread other{own.image, Offset(own.y - dy), Offset(own.x - dx), own.number};
           second = std::fma(read_any<T>(cells, this->at(cells, other, i, j)),

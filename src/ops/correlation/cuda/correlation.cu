@@ -45,7 +45,7 @@ FOVEAL_KERNEL_API void run(const CorrelationJob& job, Device device) {
     View cells = job.samples;
     Memory memory;
     if (job.window.blends) {
-      cells.size[1] = cells.size[2] = job.window.cells();
+      cells.size[1] = job.window.cells(1), cells.size[2] = job.window.cells(0);
       for (int64_t axis = 4, stride = 1; axis >= 0; stride *= cells.size[axis--]) cells.stride[axis] = stride;
       memory = allocate_bytes(device, cells.elements() * int64_t{sizeof(T)});
       cells.data = memory.get();

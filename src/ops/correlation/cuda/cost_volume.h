@@ -27,7 +27,11 @@ struct VolumeKernel : Kernel {
 
   /// Each tile has `parts` blocks.
   VolumeKernel(const CorrelationJob& job, int64_t parts)
-      : samples(job.samples), window(job.window), patches_across(patches_of(job.window)), parts(parts) {
+      : samples(job.samples),
+        window(job.window),
+        patches_across(patches_along(job.window, 0)),
+        patches(patches_of(job.window)),
+        parts(parts) {
     blocks = job.first.size[0] * parts;
     for (int axis = 0; axis < 2; ++axis) {
       const int64_t extent = job.first.size[3 - axis], own_phases = std::min<int64_t>(window.dilation, extent);
@@ -37,7 +41,12 @@ struct VolumeKernel : Kernel {
     }
   }
 
-  static int patches_of(const geometry::SearchWindow& window) { return int(blocks_for(window.side(), kSteps)); }
+  static int patches_along(const geometry::SearchWindow& window, int axis) {
+    return int(blocks_for(window.side(axis), kSteps));
+  }
+  static int patches_of(const geometry::SearchWindow& window) {
+    return patches_along(window, 0) * patches_along(window, 1);
+  }
 
   /// Whether enough of a tile lies on the map.
   static bool pays(const CorrelationJob& job) {
@@ -57,7 +66,7 @@ struct VolumeKernel : Kernel {
 
   FOVEAL_PORTABLE Patch patch_at(int index) const {
     const int dy = index / patches_across * kSteps, dx = index % patches_across * kSteps;
-    return {dy, dx, geometry::lesser(kSteps, window.side() - dy), geometry::lesser(kSteps, window.side() - dx)};
+    return {dy, dx, geometry::lesser(kSteps, window.side(1) - dy), geometry::lesser(kSteps, window.side(0) - dx)};
   }
 
   FOVEAL_PORTABLE int32_t y_of(const Tile& tile, int row) const { return tile.top + row * window.dilation; }
@@ -80,8 +89,8 @@ struct VolumeKernel : Kernel {
     for (int pixel = thread_index(); pixel < kHalo; pixel += kThreads) {
       const int row = pixel / kHaloColumns, column = pixel % kHaloColumns;
       const bool is_reached = row < kRows + patch.rows - 1 && column < kColumns + patch.columns - 1;
-      offsets[pixel] = is_reached ? map.offset_of(tile.image, y_of(tile, row + patch.dy - window.radius),
-                                                  x_of(tile, column + patch.dx - window.radius))
+      offsets[pixel] = is_reached ? map.offset_of(tile.image, y_of(tile, row + patch.dy - window.radius[1]),
+                                                  x_of(tile, column + patch.dx - window.radius[0]))
                                   : -1;
     }
   }
@@ -98,7 +107,7 @@ struct VolumeKernel : Kernel {
 
   View samples;
   geometry::SearchWindow window;
-  int patches_across;
+  int patches_across, patches;
   int64_t blocks;
   Axis<uint32_t> parts, phases[2], tiles[2];  // x first
 };
@@ -114,7 +123,7 @@ struct CostVolume : VolumeKernel {
   };
 
   explicit CostVolume(const CorrelationJob& job)
-      : VolumeKernel(job, int64_t{patches_of(job.window)} * patches_of(job.window)),
+      : VolumeKernel(job, patches_of(job.window)),
         first(job.first),
         second(job.second),
         stores_vectors(window.dilation == 1 && vector_width(samples, 4) >= 4) {}
@@ -187,7 +196,7 @@ struct CostVolumeGradient : VolumeKernel {
     const Tile tile = own_tile();
     const int first_channel = thread_index() / kWarpSize * 4;
     Four sums[4] = {};  // of each channel
-    for (int index = 0; index < patches_across * patches_across; ++index) {
+    for (int index = 0; index < patches; ++index) {
       const Patch patch = patch_at(index);
       find_halo<kThreads>(other, tile, patch, shared.halo_offsets);
       sync_threads();
@@ -218,12 +227,13 @@ struct CostVolumeGradient : VolumeKernel {
 
   /// Each thread reads one pixel's gradients for one row of steps. They are zero for steps that leave the map.
   FOVEAL_PORTABLE void stage_factors(const Tile& tile, const Patch& patch, int dy, Shared& shared) const {
-    const int row = thread_index() / kColumns, column = thread_index() % kColumns, last = window.side() - 1;
+    const int row = thread_index() / kColumns, column = thread_index() % kColumns;
     const int32_t y = y_of(tile, row), x = x_of(tile, column), step_y = patch.dy + dy;
-    const int32_t start = is_mirrored ? offset_in_samples(tile.image, last - step_y, last - patch.dx,
-                                                          y_of(tile, row + step_y - window.radius),
-                                                          x_of(tile, column + patch.dx - window.radius))
-                                      : offset_in_samples(tile.image, step_y, patch.dx, y, x);
+    const int32_t start =
+        is_mirrored ? offset_in_samples(tile.image, window.side(1) - 1 - step_y, window.side(0) - 1 - patch.dx,
+                                        y_of(tile, row + step_y - window.radius[1]),
+                                        x_of(tile, column + patch.dx - window.radius[0]))
+                    : offset_in_samples(tile.image, step_y, patch.dx, y, x);
     const auto stride =
         int32_t(is_mirrored ? window.dilation * samples.stride[4] - samples.stride[2] : samples.stride[2]);
     const int32_t* reached = shared.halo_offsets + (row + dy) * kHaloColumns + column;

@@ -37,7 +37,7 @@ struct LookupKernel : Kernel {
     int32_t targets;
   };
 
-  /// `cells` is (N, side, side, H, W), in float32. Each tile has `parts` blocks.
+  /// `cells` is (N, side(1), side(0), H, W), in float32. Each tile has `parts` blocks.
   LookupKernel(const CorrelationJob& job, const View& cells, int64_t parts)
       : first(job.first),
         second(job.second),
@@ -50,7 +50,9 @@ struct LookupKernel : Kernel {
         tile_columns(blocks_for(job.first.size[3], kColumns)),
         tile_rows(blocks_for(job.first.size[2], kRows)) {}
 
-  FOVEAL_PORTABLE int side() const { return window.side() + 1; }
+  /// A window's cells along one axis, and in all.
+  FOVEAL_PORTABLE int side(int axis) const { return window.side(axis) + 1; }
+  FOVEAL_PORTABLE int per_window() const { return side(0) * side(1); }
 
   FOVEAL_PORTABLE Windows find_windows() const {
     using geometry::greater, geometry::lesser;
@@ -67,8 +69,8 @@ struct LookupKernel : Kernel {
       const auto extent = int32_t(second.view.size[3 - axis]);
       const float centre =
           own.exists ? load(coordinates.as<float>() + offset_in(coordinates, own.image, axis, own.y, own.x)) : NAN;
-      starts[axis] = int32_t(window.around(centre, float(extent)).index[0]) - window.radius;
-      low[axis] = greater(starts[axis], 0), high[axis] = lesser(starts[axis] + side(), extent);
+      starts[axis] = int32_t(window.around(axis, centre, float(extent)).index[0]) - window.radius[axis];
+      low[axis] = greater(starts[axis], 0), high[axis] = lesser(starts[axis] + side(axis), extent);
     }
     own.left = starts[0], own.top = starts[1];
     const bool touches_map = low[0] < high[0] && low[1] < high[1];
@@ -81,7 +83,7 @@ struct LookupKernel : Kernel {
           warp_reduce(touches_map ? high[axis] : 0, kWarpSize, [](int32_t a, int32_t b) { return greater(a, b); });
     }
     own.box_left = low[0], own.box_top = low[1], own.box_width = high[0] - low[0];
-    const int32_t area = own.box_width * (high[1] - low[1]), one_by_one = kQueries * side() * side();
+    const int32_t area = own.box_width * (high[1] - low[1]), one_by_one = kQueries * per_window();
     own.is_scattered = area > one_by_one;
     own.targets = lesser(area, one_by_one);
     return own;
@@ -91,8 +93,8 @@ struct LookupKernel : Kernel {
   FOVEAL_PORTABLE Target target_at(const Windows& own, int32_t index) const {
     Target target{own.box_top + index / own.box_width, own.box_left + index % own.box_width, -1};
     if (own.is_scattered) {
-      const int32_t query = index / (side() * side()), cell = index % (side() * side());
-      target = {shuffle(own.top, query) + cell / side(), shuffle(own.left, query) + cell % side(), query};
+      const int32_t query = index / per_window(), cell = index % per_window();
+      target = {shuffle(own.top, query) + cell / side(0), shuffle(own.left, query) + cell % side(0), query};
     }
     if (index >= own.targets || !second.contains(target.y, target.x)) target.y = -1;
     return target;
@@ -101,7 +103,7 @@ struct LookupKernel : Kernel {
   /// The offset of a query's cell at a target, or -1 if its window does not hold that target.
   FOVEAL_PORTABLE int32_t cell_at(const Windows& own, int query, const Target& target) const {
     const int32_t i = target.y - own.top, j = target.x - own.left;
-    const bool is_cell = uint32_t(i) < uint32_t(side()) && uint32_t(j) < uint32_t(side()) && target.y >= 0;
+    const bool is_cell = uint32_t(i) < uint32_t(side(1)) && uint32_t(j) < uint32_t(side(0)) && target.y >= 0;
     return is_cell && own.exists && (target.owner < 0 || target.owner == query) ? cell_offset(own, i, j) : -1;
   }
 
@@ -153,8 +155,8 @@ struct MultiplyTiles : LookupKernel {
   FOVEAL_PORTABLE void operator()(Shared& shared) const {
     const Windows own = find_windows();
     const int warp = thread_index() / kWarpSize, warps = kThreads / kWarpSize, turns = int(parts.divider.divisor);
-    for (int cell = own.part * warps + warp; own.exists && cell < side() * side(); cell += turns * warps) {
-      const int i = cell / side(), j = cell % side();
+    for (int cell = own.part * warps + warp; own.exists && cell < per_window(); cell += turns * warps) {
+      const int i = cell / side(0), j = cell % side(0);
       if (!second.contains(own.top + i, own.left + j)) store(cells.as<float>() + cell_offset(own, i, j), 0.0F);
     }
     if (warp == 0) shared.query_offsets[lane_id()] = first.offset_of(own.image, own.y, own.x);

@@ -16,6 +16,8 @@ class MatrixSource final : public CoordinateSource<T> {
     if (job_.points.contracts) sums_.resize(runs * kEntries);
   }
 
+  geometry::Subsample first_subsample(int64_t entry) const override { return job_.first_subsample<T, kRank>(entry); }
+
   FOVEAL_FLATTEN void read(const Run& run, RunValues<T>& coordinates) const override {
     const Matrix matrix = matrix_at(job_.matrix.as<T>(), run);
     write<kRank>(run, coordinates, [&](const Triple& pixel) {

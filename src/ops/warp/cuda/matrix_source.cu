@@ -8,7 +8,8 @@ namespace {
 
 template <typename Real, typename Offset, int kRank>
 FOVEAL_PORTABLE geometry::Triple<Real> pixel_of(const Point<Offset, kRank>& point) {
-  return {{Real(point.position[0]), Real(point.position[1]), Real(point.position[kRank - 1])}};
+  const auto along = [&](int axis) { return Real(point.position[axis]) + point.subsample.template shift<Real>(axis); };
+  return {{along(0), along(1), along(kRank - 1)}};
 }
 
 template <int kRank, typename Real>
@@ -48,27 +49,33 @@ struct SumSlopes : Base {
     Terms terms{};
     FOVEAL_DEVICE_LOOP
     for (Index number = first + teams.in_block(); number < end; number += teams.per_block()) {
-      const auto point = this->point_at(entry * points_per_entry + number);
-      Real slopes[Base::Variant::kIsLean ? kRank : 3] = {};
-      this->differentiate(point, slopes);
-      if (!this->job.contracts) continue;
-      geometry::Triple<Real> gradient{
-          {slopes[0], slopes[1], std::size(slopes) == 3 ? slopes[std::size(slopes) - 1] : 0}};
-      if (kRank == 2 && this->job.is_projected)
-        gradient = geometry::Projection<Real>(source.template homogeneous<Real>(point)).pull(gradient);
-      const geometry::Triple<Real> pixel = pixel_of<Real>(point);
-      FOVEAL_DEVICE_UNROLL
-      for (int i = 0; i < Terms::kCount; ++i) {
-        const int row = i / (kRank + 1), column = i % (kRank + 1);
-        terms.entries[i] =
-            std::fma(gradient.along[row], column == kRank ? Real(1) : pixel.along[column % 3], terms.entries[i]);
-      }
+      auto point = this->point_at(entry * points_per_entry + number);
+      if (!Base::Variant::kIsLean && this->job.averages) point.subsample = source.template first_subsample<Real>(point);
+      FOVEAL_DEVICE_LOOP
+      do add_terms(point, terms);
+      while (!Base::Variant::kIsLean && point.subsample.advance());
     }
     if (!this->job.contracts) return;
     terms = shared.sum(terms);
     FOVEAL_DEVICE_UNROLL
     for (int i = 0; i < Terms::kCount; ++i) {
       if (thread_index() == 0) store(partial_sums + (int64_t{block_index()} * Terms::kCount + i), terms.entries[i]);
+    }
+  }
+
+  FOVEAL_PORTABLE void add_terms(const typename Base::OwnPoint& point, Terms& terms) const {
+    Real slopes[Base::Variant::kIsLean ? kRank : 3] = {};
+    this->differentiate(point, slopes);
+    if (!this->job.contracts) return;
+    geometry::Triple<Real> gradient{{slopes[0], slopes[1], std::size(slopes) == 3 ? slopes[std::size(slopes) - 1] : 0}};
+    if (kRank == 2 && this->job.is_projected)
+      gradient = geometry::Projection<Real>(source.template homogeneous<Real>(point)).pull(gradient);
+    const geometry::Triple<Real> pixel = pixel_of<Real>(point);
+    FOVEAL_DEVICE_UNROLL
+    for (int i = 0; i < Terms::kCount; ++i) {
+      const int row = i / (kRank + 1), column = i % (kRank + 1);
+      terms.entries[i] =
+          std::fma(gradient.along[row], column == kRank ? Real(1) : pixel.along[column % 3], terms.entries[i]);
     }
   }
 
@@ -97,6 +104,8 @@ struct AddParts : Kernel {
 };
 
 struct MatrixSource {
+  static constexpr bool kHasSubsamples = true;
+
   template <typename Variant, int kRank>
   struct Directions {
     using Real = typename Variant::Real;
@@ -124,6 +133,11 @@ struct MatrixSource {
   FOVEAL_PORTABLE geometry::Triple<Real> locate(const Point<Offset, kRank>& point) const {
     const geometry::Triple<Real> product = homogeneous<Real>(point);
     return kRank == 2 && job.points.is_projected ? geometry::Projection<Real>(product).point : product;
+  }
+
+  template <typename Real, typename Offset, int kRank>
+  FOVEAL_PORTABLE geometry::Subsample first_subsample(const Point<Offset, kRank>& point) const {
+    return job.first_subsample<Real, kRank>(point.entry);
   }
 
   template <typename Variant, typename Offset, int kRank>
