@@ -68,10 +68,9 @@ def _add_ready(members: list[Patch]) -> None:
 
 @functools.cache
 def _watch_libraries() -> None:
-    """A patch waits for the whole library too, because its function may call helpers from anywhere in that."""
     groups: dict[tuple[str, str], list[Patch]] = {}
     for patch in patches():
-        groups.setdefault((patch.library, patch.module), []).append(patch)
+        groups.setdefault(patch.prerequisites(), []).append(patch)
     for (library, module), members in groups.items():
         after_import(library, functools.partial(after_import, module, functools.partial(_add_ready, members)))
     for library in _libraries():
@@ -242,9 +241,9 @@ class Acceleration:
         chosen = [patch for patch in patches() if self._chooses(patch)]
         facts = {(library, SKIPPED) for library in set(_libraries()) - {patch.library for patch in chosen}}
         facts |= {(patch.library, IDLE if sys.modules.get(patch.library) else ABSENT) for patch in chosen}
-        facts |= {(patch.library, _outcomes[patch]) for patch in chosen if patch in _outcomes}
-        held = [patch for patch in chosen if patch in _applied and _outcomes.get(patch) == ACTIVE]
-        facts |= {(patch.library, UNKNOWN + why) for patch in held if (why := patch.displacement())}
+        for patch in filter(_outcomes.__contains__, chosen):
+            holds = patch in _applied and _outcomes[patch] == ACTIVE
+            facts.add((patch.library, patch.state() if holds else _outcomes[patch]))
         return facts | set(_broken_adapters.items()) | _gpu_facts
 
     def __enter__(self) -> "Acceleration":
@@ -260,7 +259,8 @@ def accelerate(
     """Moves the work of PyTorch, torchvision, transformers, Ultralytics, kornia and MONAI to foveal, in this process.
 
     It takes effect at once, also for models that exist already, and for libraries that are imported later. It also
-    gives mmcv-lite its operators. Call it plainly, or in a ``with`` statement. Calls nest, and the innermost decides.
+    stands in for compiled extensions that are missing, such as mmcv's and detectron2's.
+    Call it plainly, or in a ``with`` statement. Calls nest, and the innermost decides.
     On a GPU it takes only the kinds of call that gain there, each after one check of its kernels against the CPU.
     Beside a version of torch that this foveal was not built for, it warns once and changes nothing.
 

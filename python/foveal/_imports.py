@@ -1,4 +1,4 @@
-"""Acts on another library once the user has imported it, so that foveal itself imports none.
+"""Acts on another library once the user has imported it, so that foveal itself imports none, and provides modules.
 
 `foveal run` loads this file into every Python process as that starts, so it imports next to nothing.
 """
@@ -6,6 +6,7 @@
 from __future__ import annotations
 
 import _thread
+import importlib.machinery
 import importlib.util
 import sys
 
@@ -13,9 +14,31 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from importlib.machinery import ModuleSpec
+    from types import ModuleType
     from typing import Any
 
 _actions: dict[str, list[Callable[[], None]]] = {}
+
+providers: dict[str, Callable[[ModuleSpec | None], ModuleType]] = {}
+"""By a module's name, what makes it when it is imported. It gets the spec of the installed module, if there is one."""
+
+
+class _ProviderLoader:
+    def __init__(self, provider: Callable[[ModuleSpec | None], ModuleType], installed: ModuleSpec | None) -> None:
+        self.provider, self.installed = provider, installed
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        """Python then makes a placeholder."""
+
+    def exec_module(self, placeholder: ModuleType) -> None:
+        sys.modules[placeholder.__name__] = self.provider(self.installed)
+
+
+def _provided(name: str, provider: Callable[[ModuleSpec | None], ModuleType], found: ModuleSpec | None) -> ModuleSpec:
+    # A mere folder, such as that of an extension's sources, is found as a namespace package.
+    installed = found if found is not None and found.origin is not None else None
+    loader: Any = _ProviderLoader(provider, installed)
+    return importlib.machinery.ModuleSpec(name, loader, origin=installed.origin if installed else None)
 
 
 def _act(name: str) -> None:
@@ -42,15 +65,17 @@ class _Watcher:
         self.searches: set[tuple[int, str]] = set()
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        search = _thread.get_ident(), name
-        if name not in _actions or search in self.searches:
+        search, provider = (_thread.get_ident(), name), providers.get(name)
+        if (name not in _actions and provider is None) or search in self.searches:
             return None
         self.searches.add(search)
         try:
             spec = importlib.util.find_spec(name)
         finally:
             self.searches.remove(search)
-        if spec is not None:
+        if provider is not None:
+            spec = _provided(name, provider, spec)
+        if spec is not None and name in _actions:
             _act_at_end(spec)
         return spec
 

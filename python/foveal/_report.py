@@ -14,11 +14,11 @@ Counts = dict[tuple[str, str, str], tuple[int, float]]
 
 - "served", "backward", "left" and "fault", for the calls of one of foveal's operators;
 - "worker", for each process besides the ledger's owner that made a call;
-- "adapter", for what became of a library: one of STATES, or UNKNOWN or FAULT with the details.
+- "adapter", for what became of a library: one of STATES, or UNKNOWN, FAULT or STAND_IN with the details.
 """
 
 STATES = ACTIVE, IDLE, SKIPPED, ABSENT = "active", "imported, but no part that foveal serves", "skipped", "not imported"
-UNKNOWN, FAULT = "unknown: ", "fault: "
+UNKNOWN, FAULT, STAND_IN = "unknown: ", "fault: ", "stand-in: "
 
 
 def read_ledger(memory: Any, since: Counts | None = None) -> Counts:
@@ -61,7 +61,8 @@ class Report:
 
     Attributes:
         operators: A :class:`Tally` for each of foveal's operators that had a call.
-        adapters: For each library, ``"active"``, ``"not imported"`` or ``"skipped"``, or what was left alone and why.
+        adapters: For each library, ``"active"``, ``"not imported"`` or ``"skipped"``, or what was left alone and why,
+            or which of its modules foveal stands in for.
         workers: How many other processes made some of these calls.
     """
 
@@ -86,7 +87,9 @@ class Report:
             ]
             lines += [title, *rows] if rows else []
         if self.adapters:
-            lines += ["Adapters", *(f"  {name:<24}{state}" for name, state in self.adapters.items())]
+            absent = [name for name, state in self.adapters.items() if state == ABSENT]
+            lines += ["Adapters", *(f"  {name:<23} {own}" for name, own in self.adapters.items() if own != ABSENT)]
+            lines += [f"  {ABSENT}: {', '.join(absent)}"] if absent else []
         workers = f"{self.workers or 'no'} worker{'' if self.workers == 1 else 's'}"
         return "\n".join([*lines, f"Counted in the main process and {workers}. Compiled graphs are not counted."])
 
@@ -97,6 +100,8 @@ def _state(facts: set[str]) -> str:
     for prefix, words in ((UNKNOWN, "left alone"), (FAULT, "failed")):
         if details := sorted(fact.removeprefix(prefix) for fact in facts if fact.startswith(prefix)):
             notes.append(f"{words}{' in part' if ACTIVE in facts else ''}: {'; '.join(details)}")
+    if replaced := sorted(fact.removeprefix(STAND_IN) for fact in facts if fact.startswith(STAND_IN)):
+        return ", and ".join([f"active, as a stand-in for {'; '.join(replaced)}", *notes])
     if not notes:
         return next(state for state in (*STATES, *facts) if state in facts)
     return ("active, but " if ACTIVE in facts else "") + ", and ".join(notes)

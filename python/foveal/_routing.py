@@ -19,6 +19,7 @@ from foveal._front import is_exporting
 from foveal._known.kernels import require_native, require_native_within
 from foveal._known.live import Unknown, Watch
 from foveal._library import is_loaded
+from foveal._report import ACTIVE, UNKNOWN
 
 COMPILED = "accelerate() in compiled graphs"
 
@@ -50,13 +51,17 @@ class Patch:
         self.module, self.operators = module, operators
         self.library = library or module.partition(".")[0]
 
+    def prerequisites(self) -> tuple[str, str]:
+        """What must have been imported first. A function may call helpers from anywhere in its library."""
+        return self.library, self.module
+
     def applied(self) -> AbstractContextManager[None]:
         """Raises Unknown, if the library is not as the adapter knows it."""
         raise NotImplementedError
 
-    def displacement(self) -> str | None:
-        """While it is applied, what has put it out of the program's reach since."""
-        return None
+    def state(self) -> str:
+        """While it is applied, the report's fact about it."""
+        return ACTIVE
 
 
 def _serves_subclass(original: str, tensor: Tensor) -> bool:
@@ -270,9 +275,10 @@ class Function(Patch):
         require_native_within(self.operators[0])
         return self.watch.find()
 
-    def displacement(self) -> str | None:
+    def state(self) -> str:
         code = getattr(self.watch.current(), "__code__", None)
-        return None if code is _forwarding_code(self.title, self.parameters) else f"{self.title} has been replaced"
+        is_in_place = code is _forwarding_code(self.title, self.parameters)
+        return ACTIVE if is_in_place else f"{UNKNOWN}{self.title} has been replaced"
 
     @contextlib.contextmanager
     def applied(self) -> Iterator[None]:

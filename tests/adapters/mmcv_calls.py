@@ -29,6 +29,11 @@ def draw_inputs():
         "bias": torch.randn(6),
         "offset": torch.randn(2, 24, 5, 13) * 2,
         "mask": torch.rand(2, 12, 5, 13),
+        "corners": corners.repeat(1, 4) + torch.tensor([0, 0, 9, 0, 9, 9, 0, 9]) + 3 * torch.rand(60, 8),
+        "filters": torch.randn(2, 3, 2, 3, 3),
+        "turns": torch.rand(18, 4).argsort(0).int().view(2, 3, 3, 4) + 1,
+        "pixel boxes": torch.rand(2, 9, 11, 5) * torch.tensor([26, 30, 9, 9, 6]) - torch.tensor([4, 4, 0, 0, 3]),
+        "attention": torch.randn(2, 21, 3, 4),
     }
 
 
@@ -64,6 +69,19 @@ def results(x):
         for clockwise in (False, True):
             pool = functools.partial(ops.RoIAlignRotated((2, 3), 0.4, ratio, aligned, clockwise), rois=x["turned rois"])
             found[f"roi_align_rotated {aligned} {clockwise}"] = trained(pool, features)
+    for mode, aligned in (("iou", False), ("iof", True)):
+        found[f"bbox_overlaps {mode}"] = [ops.bbox_overlaps(boxes[:15], boxes[15:30], mode, aligned, int(aligned))]
+        found[f"box_iou_quadri {mode}"] = [ops.box_iou_quadri(x["corners"][:30], x["corners"][30:], mode, aligned)]
+    found["nms_quadri"] = ops.nms_quadri(x["corners"], scores, 0.2, x["labels"])
+    found["nms_match"] = ops.nms_match(torch.cat([boxes, scores[:, None]], 1), 0.2)
+    found["active_rotated_filter"] = trained(lambda w: ops.active_rotated_filter(w, x["turns"]), x["filters"])
+    for points in (1, 5):
+        align = functools.partial(
+            ops.rotated_feature_align, best_rbboxes=x["pixel boxes"], spatial_scale=0.5, points=points
+        )
+        found[f"rotated_feature_align {points}"] = trained(align, features)
+    for kind in ("collect", "distribute"):
+        found[f"psa_mask {kind}"] = trained(ops.PSAMask(kind, (3, 7)), x["attention"])
     window = (2, 1), (1, 2), (1, 2), 2, 2
     found["deform_conv2d"] = trained(lambda *t: ops.deform_conv2d(*t, *window), features, x["offset"], x["weight"])
     factors = features, x["offset"], x["mask"], x["weight"]

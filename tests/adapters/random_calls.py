@@ -350,6 +350,15 @@ def paired_overlaps(draw, function):
     return Call(function, [first, first + torch.rand_like(first)], original=by_definition)
 
 
+def paired_cuboid_overlaps(draw, function):
+    def by_definition(*lists):
+        in_degrees = [boxes * torch.tensor([1] * 6 + [-180 / math.pi], dtype=torch.float64) for boxes in lists]
+        return _definitions.box_iou(*in_degrees, "cxcyczwhdr", paired=True)
+
+    first = torch.rand(2, 6, 7).double() * 3 + 2
+    return Call(function, [first, first + torch.rand_like(first)], original=by_definition)
+
+
 DRAWS = {
     "aten::grid_sampler_2d": sampling(2),
     "aten::grid_sampler_3d": sampling(3),
@@ -380,4 +389,5 @@ DRAWS = {
     "ultralytics multi_scale_deformable_attn_pytorch": attention(attend_in_ultralytics),
     "multi_scale_deformable_attn_pytorch": attention(lambda f, _, levels, x, *t: f(x, torch.tensor(levels), *t)),
     "diff_iou_rotated_2d": paired_overlaps,
+    "diff_iou_rotated_3d": paired_cuboid_overlaps,
 }

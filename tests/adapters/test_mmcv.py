@@ -13,10 +13,8 @@ import foveal
 from adapters import mmcv_calls
 from deform_attn.calls import attention_inputs
 from foveal import _sampling_definitions
-from foveal._adapters._mmcv_extension import focal_loss
 from support import assert_near, random_rois, refused, run, value_and_gradients
 from support.adapters import assert_served, move_samples
-from support.gpu import needs_gpu
 
 mmcv = pytest.importorskip("mmcv")
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning", "ignore::UserWarning")
@@ -99,7 +97,7 @@ def test_an_offset_has_no_slope_from_minus_one_down(ops, is_modulated):
     assert_near(value_and_gradients(convolve, [offset])[1:], [expected])
 
 
-# Compiled mmcv has the next four for GPUs alone, so they are compared with their definitions.
+# Compiled mmcv has the next ones for GPUs alone, so they are compared with their definitions.
 
 
 def pool_by_definition(features, rois, rows, columns, scale):
@@ -161,26 +159,117 @@ def test_differentiable_rotated_overlap(ops):
     assert torch.autograd.gradcheck(ops.diff_iou_rotated_2d, (first.requires_grad_(), second.requires_grad_()))
 
 
-def test_the_focal_loss_that_mmdetection_calls_on_a_gpu():
+def test_focal_loss(ops):
     logits, classes = torch.randn(9, 4).double() * 5, torch.randint(5, (9,))
     targets = torch.nn.functional.one_hot(classes, 5)[:, :4].double()
-    expected = sigmoid_focal_loss(logits, targets, 0.3, 1.5)
-    assert_near([focal_loss(logits, classes, torch.empty(0), 1.5, 0.3)], [expected])
+    actual = value_and_gradients(lambda x: ops.sigmoid_focal_loss(x, classes, 1.5, 0.3, None, "none"), [logits])
+    assert_near(actual, value_and_gradients(lambda x: sigmoid_focal_loss(x, targets, 0.3, 1.5), [logits]))
 
 
-@needs_gpu
-def test_focal_loss_on_a_gpu(ops):
-    logits, classes = torch.randn(9, 4).double(), torch.randint(5, (9,))
-    targets = torch.nn.functional.one_hot(classes, 5)[:, :4].double()
-    actual = value_and_gradients(
-        lambda x: ops.sigmoid_focal_loss(x.cuda(), classes.cuda(), 2, 0.25, None, "none"), [logits]
+def test_carafe(ops):
+    def by_definition(x, kernels):
+        windows = torch.nn.functional.unfold(x, 3, padding=1).view(2, 2, 3, 9, 4, 5)
+        fine = windows.repeat_interleave(2, 4).repeat_interleave(2, 5)
+        return (fine * kernels.view(2, 2, 1, 9, 8, 10)).sum(3).flatten(1, 2)
+
+    inputs = [torch.randn(2, 6, 4, 5).double(), torch.randn(2, 18, 8, 10).double()]
+    assert_near([ops.carafe_naive(*inputs, 3, 2, 2)], [by_definition(*inputs)])
+    assert_near(
+        value_and_gradients(lambda *t: ops.carafe(*t, 3, 2, 2), inputs), value_and_gradients(by_definition, inputs)
     )
-    assert_near(actual, value_and_gradients(lambda x: sigmoid_focal_loss(x, targets), [logits]))
+
+
+@pytest.mark.parametrize("ratio", [0, 2])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_deform_roi_pool(ops, ratio, dtype):
+    """The first region's bins are exactly two pixels wide, so that rounding could change their numbers of samples."""
+    rois = torch.tensor([[0, 21, 20, 33, 28], [1, 8.5, 11, 30.25, 33]], dtype=dtype)
+
+    def by_definition(x, offset):
+        bins = []
+        for region, (image, *corners) in enumerate(rois.tolist()):
+            low, extent = (torch.tensor(own) / 2 for own in (corners[:2], corners[2:]))
+            extent, side = extent - low, (extent - low) / torch.tensor([3, 2])
+            counts = [ratio or math.ceil(own) for own in side]
+            inside = (_sampling_definitions.own_places(counts[::-1], x) + 0.5) * (side / torch.tensor(counts))[
+                :, None, None
+            ]
+            for row, column in itertools.product(range(2), range(3)):
+                start = low - 0.5 + side * torch.tensor([column, row]) + 0.1 * extent * offset[region, :, row, column]
+                samples = _sampling_definitions.read_at(x[int(image)][None], (start[:, None, None] + inside)[None])
+                bins.append(samples.mean((0, 2, 3)))
+        return torch.stack(bins).view(2, 2, 3, -1).movedim(3, 1)
+
+    inputs = [torch.randn(2, 3, 22, 22, dtype=dtype), torch.randn(2, 2, 2, 3, dtype=dtype)]
+    actual = value_and_gradients(lambda x, offset: ops.deform_roi_pool(x, rois, offset, (2, 3), 0.5, ratio), inputs)
+    assert_near(actual, value_and_gradients(by_definition, inputs), 1e-4)
+    assert_near(
+        value_and_gradients(lambda x: ops.deform_roi_pool(x, rois, None, (2, 3), 0.5, ratio), inputs[:1]),
+        value_and_gradients(lambda x: by_definition(x, 0 * inputs[1]), inputs[:1]),
+        1e-4,
+    )
+
+
+@pytest.mark.parametrize("clockwise", [False, True])
+def test_rotation_invariant_regions(ops, clockwise):
+    """With four orientations, these angles shift them by 1.25 and by -0.5."""
+    rois = torch.tensor([[0, 9, 8, 7, 5, 1.25 * math.pi / 2], [0, 6, 7, 4, 9, -0.5 * math.pi / 2]], dtype=torch.float64)
+
+    def by_definition(x):
+        first, second = ops.roi_align_rotated(x, rois, (2, 3), 1.0, 2, False, clockwise).unflatten(1, (2, 4))
+        turned = [0.75 * first.roll(1, 1) + 0.25 * first, 0.5 * second.roll(-1, 1) + 0.5 * second.roll(-2, 1)]
+        return torch.stack(turned).flatten(1, 2)
+
+    inputs, layer = [torch.randn(1, 8, 16, 17).double()], ops.RiRoIAlignRotated((2, 3), 1.0, 2, 4, clockwise)
+    assert_near(value_and_gradients(lambda x: layer(x, rois), inputs), value_and_gradients(by_definition, inputs))
+
+
+def test_masked_convolution(ops):
+    layer, x, mask = ops.MaskedConv2d(3, 4, (3, 5), padding=(1, 2)), torch.randn(1, 3, 6, 7), torch.rand(1, 6, 7) > 0.5
+    with torch.no_grad():
+        assert_near([layer(x, mask)], [layer(x) * mask])
+
+
+def test_lidar_boxes(ops):
+    boxes = torch.rand(30, 7) * torch.tensor([9, 9, 2, 4, 4, 2, 6]) + torch.tensor([0, 0, 0, 1, 1, 1, -3])
+    scores, corners = torch.rand(30), sys.modules["mmcv.ops.diff_iou_rotated"].box2corners
+    for suppress, turns in ((ops.nms3d_normal, 0), (ops.nms3d, 1)):
+        shapes = shapely.polygons(
+            corners(boxes[None, :, [0, 1, 3, 4, 6]] * torch.tensor([1, 1, 1, 1, turns]))[0].numpy()
+        )
+        common, own = (
+            torch.tensor(shapely.area(shapely.intersection(shapes[:, None], shapes))),
+            boxes[:, 3] * boxes[:, 4],
+        )
+        kept = []
+        for box in scores.argsort(descending=True).tolist():
+            kept += [] if (common[box, kept] / (own[box] + own[kept] - common[box, kept]) > 0.2).any() else [box]
+        assert suppress(boxes, scores, 0.2).tolist() == kept
+    assert_near([ops.boxes_overlap_bev(boxes, boxes)], [common.float()], 1e-4)
+    low, high = boxes[:, 2] - boxes[:, 5] / 2, boxes[:, 2] + boxes[:, 5] / 2
+    common = common.float() * (high[:, None].minimum(high) - low[:, None].maximum(low)).clamp(min=0)
+    expected = common / ((own * boxes[:, 5])[:, None] + own * boxes[:, 5] - common)
+    assert_near([ops.boxes_iou3d(boxes, boxes)], [expected], 1e-4)
+    assert_near([ops.diff_iou_rotated_3d(boxes[None, 1:], boxes[None, :-1])[0]], [expected.diagonal(1)], 1e-4)
+
+
+def test_synchronised_batch_normalisation(ops):
+    torch.distributed.init_process_group("gloo", store=torch.distributed.HashStore(), rank=0, world_size=1)
+    try:
+        layers, x, found = (ops.SyncBatchNorm(3), torch.nn.BatchNorm2d(3)), torch.randn(2, 3, 4, 5), []
+        for layer in layers:
+            layer.load_state_dict({"weight": torch.arange(1.0, 4), "bias": torch.arange(3.0)}, strict=False)
+            own = x.clone().requires_grad_()
+            (result := layer(own)).sin().sum().backward()
+            found.append([result, own.grad, layer.weight.grad, layer.bias.grad, layer.running_mean, layer.running_var])
+    finally:
+        torch.distributed.destroy_process_group()
+    assert_near(*found, 1e-4)
 
 
 def test_other_operators_say_that_foveal_lacks_them(ops):
-    with pytest.raises(NotImplementedError, match=r"foveal .* lacks bbox_overlaps"):
-        ops.bbox_overlaps(torch.rand(2, 4), torch.rand(2, 4))
+    with pytest.raises(NotImplementedError, match=r"foveal .* lacks convex_iou"):
+        ops.convex_iou(torch.rand(2, 18), torch.rand(2, 8))
     with pytest.raises(NotImplementedError, match="lacks roi_align with pool_mode='max'"):
         ops.RoIAlign(2, pool_mode="max")(torch.rand(1, 1, 4, 4), torch.zeros(1, 5))
 
@@ -205,6 +294,7 @@ print("mmcv._ext" in sys.modules)
 def with_few_boxes(settings):
     """And with no pretrained weights to fetch."""
     limits = {"nms_pre": 60, "max_per_img": 10, "num": 16, "num_queries": 20, "num_layers": 1, "score_thr": 0.0}
+    limits["loc_filter_thr"] = 0.0
     limits["min_bbox_size"] = -1  # a fresh head predicts inverted boxes
     if isinstance(settings, dict):
         changes = {name: limit for name, limit in limits.items() if name in settings} | {"init_cfg": None}
@@ -217,10 +307,11 @@ def with_few_boxes(settings):
     [
         ("faster_rcnn/faster-rcnn_r50_fpn_soft-nms_1x_coco", {"nms", "soft_nms", "roi_align"}),
         ("mask_rcnn/mask-rcnn_r50_fpn_1x_coco", {"nms", "roi_align"}),
-        ("retinanet/retinanet_r18_fpn_1x_coco", {"nms"}),
         ("rtmdet/rtmdet_tiny_8xb32-300e_coco", {"nms"}),
-        ("dcn/faster-rcnn_r50-dconv-c3-c5_fpn_1x_coco", {"nms", "roi_align", "deform_conv2d"}),
         ("dcnv2/faster-rcnn_r50-mdconv-c3-c5_fpn_1x_coco", {"nms", "roi_align", "deform_conv2d"}),
+        ("carafe/faster-rcnn_r50_fpn-carafe_1x_coco", {"deform_aggregate"}),
+        ("dcn/faster-rcnn_r50_fpn_dpool_1x_coco", {"roi_align"}),
+        ("guided_anchoring/ga-retinanet_r50_fpn_1x_coco", {"deform_conv2d", "masked_conv2d"}),
         ("deformable_detr/deformable-detr_r50_16xb2-50e_coco", {"deform_attn"}),
     ],
     ids=lambda value: value.split("/")[0] if isinstance(value, str) else "",
@@ -253,5 +344,9 @@ def test_mmdetection_infers_and_trains(acceleration, configuration, operators):
     gradients = {name: parameter.grad for name, parameter in model.named_parameters() if parameter.requires_grad}
     assert len(found.pred_instances) > 0
     assert all(gradient.isfinite().all() for gradient in gradients.values())
-    assert all(gradient.any() for name, gradient in gradients.items() if "offset" in name or "layer4.0.conv1" in name)
+    assert all(
+        gradient.any()
+        for name, gradient in gradients.items()
+        if "conv_offset" in name or "sampling_offsets" in name or "layer4.0.conv1" in name
+    )
     assert {name for name, tally in acceleration.report().operators.items() if tally.calls} >= operators

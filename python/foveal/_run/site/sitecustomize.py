@@ -1,6 +1,7 @@
 """Every Python under `foveal run` imports this as it starts. Nothing heavy happens until torch is imported."""
 
 import atexit
+import functools
 import importlib
 import importlib.util
 import os
@@ -8,6 +9,8 @@ import sys
 import threading
 
 _FOLDER = os.path.dirname(os.path.abspath(__file__))
+# The stand-ins that a program may import before torch.
+_TOP_LEVEL = "DCNv3", "MultiScaleDeformableAttention", "alt_cuda_corr", "spatial_correlation_sampler"
 
 
 def _accelerate(ledger: str, is_first: bool, only: str, skip: str) -> None:
@@ -47,7 +50,17 @@ def _join(settings: str) -> None:
     imports = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(imports)
 
+    def import_after_torch(name: str, _installed: object) -> object:
+        del imports.providers[name], sys.modules[name]
+        importlib.import_module("torch")
+        return importlib.import_module(name)
+
+    imports.providers.update({name: functools.partial(import_after_torch, name) for name in _TOP_LEVEL})
+
     def start() -> None:
+        for name in _TOP_LEVEL:
+            if isinstance(imports.providers.get(name), functools.partial):  # and not a stand-in's own
+                del imports.providers[name]
         _accelerate(ledger, os.getpid() == int(first), only, skip)
 
     # It may be foveal itself that is importing torch.

@@ -1,0 +1,14 @@
+"""What several compiled extensions have in common, because they were copied from one another.
+
+Their kernels skip a bilinear sample whose position is -1 or below, and so give it no slope. foveal's slope is the
+right-hand one, which at exactly -1 is not zero. With a padding of 1 and fresh offsets of zero, all samples along the
+top and the left lie just there. So the stand-ins clear those slopes.
+
+Arguments that only tune the original's kernels, or repeat a size, are passed over.
+"""
+
+import torch
+
+
+def cuda_version() -> str | None:
+    return torch.version.cuda if torch.ops.foveal._has_cuda() else "not available"

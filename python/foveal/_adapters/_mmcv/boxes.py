@@ -1,0 +1,145 @@
+"""Overlap and suppression."""
+
+import torch
+from torch import Tensor
+
+from foveal._adapters._boxes import as_compared, at_or_above, from_clockwise_radians, widened
+from foveal._adapters._mmcv import EXTENSION
+
+_ops = torch.ops.foveal
+
+
+def _grown(boxes: Tensor, offset: int) -> Tensor:
+    """With an offset of 1, a box includes the pixel at its high corner."""
+    return widened(boxes) + boxes.new_tensor([0, 0, offset, offset]) if offset else boxes
+
+
+@EXTENSION.serves("nms")
+def nms(boxes: Tensor, scores: Tensor, iou_threshold: float, offset: int) -> Tensor:
+    return _ops.nms(_grown(boxes, offset), scores, as_compared(iou_threshold, torch.float32))
+
+
+def _suppress_outright(boxes: Tensor, scores: Tensor, threshold: float, min_score: float) -> tuple[Tensor, Tensor]:
+    """Soft-NMS whose factor is 0 from the threshold on. The first box always stays."""
+    kept = _ops.nms(boxes, scores, at_or_above(threshold, torch.float32))
+    if min_score > 0:
+        kept = kept[: max(int((scores[kept] >= min_score).sum()), 1)]
+        return kept, scores[kept]
+    others = torch.ones_like(scores, dtype=torch.bool).index_fill_(0, kept, False).nonzero()[:, 0]
+    return torch.cat([kept, others]), torch.cat([scores[kept], scores.new_zeros(len(others))])
+
+
+@EXTENSION.serves("soft_nms")
+def softnms(
+    boxes: Tensor,
+    scores: Tensor,
+    dets: Tensor,
+    iou_threshold: float,
+    sigma: float,
+    min_score: float,
+    method: int,
+    offset: int,
+) -> Tensor:
+    if method == 0:
+        kept, lowered = _suppress_outright(_grown(boxes, offset), scores, iou_threshold, min_score)
+    else:
+        decay = "linear" if method == 1 else "gaussian"
+        kept, lowered = _ops.soft_nms(_grown(boxes, offset), scores, iou_threshold, sigma, min_score, decay)
+        if len(kept) == 0 and len(scores) > 0:  # in mmcv, the first box stays even below min_score
+            kept = scores.argmax(0, keepdim=True)
+            lowered = scores[kept]
+    dets[len(kept) :] = 0  # mmcv returns a slice of this, whose whole storage torch.save() would write
+    dets[: len(kept), :4], dets[: len(kept), 4] = boxes[kept], lowered
+    return kept
+
+
+@EXTENSION.serves("nms")
+def nms_match(dets: Tensor, iou_threshold: float) -> list[list[int]]:
+    """Each kept box, followed by those that it suppresses, by falling score."""
+    limit, order = at_or_above(iou_threshold, torch.float32), dets[:, 4].argsort(descending=True, stable=True)
+    boxes = dets[order, :4]
+    kept = _ops.nms(boxes, dets[order, 4], limit)
+    is_other = torch.ones(len(boxes), dtype=torch.bool).index_fill_(0, kept, False)
+    # The first kept box that overlaps another enough is the one that has suppressed it.
+    reaches = _ops.box_iou(boxes[is_other], boxes[kept]).ge_(as_compared(iou_threshold, torch.float32))
+    groups = [[own] for own in order[kept].tolist()]
+    for box, owner in zip(order[is_other].tolist(), reaches.argmax(1).tolist(), strict=True):
+        groups[owner].append(box)
+    return groups
+
+
+def _suppress_shapes(boxes: Tensor, scores: Tensor, threshold: float, fmt: str) -> Tensor:
+    """mmcv's own take labels, and ignore them. Only on a CPU do they also suppress at the threshold."""
+    limit = at_or_above(threshold, torch.float32) if boxes.is_cpu else as_compared(threshold, torch.float32)
+    return _ops.nms(boxes, scores, limit, None, fmt)
+
+
+@EXTENSION.serves("nms")
+def nms_rotated(
+    dets: Tensor, scores: Tensor, _order: Tensor, _ranked: Tensor, _labels: Tensor, threshold: float, _has_labels: bool
+) -> Tensor:
+    return _suppress_shapes(from_clockwise_radians(dets[:, :5]), scores, threshold, "cxcywhr")
+
+
+@EXTENSION.serves("nms")
+def nms_quadri(
+    dets: Tensor, scores: Tensor, _order: Tensor, _ranked: Tensor, threshold: float, _has_labels: bool
+) -> Tensor:
+    return _suppress_shapes(dets[:, :8], scores, threshold, "xyxyxyxy")
+
+
+def _measure(first: Tensor, second: Tensor, fmt: str, is_over_first: int, aligned: bool, ious: Tensor) -> None:
+    ious.copy_(
+        _ops.box_iou(first.detach(), second.detach(), fmt, "iof" if is_over_first else "iou", aligned).view(ious.shape)
+    )
+
+
+@EXTENSION.serves("box_iou")
+def bbox_overlaps(boxes1: Tensor, boxes2: Tensor, ious: Tensor, mode: int, aligned: bool, offset: int) -> None:
+    _measure(_grown(boxes1, offset), _grown(boxes2, offset), "xyxy", mode, aligned, ious)
+
+
+@EXTENSION.serves("box_iou")
+def box_iou_rotated(boxes1: Tensor, boxes2: Tensor, ious: Tensor, mode_flag: int, aligned: bool) -> None:
+    _measure(
+        from_clockwise_radians(boxes1[:, :5]),
+        from_clockwise_radians(boxes2[:, :5]),
+        "cxcywhr",
+        mode_flag,
+        aligned,
+        ious,
+    )
+
+
+@EXTENSION.serves("box_iou")
+def box_iou_quadri(boxes1: Tensor, boxes2: Tensor, ious: Tensor, mode_flag: int, aligned: bool) -> None:
+    _measure(boxes1[:, :8], boxes2[:, :8], "xyxyxyxy", mode_flag, aligned, ious)
+
+
+def _footprints(cuboids: Tensor) -> Tensor:
+    """The bird's-eye view of lidar's boxes."""
+    return from_clockwise_radians(torch.cat([cuboids[:, :2], cuboids[:, 3:5], cuboids[:, 6:7]], 1).detach())
+
+
+@EXTENSION.serves("box_iou")
+def iou3d_boxes_overlap_bev_forward(boxes1: Tensor, boxes2: Tensor, areas: Tensor) -> None:
+    first = _footprints(boxes1)
+    areas.copy_(_ops.box_iou(first, _footprints(boxes2), "cxcywhr", "iof").mul_(first[:, 2:3] * first[:, 3:4]))
+
+
+def _suppress_in_order(boxes: Tensor, fmt: str, threshold: float, kept: Tensor, count: Tensor) -> None:
+    ranks = torch.arange(len(boxes), 0, -1, device=boxes.device)
+    found = _ops.nms(boxes, ranks, as_compared(threshold, torch.float32), None, fmt)
+    kept[: len(found)] = found
+    count.fill_(len(found))
+
+
+@EXTENSION.serves("nms")
+def iou3d_nms3d_forward(boxes: Tensor, kept: Tensor, count: Tensor, nms_overlap_thresh: float) -> None:
+    """Despite its name, it ignores the heights."""
+    _suppress_in_order(_footprints(boxes), "cxcywhr", nms_overlap_thresh, kept, count)
+
+
+@EXTENSION.serves("nms")
+def iou3d_nms3d_normal_forward(boxes: Tensor, kept: Tensor, count: Tensor, nms_overlap_thresh: float) -> None:
+    _suppress_in_order(_footprints(boxes)[:, :4], "cxcywh", nms_overlap_thresh, kept, count)
