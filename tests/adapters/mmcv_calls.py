@@ -29,7 +29,7 @@ def draw_inputs():
         "bias": torch.randn(6),
         "offset": torch.randn(2, 24, 5, 13) * 2,
         "mask": torch.rand(2, 12, 5, 13),
-        "corners": corners.repeat(1, 4) + torch.tensor([0, 0, 9, 0, 9, 9, 0, 9]) + 3 * torch.rand(60, 8),
+        "corners": corners.repeat(1, 4) + torch.tensor([0, 0, 8, 6, 5, 10, -3, 4]) * (0.5 + torch.rand(60, 1)),
         "filters": torch.randn(2, 3, 2, 3, 3),
         "turns": torch.rand(18, 4).argsort(0).int().view(2, 3, 3, 4) + 1,
         "pixel boxes": torch.rand(2, 9, 11, 5) * torch.tensor([26, 30, 9, 9, 6]) - torch.tensor([4, 4, 0, 0, 3]),

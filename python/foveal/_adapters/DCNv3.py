@@ -1,9 +1,10 @@
 """InternImage's extension."""
 
-import importlib.util
+import importlib
 import sys
 import traceback
-from types import ModuleType, SimpleNamespace
+from importlib.machinery import ModuleSpec
+from types import FrameType, ModuleType, SimpleNamespace
 from typing import Any
 
 from torch import Tensor
@@ -41,28 +42,38 @@ def _add_distribution() -> None:
         resources.working_set.add(own, insert=False, replace=True)
 
 
-def _get_distribution(name: str) -> SimpleNamespace:
-    return SimpleNamespace(
-        version=_VERSION if name == "DCNv3" else importlib.import_module("importlib.metadata").version(name)
-    )
+class _VersionAlone:
+    """Imports a pkg_resources that knows only this version. Other libraries test for that module, and do not find it."""
+
+    @staticmethod
+    def _caller() -> FrameType | None:
+        frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()) if frame.f_globals is not globals())
+        caller = next((frame for frame in frames if "pkg_resources" in frame.f_code.co_names), None)
+        return caller if caller is not None and "DCNv3" in (*caller.f_code.co_names, *caller.f_code.co_consts) else None
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        loader: Any = self
+        return ModuleSpec(name, loader) if name == "pkg_resources" and self._caller() else None
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        """Python then makes an empty one."""
+
+    def exec_module(self, module: ModuleType) -> None:
+        def get_distribution(name: str) -> SimpleNamespace:
+            if sys.modules.get(module.__name__) is module:
+                del sys.modules[module.__name__]
+            return SimpleNamespace(
+                version=_VERSION if name == "DCNv3" else importlib.import_module("importlib.metadata").version(name)
+            )
+
+        vars(module).update(get_distribution=get_distribution)
 
 
 @_EXTENSION.prepares
 def _declare_version(_: ModuleType) -> None:
-    """Its caller asks pkg_resources for the installed version, and setuptools no longer has that module.
-
-    Then the caller gets one that answers this question. It goes again, because other libraries test
-    for it.
-    """
-    callers = [frame for frame, _ in traceback.walk_stack(sys._getframe()) if "pkg_resources" in frame.f_code.co_names]
-    if callers and "pkg_resources" not in sys.modules and importlib.util.find_spec("pkg_resources") is None:
-        sys.modules["pkg_resources"] = own = ModuleType("pkg_resources")
-        vars(own).update(get_distribution=_get_distribution)
-        caller = callers[0].f_globals.get("__spec__")
-        if caller is not None and getattr(caller, "_initializing", False):
-            after_import(caller.name, lambda: sys.modules.__delitem__("pkg_resources"))
-    else:
-        after_import("pkg_resources", _add_distribution)
+    """Its callers ask pkg_resources for the installed version. Recent releases of setuptools lack that module."""
+    after_import("pkg_resources", _add_distribution)
+    sys.meta_path.append(_VersionAlone())
 
 
 PATCHES = [_EXTENSION]

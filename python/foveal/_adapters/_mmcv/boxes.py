@@ -56,15 +56,17 @@ def softnms(
 @EXTENSION.serves("nms")
 def nms_match(dets: Tensor, iou_threshold: float) -> list[list[int]]:
     """Each kept box, followed by those that it suppresses, by falling score."""
-    limit, order = at_or_above(iou_threshold, torch.float32), dets[:, 4].argsort(descending=True, stable=True)
-    boxes = dets[order, :4]
-    kept = _ops.nms(boxes, dets[order, 4], limit)
-    is_other = torch.ones(len(boxes), dtype=torch.bool).index_fill_(0, kept, False)
-    # The first kept box that overlaps another enough is the one that has suppressed it.
-    reaches = _ops.box_iou(boxes[is_other], boxes[kept]).ge_(as_compared(iou_threshold, torch.float32))
-    groups = [[own] for own in order[kept].tolist()]
-    for box, owner in zip(order[is_other].tolist(), reaches.argmax(1).tolist(), strict=True):
-        groups[owner].append(box)
+    rows = dets.numpy()  # whose small steps cost a tenth of a tensor's
+    boxes, scores = torch.from_numpy(rows[:, :4]), torch.from_numpy(rows[:, 4])
+    kept = _ops.nms(boxes, scores, at_or_above(iou_threshold, torch.float32)).numpy()
+    order = (-rows[:, 4]).argsort(kind="stable")
+    is_other = order >= 0
+    is_other[kept] = False
+    others, groups = order[is_other[order]], kept[:, None].tolist()
+    if len(others):  # The first kept box that overlaps another enough is the one that has suppressed it.
+        overlaps = _ops.box_iou(torch.from_numpy(rows[others, :4]), torch.from_numpy(rows[kept, :4])).numpy()
+        for box, owner in zip(others.tolist(), (overlaps >= iou_threshold).argmax(1).tolist(), strict=True):
+            groups[owner].append(box)
     return groups
 
 
