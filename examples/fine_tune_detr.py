@@ -53,16 +53,15 @@ def main() -> None:
     print("Found:", ", ".join(model.config.id2label[own] for own in classes[is_found].tolist()))
     inputs["labels"] = [{"class_labels": classes[is_found], "boxes": outputs.pred_boxes[0, is_found]}]
 
-    # The two runs take turns, so that a busy machine slows both alike.
+    # The two runs take turns to go first, so that a busy machine slows both alike.
     runs = [fine_tune(copy.deepcopy(model).train(), inputs, options.steps) for _ in range(2)]
     times: list[list[float]] = [[], []]
     print("step   loss: plain, accelerated   seconds: plain, accelerated")
     for step in range(options.steps):
-        losses = []
-        for is_accelerated, run in enumerate(runs):
+        losses = [0.0, 0.0]
+        for is_accelerated in (0, 1) if step % 2 else (1, 0):
             with foveal.accelerate() if is_accelerated else contextlib.nullcontext():
-                loss, seconds = next(run)
-            losses.append(loss)
+                losses[is_accelerated], seconds = next(runs[is_accelerated])
             times[is_accelerated].append(seconds)
         print(f"{step:4}{losses[0]:14.5f}{losses[1]:13.5f}{times[0][-1]:17.2f}{times[1][-1]:13.2f}")
     gain = statistics.median(times[0]) / statistics.median(times[1])

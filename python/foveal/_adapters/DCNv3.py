@@ -43,7 +43,7 @@ def _add_distribution() -> None:
 
 
 class _VersionAlone:
-    """Imports a pkg_resources that knows only this version. Other libraries test for that module, and do not find it."""
+    """Imports a pkg_resources that knows only this version. Other libraries that test for it do not find it."""
 
     @staticmethod
     def _caller() -> FrameType | None:
