@@ -56,6 +56,11 @@ struct Services {
   /// c = a * b, or c += a * b, for row-major matrices, on the calling thread.
   void (*sgemm)(int64_t m, int64_t n, int64_t k, const float* a, int64_t lda, const float* b, int64_t ldb, float* c,
                 int64_t ldc, bool accumulates);
+  /// Whether bfloat16_gemm may be called, which needs AMX or AVX512-BF16.
+  bool (*multiplies_bfloat16)();
+  /// As sgemm, for bfloat16. A word of b holds two consecutive rows of one column, the first in its low half.
+  void (*bfloat16_gemm)(int64_t m, int64_t n, int64_t k, const uint16_t* a, int64_t lda, const uint32_t* b, int64_t ldb,
+                        float* c, int64_t ldc, bool accumulates);
 
   /// Makes the GPU current, and calls `launch` with its current cudaStream_t.
   void (*with_stream)(Device device, c10::function_ref<void(void*)> launch);

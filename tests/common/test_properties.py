@@ -41,7 +41,9 @@ def test_types_and_strides_change_only_the_rounding(name, request):
         plain = [x.to(torch.promote_types(dtype, torch.float32)).contiguous() for x in inputs]
         actual, expected = value_and_gradients(case.call, inputs), value_and_gradients(case.call, plain)
         # As in conv2d, the error of a product's operands follows the size of its terms, and not that of their sum.
-        is_as_conv2d = case.rounds_operands and dtype.itemsize == 2 and request.config.getoption("--backend") != "cpu"
+        is_on_cpu = request.config.getoption("--backend") == "cpu"
+        may_round = dtype == torch.bfloat16 and inputs[0].shape[1] % 32 == 0 if is_on_cpu else dtype.itemsize == 2
+        is_as_conv2d = case.rounds_operands and may_round
         (assert_near if is_as_conv2d else assert_rounded)(actual, expected)
 
 

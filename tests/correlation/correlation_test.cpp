@@ -1,3 +1,4 @@
+#include "bfloat16.h"
 #include "support.h"
 
 namespace foveal::testing {
@@ -9,6 +10,11 @@ TEST_F(Operators, Correlation) {
   EXPECT_TRUE(is_close(std::get<1>(correlation_backward(grad, first, second, 0)), first * grad.squeeze(1)));
   expect_derivatives([](const Tensors& x) { return correlation(x[0], x[1], 1, x[2]); },
                      {first, second, 2 + random({2, 2, 4, 5})});
+}
+
+TEST_F(Operators, LookupWithBfloat16Products) {
+  expect_bfloat16_products([](const Tensors& x) { return correlation(x[0], x[1], 3, x[2]); },
+                           {random({1, 64, 5, 9}), random({1, 64, 11, 12}), 5 + random({1, 2, 5, 9}) / 2}, 2);
 }
 
 }  // namespace

@@ -155,3 +155,12 @@ def test_a_window_that_is_not_square(radius, dilation, is_lookup):
     )
     assert actual[0].shape[1:3] == (2 * radius[0] + 1, 2 * radius[1] + 1)
     assert_near(actual, expected, 1e-4)
+
+
+@pytest.mark.parametrize("channels", [32, 96])
+def test_a_bfloat16_lookup_rounds_only_its_result(channels):
+    """These sizes take AMX or AVX512-BF16, where the processor has them. Sums of such small integers are exact."""
+    first, second = torch.randint(-9, 10, (2, 1, channels, 9, 21)).float()
+    places = torch.stack(torch.meshgrid(torch.arange(21.0), torch.arange(9.0), indexing="xy"))[None] + 0.5
+    actual = foveal.correlation(first.bfloat16(), second.bfloat16(), 3, places)
+    assert torch.equal(actual, foveal.correlation(first, second, 3, places).bfloat16())

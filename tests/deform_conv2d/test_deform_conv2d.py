@@ -236,3 +236,11 @@ def test_an_empty_stack_of_directions_keeps_the_bias():
 
     inputs = layer()[:4]
     assert_near(value_and_gradients(convolve, inputs), value_and_gradients(convolution(), inputs))
+
+
+@pytest.mark.parametrize(("channels", "filters", "side"), [(32, 32, 5), (96, 64, 11), (64, 160, 14)])
+def test_bfloat16_products_are_as_accurate_as_conv2ds(channels, filters, side):
+    """These sizes take AMX or AVX512-BF16, where the processor has them."""
+    inputs = layer(2, channels, filters, side, torch.bfloat16)
+    wide = [x.float() for x in inputs]
+    assert_near(value_and_gradients(convolution(), inputs), value_and_gradients(convolution(), wide))

@@ -22,7 +22,7 @@ class Case:
     is_nan: torch.Tensor  # which results must be NaN
     is_unknown: torch.Tensor  # which the peer cannot tell, because taming changes them
     has_peer_gradient: bool = True
-    rounds_operands: bool = False  # of a matrix product in 16 bits, on a GPU
+    rounds_operands: bool = False  # of a matrix product in 16 bits
 
 
 def spoil(draw, coordinates):

@@ -14,6 +14,7 @@
 
 #include <atomic>
 #include <exception>
+#include <vector>
 
 #include "core/backend.h"
 #include "core/dispatch/tensor_view.h"
@@ -58,6 +59,39 @@ void sgemm(int64_t m, int64_t n, int64_t k, const float* a, int64_t lda, const f
   at::native::cpublas::brgemm(m, n, k, lda, ldb, ldc, accumulates, a, b, c, /*is_vnni=*/false);
 }
 
+void bfloat16_gemm(int64_t m, int64_t n, int64_t k, const uint16_t* a, int64_t lda, const uint32_t* b, int64_t ldb,
+                   float* c, int64_t ldc, bool accumulates) {
+  at::native::cpublas::brgemm(m, n, k, lda, ldb, ldc, accumulates, reinterpret_cast<const at::BFloat16*>(a),
+                              reinterpret_cast<const at::BFloat16*>(b), c, /*is_vnni=*/true);
+  at::native::cpublas::brgemm_release();  // or torch would take AMX's tiles for configured after others had used them
+}
+
+/// torch has no query that covers AVX512-BF16 and oneDNN's own limits, so this tries a product with a known answer.
+bool multiplies_bfloat16() {
+  if (!at::globalContext().userEnabledMkldnn()) return false;
+  static const bool works = [] {
+    constexpr int64_t kSide = 32;
+    const auto bits = [](int value) { return uint32_t{at::BFloat16(float(value)).x}; };
+    std::vector<uint16_t> identity(kSide * kSide);
+    std::vector<uint32_t> pairs(kSide * kSide / 2);
+    std::vector<float> expected(kSide * kSide), product(kSide * kSide);
+    for (int row = 0; row < kSide; ++row) {
+      identity[row * kSide + row] = bits(1);
+      for (int column = 0; column < kSide; ++column) {
+        expected[row * kSide + column] = float(row + 2 * column);
+        pairs[row / 2 * kSide + column] |= bits(row + 2 * column) << (row % 2 * 16);
+      }
+    }
+    try {
+      bfloat16_gemm(kSide, kSide, kSide, identity.data(), kSide, pairs.data(), kSide, product.data(), kSide, false);
+    } catch (const std::exception&) {
+      return false;
+    }
+    return product == expected;
+  }();
+  return works;
+}
+
 void with_stream(Device device, c10::function_ref<void(void*)> launch) {
   const c10::Device gpu = torch_device(device);
   const c10::DeviceGuard guard(gpu);
@@ -88,6 +122,8 @@ TORCH_LIBRARY_FRAGMENT(foveal, library) {
       .available_threads = [] { return at::in_parallel_region() ? 1 : at::get_num_threads(); },
       .run_on_threads = run_on_threads,
       .sgemm = sgemm,
+      .multiplies_bfloat16 = multiplies_bfloat16,
+      .bfloat16_gemm = bfloat16_gemm,
       .with_stream = with_stream,
       .argsort = argsort,
       .is_deterministic = [] { return at::globalContext().deterministicAlgorithms(); },

@@ -63,11 +63,6 @@ bool has_bias_term(const Convolution& call) {
   return !call.directions || !call.directions->defined() || call.directions->sym_size(0) == 0;
 }
 
-/// The type in which the back end takes the weights.
-at::ScalarType product_type(const Tensor& input) {
-  return is_on_gpu(input) ? input.scalar_type() : compute_type(input);
-}
-
 /// Flattens the spatial axes into one. The result is a view for every tensor that foveal allocates, and for most
 /// others.
 Tensor flat(const Tensor& planes) {
@@ -112,7 +107,7 @@ Tensor Convolution::forward(const Tensor& bias, bool contiguous) const {
   if (!needs_values(output)) return output;
   const Tensor constant = has_bias_term(*this) ? bias : Tensor();
   if (input.numel() > 0) {
-    run(*this, packed(weight, product_type(input)), constant, output);
+    run(*this, packed(weight, input.scalar_type()), constant, output);
   } else {
     constant.defined() ? output.transpose(1, -1).copy_(constant) : output.zero_();
   }
@@ -140,7 +135,7 @@ ConvolutionGradients Convolution::backward(const Tensor& grad, const c10::List<b
     if (grad.numel() == 0 || input.numel() == 0) {
       fill_with_zeros(gradients);
     } else {
-      run(*this, packed(weight.reshape_symint(by_group).transpose(1, 2), product_type(input)), {}, grad, gradients);
+      run(*this, packed(weight.reshape_symint(by_group).transpose(1, 2), input.scalar_type()), {}, grad, gradients);
     }
   }
 

@@ -22,7 +22,7 @@ struct DeformConvJob {
   geometry::ConvolutionAxis axes[3];  // x first; in 2D, z has a kernel size and an output size of 1
   int64_t groups, offset_groups;
   View input;  // (N, C, [D,] H, W)
-  // Contiguous. It is in the compute type on a CPU, and in the input's type on a GPU.
+  // Contiguous, in the input's type.
   View weight;      // (O, C / groups * window) forward, (C * window, O / groups) backward
   View offset;      // (N, offset_groups * window * rank, positions), as ([dz,] dy, dx)
   View mask;        // (N, offset_groups * window, positions), or without data

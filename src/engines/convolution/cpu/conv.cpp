@@ -15,18 +15,19 @@ class Convolution {
   using Tile = ConvTile<T, kRank>;
 
   explicit Convolution(const DeformConvJob& job)
-      : job_(job), input_(job.input), channels_(job.input.size[1]), pixels_(pixels_of(job.input)) {
+      : job_(job),
+        input_(job.input),
+        channels_(job.input.size[1]),
+        pixels_(pixels_of(job.input)),
+        blocks_(column_blocks<T>(job, kRowsOfBlock)),
+        products_(job, blocks_) {
     const double columns = double(job.samples.size[0] * job.positions()) * double(channels_ * job.window());
     workers_ = workers_for(columns * (1 + double(job.samples.size[1]) / double(job.groups * kLanes<T>)));
-    // Size a block to stay in L2, together with the results and the input pixels that it reads.
-    constexpr int64_t kRowBytes = Tile::kPositions * sizeof(T);
-    // Each block recomputes its taps. In 3D that costs more than making the blocks about 50% larger.
-    blocks_ = column_blocks<T>(job, tuning::kL2Bytes / kRowBytes * (kRank == 2 ? 9 : 14) / 32);
     const int64_t tile_bytes = 2 * (blocks_[0].rows() + job.samples.size[1]) * kRowBytes;
     const int64_t per_worker =
         job.is_backward ? std::clamp<int64_t>(tuning::kLastLevelBytes / 2 / tile_bytes, 1, 4) : 1;
     tiles_.reserve(workers_ * per_worker);
-    for (int64_t i = 0; i < workers_ * per_worker; ++i) tiles_.emplace_back(job);
+    for (int64_t i = 0; i < workers_ * per_worker; ++i) tiles_.emplace_back(job, products_);
   }
 
   void run() {
@@ -44,6 +45,11 @@ class Convolution {
   }
 
  private:
+  static constexpr int64_t kRowBytes = Tile::kPositions * sizeof(T);
+  /// A block stays in L2, together with the results and the input pixels that it reads. Each block recomputes its taps.
+  /// In 3D that costs more than making the blocks about 50% larger.
+  static constexpr int64_t kRowsOfBlock = tuning::kL2Bytes / kRowBytes * (kRank == 2 ? 9 : 14) / 32;
+
   /// If there are fewer tiles than threads, several threads sample the same tile and split its output channels.
   void forward(Range tiles) {
     constexpr int64_t kFewestFilters = 64;
@@ -90,9 +96,10 @@ class Convolution {
     const int64_t rows = job_.weight_gradient.data != nullptr ? block.rows() : 0;
     run_tasks(scatters + divide_up(rows, kRowsPerTask), workers_, [&](int64_t task) {
       TapBatch<T> batch;
+      Bfloat16Product operands;
       for (const Tile& tile : tiles) {
         if (task >= scatters) {
-          tile.add_weight_gradient(Range::piece(rows, kRowsPerTask, task - scatters));
+          tile.add_weight_gradient(Range::piece(rows, kRowsPerTask, task - scatters), operands);
           continue;
         }
         const int64_t channel = block.channels.begin + task / bands * slab;
@@ -136,6 +143,7 @@ class Convolution {
   PackedMaps<T> input_;
   int64_t channels_, pixels_, workers_ = 1;
   std::vector<ColumnBlock> blocks_;
+  ConvProducts<T> products_;
   std::vector<Tile> tiles_;
   Buffer<T> wide_sums_;
 };

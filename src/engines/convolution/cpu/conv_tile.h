@@ -6,8 +6,7 @@
 // repacking the weights.
 #pragma once
 
-#include "engines/convolution/cpu/column_blocks.h"
-#include "engines/convolution/cpu/matmul.h"
+#include "engines/convolution/cpu/conv_products.h"
 #include "engines/points/cpu/modulated_taps.h"
 #include "engines/points/cpu/packed_maps.h"
 
@@ -18,8 +17,9 @@ class ConvTile {
  public:
   static constexpr int64_t kPositions = 64;
 
-  explicit ConvTile(const DeformConvJob& job)
+  ConvTile(const DeformConvJob& job, const ConvProducts<T>& products)
       : job_(job),
+        products_(products),
         window_(job.window()),
         filters_(job.samples.size[1] / job.groups),
         depth_(job.input.size[1] / job.groups * window_),
@@ -64,9 +64,9 @@ class ConvTile {
       for_each_weight_segment({0, block.rows()}, [&](int64_t group, Range rows, int64_t weight_row) {
         const Range own = outputs.within({group * filters_, (group + 1) * filters_});
         if (own.size() <= 0) return;
-        const Matrix<T> weights{job_.weight.as<T>() + (own.begin - group) * depth_ + weight_row, depth_};
-        multiply<T>(own.size(), padded_, rows.size(), weights, rows_from(columns_, rows.begin),
-                    rows_from(samples_, own.begin), /*adds=*/true);
+        products_.multiply_weights(own.size(), padded_, rows.size(), (own.begin - group) * depth_ + weight_row, depth_,
+                                   rows_from(columns_, rows.begin), rows_from(samples_, own.begin), /*adds=*/true,
+                                   operands_);
       });
     }
     deinterleave(&samples_[outputs.begin * kPositions], kPositions, block_of(job_.samples, outputs));
@@ -105,15 +105,15 @@ class ConvTile {
   }
 
   /// Adds to the weights' gradient, for some of the block's rows.
-  void add_weight_gradient(Range block_rows) const {
+  void add_weight_gradient(Range block_rows, Bfloat16Product& operands) const {
     for_each_weight_segment(block_rows, [&](int64_t group, Range rows, int64_t weight_row) {
       const Matrix<T> columns = rows_from(columns_, rows.begin);
       const Matrix<T> sums{job_.weight_gradient.as<T>() + weight_row * filters_, filters_};
       if (is_thin()) {
         add_row_products<T>(rows.size(), filters_, padded_, columns, rows_from(samples_, group * filters_), sums);
       } else {
-        multiply<T>(rows.size(), filters_, padded_, columns,
-                    {&samples_by_position_[group * filters_], job_.samples.size[1]}, sums, /*adds=*/true);
+        products_.add_product(rows.size(), filters_, padded_, columns,
+                              {&samples_by_position_[group * filters_], job_.samples.size[1]}, sums, operands);
       }
     });
   }
@@ -257,8 +257,9 @@ class ConvTile {
   void find_column_gradients() {
     column_gradients_.reserve(block_.steps.size() * kPositions * width_);
     for_each_weight_segment({0, block_.rows()}, [&](int64_t group, Range rows, int64_t weight_row) {
-      multiply<T>(rows.size(), padded_, filters_, {job_.weight.as<T>() + weight_row * filters_, filters_},
-                  rows_from(samples_, group * filters_), rows_from(columns_, rows.begin), /*adds=*/false);
+      products_.multiply_weights(rows.size(), padded_, filters_, weight_row * filters_, filters_,
+                                 rows_from(samples_, group * filters_), rows_from(columns_, rows.begin), /*adds=*/false,
+                                 operands_);
     });
     for (int64_t step = 0; step < block_.steps.size(); ++step) {
       interleave(step_of_columns(step, {0, padded_}), column_gradient(step, 0), width_);
@@ -266,6 +267,8 @@ class ConvTile {
   }
 
   const DeformConvJob& job_;
+  const ConvProducts<T>& products_;
+  Bfloat16Product operands_;
   int64_t window_;
   int64_t filters_, depth_;  // per group: output channels, and the GEMM's K
   int64_t per_offset_group_;

@@ -1,15 +1,9 @@
 // Single-threaded GEMM for row-major matrices that fit the cache.
 #pragma once
 
-#include <cstdint>
+#include "core/cpu/matrix.h"
 
 namespace foveal::cpu::FOVEAL_ISA {
-
-template <typename T>
-struct Matrix {
-  T* data;
-  int64_t stride;  // the leading dimension
-};
 
 /// c = a * b, or c += a * b, where a is (rows, depth) and b is (depth, columns).
 template <typename T>

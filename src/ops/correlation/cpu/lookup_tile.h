@@ -8,6 +8,7 @@
 
 #include <vector>
 
+#include "core/cpu/bfloat16_product.h"
 #include "core/routes.h"
 #include "engines/points/cpu/packed_maps.h"
 #include "ops/correlation/job.h"
@@ -297,18 +298,9 @@ class LookupTile {
   }
 
   void multiply_as_gemm(const T* second, const PixelStrides& strides) {
-    constexpr int kAtOnce = 6;
     transpose_features();
-    const int64_t width = bounding_box_[0].size(), area = width * bounding_box_[1].size();
-    T* const products = shared_.reserve((area + kAtOnce) * kPixels);
-    for (int64_t first = 0, x = bounding_box_[0].begin, y = bounding_box_[1].begin; first < area; first += kAtOnce) {
-      const T* pixels[kAtOnce];
-      for (const T*& pixel : pixels) {
-        pixel = second + std::min(y, bounding_box_[1].end - 1) * strides.along[1] + x * strides.along[0];
-        if (++x == bounding_box_[0].end) x = bounding_box_[0].begin, ++y;
-      }
-      gemm_microkernel(pixels, products + first * kPixels);
-    }
+    const int64_t width = bounding_box_[0].size();
+    const T* products = multiply_bounding_box(second, strides);
     for (int pixel = 0; pixel < count_; ++pixel) {
       const int64_t left = centres_[0][pixel] - window_.reach(0), top = centres_[1][pixel] - window_.reach(1);
       const Range across = Range{left, left + cells_[0]}.within(bounding_box_[0]),
@@ -320,6 +312,37 @@ class LookupTile {
         for (int64_t x = 0; x < across.size(); ++x) to[x * kPixels] = from[x * kPixels];
       }
     }
+  }
+
+  /// Returns the products of the tile with its bounding box, as [y][x][pixel].
+  const T* multiply_bounding_box(const T* second, const PixelStrides& strides) {
+    // Fixed sizes, because torch compiles a bfloat16 kernel for each.
+    constexpr int kAtOnce = 6, kAtOnceInBfloat16 = 64;
+    const int64_t area = bounding_box_[0].size() * bounding_box_[1].size();
+    T* const products = shared_.reserve((area + kAtOnceInBfloat16) * kPixels);
+    int64_t x = bounding_box_[0].begin, y = bounding_box_[1].begin;
+    const auto next_pixel = [&](int64_t /*index*/ = 0) {
+      const T* pixel = second + std::min(y, bounding_box_[1].end - 1) * strides.along[1] + x * strides.along[0];
+      if (++x == bounding_box_[0].end) x = bounding_box_[0].begin, ++y;
+      return pixel;
+    };
+    if constexpr (std::is_same_v<T, float>) {
+      // Both maps came as bfloat16, so nothing is rounded.
+      if (channels_ % Bfloat16Product::kStep == 0 && Bfloat16Product::serves(job_.first.element)) {
+        operands_.set_b(channels_, kPixels, {features_.data(), kPixels});
+        for (int64_t first = 0; first < area; first += kAtOnceInBfloat16) {
+          operands_.multiply(kAtOnceInBfloat16, operands_.round_a(kAtOnceInBfloat16, next_pixel),
+                             {products + first * kPixels, kPixels}, /*adds=*/false);
+        }
+        return products;
+      }
+    }
+    for (int64_t first = 0; first < area; first += kAtOnce) {
+      const T* pixels[kAtOnce];
+      for (const T*& pixel : pixels) pixel = next_pixel();
+      gemm_microkernel(pixels, products + first * kPixels);
+    }
+    return products;
   }
 
   /// Loads the tile's features into features_, as [channel][pixel].
@@ -356,6 +379,7 @@ class LookupTile {
   Range bounding_box_[2] = {};        // the windows' bounding box in the second map, along x and y
   Buffer<T> by_cell_, by_step_, features_, shared_;
   std::vector<Cell> listed_;
+  Bfloat16Product operands_;
 };
 
 }  // namespace foveal::cpu::FOVEAL_ISA
