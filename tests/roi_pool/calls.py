@@ -11,6 +11,12 @@ def roi_pool(x, rois):
 
 DESCRIPTION = Description(
     [Entry(roi_pool, map_and_boxes, per_box=(1,))],
-    [{"slabs": True}, {"slabs": False}, {"small tiles": True}],
+    [
+        {"direct": False, "slabs": True},
+        {"direct": False, "slabs": False},
+        {"direct": False, "small tiles": True},
+        {"direct": True, "small tiles": True},
+        {"direct": True},
+    ],
     {"roi_pool": functools.partial(region_case, "roi_pool")},
 )

@@ -14,7 +14,10 @@ class NonTemporalWriter {
   NonTemporalWriter() = default;
   NonTemporalWriter(const NonTemporalWriter&) = delete;
 #if defined(CPU_CAPABILITY_AVX2) || defined(CPU_CAPABILITY_AVX512)
-  ~NonTemporalWriter() { _mm_sfence(); }
+  ~NonTemporalWriter() {
+    step(/*steps=*/1);
+    _mm_sfence();
+  }
   static constexpr bool kCanStream = true;
 #else
   static constexpr bool kCanStream = false;
@@ -30,15 +33,28 @@ class NonTemporalWriter {
     if (!kCanStream || row.element != kElementOf<T> || row.rows > 1 || !is_aligned || !(is_planar || is_interleaved)) {
       return deinterleave(from, width, to);
     }
-    if (is_planar) {
-      Block staged = row;
-      staged.data = stage_.reserve(count);
-      deinterleave(std::exchange(from, stage_.data()), width, staged);
-    }
-    for (int64_t i = 0; i < count; i += kLanes<T>) stream(static_cast<T*>(row.data) + i, load<T>(from + i));
+    if (!is_planar) return stream(static_cast<T*>(row.data), from, {0, count});
+    step(/*steps=*/1);
+    Block staged = row;
+    staged.data = stage_.reserve(count);
+    deinterleave(from, width, staged);
+    target_ = static_cast<T*>(row.data), pending_ = {0, count};
+  }
+
+  /// A planar block waits in a buffer, so that its stores can overlap the caller's next work. This issues a share of
+  /// those that are left.
+  FOVEAL_INLINE void step(int64_t steps) {
+    if (pending_.size() == 0) return;
+    const int64_t count = round_up(uint32_t(pending_.size()) / uint32_t(steps), tuning::kCacheLine / sizeof(T));
+    stream(target_, stage_.data(), {pending_.begin, pending_.begin + count});
+    pending_.begin += count;
   }
 
  private:
+  FOVEAL_INLINE static void stream(T* to, const T* from, Range part) {
+    for (int64_t i = part.begin; i < part.end; i += kLanes<T>) stream(to + i, load<T>(from + i));
+  }
+
   FOVEAL_INLINE static void stream(T* to, Vec<T> value) {
 #if defined(CPU_CAPABILITY_AVX512)
     _mm512_stream_ps(reinterpret_cast<float*>(to), at::vec::cast<float>(value));
@@ -50,6 +66,8 @@ class NonTemporalWriter {
   }
 
   Buffer<T> stage_;
+  T* target_ = nullptr;
+  Range pending_{};
 };
 
 }  // namespace foveal::cpu::FOVEAL_ISA

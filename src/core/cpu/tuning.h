@@ -39,6 +39,8 @@ inline constexpr double kCyclesToPlanBin = 50;
 
 /// From this many taps per bin, vectorising along the rows beats the direct route.
 inline constexpr double kTapsOfLargeBin = 100;
+/// Up to this many channels, roi_pool is faster without sorting its boxes.
+inline constexpr int64_t kChannelsToPoolDirectly = 4;
 /// With at most this many pixels per box, most cache lines of a plane are touched, and streaming it in pays.
 inline constexpr double kPixelsPerBoxToStream = 64;
 
@@ -57,6 +59,16 @@ inline constexpr double kSlantOfTiles = 0.15;
 inline constexpr double kRowsOfUprightLine = 160;
 /// A run is halved while the rows that it crosses, times a pixel's bytes, exceed this.
 inline constexpr double kSlantedBytesOfRun = 1600;
+
+// What depends on the processor. It changes no result's bits.
+
+/// Times two ways to do the same work, and returns whether the first is clearly faster. It takes under a millisecond.
+///
+/// This chooses between hardware and software gathers, once in a process, because a processor's name does not tell
+/// which wins. For bilinear samples, the hardware's take 0.7 of the software's time in llvm-mca's model of Sapphire
+/// Rapids, and were measured to take 1.6 times as long on an Ice Lake server, and longer on Zen 3 too. Intel's
+/// microcode against Downfall slows them, and a virtual machine cannot see whether it is loaded.
+bool is_faster(void (*challenger)(), void (*usual)());
 
 // Sizes of tasks, large enough that taking one from the queue costs under a hundredth of doing it.
 

@@ -57,6 +57,7 @@ class BinResults {
         streams_(products == nullptr && takes_route("streams", job.samples.stored_bytes() >= tuning::kStreamedBytes)) {}
 
   bool streams() const { return streams_; }
+  FOVEAL_INLINE void stream_some(int64_t steps) { streamer_.step(steps); }
 
   bool gathers_one_term() const { return products_ == nullptr && terms_ == 1; }
 

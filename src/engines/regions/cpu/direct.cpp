@@ -1,12 +1,11 @@
 #include "engines/regions/cpu/direct.h"
 
-#include <vector>
-
 #include <cstring>
+#include <vector>
 
 #include "core/cpu/memory.h"
 #include "core/cpu/simd.h"
-#include "engines/regions/cpu/tap_plan.h"
+#include "engines/regions/cpu/direct_bins.h"
 
 namespace foveal::cpu::FOVEAL_ISA {
 namespace {
@@ -55,13 +54,14 @@ Estimate estimate(const LinearRegionJob& job) {
 }
 
 /// The gather and scatter loops for a range of channels and bin rows of one box.
-template <typename T, typename Stored>
+template <typename T, typename Stored, typename Bins>
 struct DirectBins {
   explicit DirectBins(const LinearRegionJob& job)
       : channel_step(job.groups() * job.levels[0].map.stride[1]),
         bin_step(job.binning.is_position_sensitive ? job.levels[0].map.stride[1] : 0),
         row_stride(job.levels[0].map.stride[2]),
         column_stride(job.levels[0].map.stride[3]),
+        columns(job.samples.size[3]),
         sample_strides{job.samples.stride[1], job.samples.stride[2], job.samples.stride[3]} {}
 
   /// Calls `visit.operator()<channels>(first pixel, first sample, row, column)` for each bin of a few channels.
@@ -69,9 +69,9 @@ struct DirectBins {
   FOVEAL_INLINE void for_each_bin(const Visit& visit) const {
     const auto walk = [&]<int kChannels>(int64_t channel) {
       for (int64_t row = rows.begin; row < rows.end; ++row) {
-        for (int64_t column = 0; column < taps.columns; ++column) {
+        for (int64_t column = 0; column < columns; ++column) {
           visit.template operator()<kChannels>(
-              planes + channel * channel_step + (row * taps.columns + column) * bin_step,
+              planes + channel * channel_step + (row * columns + column) * bin_step,
               samples + channel * sample_strides[0] + row * sample_strides[1] + column * sample_strides[2], row,
               column);
         }
@@ -83,50 +83,29 @@ struct DirectBins {
     if (channel < channels.end) walk.template operator()<1>(channel);
   }
 
-  /// Calls `visit(offset, weight)`. Average pooling has a dense rectangle of equal weights, so it skips the tap loads.
-  template <bool kAverages, typename Visit>
-  FOVEAL_INLINE void for_each_tap(int64_t row, int64_t column, const Visit& visit) const {
-    const std::span<const Tap<T>> ys = taps.y()[row], xs = taps.x()[column];
-    if constexpr (kAverages) {
-      if (ys.empty() || xs.empty()) return;
-      const T weight = ys[0].weight * xs[0].weight;
-      int64_t first = ys[0].index * row_stride + xs[0].index * column_stride;
-      for (size_t i = 0; i < ys.size(); ++i, first += row_stride) {
-        int64_t offset = first;
-        for (size_t j = 0; j < xs.size(); ++j, offset += column_stride) visit(offset, weight);
-      }
-    } else {
-      for (const Tap<T> y : ys) {
-        for (const Tap<T> x : xs) visit(y.index * row_stride + x.index * column_stride, y.weight * x.weight);
-      }
-    }
-  }
-
-  template <bool kAverages>
-  __attribute__((noinline)) FOVEAL_FLATTEN void gather(T blank) const {
+  FOVEAL_FLATTEN void gather(T blank) const {
     for_each_bin([&]<int kChannels>(const Stored* plane, Stored* sample, int64_t row, int64_t column) {
       T sums[kChannels];
       std::fill_n(sums, kChannels, blank);
-      for_each_tap<kAverages>(row, column, [&](int64_t offset, T weight) {
+      box.for_each_tap(row, column, row_stride, column_stride, [&](int64_t offset, T weight) {
         for (int k = 0; k < kChannels; ++k) sums[k] += weight * T(plane[offset + k * channel_step]);
       });
       for (int k = 0; k < kChannels; ++k) sample[k * sample_strides[0]] = stored_as<Stored>(sums[k]);
     });
   }
 
-  template <bool kAverages>
-  __attribute__((noinline)) FOVEAL_FLATTEN void scatter() const {
+  FOVEAL_FLATTEN void scatter() const {
     for_each_bin([&]<int kChannels>(T* plane, const T* sample, int64_t row, int64_t column) {
       T values[kChannels];
       for (int k = 0; k < kChannels; ++k) values[k] = sample[k * sample_strides[0]];
-      for_each_tap<kAverages>(row, column, [&](int64_t offset, T weight) {
+      box.for_each_tap(row, column, row_stride, column_stride, [&](int64_t offset, T weight) {
         for (int k = 0; k < kChannels; ++k) plane[offset + k * channel_step] += weight * values[k];
       });
     });
   }
 
-  int64_t channel_step, bin_step, row_stride, column_stride, sample_strides[3];
-  BoxTaps<T> taps{};
+  int64_t channel_step, bin_step, row_stride, column_stride, columns, sample_strides[3];
+  typename Bins::Box box{};
   Range channels{}, rows{};
   Stored *planes = nullptr, *samples = nullptr;
 };
@@ -161,7 +140,7 @@ bool blocks_by_plane(const LinearRegionJob& job) {
 }
 
 /// Calls `visit(bins, box)` until the task's part is covered. Each plane sees the boxes in their order.
-template <typename T, typename Stored, typename Visit>
+template <typename T, typename Stored, typename Bins, typename Visit>
 FOVEAL_INLINE void for_each_piece_of(const LinearRegionJob& job, const LinearBoxes<T>& boxes, const TaskPart& owned,
                                      const Visit& visit) {
   const View &map = job.levels[0].map, &samples = job.samples;
@@ -169,15 +148,13 @@ FOVEAL_INLINE void for_each_piece_of(const LinearRegionJob& job, const LinearBox
   const bool is_by_planes = blocks_by_plane(job);
   const size_t table_bytes = is_by_planes ? tuning::kL2Bytes / 2 : tuning::kL1Bytes / 4;
   const int64_t channel_step = is_by_planes ? kUnroll : channels.size(), row_step = is_by_planes ? 1 : rows.size();
-  DirectBins<T, Stored> bins{job};
-  TapTable<T> table;
+  DirectBins<T, Stored, Bins> bins{job};
+  Bins table;
   std::vector<std::pair<int64_t, int64_t>> planned;  // a box, and its position in the table
   planned.reserve(64);
-  for (int64_t next = own_boxes.begin; next < own_boxes.end; planned.clear(), table.truncate(0)) {
+  for (int64_t next = own_boxes.begin; next < own_boxes.end; planned.clear(), table.clear()) {
     for (; next < own_boxes.end && table.bytes() < table_bytes; ++next) {
-      if (!images.contains(boxes.boxes.roi(next).image())) continue;
-      planned.emplace_back(next, table.end_position());
-      append_taps(job, boxes, next, table);
+      if (images.contains(boxes.boxes.roi(next).image())) planned.emplace_back(next, table.append(job, boxes, next));
     }
     for (int64_t channel = channels.begin; channel < channels.end; channel += channel_step) {
       for (int64_t row = rows.begin; row < rows.end; row += row_step) {
@@ -196,7 +173,7 @@ FOVEAL_INLINE void for_each_piece_of(const LinearRegionJob& job, const LinearBox
                       stretch * int64_t{sizeof(Stored)}, std::ssize(planned)};
         }
         for (const auto& [box, position] : planned) {
-          bins.taps = table.at(position, samples.size[2], samples.size[3]);
+          bins.box = table.at(position, samples.size[2], samples.size[3]);
           bins.planes = map.as<Stored>() + boxes.boxes.roi(box).image() * map.stride[0];
           bins.samples = samples.as<Stored>() + box * samples.stride[0];
           for (int k = 0; k < kUnroll && is_by_planes; ++k) ahead[k].step();
@@ -208,7 +185,7 @@ FOVEAL_INLINE void for_each_piece_of(const LinearRegionJob& job, const LinearBox
 }
 
 /// Parallelises over boxes, and over channels if there are too few boxes or the loops are blocked by plane.
-template <typename T, typename Stored>
+template <typename T, typename Stored, typename Bins>
 void gather(const LinearRegionJob& job, int64_t workers) {
   const LinearBoxes<T> boxes = job.boxes<T>();
   const int64_t most_parts =
@@ -217,15 +194,13 @@ void gather(const LinearRegionJob& job, int64_t workers) {
   run_tasks(parts * slabs, workers, [&](int64_t task) {
     const TaskPart owned =
         TaskPart(job).part(TaskPart::kBoxes, parts, task / slabs).part(TaskPart::kChannels, slabs, task % slabs);
-    for_each_piece_of<T, Stored>(job, boxes, owned, [&](const DirectBins<T, Stored>& bins, int64_t box) {
-      const T blank = boxes.blank(box);
-      job.binning.averages_pixels ? bins.template gather<true>(blank) : bins.template gather<false>(blank);
-    });
+    for_each_piece_of<T, Stored, Bins>(job, boxes, owned,
+                                       [&](const auto& bins, int64_t box) { bins.gather(boxes.blank(box)); });
   });
 }
 
 /// Each task writes disjoint planes. The split is by image, by channel or, if position-sensitive, by bin row.
-template <typename T>
+template <typename T, typename Bins>
 void scatter(const LinearRegionJob& job, int64_t workers) {
   const LinearBoxes<T> boxes = job.boxes<T>();
   const View& map = job.levels[0].map;
@@ -243,9 +218,8 @@ void scatter(const LinearRegionJob& job, int64_t workers) {
                                                         : TaskPart::kChannels;
   const int64_t parts = std::min(all.along[cut].size(), workers);
   run_tasks(parts, workers, [&](int64_t task) {
-    for_each_piece_of<T, T>(job, boxes, all.part(cut, parts, task), [&](const DirectBins<T, T>& bins, int64_t /*box*/) {
-      job.binning.averages_pixels ? bins.template scatter<true>() : bins.template scatter<false>();
-    });
+    for_each_piece_of<T, T, Bins>(job, boxes, all.part(cut, parts, task),
+                                  [](const auto& bins, int64_t /*box*/) { bins.scatter(); });
   });
 }
 
@@ -263,11 +237,12 @@ bool try_directly(const LinearRegionJob& job) {
   const double planning =
       tuning::kCyclesToPlanBin * double(job.rois.size[0]) * double(job.samples.size[2] + job.samples.size[3]);
   const int64_t workers = workers_for(cost.direct_cycles + planning);
-  if (job.pass == Pass::kScatter) {
-    scatter<T>(job, workers);
-  } else {
-    dispatch_pixel_type<T>(job.samples.element, [&]<typename Stored>(Stored) { gather<T, Stored>(job, workers); });
-  }
+  const auto run = [&]<typename Bins>() {
+    if (job.pass == Pass::kScatter) return scatter<T, Bins>(job, workers);
+    dispatch_pixel_type<T>(job.samples.element,
+                           [&]<typename Stored>(Stored) { gather<T, Stored, Bins>(job, workers); });
+  };
+  job.binning.averages_pixels ? run.template operator()<AveragedBins<T>>() : run.template operator()<SampledBins<T>>();
   return true;
 }
 

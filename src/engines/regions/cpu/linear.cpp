@@ -81,6 +81,7 @@ class Reader {
       emit(box, lanes, samples.crop(rows), slab.width, [&](int term, bool adds, T* bins) {
         for (int64_t row = rows.begin; row < rows.end; ++row, bins += taps.columns * slab.width) {
           results.step();
+          results_.stream_some(rows.end - row);
           gather_bin_row(slab, taps.y(term)[row], taps.x(term), adds, bins);
         }
       });

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "core/cpu/tuning.h"
+#include "core/cpu/vec.h"
 #include "core/routes.h"
 #include "engines/regions/cpu/tap_table.h"
 #include "engines/regions/job.h"
@@ -12,8 +13,8 @@
 namespace foveal::cpu::FOVEAL_ISA {
 
 template <typename T>
-void append_taps(const LinearRegionJob& job, const LinearBoxes<T>& boxes, int64_t box, TapTable<T>& table,
-                 bool pads_taps = false) {
+FOVEAL_FLATTEN void append_taps(const LinearRegionJob& job, const LinearBoxes<T>& boxes, int64_t box,
+                                TapTable<T>& table, bool pads_taps = false) {
   const int32_t level = boxes.level_of(box);
   if (level < 0) return table.append_empty(boxes.terms() * (job.samples.size[2] + job.samples.size[3]));
   for (int index = 0; index < boxes.terms(); ++index) {

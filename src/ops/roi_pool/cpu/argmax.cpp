@@ -1,9 +1,11 @@
 // Gather and scatter-add at roi_pool's argmax. Every element has its own index.
 #include <array>
+#include <cstring>
 
 #include "core/cpu/interleave.h"
 #include "core/cpu/memory.h"
 #include "core/cpu/simd.h"
+#include "core/routes.h"
 #include "engines/regions/cpu/schedule.h"
 #include "ops/roi_pool/job.h"
 
@@ -83,6 +85,30 @@ void gather(const ArgmaxJob& job) {
   });
 }
 
+/// With so few samples in a box, grouping the boxes by image and staging their offsets would cost more than the sums.
+template <typename T>
+void scatter_directly(const ArgmaxJob& job) {
+  const View map = job.map, samples = job.samples, argmax = job.argmax;
+  std::memset(map.data, 0, map.stored_bytes());
+  const int64_t pixel_stride = map.size[3] > 1 ? map.stride[3] : map.stride[2];
+  dispatch_index_type(argmax.element, [&]<typename Index>(Index) {
+    for (int64_t box = 0; box < samples.size[0]; ++box) {
+      T* image = map.as<T>() + geometry::Roi<T>::at(job.rois.as<T>(), box).image() * map.stride[0];
+      for (int64_t channel = 0; channel < samples.size[1]; ++channel) {
+        for (int64_t i = 0; i < samples.size[2]; ++i) {
+          for (int64_t j = 0; j < samples.size[3]; ++j) {
+            const auto at = [&](const View& view) {
+              return box * view.stride[0] + channel * view.stride[1] + i * view.stride[2] + j * view.stride[3];
+            };
+            const int64_t pixel = argmax.as<Index>()[at(argmax)];
+            if (pixel >= 0) image[channel * map.stride[1] + pixel * pixel_stride] += samples.as<T>()[at(samples)];
+          }
+        }
+      }
+    }
+  });
+}
+
 /// Each task owns some channels of one image. 16-bit types accumulate in a float32 buffer, one tile of pixels at a
 /// time.
 template <typename T, typename Stored>
@@ -90,6 +116,12 @@ void scatter(const ArgmaxJob& job) {
   constexpr bool kIsInPlace = std::is_same_v<T, Stored>;
   constexpr int64_t kBufferElements = 2 * tuning::kNegligibleBytes / sizeof(T);
   const View& map = job.map;
+  if constexpr (kIsInPlace) {
+    constexpr int64_t kFewPerBox = 64, kBoxesOfOneThread = 1024;
+    const bool is_small = job.samples.elements() <= kFewPerBox * std::min(job.rois.size[0], kBoxesOfOneThread) &&
+                          map.stored_bytes() <= tuning::kL2Bytes;
+    if (takes_route("direct", is_small)) return scatter_directly<T>(job);
+  }
   std::vector<Placement> placements(job.rois.size[0]);
   for (int64_t box = 0; box < job.rois.size[0]; ++box) {
     placements[box].image = geometry::Roi<T>::at(job.rois.as<T>(), box).image();

@@ -4,6 +4,7 @@
 
 #include "engines/regions/cpu/read_regions.h"
 #include "geometry/pixel_bins.h"
+#include "ops/roi_pool/cpu/direct.h"
 
 namespace foveal::cpu::FOVEAL_ISA {
 namespace {
@@ -190,6 +191,7 @@ class Reader {
 template <>
 FOVEAL_KERNEL_API void run(const RoiPoolJob& job) {
   dispatch_compute_type(job.samples.element, [&]<typename T>(T) {
+    if (try_pooling_directly<T>(job)) return;
     const Bins<T> bins(job);
     read_regions<T>({&job.level, 1}, /*groups=*/1, bins.placements, [&] { return Reader<T>(job, bins); });
   });
