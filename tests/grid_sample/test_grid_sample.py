@@ -255,3 +255,20 @@ def test_padding_of_an_axis_beyond_float32s_integers(mode, padding, length):
             [foveal.grid_sample(torch.ones(1).expand(1, 1, *sizes), grid, mode, padding, corners)],
             [torch.ones(1, 1, 1, 5)],
         )
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.int32])
+@pytest.mark.parametrize("side", [(1, 3), (2, 2), (5, 7)])
+def test_nearest_reads_a_maps_last_bytes(dtype, side):
+    labels = torch.randint(256, (2, 2, *side)).to(dtype)
+    grid = torch.rand(2, 8, 16, 2) * 2 - 1
+    expected = functional.grid_sample(labels.float(), grid, "nearest", align_corners=False)
+    assert torch.equal(foveal.grid_sample(labels, grid, "nearest"), expected.to(dtype))
+
+
+@pytest.mark.parametrize("mode", ["bilinear", "nearest"])
+@pytest.mark.parametrize("channels", range(1, 10))
+def test_interior_points_of_any_few_planes(mode, channels):
+    inputs = [torch.randn(1, channels, 40, 50), torch.rand(1, 30, 40, 2) * 1.8 - 0.9]
+    expected = value_and_gradients(lambda x, grid: functional.grid_sample(x, grid, mode, "zeros", False), inputs)
+    assert_near(value_and_gradients(sampler(mode), inputs), expected)

@@ -11,7 +11,10 @@ MODES, PADDINGS = ["bilinear", "nearest", "bicubic"], ["zeros", "border", "refle
 each_mode, each_padding = pytest.mark.parametrize("mode", MODES), pytest.mark.parametrize("padding", PADDINGS)
 each_picture_type = pytest.mark.parametrize("dtype", [torch.uint8, torch.int16, torch.uint16], ids=str)
 each_rank = pytest.mark.parametrize("rank", [2, 3])
-POINT_ROUTES = [{"across channels": True, "tiles": True}, {"across channels": False, "tiles": False}]
+POINT_ROUTES = [
+    {"across channels": True, "tiles": True, "hardware gather": False},
+    {"across channels": False, "tiles": False, "hardware gather": True},
+]
 
 
 def image(scale):

@@ -1,7 +1,6 @@
-// A software gather, which builds a vector from short contiguous *pieces* at arbitrary offsets.
+// Builds a vector from short contiguous *pieces* at arbitrary offsets.
 //
-// Each piece is loaded with a broadcast, and blends merge them. That beats the hardware gather, whose speed also varies
-// tenfold between processors.
+// This *software* gather loads each piece on its own, and merges them. gathers.h has the alternative.
 #pragma once
 
 #include <cstring>
@@ -32,12 +31,27 @@ FOVEAL_INLINE auto broadcast_piece(const char* from) {
   }
 }
 
+/// Two pieces of eight bytes.
+FOVEAL_INLINE __m128 load_halves(const char* low, const char* high) {
+  return _mm_loadh_pi(_mm_castsi128_ps(_mm_loadu_si64(low)), reinterpret_cast<const __m64*>(high));
+}
+
 /// Loads `kCount` pieces, and repeats that sequence across the vector.
 template <int kBytes, int kCount, typename Offset>
 FOVEAL_INLINE auto blend_pieces(const char* base, const Offset* offsets, int second_half = kCount / 2) {
   using Bits = decltype(broadcast_piece<kBytes>(base));
   if constexpr (kCount == 1) {
     return broadcast_piece<kBytes>(base + offsets[0]);
+#ifdef CPU_CAPABILITY_AVX2  // where a load into the upper half of a register needs no blend
+  } else if constexpr (kBytes == 8 && kCount == 4) {
+    const auto pair = [&](int first) {
+      return _mm_castps_pd(load_halves(base + offsets[first], base + offsets[first + 1]));
+    };
+    return Bits(_mm256_set_m128d(pair(second_half), pair(0)));
+  } else if constexpr (kBytes == 16 && kCount == 2) {
+    const auto piece = [&](int index) { return _mm_loadu_ps(reinterpret_cast<const float*>(base + offsets[index])); };
+    return Bits(_mm256_set_m128(piece(second_half), piece(0)));
+#endif
   } else {
     constexpr int kHalf = kCount / 2, kLanesOfHalf = kHalf * kBytes / int{sizeof(typename Bits::value_type)};
     constexpr int64_t kAll = (int64_t{1} << Bits::size()) - 1;

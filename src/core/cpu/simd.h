@@ -33,6 +33,9 @@ FOVEAL_INLINE Struct broadcast_fields(const Numbers& numbers) {
 /// Packs a comparison mask into one bit per lane.
 template <typename T>
 FOVEAL_INLINE uint32_t movemask(Vec<T> mask) {
+#ifdef CPU_CAPABILITY_AVX512
+  if constexpr (std::is_same_v<T, float>) return _mm512_movepi32_mask(_mm512_castps_si512(mask));
+#endif
 #ifdef CPU_CAPABILITY_AVX2
   if constexpr (std::is_same_v<T, float>) return _mm256_movemask_ps(mask);
 #endif
@@ -50,7 +53,7 @@ FOVEAL_INLINE bool all_true(Vec<T> mask) {
 #elif defined(__aarch64__)
   return vminvq_u32(std::bit_cast<uint32x4_t>(mask)) != 0;
 #else
-  return (mask & Vec<T>(1)).zero_mask() == 0;
+  return movemask(mask) == (1U << kLanes<T>)-1;
 #endif
 }
 

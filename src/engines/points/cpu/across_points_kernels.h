@@ -2,8 +2,8 @@
 #pragma once
 
 #include "engines/points/cpu/across_points.h"
+#include "engines/points/cpu/interior.h"
 #include "engines/points/cpu/packed_maps.h"
-#include "engines/points/cpu/run_points.h"
 #include "engines/points/cpu/seam.h"
 #include "engines/points/cpu/window_terms.h"
 
@@ -59,8 +59,9 @@ class Kernels final : public AcrossPoints<T> {
         band_layout_(job, dense_strides(job.input, Band::step<T>(job.input_gradient)), kElementOf<T>),
         is_thin_(channels_ <= kThinChannels && PackedMaps<T>::is_packed(job.input) &&
                  strides_of(job.input).along[0] == channels_ && job.extent(0) >= kWidth),
-        has_interior_batches_(job.input.element == kElementOf<T> && layout_.has_dense_rows && layout_.is_small &&
-                              (job.input_gradient.data == nullptr || band_layout_.has_dense_rows)) {
+        has_interior_batches_(
+            job.input.element == kElementOf<T> && layout_.has_dense_rows && layout_.is_small &&
+            (job.input_gradient.data == nullptr || (band_layout_.has_dense_rows && band_layout_.is_small))) {
     for (int axis = 0; axis < kRank; ++axis) {
       has_interior_batches_ = has_interior_batches_ && job.extent(axis) >= kWidth;
       last_start_[axis] = geometry::largest_not_above<T>(double(std::max<int64_t>(job.extent(axis) - kWidth, 0)));
@@ -69,44 +70,53 @@ class Kernels final : public AcrossPoints<T> {
 
   FOVEAL_FLATTEN void gather(const Run& run) override {
     const Samples samples = samples_of(run);
-    const Planes planes = planes_of(run);
-    for_each_batch(run, /*band=*/nullptr,
-                   [&](int64_t first, const auto& batch) { gather(planes, batch, samples, first); });
+    const Planes planes = start(run);
+    for_each_border_batch(run, /*scatters=*/false, [&](int64_t first) { gather(planes, samples, first); });
+    if constexpr (kHasVectorRegisters) {
+      if (has_interior_batches_) interior_.gather(planes, samples.planes(channels_));
+    }
     points_.add_fill(samples.block(channels_), {0, channels_});
     if (samples.data == buffer_.data()) move_samples(run, /*to_buffer=*/false);
   }
 
   FOVEAL_FLATTEN void backward(const Run& run, bool contracts, const Band* band) override {
     const Samples samples = samples_of(run);
-    const Planes planes = planes_of(run);
+    const Planes planes = start(run);
     const bool reads_samples = kWidth > 1 || band != nullptr || job_.fill.count > 0;
     if (reads_samples && samples.data == buffer_.data()) move_samples(run, /*to_buffer=*/true);
-    for_each_batch(run, band, [&](int64_t first, const auto& batch) {
-      if (contracts) contract(planes, batch, samples, first);
-      if (band != nullptr) scatter(*band, batch, samples, first);
+    for_each_border_batch(run, band != nullptr, [&](int64_t first) {
+      if (contracts) contract(planes, samples, first);
+      if (band != nullptr) scatter(*band, samples, first);
     });
+    if constexpr (kHasVectorRegisters) {
+      if (has_interior_batches_ && contracts) interior_.contract(planes, samples.planes(channels_));
+      if (has_interior_batches_ && band != nullptr)
+        interior_.scatter(planes_of(*band), samples.planes(channels_), bytes_of_band(*band), band->holds_run);
+    }
     if (contracts) points_.emit_gradient(samples.block(channels_), {0, channels_});
   }
 
  private:
   using Batch = WindowBatch<T, kRank, kWidth>;
-  using Interior = InteriorBatch<T, kRank, kWidth>;
   using Weights = typename Batch::Stencil::Weights;
   using Layout = WindowLayout<T, kRank, kWidth>;
   static constexpr int kRows = Layout::kRows;
-  static constexpr int kMaxBatches = Run::kMaxPoints / kLanes<T>;
-  using BatchBits = std::conditional_t<kMaxBatches <= 64, uint64_t, __uint128_t>;
 
-  /// The channel planes of a run's image. The stride is in bytes.
-  struct Planes {
-    const char* data;
-    int64_t stride, channels;
-  };
-
-  FOVEAL_INLINE Planes planes_of(const Run& run) const {
+  /// Returns the run's image.
+  FOVEAL_INLINE Planes start(const Run& run) {
+    points_.start(run);
     const View& map = job_.input;
-    return {static_cast<const char*>(map.address(run.image * map.stride[0])), map.stride[1] * bytes_of(map.element),
-            channels_};
+    return {static_cast<char*>(map.address(run.image * map.stride[0])), map.stride[1] * bytes_of(map.element),
+            channels_, layout_.ahead(points_.lookahead())};
+  }
+
+  FOVEAL_INLINE Planes planes_of(const Band& band) const {
+    return {static_cast<char*>(band.sums.data), band.sums.lane_stride * int64_t{sizeof(T)}, channels_,
+            band_layout_.ahead(points_.lookahead())};
+  }
+
+  FOVEAL_INLINE Range bytes_of_band(const Band& band) const {
+    return {band.pixels.begin * band_layout_.strides[0], band.pixels.end * band_layout_.strides[0]};
   }
 
   struct Samples {
@@ -121,6 +131,9 @@ class Kernels final : public AcrossPoints<T> {
     }
 
     Block block(int64_t channels) const { return {data, kElementOf<T>, channels, 1, count, stride, 0, 1}; }
+    Planes planes(int64_t channels) const {
+      return {reinterpret_cast<char*>(data), stride * int64_t{sizeof(T)}, channels, ahead * int64_t{sizeof(T)}};
+    }
 
     T* data;
     int64_t stride, count, ahead;
@@ -141,59 +154,18 @@ class Kernels final : public AcrossPoints<T> {
               : copy_from_planes(buffer_.data(), runs_.length(), block);
   }
 
-  /// Calls `visit(first point, batch)` for each vector of points. An interior batch needs no bounds masks.
+  /// Hands the interior batches to `interior_`. Plans each of the others into `batch_`, and calls `visit(first point)`.
   template <typename Visit>
-  FOVEAL_INLINE void for_each_batch(const Run& run, const Band* band, const Visit& visit) {
-    points_.start(run);
-    prefetch_lane_ = points_.lookahead().template lane<T>();
-    ahead_ = layout_.ahead(points_.lookahead());
-    band_ahead_ = band_layout_.ahead(points_.lookahead());
-    const int64_t count = divide_up(run.count, kLanes<T>);
-    const bool can_scatter = band == nullptr || (band->holds_run && band_layout_.is_small);
-    BatchBits interior = 0;
-    if constexpr (kHasVectorRegisters)
-      interior = has_interior_batches_ && can_scatter ? plan_interior(run.count / kLanes<T>, band != nullptr) : 0;
-    for (int64_t batch = 0; batch < count; ++batch) {
-      if ((interior >> batch & 1) != 0) {
-        visit(batch * kLanes<T>, interior_[batch]);
-        continue;
-      }
-      plan(batch * kLanes<T>, band != nullptr);
-      visit(batch * kLanes<T>, batch_);
+  FOVEAL_INLINE void for_each_border_batch(const Run& run, bool scatters, const Visit& visit) {
+    typename InteriorPoints<T, kRank, kWidth>::BatchBits is_interior;
+    if constexpr (kHasVectorRegisters) {
+      if (has_interior_batches_) is_interior = interior_.plan(last_start_, scatters);
     }
-  }
-
-  /// Plans every full batch of a run as an interior one, and returns a bitmask of those that really are.
-  __attribute__((noinline)) FOVEAL_FLATTEN BatchBits plan_interior(int64_t count, bool scatters) {
-    const Layout layout = layout_, band_layout = band_layout_;
-    Vec<T> extents[kRank], last_starts[kRank];
-    for (int axis = 0; axis < kRank; ++axis)
-      extents[axis] = T(job_.extent(axis)), last_starts[axis] = last_start_[axis];
-    const auto plan_with = [&](const Interpolation options) __attribute__((always_inline)) {
-      BatchBits interior = 0;
-      for (int64_t index = 0; index < count; ++index) {
-        Interior& batch = interior_[index];
-        Vec<T> starts[kRank], is_inside;
-        FOVEAL_UNROLL
-        for (int axis = 0; axis < kRank; ++axis) {
-          const Vec<T> coordinate = load<T>(points_.coordinates(axis) + index * kLanes<T>);
-          const auto taps = interior_stencil<kRank, kWidth>(options, coordinate, extents[axis]);
-          if (kWidth > 1) batch.stencil.axes[axis] = {taps.fraction, taps.slope};
-          starts[axis] = taps.index[0];
-          const Vec<T> fits = (starts[axis] >= Vec<T>(0)) & (starts[axis] <= last_starts[axis]);
-          is_inside = axis == 0 ? fits : is_inside & fits;
-        }
-        if (!all_true(is_inside)) continue;
-        interior |= BatchBits{1} << index;
-        layout.find_near_corners(starts, batch.corners);
-        if (scatters) band_layout.find_near_corners(starts, batch.band_corners);
-      }
-      return interior;
-    };
-    // Specialised for zero padding, the usual case, which takes the padding's branches out of the loop.
-    const Interpolation options = job_.options;
-    if (options.padding != geometry::Padding::kZeros) return plan_with(options);
-    return plan_with({kWidth, geometry::Padding::kZeros, options.units});
+    for (int64_t first = 0; first < run.count; first += kLanes<T>) {
+      if (is_interior[first / kLanes<T>]) continue;
+      plan(first, scatters);
+      visit(first);
+    }
   }
 
   __attribute__((noinline)) FOVEAL_FLATTEN void plan(int64_t first, bool scatters) {
@@ -221,14 +193,15 @@ class Kernels final : public AcrossPoints<T> {
   }
 
   /// Calls `visit(channel, for_each_tap)`. `for_each_tap(f)` calls `f(tap, pixels)`, with zeros in masked lanes.
-  template <typename AnyBatch, typename Visit>
-  FOVEAL_INLINE void for_each_channel(const Planes& planes, const AnyBatch& batch, const Visit& visit) {
+  template <typename Visit>
+  FOVEAL_INLINE void for_each_channel(const Planes& planes, const Visit& visit) {
+    const Batch& batch = batch_;
     constexpr int kRowsAtOnce = std::min(kRows, 4);
     using Cells = Vec<T>[kRowsAtOnce][kWidth];
     const auto walk = [&](const auto& load) {
-      const int64_t below = batch.corners[prefetch_lane_] + ahead_;
+      const int64_t below = batch.corners[points_.lookahead().template lane<T>()] + planes.ahead;
       for (int64_t channel = 0; channel < planes.channels; ++channel) {
-        const char* plane = planes.data + channel * planes.stride;
+        const char* plane = planes.at(channel);
         prefetch(plane, below);
         visit(channel, [&](const auto& visit_tap) {
           _Pragma("GCC unroll 1") for (int first = 0; first < kRows; first += kRowsAtOnce) {
@@ -246,27 +219,23 @@ class Kernels final : public AcrossPoints<T> {
     const auto load_dense = [&](const char* plane, int64_t /*channel*/, int first_row, Cells& cells) {
       load_cells<T>(plane, layout_.to_row + first_row, batch.corners, cells);
     };
-    if constexpr (std::is_same_v<AnyBatch, Interior>) {
-      walk(load_dense);
-    } else {
-      const Element element = job_.input.element;
-      if (kHasVectorRegisters && element == kElementOf<T> && layout_.has_dense_rows && !is_at_seam_)
-        return walk(load_dense);
-      if (is_thin_ && !is_at_seam_)
-        load_thin_rows<T, kRows, kWidth>(planes.data, channels_, layout_.to_row, batch.corners, thin_rows_);
-      walk([&](const char* plane, int64_t channel, int first_row, Cells& cells) {
-        if (is_at_seam_) return load_across_seam(plane, first_row * kWidth, kRowsAtOnce * kWidth, cells[0]);
-        if (is_thin_) {
-          FOVEAL_UNROLL
-          for (int i = 0; i < kRowsAtOnce * kWidth; ++i) {
-            cells[i / kWidth][i % kWidth] = thin_rows_[first_row + i / kWidth][i % kWidth * channels_ + channel];
-          }
-          return;
+    const Element element = job_.input.element;
+    if (kHasVectorRegisters && element == kElementOf<T> && layout_.has_dense_rows && !is_at_seam_)
+      return walk(load_dense);
+    if (is_thin_ && !is_at_seam_)
+      load_thin_rows<T, kRows, kWidth>(planes.data, channels_, layout_.to_row, batch.corners, thin_rows_);
+    walk([&](const char* plane, int64_t channel, int first_row, Cells& cells) {
+      if (is_at_seam_) return load_across_seam(plane, first_row * kWidth, kRowsAtOnce * kWidth, cells[0]);
+      if (is_thin_) {
+        FOVEAL_UNROLL
+        for (int i = 0; i < kRowsAtOnce * kWidth; ++i) {
+          cells[i / kWidth][i % kWidth] = thin_rows_[first_row + i / kWidth][i % kWidth * channels_ + channel];
         }
-        const int64_t* to_column = layout_.has_dense_rows ? nullptr : layout_.to_column;
-        load_any_cells<T>(plane, element, layout_.to_row + first_row, to_column, batch.corners, cells);
-      });
-    }
+        return;
+      }
+      const int64_t* to_column = layout_.has_dense_rows ? nullptr : layout_.to_column;
+      load_any_cells<T>(plane, element, layout_.to_row + first_row, to_column, batch.corners, cells);
+    });
   }
 
   __attribute__((noinline)) void load_across_seam(const char* plane, int first_tap, int count, Vec<T>* cells) const {
@@ -279,75 +248,35 @@ class Kernels final : public AcrossPoints<T> {
     }
   }
 
-  template <typename AnyBatch>
-  FOVEAL_INLINE void gather(const Planes& planes, const AnyBatch& batch, const Samples& samples, int64_t first) {
-    constexpr bool kIsInterior = std::is_same_v<AnyBatch, Interior>;
+  FOVEAL_INLINE void gather(const Planes& planes, const Samples& samples, int64_t first) {
     Weights weights;
-    points_.weigh(batch.stencil, first, -1, weights);
-    const Vec<T> blank = batch.stencil.blank();
-    for_each_channel(planes, batch, [&](int64_t channel, const auto& for_each_tap) {
+    points_.weigh(batch_.stencil, first, -1, weights);
+    const Vec<T> blank = batch_.stencil.blank();
+    for_each_channel(planes, [&](int64_t channel, const auto& for_each_tap) {
       Vec<T> sums[kWidth];
       for (int k = 0; k < kWidth; ++k) sums[k] = k == 0 ? blank : Vec<T>(0);
       for_each_tap([&](int tap, Vec<T> pixel) { sums[tap % kWidth] = fmadd(weights[tap], pixel, sums[tap % kWidth]); });
       for (int k = 1; k < kWidth; ++k) sums[0] = sums[0] + sums[k];
-      store(samples.at(channel, first), sums[0], kIsInterior ? kLanes<T> : samples.count - first);
+      store(samples.at(channel, first), sums[0], samples.count - first);
     });
   }
 
-  template <typename AnyBatch>
-  FOVEAL_INLINE void contract(const Planes& planes, const AnyBatch& batch, const Samples& samples, int64_t first) {
+  FOVEAL_INLINE void contract(const Planes& planes, const Samples& samples, int64_t first) {
     Weights products;
     for (Vec<T>& product : products) product = Vec<T>(0);
     if constexpr (kWidth > 1) {  // the nearest pixel has no slope
-      for_each_channel(planes, batch, [&](int64_t channel, const auto& for_each_tap) {
+      for_each_channel(planes, [&](int64_t channel, const auto& for_each_tap) {
         const Vec<T> sample = samples.read(channel, first);
         for_each_tap([&](int tap, Vec<T> pixel) { products[tap] = fmadd(sample, pixel, products[tap]); });
       });
     }
-    points_.find_gradient(batch.stencil, first, products);
+    points_.find_gradient(batch_.stencil, first, products);
   }
 
-  /// Writes weight * gradient to `terms_`, a few channels at a time, and calls `add(planes, channels, stride)`.
-  template <typename AnyBatch, typename Mask, typename Add>
-  FOVEAL_INLINE void for_each_terms(const Band& band, const AnyBatch& batch, const Samples& samples, int64_t first,
-                                    const Mask& mask, const Add& add) {
-    Weights weights;
-    points_.weigh(batch.stencil, first, -1, weights);
-    const int64_t stride = band.sums.lane_stride * int64_t{sizeof(T)};
-    const int64_t below = batch.band_corners[prefetch_lane_] + band_ahead_ - origin_of(band);
-    for (int64_t begin = 0; begin < channels_; begin += terms_.kChannels) {
-      char* planes = static_cast<char*>(band.sums.data) + begin * stride;
-      const int64_t channels = std::min<int64_t>(channels_ - begin, terms_.kChannels);
-      for (int64_t channel = 0; channel < channels; ++channel) {
-        const Vec<T> sample = samples.read(begin + channel, first);
-        prefetch(planes, channel * stride + below);
-        _Pragma("GCC unroll 4") for (int row = 0; row < kRows; ++row) {
-          Vec<T> columns[kWidth];
-          FOVEAL_UNROLL
-          for (int k = 0; k < kWidth; ++k) columns[k] = mask(weights[row * kWidth + k] * sample, row, k);
-          zip(columns);
-          FOVEAL_UNROLL
-          for (int k = 0; k < kWidth; ++k) store(terms_.values[channel][row] + k * kLanes<T>, columns[k]);
-        }
-      }
-      add(planes, channels, stride);
-    }
-  }
-
-  FOVEAL_INLINE int64_t origin_of(const Band& band) const { return band.pixels.begin * band_layout_.strides[0]; }
-
-  FOVEAL_INLINE void scatter(const Band& band, const Interior& batch, const Samples& samples, int64_t first) {
-    const auto keep = [](Vec<T> term, int /*row*/, int /*column*/) { return term; };
-    for_each_terms(band, batch, samples, first, keep, [&](char* planes, int64_t channels, int64_t stride) {
-      terms_.add_to_windows(planes, channels, stride, batch.band_corners, band_layout_.to_row, origin_of(band));
-    });
-  }
-
-  __attribute__((noinline)) FOVEAL_FLATTEN void scatter(const Band& band, const Batch& batch, const Samples& samples,
-                                                        int64_t first) {
+  __attribute__((noinline)) FOVEAL_FLATTEN void scatter(const Band& band, const Samples& samples, int64_t first) {
+    const Batch& batch = batch_;
     if (is_at_seam_) return scatter_across_seam(band, samples, first);
-    const int64_t origin = origin_of(band);
-    const int64_t size = band.pixels.size() * band_layout_.strides[0];
+    const int64_t origin = bytes_of_band(band).begin, size = bytes_of_band(band).size();
     const Vec<T> exists = Vec<T>::arange(T(0), T(1)) < Vec<T>(T(samples.count - first));
     Vec<T> has_row[kRows], has_any(0);
     _Pragma("GCC unroll 4") for (int row = 0; row < kRows; ++row) {
@@ -366,12 +295,28 @@ class Kernels final : public AcrossPoints<T> {
     }
     if (!any_greater(has_any & Vec<T>(1), Vec<T>(0))) return;
 
-    const auto mask = [&](Vec<T> term, int row, int column) {
-      return term & (has_row[row] & batch.has_column[column]);
-    };
-    for_each_terms(band, batch, samples, first, mask, [&](char* planes, int64_t channels, int64_t stride) {
-      terms_.add(planes, channels, stride, band_layout_.has_dense_rows ? nullptr : band_layout_.to_column);
-    });
+    // Writes weight * gradient to `terms_`, a few channels at a time, and adds those.
+    Weights weights;
+    points_.weigh(batch.stencil, first, -1, weights);
+    const Planes sums = planes_of(band);
+    const int64_t below = batch.band_corners[points_.lookahead().template lane<T>()] + sums.ahead - origin;
+    for (int64_t begin = 0; begin < channels_; begin += terms_.kChannels) {
+      const int64_t channels = std::min<int64_t>(channels_ - begin, terms_.kChannels);
+      for (int64_t channel = 0; channel < channels; ++channel) {
+        const Vec<T> sample = samples.read(begin + channel, first);
+        prefetch(sums.at(begin + channel), below);
+        _Pragma("GCC unroll 4") for (int row = 0; row < kRows; ++row) {
+          Vec<T> columns[kWidth];
+          FOVEAL_UNROLL
+          for (int k = 0; k < kWidth; ++k)
+            columns[k] = (weights[row * kWidth + k] * sample) & (has_row[row] & batch.has_column[k]);
+          zip(columns);
+          FOVEAL_UNROLL
+          for (int k = 0; k < kWidth; ++k) store(terms_.values[channel][row] + k * kLanes<T>, columns[k]);
+        }
+      }
+      terms_.add(sums.at(begin), channels, sums.stride, band_layout_.has_dense_rows ? nullptr : band_layout_.to_column);
+    }
   }
 
   __attribute__((noinline)) void scatter_across_seam(const Band& band, const Samples& samples, int64_t first) {
@@ -384,8 +329,8 @@ class Kernels final : public AcrossPoints<T> {
       store(own, weights[tap]);
       const PointMask points = movemask(batch_.has_row[tap / kWidth] & batch_.has_column[tap % kWidth]);
       for_each_point(points & TapBatch<T>::first_points(samples.count - first), [&](int point) {
-        const int64_t offset = offsets[point] - origin_of(band);
-        if (uint64_t(offset) >= uint64_t(band.pixels.size() * band_layout_.strides[0])) return;
+        const int64_t offset = offsets[point] - bytes_of_band(band).begin;
+        if (uint64_t(offset) >= uint64_t(bytes_of_band(band).size())) return;
         T* pixel = static_cast<T*>(band.sums.data) + offset / int64_t{sizeof(T)};
         for (int64_t channel = 0; channel < channels_; ++channel)
           pixel[channel * band.sums.lane_stride] += own[point] * *samples.at(channel, first + point);
@@ -393,7 +338,6 @@ class Kernels final : public AcrossPoints<T> {
     }
   }
 
-  Interior interior_[kMaxBatches];
   Batch batch_;
   SeamTaps<T, kRank, kWidth> seam_;
   Vec<T> thin_rows_[kRows][kWidth * kThinChannels];
@@ -403,8 +347,7 @@ class Kernels final : public AcrossPoints<T> {
   const Runs& runs_;
   int64_t channels_;
   Layout layout_, band_layout_;
-  int64_t ahead_ = 0, band_ahead_ = 0;
-  int prefetch_lane_ = 0;
+  InteriorPoints<T, kRank, kWidth> interior_{job_, points_, layout_, band_layout_};
   bool is_thin_, has_interior_batches_;
   bool is_at_seam_ = false;  // whether `batch_` is
   Buffer<T> buffer_;         // [channel][point]

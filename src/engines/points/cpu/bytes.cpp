@@ -2,7 +2,7 @@
 //
 // One load fetches a row of a point's window with all its channels, and shifts unpack the bytes. The arithmetic is that
 // of a float32 image, so the only error is the final rounding.
-#include "core/cpu/words.h"
+#include "core/cpu/gathers.h"
 #include "engines/points/cpu/packed_maps.h"
 #include "engines/points/cpu/pictures.h"
 #include "engines/points/cpu/windows.h"
@@ -59,12 +59,9 @@ class Blender {
   }
 
   FOVEAL_FLATTEN void plan(const RunValues<float>& coordinates, int64_t count) {
-    // Specialise for the common options, to remove their branches from the loop.
-    using geometry::Padding, geometry::Units;
-    if (job_.options.padding == Padding::kZeros && job_.options.units == Units::kPixels) {
-      return plan_with({2, Padding::kZeros, Units::kPixels}, coordinates, count);
-    }
-    plan_with(job_.options, coordinates, count);
+    with_constant_options<2>(job_.options, [&](const Interpolation options) __attribute__((always_inline)) {
+      plan_with(options, coordinates, count);
+    });
   }
 
   /// `samples` is the output for the kChannels channels that are interleaved in `plane`.
@@ -114,7 +111,14 @@ class Blender {
       }
       prefetch(plane, batch.corners[prefetch_lane] + ahead);
       Floats rows[2][kWords];
-      if (batch.kind == Batch::Kind::kOnMap) {
+      if (batch.kind == Batch::Kind::kOnMap && gathers_in_hardware_) {
+        FOVEAL_UNROLL
+        for (int row = 0; row < 2; ++row) {
+          for (int k = 0; k < kWords; ++k)
+            rows[row][k] = hardware_gather<kWords>(plane + to_row[row], batch.corners, k);
+          unzip(rows[row]);
+        }
+      } else if (batch.kind == Batch::Kind::kOnMap) {
         load_cells<float>(plane, to_row, batch.corners, rows);
       } else {
         const Windows exact = load_exactly(plane, batch);
@@ -140,6 +144,7 @@ class Blender {
     Batch* next = batches_;
     for (int64_t first = 0; first < count; first += kPoints) {
       Batch& batch = *next++;
+      coordinates.upcoming.prefetch(2, first);
       batch.wraps[0] = batch.wraps[1] = 0;
       geometry::Stencil<Floats, 2, 2> stencil;
       Floats starts[2];
@@ -265,6 +270,7 @@ class Blender {
   const PointsJob& job_;
   int64_t row_stride_;
   float last_start_[2];
+  bool gathers_in_hardware_ = uses_hardware_gather<float, kWords>();
 };
 
 template <int kChannels>

@@ -57,9 +57,9 @@ class GridSource final : public CoordinateSource<T> {
     if (job_.is_flow && lines_.step() == 1 && lines_.length() == lines_.points()) {
       return add_pixel_coordinates(run, entry + run.point, axis_stride, coordinates);
     }
-    for (int64_t i = 0; run.rows_below > 1 && i < run.count * kRank; i += tuning::kCacheLine / sizeof(T)) {
-      prefetch(entry, (run.point + 2 * grid.size[kRank]) * lines_.step() + i);
-    }
+    const int64_t later = run.point + 2 * (run.rows_below > 0 ? grid.size[kRank] : run.count);
+    const bool is_interleaved = lines_.step() == kRank && later < lines_.length();
+    coordinates.upcoming = {is_interleaved ? entry + later * kRank : nullptr};
     RunValues<T> moves;
     for (int64_t done = 0, count = 0; done < run.count; done += count) {
       const int64_t point = run.point + done;

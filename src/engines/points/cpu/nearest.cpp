@@ -1,7 +1,7 @@
 // Nearest mode only copies. Each point gets a byte offset. Out-of-bounds points read offset 0, and are patched later.
 #include <vector>
 
-#include "core/cpu/words.h"
+#include "core/cpu/gathers.h"
 #include "engines/points/cpu/packed_maps.h"
 #include "engines/points/cpu/pictures.h"
 #include "engines/points/cpu/windows.h"
@@ -40,13 +40,9 @@ class Picker {
   }
 
   FOVEAL_FLATTEN void pick(const RunValues<T>& coordinates, int64_t count, Picks<Offset>& picks) const {
-    // Specialised for the usual options, which takes their branches out of the loop.
-    using geometry::Padding, geometry::Units;
-    if (options_.padding == Padding::kZeros && options_.units == Units::kPixels)
-      return pick_with({1, Padding::kZeros, Units::kPixels}, coordinates, count, picks);
-    if (kRank == 2 && options_.padding == Padding::kZeros && options_.units == Units::kEdges)
-      return pick_with({1, Padding::kZeros, Units::kEdges}, coordinates, count, picks);
-    pick_with(options_, coordinates, count, picks);
+    with_constant_options<1>(options_, [&](const Interpolation options) __attribute__((always_inline)) {
+      pick_with(options, coordinates, count, picks);
+    });
   }
 
   int64_t ahead(const PrefetchPredictor& lookahead) const { return lookahead.distance(strides_); }
@@ -89,6 +85,7 @@ class Picker {
     const Vec<T> shift(0x1.8p23F);
     using Pixels = typename CompilerVector<uint32_t, kLanes<T>>::Type;
     Pixels farthest[kRank] = {}, is_beyond = {};
+    coordinates.upcoming.prefetch(kRank, first, kStretch);
     FOVEAL_UNROLL
     for (int64_t point = 0; point < kStretch; point += kLanes<T>) {
       Pixels sum = {};
@@ -110,6 +107,7 @@ class Picker {
   FOVEAL_INLINE PointMask pick_batch(const Interpolation& options, const RunValues<T>& coordinates, int64_t first,
                                      int64_t count, Picks<Offset>& picks) const {
     Vec<T> pixel[kRank], is_inside, is_number;
+    coordinates.upcoming.prefetch(kRank, first);
     FOVEAL_UNROLL
     for (int axis = 0; axis < kRank; ++axis) {
       pixel[axis] =
@@ -146,7 +144,9 @@ struct Cells {
   int64_t bytes, sample_step;
   const char *fill, *not_a_number;
   int64_t ahead;          // the prefetch offset: from a point's cell to one that a later run will read
+  int64_t samples_ahead;  // the same for the samples
   int64_t prefetch_lane;  // which of each eight points prefetches; channels that share cache lines take turns
+  const char* last_word;  // of the map, or null if there is no hardware gather to read words
 };
 
 /// Copies narrow cells to neighbouring samples by way of a vector, which saves most of their stores.
@@ -166,12 +166,37 @@ FOVEAL_INLINE void collect(const char* map, const Offset* offsets, char* samples
   }
 }
 
+/// collect() with the hardware gather, for whole vectors of `points`. Returns the first point that is left.
+template <int kBytes>
+FOVEAL_INLINE int64_t gather_cells(const Cells& cells, const int32_t* offsets, Range points) {
+  using Offsets = Words<float>;
+  const Offsets last = Offsets{} + int32_t(cells.last_word - cells.map);
+  int64_t point = points.begin;
+  for (; point + kLanes<float> <= points.end; point += kLanes<float>) {
+    char* const samples = cells.samples + point * kBytes;
+    prefetch(samples, cells.samples_ahead);
+    for (int i = 0; i < kLanes<float>; i += 8)
+      prefetch(cells.map, offsets[point + i + cells.prefetch_lane] + cells.ahead);
+    Offsets own;
+    std::memcpy(&own, offsets + point, sizeof(own));
+    if constexpr (kBytes == 4) {
+      store(reinterpret_cast<float*>(samples), gather_words(cells.map, own));
+    } else {  // the map's last bytes come from its last word
+      const Offsets start = own < last ? own : last;
+      const Offsets words = bit_cast<Offsets>(gather_words(cells.map, start)) >> (own - start) * 8;
+      const auto bytes = __builtin_convertvector(words, typename CompilerVector<uint8_t, kLanes<float>>::Type);
+      std::memcpy(samples, &bytes, sizeof(bytes));
+    }
+  }
+  return point;
+}
+
 /// `kBytes` is 0 if it is not a constant.
 template <int kBytes, typename Offset>
 void copy_cells(const Cells& given, const Picks<Offset>& picks, int64_t count) {
   // A local copy, so that stores cannot alias it. Copying by member avoids a store-forwarding stall.
-  const Cells cells{given.map,  given.samples,      given.bytes, given.sample_step,
-                    given.fill, given.not_a_number, given.ahead, given.prefetch_lane};
+  const Cells cells{given.map,          given.samples, given.bytes,         given.sample_step,   given.fill,
+                    given.not_a_number, given.ahead,   given.samples_ahead, given.prefetch_lane, given.last_word};
   const auto copy = [=](char* to, const char* from) __attribute__((always_inline)) {
     constexpr int64_t kPiece = 16;
     if (kBytes > 0 || cells.bytes < kPiece) return void(std::memcpy(to, from, kBytes > 0 ? kBytes : cells.bytes));
@@ -185,7 +210,11 @@ void copy_cells(const Cells& given, const Picks<Offset>& picks, int64_t count) {
     for (int64_t i = 0; i < copied.begin; ++i) copy(cells.samples + i * step, fill);
     constexpr int kAtOnce = kBytes == 1 ? 16 : 8;
     int64_t point = copied.begin;
+    if constexpr ((kBytes == 1 || kBytes == 4) && kHasHardwareGather<float, 1> && sizeof(Offset) == 4) {
+      if (cells.last_word != nullptr && step == kBytes) point = gather_cells<kBytes>(cells, picks.offsets, copied);
+    }
     for (; point + kAtOnce <= copied.end; point += kAtOnce) {
+      prefetch(cells.samples, point * step + cells.samples_ahead);
       prefetch(cells.map, picks.offsets[point + cells.prefetch_lane] + cells.ahead);
       if ((kBytes == 1 || kBytes == 4) && step == kBytes) {
         if (kBytes == 1) prefetch(cells.map, picks.offsets[point + kAtOnce / 2] + cells.ahead);
@@ -229,6 +258,9 @@ void copy_runs(const PointsJob& job, const Runs& runs, const CoordinateSource<T>
   });
   const int64_t together = map.stride[1] == 1 && job.samples.stride[1] == 1 ? channels : 1;
   const auto copy = copier_of<Offset>(together * bytes);
+  int64_t plane_bytes = together * bytes;
+  for (int axis = 2; axis < map.rank; ++axis) plane_bytes += (map.size[axis] - 1) * map.stride[axis] * bytes;
+  const bool gathers = plane_bytes >= 4 && uses_hardware_gather<float, 1>();
   RunValues<T> coordinates;
   const Picker<T, kRank, Offset> picker(job);
   Picks<Offset> picks;
@@ -240,11 +272,11 @@ void copy_runs(const PointsJob& job, const Runs& runs, const CoordinateSource<T>
     picker.pick(coordinates, run.count, picks);
     for (int64_t channel = 0; channel < channels; channel += together) {
       const Block samples = runs.samples(run, {channel, channel + together});
-      runs.prefetch_samples(samples);
-      copy({map.as<char>() + (run.image * map.stride[0] + channel * map.stride[1]) * bytes,
-            static_cast<char*>(samples.data), together * bytes, samples.column_stride * bytes,
+      const char* plane = map.as<char>() + (run.image * map.stride[0] + channel * map.stride[1]) * bytes;
+      copy({plane, static_cast<char*>(samples.data), together * bytes, samples.column_stride * bytes,
             &constants[channel * bytes], &constants[(channels + channel) * bytes], picker.ahead(lookahead),
-            channel * 3 % 8},
+            runs.prefetch_distance() * samples.column_stride * bytes, channel * 3 % 8,
+            gathers ? plane + plane_bytes - 4 : nullptr},
            picks, run.count);
     }
   }

@@ -33,10 +33,12 @@ class RunPoints {
   FOVEAL_INLINE int64_t count(int64_t first = 0) const { return run_.count - first; }
 
   FOVEAL_INLINE geometry::AxisStencil<Vec<T>, kWidth> stencil(int axis, int64_t first) const {
+    if (axis == 0) upcoming().prefetch(kRank, first);
     return options_.stencil<kRank, kWidth>(load<T>(coordinates_.along[axis] + first), Vec<T>(extents_[axis]));
   }
 
   FOVEAL_INLINE const PrefetchPredictor& lookahead() const { return lookahead_; }
+  FOVEAL_INLINE Upcoming<T> upcoming() const { return coordinates_.upcoming; }
   FOVEAL_INLINE const T* coordinates(int axis) const { return coordinates_.along[axis]; }
 
   /// Computes the taps' weights, differentiated along the job's directions, and for `last_axis` unless that is -1.

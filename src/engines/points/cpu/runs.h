@@ -88,11 +88,16 @@ class Runs {
     return {image, entry, point, part.size(), offset, entry * per_entry_ + own, rows_below};
   }
 
-  /// Moves on to the run below, without the divisions of at(). There must be one.
-  void advance_row(Run& run) const {
-    run.point += line_length_;
-    run.sample_offset += line_length_ * lines_.step();
-    ++run.number, --run.rows_below;
+  /// Moves on to the next run, if that is possible without the divisions of at().
+  bool try_advancing(Run& run) const {
+    const bool goes_along = !has_tiles_ && per_entry_ == per_line_ && run.point + length_ < line_length_;
+    if (!goes_along && run.rows_below == 0) return false;
+    const int64_t points = goes_along ? length_ : line_length_;
+    run.point += points;
+    run.sample_offset += points * lines_.step();
+    ++run.number;
+    goes_along ? run.count = std::min(length_, line_length_ - run.point) : --run.rows_below;
+    return true;
   }
 
   /// Prefetches the samples of a later run. Only tiles need it, because the hardware prefetcher follows the linear

@@ -221,7 +221,7 @@ class Sampler {
           const Range part = Range::part(count, tasks, task);
           left = part.size(), image = images.begin + part.begin / runs_.count(), index = part.begin % runs_.count();
         }
-        goes_on&& run.rows_below > 0 ? runs_.advance_row(run) : void(run = runs_.at(image, index));
+        if (!goes_on || !runs_.try_advancing(run)) run = runs_.at(image, index);
         if (++index == runs_.count()) index = 0, ++image;
         --left;
         return true;

@@ -5,6 +5,19 @@
 
 namespace foveal::cpu::FOVEAL_ISA {
 
+/// The interleaved coordinates of a later run, if its source has them in memory. A kernel prefetches them as it works
+/// on the same points of its own run.
+template <typename T>
+struct Upcoming {
+  FOVEAL_INLINE void prefetch(int rank, int64_t first, int count = kLanes<T>) const {
+    if (coordinates == nullptr) return;
+    FOVEAL_UNROLL
+    for (int i = 0; i < rank * count; i += tuning::kCacheLine / sizeof(T)) cpu::prefetch(coordinates, first * rank + i);
+  }
+
+  const T* coordinates = nullptr;
+};
+
 /// One value per axis (0 is x) and point of a run. The rows are padded, so a full vector can be stored at any point,
 /// and just after the last.
 template <typename T>
@@ -15,6 +28,7 @@ struct alignas(64) RunValues {
   }
 
   T along[3][Run::kMaxPoints + tuning::kCacheLine / sizeof(T)];
+  Upcoming<T> upcoming;
 };
 
 /// Supplies a job's coordinates, and receives their gradient. It is called once per run, from any thread.

@@ -12,21 +12,11 @@ struct WindowTerms {
 
   /// Strides count bytes. `to_column` is null for dense rows.
   __attribute__((noinline)) void add(char* planes, int64_t channels, int64_t stride, const int64_t* to_column) const {
-    const auto offset_of = [&](int row, int point) { return offsets[row][point]; };
     if (to_column == nullptr)
-      return for_each(planes, channels, stride, offset_of,
-                      [](char* pixels, const T* terms) { add_row(pixels, terms); });
-    for_each(planes, channels, stride, offset_of, [&](char* pixels, const T* terms) {
+      return for_each(planes, channels, stride, [](char* pixels, const T* terms) { add_row(pixels, terms); });
+    for_each(planes, channels, stride, [&](char* pixels, const T* terms) {
       for (int k = 0; k < kWidth; ++k) *reinterpret_cast<T*>(pixels + to_column[k]) += terms[k];
     });
-  }
-
-  /// Like add(), for dense rows at fixed offsets from each window's corner.
-  FOVEAL_INLINE void add_to_windows(char* planes, int64_t channels, int64_t stride, const int32_t* corners,
-                                    const int64_t* to_row, int64_t origin) const {
-    for_each(
-        planes, channels, stride, [&](int row, int point) { return corners[point] + (to_row[row] - origin); },
-        [](char* pixels, const T* terms) { add_row(pixels, terms); });
   }
 
   alignas(64) int64_t offsets[kRows][kLanes<T>];
@@ -42,14 +32,13 @@ struct WindowTerms {
   }
 
   /// A load that partly overlaps a recent store stalls store forwarding, so adjacent points go in different passes.
-  template <typename OffsetOf, typename Add>
-  FOVEAL_INLINE void for_each(char* planes, int64_t channels, int64_t stride, const OffsetOf& offset_of,
-                              const Add& add) const {
+  template <typename Add>
+  FOVEAL_INLINE void for_each(char* planes, int64_t channels, int64_t stride, const Add& add) const {
     _Pragma("GCC unroll 4") for (int pass = 0; pass < kPasses; ++pass) {
       _Pragma("GCC unroll 4") for (int row = 0; row < kRows; ++row) {
         int64_t at[kAtOnce];
         FOVEAL_UNROLL
-        for (int i = 0; i < kAtOnce; ++i) at[i] = offset_of(row, piece_at<T, kWidth>(i * kPasses + pass));
+        for (int i = 0; i < kAtOnce; ++i) at[i] = offsets[row][piece_at<T, kWidth>(i * kPasses + pass)];
         for (int channel = 0; channel < kChannels && channel < channels; ++channel) {
           char* plane = planes + channel * stride;
           asm("" : "+r"(plane));  // as in load_cells()

@@ -32,6 +32,16 @@ FOVEAL_INLINE geometry::AxisStencil<Vec<T>, kWidth> interior_stencil(const Inter
       interior_location<kRank, kWidth>(options, coordinate, extent));
 }
 
+/// Calls `body(options)`. The usual options are passed as constants, which takes their branches out of its loops.
+template <int kWidth, typename Body>
+FOVEAL_INLINE auto with_constant_options(const Interpolation options, const Body& body) {
+  using geometry::Padding, geometry::Units;
+  if (options.padding != Padding::kZeros) return body(options);
+  if (options.units == Units::kEdges) return body(Interpolation{kWidth, Padding::kZeros, Units::kEdges});
+  if (options.units == Units::kCentres) return body(Interpolation{kWidth, Padding::kZeros, Units::kCentres});
+  return body(Interpolation{kWidth, Padding::kZeros, Units::kPixels});
+}
+
 /// A stencil along one axis, whose weights are those of its window's cells.
 template <typename T, int kWidth>
 struct WindowAxis {
@@ -129,27 +139,6 @@ struct WindowLayout {
   bool has_dense_rows;
   bool is_small;  // whether T represents every offset exactly
   int64_t to_column[kWidth], to_row[kRows];
-};
-
-/// A vector of interior points, which is the common case. All taps are in bounds, so no masks are needed.
-template <typename T, int kRank, int kWidth>
-struct InteriorBatch {
-  struct Axis {
-    FOVEAL_INLINE void weights(int order, Vec<T>* out) const {
-      geometry::AxisStencil<Vec<T>, kWidth>{{}, fraction, slope}.weights(order, out);
-    }
-
-    Vec<T> fraction, slope;
-  };
-
-  struct Stencil : geometry::Stencil<Vec<T>, kRank, kWidth, Axis> {
-    FOVEAL_INLINE Vec<T> blank() const { return Vec<T>(0); }
-  };
-
-  FOVEAL_INLINE Vec<T> masked(Vec<T> value, int /*row*/, int /*column*/) const { return value; }
-
-  Stencil stencil;
-  int32_t corners[kLanes<T>], band_corners[kLanes<T>];
 };
 
 /// A vector of points that may touch the border, with masks for their windows.

@@ -1,0 +1,129 @@
+// The *hardware* gather, and the choice between it and the software gather of pieces.h. Both give the same bits.
+#pragma once
+
+#include "core/cpu/pieces.h"
+#include "core/cpu/tuning.h"
+#include "core/routes.h"
+
+namespace foveal::cpu::FOVEAL_ISA {
+
+/// Whether hardware_gather() exists for pieces of this length.
+template <typename T, int kLength>
+inline constexpr bool kHasHardwareGather =
+#if defined(CPU_CAPABILITY_AVX2) || defined(CPU_CAPABILITY_AVX512)
+    std::is_same_v<T, float> && kLength <= 2;
+#else
+    false;
+#endif
+
+#if defined(CPU_CAPABILITY_AVX2) || defined(CPU_CAPABILITY_AVX512)
+/// A gather merges into its register, and so waits for that register's last value. Merging into zeros breaks this
+/// dependency, but GCC drops the zeros if it can see that the mask is full.
+template <typename Mask>
+FOVEAL_INLINE Mask every_lane() {
+#ifdef CPU_CAPABILITY_AVX512
+  auto ones = Mask(-1);
+  asm("" : "+k"(ones));
+#else
+  auto ones = bit_cast<Mask>(_mm256_set1_epi32(-1));
+  asm("" : "+x"(ones));
+#endif
+  return ones;
+}
+#endif
+
+/// One 32-bit word at each of kLanes byte offsets.
+FOVEAL_INLINE Vec<float> gather_words([[maybe_unused]] const char* base, [[maybe_unused]] Words<float> offsets) {
+#if defined(CPU_CAPABILITY_AVX512)
+  return _mm512_mask_i32gather_ps(__m512{}, every_lane<__mmask16>(), bit_cast<__m512i>(offsets), base, 1);
+#elif defined(CPU_CAPABILITY_AVX2)
+  return _mm256_mask_i32gather_ps(__m256{}, reinterpret_cast<const float*>(base), bit_cast<__m256i>(offsets),
+                                  every_lane<__m256>(), 1);
+#else
+  __builtin_trap();
+#endif
+}
+
+/// gather_pieces() for float32. One 64-bit element fetches both pixels of a pair.
+template <int kLength>
+FOVEAL_INLINE Vec<float> hardware_gather(const char* base, const int32_t* offsets, [[maybe_unused]] int index) {
+  Words<float> all;
+  std::memcpy(&all, offsets, sizeof(all));
+#if defined(CPU_CAPABILITY_AVX512)
+  if constexpr (kLength == 2) {
+    const __m256i half = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(offsets) + index);
+    return _mm512_castpd_ps(_mm512_mask_i32gather_pd(__m512d{}, every_lane<__mmask8>(), half, base, 1));
+  }
+#elif defined(CPU_CAPABILITY_AVX2)
+  if constexpr (kLength == 2) {
+    const __m256i ordered = _mm256_permute4x64_epi64(bit_cast<__m256i>(all), 0xD8);  // as piece_at() has them
+    const __m128i half = index == 0 ? _mm256_castsi256_si128(ordered) : _mm256_extracti128_si256(ordered, 1);
+    return _mm256_castpd_ps(
+        _mm256_mask_i32gather_pd(__m256d{}, reinterpret_cast<const double*>(base), half, every_lane<__m256d>(), 1));
+  }
+#endif
+  return gather_words(base, all);
+}
+
+/// Either kind of gather, at the same offsets from several bases, for elements that need no conversion.
+template <bool kInHardware, int kLength, typename T, int kBases>
+FOVEAL_INLINE void gather_from_each(const char* const (&bases)[kBases], const int32_t* offsets, int index,
+                                    Vec<T> (&pieces)[kBases]) {
+#ifdef CPU_CAPABILITY_AVX512  // where the offsets of a vector would not fit the registers all at once
+  if constexpr (!kInHardware && kLength * sizeof(T) == 8) {
+    __m512d merged[kBases];
+    FOVEAL_UNROLL
+    for (int lane = 0; lane < 8; ++lane) {
+      const int64_t offset = offsets[8 * index + lane];
+      FOVEAL_UNROLL
+      for (int i = 0; i < kBases; ++i) {
+        const __m512d piece = broadcast_piece<8>(bases[i] + offset);
+        merged[i] = lane == 0 ? piece : _mm512_mask_mov_pd(merged[i], __mmask8(1 << lane), piece);
+        asm volatile("" : "+v"(merged[i]));  // or GCC finishes one base at a time, and spills the offsets
+      }
+    }
+    FOVEAL_UNROLL
+    for (int i = 0; i < kBases; ++i) pieces[i] = at::vec::cast<T>(Vec<double>(merged[i]));
+    return;
+  }
+#endif
+  FOVEAL_UNROLL
+  for (int i = 0; i < kBases; ++i) {
+    if constexpr (kInHardware) {
+      pieces[i] = hardware_gather<kLength>(bases[i], offsets, index);
+    } else {
+      pieces[i] = gather_pieces<T, kLength, T>(bases[i], offsets, index);
+    }
+  }
+}
+
+/// A microsecond or so of gathers from L1, as the kernels issue them.
+template <bool kInHardware, int kLength>
+__attribute__((noinline)) FOVEAL_FLATTEN void rehearse_gathers() {
+  constexpr int64_t kRowBytes = 320;
+  static constexpr char kPixels[7 * kRowBytes] = {};
+  int32_t offsets[kLanes<float>];
+  for (int i = 0; i < kLanes<float>; ++i) offsets[i] = 4 * i;
+  const char* rows[6];
+  for (int i = 0; i < 6; ++i) rows[i] = kPixels + i * kRowBytes;
+  for (int turn = 0; turn < 64; ++turn) {
+    asm volatile("" : : "r"(offsets), "r"(rows) : "memory");  // so that nothing is folded or hoisted
+    Vec<float> pieces[6];
+    gather_from_each<kInHardware, kLength>(rows, offsets, 0, pieces);
+    FOVEAL_UNROLL
+    for (const Vec<float> piece : pieces) asm volatile("" : : "x"(bit_cast<Words<float>>(piece)));
+  }
+}
+
+/// Whether to gather pieces of kLength elements in hardware. A test can choose either route.
+template <typename T, int kLength>
+bool uses_hardware_gather() {
+  if constexpr (kHasHardwareGather<T, kLength>) {
+    static const bool is_faster = tuning::is_faster(rehearse_gathers<true, kLength>, rehearse_gathers<false, kLength>);
+    return takes_route("hardware gather", is_faster);
+  } else {
+    return false;
+  }
+}
+
+}  // namespace foveal::cpu::FOVEAL_ISA
