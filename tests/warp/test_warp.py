@@ -71,10 +71,12 @@ def test_uint8_is_rounded_once(rank, rows, mode, padding):
 
 
 @pytest.mark.cpu_only
-def test_uint8_takes_its_own_kernel_and_reads_nothing_beyond_the_picture():
+@pytest.mark.parametrize("interleaves", [False, True])
+@pytest.mark.parametrize("gathers", [False, True])
+def test_uint8_takes_its_own_kernel_and_reads_nothing_beyond_the_picture(interleaves, gathers):
     for channels, layout, size in itertools.product([1, 2, 3, 4], ["contiguous", "channels_last"], [(2, 2), (5, 33)]):
-        x = with_layout(photo(1, channels, *size), layout)
-        with watching() as counts:
+        x = with_layout(photo(2, channels, *size), layout)
+        with watching({"interleaved bytes": interleaves, "hardware gather": gathers}) as counts:
             assert torch.equal(foveal.warp(x, torch.eye(2, 3), size), x)
         assert "bytes" in counts
 

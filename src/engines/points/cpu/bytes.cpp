@@ -99,7 +99,7 @@ class Blender {
                                     const PrefetchPredictor& lookahead, const Visit& visit) const {
     Floats fill[kChannels];
     for (int channel = 0; channel < kChannels; ++channel) fill[channel] = float(job_.fill.of(first_channel + channel));
-    const int64_t to_row[2] = {0, row_stride_};
+    const bool gathers_in_hardware = kHasHardwareGather<float, kWords> && gathers_in_hardware_;
     const int64_t ahead = row_stride_ + lookahead.distance({kChannels, row_stride_});
     const int prefetch_lane = lookahead.lane<float>();
     const Batch* next = batches_;
@@ -111,15 +111,8 @@ class Blender {
       }
       prefetch(plane, batch.corners[prefetch_lane] + ahead);
       Floats rows[2][kWords];
-      if (batch.kind == Batch::Kind::kOnMap && gathers_in_hardware_) {
-        FOVEAL_UNROLL
-        for (int row = 0; row < 2; ++row) {
-          for (int k = 0; k < kWords; ++k)
-            rows[row][k] = hardware_gather<kWords>(plane + to_row[row], batch.corners, k);
-          unzip(rows[row]);
-        }
-      } else if (batch.kind == Batch::Kind::kOnMap) {
-        load_cells<float>(plane, to_row, batch.corners, rows);
+      if (batch.kind == Batch::Kind::kOnMap) {
+        gathers_in_hardware ? load_rows<true>(plane, batch, rows) : load_rows<false>(plane, batch, rows);
       } else {
         const Windows exact = load_exactly(plane, batch);
         for (int i = 0; i < 2 * kWords; ++i) rows[i / kWords][i % kWords] = load<float>(exact.words[i]);
@@ -134,6 +127,19 @@ class Blender {
         return sum;
       });
     }
+  }
+
+  template <bool kInHardware>
+  FOVEAL_INLINE void load_rows(const char* plane, const Batch& batch, Floats (&rows)[2][kWords]) const {
+    const char* starts[2] = {plane, plane + row_stride_};
+    asm("" : "+r"(starts[1]));  // as in load_cells()
+    FOVEAL_UNROLL
+    for (int k = 0; k < kWords; ++k) {
+      Floats pieces[2];
+      gather_from_each<kInHardware, kWords>(starts, batch.corners, k, pieces);
+      rows[0][k] = pieces[0], rows[1][k] = pieces[1];
+    }
+    unzip(rows[0]), unzip(rows[1]);
   }
 
   FOVEAL_INLINE void plan_with(const Interpolation options, const RunValues<float>& coordinates, int64_t count) {
@@ -238,9 +244,12 @@ class Blender {
     auto* __restrict to = static_cast<uint8_t*>(samples.data);
     const int64_t count = samples.columns;
     if (samples.column_stride != kChannels || (kChannels > 1 && samples.lane_stride != 1)) {
-      for (int channel = 0; channel < kChannels; ++channel, to += samples.lane_stride) {
-        for (int64_t i = 0; i < count; ++i) to[i * samples.column_stride] = uint8_t(pixels[i] >> (8 * channel));
-      }
+      const auto split = [&](int64_t step) __attribute__((always_inline)) {
+        for (int channel = 0; channel < kChannels; ++channel, to += samples.lane_stride) {
+          for (int64_t i = 0; i < count; ++i) to[i * step] = uint8_t(pixels[i] >> (8 * channel));
+        }
+      };
+      samples.column_stride == 1 ? split(1) : split(samples.column_stride);
     } else if constexpr (kChannels == 3) {  // each store's spare byte is overwritten by the next
       int64_t i = 0;
 #if defined(CPU_CAPABILITY_AVX2) || defined(CPU_CAPABILITY_AVX512)
@@ -294,7 +303,42 @@ void blend_runs(const PointsJob& job, const Runs& runs, const CoordinateSource<f
   }
 }
 
+template <int kChannels>
+void interleave_row(const uint8_t* __restrict planes, int64_t stride, int64_t columns, uint8_t* __restrict pixels) {
+  FOVEAL_VECTORIZE
+  for (int64_t i = 0; i < columns; ++i) {
+    FOVEAL_UNROLL
+    for (int channel = 0; channel < kChannels; ++channel)
+      pixels[i * kChannels + channel] = planes[channel * stride + i];
+  }
+}
+
 }  // namespace
+
+bool can_interleave_bytes(const PointsJob& job) {
+  const View& map = job.input;
+  const bool is_expanded = map.stride[1] == 0 || map.stride[2] == 0;
+  return interleaved_channels(map) == 1 && map.size[1] > 1 && map.size[1] <= 4 && !is_expanded &&
+         map.size[1] * pixels_of(map) < INT32_MAX - 4;
+}
+
+View interleave_bytes(const View& planes, Buffer<uint8_t>& memory) {
+  const int64_t channels = planes.size[1], rows = planes.size[2], columns = planes.size[3];
+  const int64_t images = planes.stride[0] == 0 ? 1 : planes.size[0], row_bytes = columns * channels;
+  View pixels = planes;
+  pixels.data = memory.reserve(images * rows * row_bytes);
+  std::ranges::copy(std::array{images > 1 ? rows * row_bytes : 0, int64_t{1}, row_bytes, channels}, pixels.stride);
+  const auto interleave = std::array{interleave_row<2>, interleave_row<3>, interleave_row<4>}[channels - 2];
+  const int64_t workers = workers_for(double(images * rows * row_bytes) / 4);
+  run_tasks(workers, workers, [&](int64_t task) {
+    const Range part = Range::part(images * rows, workers, task);
+    for (int64_t row = part.begin; row < part.end; ++row) {
+      interleave(planes.as<uint8_t>() + row / rows * planes.stride[0] + row % rows * planes.stride[2], planes.stride[1],
+                 columns, &memory[row * row_bytes]);
+    }
+  });
+  return pixels;
+}
 
 bool can_blend_bytes(const PointsJob& job) {
   const View& map = job.input;

@@ -109,6 +109,7 @@ class InteriorPoints {
 
  private:
   static constexpr int kRows = Layout::kRows, kTaps = kRows * kWidth;
+  /// See for_each_few().
   static constexpr int kMostPlanes = kRows == 2 && sizeof(T) == 4 ? 3 : 1;
   /// A scatter adds a *group* of one point's taps at once: one row of a cubic window, or two of a linear one.
   static constexpr int kGroup = kWidth == 1 ? 1 : 4, kGroupRows = kGroup / kWidth;

@@ -14,6 +14,10 @@ void copy_nearest(const PointsJob& job, const Runs& runs, const CoordinateSource
 
 /// Whether the job is bilinear on a uint8 image with dense rows, either planar or with up to four interleaved channels.
 bool can_blend_bytes(const PointsJob& job);
+/// Whether such a job's image has planes that blend_bytes() could read together, if they were interleaved.
+bool can_interleave_bytes(const PointsJob& job);
+/// Returns an interleaved copy of such an image, in `memory`.
+View interleave_bytes(const View& planes, Buffer<uint8_t>& memory);
 void blend_bytes(const PointsJob& job, const Runs& runs, const CoordinateSource<float>& source, NextRun next);
 
 }  // namespace foveal::cpu::FOVEAL_ISA

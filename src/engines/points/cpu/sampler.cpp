@@ -35,7 +35,7 @@ class Sampler {
   void run() const {
     if (copies()) return gather_with(copy_nearest<T>);
     if constexpr (std::is_same_v<T, float>) {
-      if (can_blend_bytes(job_) && takes_route("bytes", /*is_preferred=*/true)) return gather_with(blend_bytes);
+      if (can_blend_bytes(job_) && takes_route("bytes", /*is_preferred=*/true)) return read_bytes();
       if (is_integer_picture(input_.element) && reads_most() && !goes_across_channels(input_, /*scatters=*/false))
         return read_widened();
     }
@@ -112,6 +112,17 @@ class Sampler {
   double cycles(bool across_channels, int64_t images, int64_t channels) const {
     const double per_tap = across_channels ? 2 + 2.0 * double(channels) / kLanes<T> : double(channels);
     return double(images * runs_.points()) * subsamples_ * (4 + taps_ * per_tap);
+  }
+
+  /// One load fetches all channels of interleaved pixels, which repays a copy of densely sampled planes.
+  void read_bytes() const
+    requires std::is_same_v<T, float>
+  {
+    if (!can_interleave_bytes(job_) || !takes_route("interleaved bytes", reads_most())) return gather_with(blend_bytes);
+    Buffer<uint8_t> memory;
+    PointsJob interleaved = job_;
+    interleaved.input = interleave_bytes(input_, memory);
+    Sampler(interleaved, source_, subsamples_).run();
   }
 
   /// Loading integers window by window is slow, so a densely sampled image is first converted to float32 planes.
