@@ -65,9 +65,9 @@ def three_ways(workload: Workload) -> dict[str, float]:
     return {way: min(turn[way] for turn in turns) for way in turns[0]}
 
 
-def is_loss(times: dict[str, float]) -> bool:
+def is_loss(times: dict[str, float], ways: Sequence[str] = ("foveal", "accelerated")) -> bool:
     """Slower than PyTorch by more than a tenth, and by more than 5 µs."""
-    return max(times["foveal"], times["accelerated"]) > max(1.1 * times["pytorch"], times["pytorch"] + 0.005)
+    return max(times[way] for way in ways) > max(1.1 * times["pytorch"], times["pytorch"] + 0.005)
 
 
 def print_random_calls(workloads: Sequence[Workload], shows_all: bool) -> None:
@@ -83,12 +83,13 @@ def print_random_calls(workloads: Sequence[Workload], shows_all: bool) -> None:
             print(
                 "LOSS" if is_loss(times) else "    ", *ratios, f"{times['pytorch']:8.3f} ms", workload.name, flush=True
             )
-    print("| Operator | Calls | Median by name | Median through accelerate() | Lowest | Losses |")
-    print("|---|" + "--:|" * 5)
+    print("| Operator | Calls | Median by name | Through accelerate() | Lowest | Losses by name | Through accelerate() |")
+    print("|---|" + "--:|" * 6)
     for operator, calls in sorted(by_operator.items()):
         named, routed = ([times["pytorch"] / times[way] for times in calls] for way in ("foveal", "accelerated"))
         medians = " | ".join(f"{statistics.median(ratios):.1f}x" for ratios in (named, routed))
-        print(f"| {operator} | {len(calls)} | {medians} | {min(named + routed):.2f}x | {sum(map(is_loss, calls))} |")
+        losses = " | ".join(str(sum(is_loss(times, [way]) for times in calls)) for way in ("foveal", "accelerated"))
+        print(f"| {operator} | {len(calls)} | {medians} | {min(named + routed):.2f}x | {losses} |")
 
 
 def print_steps(all_series: Sequence[Series], shows_all: bool) -> None:

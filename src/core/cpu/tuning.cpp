@@ -16,7 +16,7 @@ bool is_faster(void (*challenger)(), void (*usual)()) {
   };
   Clock::duration challengers = Clock::duration::max(), usuals = challengers;
   for (int turn = 0; turn < kTurns; ++turn) time(challenger, challengers), time(usual, usuals);
-  return 10 * challengers < 9 * usuals;
+  return 5 * challengers < 4 * usuals;
 }
 
 }  // namespace foveal::cpu::tuning

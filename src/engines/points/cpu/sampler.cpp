@@ -118,7 +118,8 @@ class Sampler {
   void read_bytes() const
     requires std::is_same_v<T, float>
   {
-    if (!can_interleave_bytes(job_) || !takes_route("interleaved bytes", reads_most())) return gather_with(blend_bytes);
+    const bool is_dense = double(runs_.points()) * subsamples_ * 3 >= double(pixels_);
+    if (!can_interleave_bytes(job_) || !takes_route("interleaved bytes", is_dense)) return gather_with(blend_bytes);
     Buffer<uint8_t> memory;
     PointsJob interleaved = job_;
     interleaved.input = interleave_bytes(input_, memory);
