@@ -17,10 +17,15 @@ namespace foveal {
 /// (N, 2 * ry + 1, 2 * rx + 1, H, W). Differentiable to any order in all three.
 FOVEAL_API at::Tensor correlation(const at::Tensor& input1, const at::Tensor& input2, at::IntArrayRef radius,
                                   const at::Tensor& coordinates = {}, int64_t dilation = 1);
+FOVEAL_API at::Tensor correlation(const at::Tensor& input1, const at::Tensor& input2, int64_t radius,
+                                  const at::Tensor& coordinates = {}, int64_t dilation = 1);
 
 /// The gradients of correlation() for both inputs and the coordinates. One that `output_mask` leaves out is undefined.
 FOVEAL_API std::tuple<at::Tensor, at::Tensor, at::Tensor> correlation_backward(
     const at::Tensor& grad, const at::Tensor& input1, const at::Tensor& input2, at::IntArrayRef radius,
+    const at::Tensor& coordinates = {}, int64_t dilation = 1, std::array<bool, 3> output_mask = {true, true, true});
+FOVEAL_API std::tuple<at::Tensor, at::Tensor, at::Tensor> correlation_backward(
+    const at::Tensor& grad, const at::Tensor& input1, const at::Tensor& input2, int64_t radius,
     const at::Tensor& coordinates = {}, int64_t dilation = 1, std::array<bool, 3> output_mask = {true, true, true});
 
 }  // namespace foveal

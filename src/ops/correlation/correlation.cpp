@@ -158,4 +158,16 @@ std::tuple<at::Tensor, at::Tensor, at::Tensor> correlation_backward(const at::Te
                                radius.back());
 }
 
+at::Tensor correlation(const at::Tensor& input1, const at::Tensor& input2, int64_t radius,
+                       const at::Tensor& coordinates, int64_t dilation) {
+  return correlation(input1, input2, {radius, radius}, coordinates, dilation);
+}
+
+std::tuple<at::Tensor, at::Tensor, at::Tensor> correlation_backward(const at::Tensor& grad, const at::Tensor& input1,
+                                                                    const at::Tensor& input2, int64_t radius,
+                                                                    const at::Tensor& coordinates, int64_t dilation,
+                                                                    std::array<bool, 3> output_mask) {
+  return correlation_backward(grad, input1, input2, {radius, radius}, coordinates, dilation, output_mask);
+}
+
 }  // namespace foveal
