@@ -83,7 +83,9 @@ def print_random_calls(workloads: Sequence[Workload], shows_all: bool) -> None:
             print(
                 "LOSS" if is_loss(times) else "    ", *ratios, f"{times['pytorch']:8.3f} ms", workload.name, flush=True
             )
-    print("| Operator | Calls | Median by name | Through accelerate() | Lowest | Losses by name | Through accelerate() |")
+    print(
+        "| Operator | Calls | Median by name | Through accelerate() | Lowest | Losses by name | Through accelerate() |"
+    )
     print("|---|" + "--:|" * 6)
     for operator, calls in sorted(by_operator.items()):
         named, routed = ([times["pytorch"] / times[way] for times in calls] for way in ("foveal", "accelerated"))

@@ -13,7 +13,9 @@ Arguments sampling_arguments(Draw& draw, Sizes& sizes) {
   Sizes samples = sizes;
   samples.insert(samples.begin() + 1, channels);
   const bool is_whole = draw.takes_pictures && draw.flag();
-  const at::ScalarType type = is_whole ? (mode == 1 ? draw.whole_type() : draw.one_of({at::kByte, at::kShort, at::kUInt16})) : draw.feature_type();
+  const at::ScalarType type = is_whole
+                                  ? (mode == 1 ? draw.whole_type() : draw.one_of({at::kByte, at::kShort, at::kUInt16}))
+                                  : draw.feature_type();
   const auto fills = size_t(draw.one_of<int64_t>({0, 1, channels}));
   return {{"input", is_whole ? draw.laid_out(at::randint(256, map), type) : draw.tensor(map, type)},
           {"grad", draw.tensor(samples, is_whole ? at::kFloat : type)},
