@@ -44,7 +44,10 @@ def export(model, traced, other, exporter, **options):
     model = Wrapper(model).eval()
     if exporter == "torchscript":
         file = io.BytesIO()
-        axes = {name: [axis for axis, size in enumerate(own) if size] for name, own in zip(names, sizes, strict=True)}
+        axes = {
+            name: {axis: f"{name}_{axis}" for axis, size in enumerate(own) if size}
+            for name, own in zip(names, sizes, strict=True)
+        }
         torch.onnx.export(model, traced, file, dynamo=False, input_names=names, dynamic_axes=axes, **options)
         proto = onnx.load_from_string(file.getvalue())
     elif exporter == "dynamo":
