@@ -1,7 +1,9 @@
 #include "engines/points/sampling.h"
 
 #include <cmath>
+#include <utility>
 
+#include "core/dispatch/finite.h"
 #include "core/dispatch/launch.h"
 #include "core/dispatch/tensors.h"
 
@@ -129,12 +131,17 @@ Tensor Sampling::gather_grid(bool contiguous) {
   return samples;
 }
 
+bool Sampling::has_flat_slopes() const {
+  return options_.width == 1 && fill_.empty() && !(directions && directions->defined()) && is_checked_on_host(*grid_) &&
+         is_surely_finite(*grid_);
+}
+
 std::tuple<Tensor, Tensor> Sampling::backward_grid(const Tensor& grad, const c10::List<bool>& output_mask,
                                                    std::optional<bool> channels_last) {
   const std::array<Tensor, 2> gradients = allocate_gradients(grad, *grid_, output_mask, channels_last);
-  if (std::ranges::any_of(gradients, needs_values)) {
-    grad.numel() > 0 ? run_grid(grad, gradients) : fill_with_zeros(gradients);
-  }
+  std::array<Tensor, 2> left = gradients;
+  if (needs_values(left[1]) && has_flat_slopes()) std::exchange(left[1], {}).zero_();
+  if (std::ranges::any_of(left, needs_values)) grad.numel() > 0 ? run_grid(grad, left) : fill_with_zeros(left);
   return {gradients[0], cast_gradient_to(*grid_, gradients[1])};
 }
 

@@ -55,6 +55,8 @@ class Sampling {
  private:
   void check_type(int64_t mode) const;
   Fill fill_for_job();
+  /// Whether the grid's gradient is known to be zero without a kernel: in nearest mode, only a NaN makes it otherwise.
+  bool has_flat_slopes() const;
 
   Interpolation options_{};
   at::ArrayRef<double> fill_;
