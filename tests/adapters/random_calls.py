@@ -53,6 +53,8 @@ def sampling(rank):
         dtype, images = floating(draw), draw.randint(1, 3)
         x = features(draw, images, draw.choice([1, 3, 20]), *sides(draw, rank, 1, 9), dtype=dtype)
         grid = torch.randn(images, *sides(draw, rank, 1, 9), rank, dtype=dtype)
+        if draw.random() < 0.8:  # enough samples for foveal to serve the backward pass too
+            grid = grid.repeat_interleave(1 + 17_000 * rank // (grid.numel() * x.size(1)), 1)
         modes = ["bilinear", "nearest", "bicubic"][: 5 - rank]
         options = draw.choice(modes), draw.choice(["zeros", "border", "reflection"]), draw.random() < 0.5
         if has_nan := draw.random() < 0.4:  # on which PyTorch's own backward pass can crash

@@ -38,8 +38,8 @@ def calls():
         "batched_nms": (lambda: ops.batched_nms(boxes + 5, scores, rois[:, 0].long(), 0.3), []),
         "batched_nms of many": (lambda: ops.batched_nms(*many, 0.3), []),
         "multi_scale": (lambda x: pyramid({"a": x, "b": x[:, :, ::2, ::2]}, [boxes * 8], [(96, 96)]), [x]),
-        "grid_sample": (lambda *t: grid_sample(*t, align_corners=True), [x, torch.randn(2, 3, 4, 2)]),
-        "volume": (lambda *t: grid_sample(*t, align_corners=True), [x[:, None], torch.randn(2, 2, 3, 4, 3)]),
+        "grid_sample": (lambda *t: grid_sample(*t, align_corners=True), [x, torch.randn(2, 23, 24, 2)]),
+        "volume": (lambda *t: grid_sample(*t, align_corners=True), [x[:, None], torch.randn(2, 6, 7, 8, 3)]),
     }
 
 
@@ -57,6 +57,25 @@ def test_same_results_types_and_strides(name):
     assert not uses_foveal(lambda: value_and_gradients(function, inputs))
     assert_near(actual, expected)
     assert [(x.dtype, x.stride()) for x in actual] == [(x.dtype, x.stride()) for x in expected]
+
+
+@pytest.mark.parametrize("mode", ["bilinear", "nearest", "bicubic"])
+def test_a_small_grid_sample_with_a_gradient_stays_with_pytorch_if_nothing_is_lost(mode):
+    x, grid = torch.rand(2, 2, 5, 5).double().requires_grad_(), torch.rand(2, 2, 3, 2).double().requires_grad_()
+
+    def sample(x, grid):
+        return grid_sample(x, grid, mode, align_corners=False)
+
+    with foveal.accelerate() as acceleration:
+        sample(x, grid)
+    tally = acceleration.report().operators["grid_sample"]
+    is_left = torch.__version__ >= "2.12"  # which has a second derivative
+    assert (tally.calls, tally.left) == ((0, {"a call with too little work to gain": 1}) if is_left else (1, {}))
+    with foveal.accelerate():
+        assert torch.autograd.gradgradcheck(sample, (x, grid), check_fwd_over_rev=True, fast_mode=True)
+        assert not sample(x, (1e30 + grid).transpose(1, 2)).any()
+        for inputs in [(x.detach(), grid.detach()), (x, grid * torch.nan), (x, grid.float()), (x.half(), grid.half())]:
+            assert uses_foveal(lambda inputs=inputs: sample(*inputs))
 
 
 def test_nesting_and_box_gradients():
@@ -136,7 +155,7 @@ import os, sys, foveal, torch
 os.dup2(1, 2)
 foveal.accelerate()
 assert sys.modules.get("torchvision") is None
-x = torch.ones(1, 1, 2, 2, requires_grad=True)
+x = torch.ones(1, 100, 100, 2, requires_grad=True)
 print(torch.nn.functional.grid_sample(x, x, align_corners=True).grad_fn.name())
 """
     assert run(sys.executable, "-c", program) == "foveal::grid_sampleBackward\n"

@@ -17,7 +17,7 @@ import foveal
 from foveal._routing import functions
 from support import run
 
-X, GRID, BOXES = torch.ones(1, 1, 4, 4), torch.zeros(1, 2, 2, 2), torch.tensor([[0.0, 0, 3, 3]])
+X, GRID, BOXES = torch.ones(1, 1, 4, 4), torch.zeros(1, 99, 99, 2), torch.tensor([[0.0, 0, 3, 3]])
 
 
 def work():
@@ -123,6 +123,15 @@ def test_forked_workers_are_counted_even_if_they_are_killed():
         assert in_child(on_its_own) == 0
     assert (calls(acceleration)["nms"], acceleration.report().workers) == (2, 2)
     assert "and 2 workers" in str(acceleration.report())
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_child_does_not_wait_for_its_parents_threads():
+    torch.set_num_threads(2)
+    x, rois = torch.rand(1, 8, 40, 40), torch.tensor([[0.0, 0, 0, 39, 39]] * 50)
+    with foveal.accelerate():
+        ops.roi_align(x, rois, 7)
+        assert in_child(lambda: ops.roi_align(x, rois, 7)) == 0
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")

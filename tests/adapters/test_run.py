@@ -24,7 +24,7 @@ except ChildProcessError:
 WORK = """
 import torch
 def work():
-    x = torch.ones(1, 1, 2, 2, requires_grad=True)
+    x = torch.ones(1, 100, 100, 2, requires_grad=True)
     torch.nn.functional.grid_sample(x, x, align_corners=True).sum().backward()
 """
 

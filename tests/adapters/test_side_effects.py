@@ -20,6 +20,23 @@ def built(side=16):
     return block
 
 
+@pytest.mark.parametrize(
+    ("mode", "sides"), [("nearest", (1, 1)), ("nearest", (4, 1)), ("nearest", (1, 3, 3)), ("bilinear", (3, 1, 3))]
+)
+def test_a_nan_along_an_axis_of_one_pixel_is_padding(mode, sides):
+    def results():
+        x, grid = torch.rand(1, 2, *sides), torch.rand(1, *[3] * len(sides), len(sides))
+        for axis in range(len(sides)):
+            grid[0, axis, 0, ..., axis] = torch.nan
+        sampled = grid_sample(x.requires_grad_(), grid.requires_grad_(), mode, align_corners=True)
+        return sampled, *torch.autograd.grad(sampled.sum(), (x, grid))
+
+    actual, expected, report = both_ways(results)
+    assert report.operators["grid_sample"].backward_calls == 1
+    assert not expected[0][0, :, 0, 0].any()
+    torch.testing.assert_close(actual, expected)
+
+
 @pytest.mark.parametrize("is_masked", [True, False])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 def test_a_nan_along_one_axis_has_pytorchs_gradient(dtype, is_masked):

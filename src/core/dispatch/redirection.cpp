@@ -14,6 +14,7 @@
 #include "core/dispatch/gpu_verdict.h"
 #include "core/dispatch/ledger.h"
 #include "core/dispatch/operator.h"
+#include "core/dispatch/small_sampling.h"
 #include "core/dispatch/tensors.h"
 
 namespace foveal {
@@ -95,6 +96,10 @@ std::string_view gpu_refusal(const Redirection& redirection, Arguments arguments
                      has_selection ? arguments[*redirection.selector].toInt() : 0);
 }
 
+bool is_too_small(const Redirection& redirection, Arguments arguments) {
+  return redirection.name() == "grid_sample" && is_small_sampling(arguments);
+}
+
 /// Why the replacement did not serve a call.
 struct Failure {
   std::string_view kind;  // as the ledger has it: "left" for a refusal, and "fault" for any other error
@@ -155,6 +160,7 @@ bool is_served(const Redirection& redirection, const c10::IValue& argument) {
 bool try_above_autograd(const Redirection& redirection, DispatchKeySet keys, Stack& stack) {
   const Arguments arguments = arguments_of(redirection, stack);
   if (!gpu_refusal(redirection, arguments).empty()) return false;
+  if (is_too_small(redirection, arguments) && has_moderate_grid(arguments)) return false;
   const auto serves = [&](const c10::IValue& argument) { return is_served(redirection, argument); };
   if (keys.has(DispatchKey::Python) &&
       !(std::ranges::all_of(arguments, serves) && passes_checks(redirection, arguments))) {
@@ -185,6 +191,8 @@ void above_backend(const c10::OperatorHandle& op, DispatchKeySet keys, Stack* st
     if (const std::string_view refusal = gpu_refusal(redirection, arguments_of(redirection, *stack));
         !refusal.empty()) {
       ledger::count("left", redirection.name(), refusal);
+    } else if (is_too_small(redirection, arguments_of(redirection, *stack))) {
+      ledger::count("left", redirection.name(), "a call with too little work to gain");
     } else {
       const at::AutoDispatchBelowADInplaceOrView no_autograd;
       const std::optional<Failure> failure = replace(redirection, keys, *stack);

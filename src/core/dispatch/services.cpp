@@ -9,6 +9,7 @@
 #include <ATen/native/CPUBlas.h>
 #include <c10/core/CPUAllocator.h>
 #include <c10/core/DeviceGuard.h>
+#include <pthread.h>
 #include <torch/csrc/stable/c/shim.h>
 #include <torch/library.h>
 
@@ -33,6 +34,10 @@ Memory allocate_memory(Device device, int64_t bytes) {
   const c10::DeviceGuard guard(torch_device(device));
   return owning(at::detail::getCUDAHooks().getCUDADeviceAllocator()->allocate(bytes));
 }
+
+/// GNU OpenMP hangs in a forked child if the parent has used it, and nothing tells whether it has. The operators that
+/// foveal replaces mostly run on one thread, and so work there.
+std::atomic<bool> is_forked = false;
 
 void run_on_threads(int64_t threads, c10::function_ref<void()> work) {
   struct Shared {
@@ -115,11 +120,12 @@ std::tuple<std::vector<std::string>, std::vector<int64_t>> stop_watching() {
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(foveal, library) {
+  pthread_atfork(nullptr, nullptr, [] { is_forked = true; });
   services = {
       .raise = [](const char* message) { TORCH_CHECK(false, message); },
       .allocate = allocate_memory,
       .cpu_capability = at::get_cpu_capability,
-      .available_threads = [] { return at::in_parallel_region() ? 1 : at::get_num_threads(); },
+      .available_threads = [] { return is_forked || at::in_parallel_region() ? 1 : at::get_num_threads(); },
       .run_on_threads = run_on_threads,
       .sgemm = sgemm,
       .multiplies_bfloat16 = multiplies_bfloat16,

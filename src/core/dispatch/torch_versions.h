@@ -2,12 +2,16 @@
 #pragma once
 
 #include <torch/csrc/autograd/function.h>
+#include <torch/headeronly/version.h>
 
 #include <memory>
 #include <type_traits>
 #include <utility>
 
 namespace foveal {
+
+/// Whether torch's own grid_sample has a second derivative.
+inline constexpr bool kDifferentiatesGridSampleTwice = TORCH_VERSION_MAJOR > 2 || TORCH_VERSION_MINOR >= 12;
 
 /// Graph nodes are held by std::shared_ptr up to torch 2.12, and by c10::intrusive_ptr from 2.13.
 template <typename Node, typename... Arguments>

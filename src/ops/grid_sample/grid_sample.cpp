@@ -32,13 +32,24 @@ void clear_lone_nan_slopes(const Tensor& for_grid, const Tensor& grid, const Ten
   for_grid.masked_fill_(is_lone.logical_and(grad.isfinite().all(1).unsqueeze(-1)), 0);
 }
 
+/// Between the centres of an axis of one pixel, all coordinates are in bounds, so none can stand for a NaN that PyTorch
+/// pads. Returns the mask of such points, shaped to match the samples, or an undefined tensor on other maps.
+Tensor unpadded_nans(const Sampling& sampling, const Tensor& grid, bool align_corners) {
+  const bool pads = sampling.nan_coordinate == -INFINITY && sampling.input.is_floating_point();
+  if (!pads || !align_corners || !needs_values(grid) || std::ranges::count(sampling.input.sizes().slice(2), 1) == 0)
+    return {};
+  return grid.isnan().any(-1).unsqueeze(1);
+}
+
 /// `input` is (N, C, [D,] H, W), and `grid` is (N, [D',] H', W', rank). Returns (N, C, [D',] H', W').
 Tensor forward(const Tensor& input, const Tensor& grid, int64_t mode, int64_t padding, bool align_corners,
                const std::optional<Tensor>& directions, bool contiguous, bool propagate_nan) {
   Sampling sampling(Checks("grid_sample"), input, mode, padding, units_of(align_corners), {}, directions);
   sampling.read_grid("grid", grid, /*is_flow=*/false);
   if (!propagate_nan) sampling.nan_coordinate = nan_in_pytorch(sampling.rank(), mode, padding);
-  return sampling.gather_grid(contiguous);
+  Tensor samples = sampling.gather_grid(contiguous);
+  if (const Tensor nans = unpadded_nans(sampling, grid, align_corners); nans.defined()) samples.masked_fill_(nans, 0);
+  return samples;
 }
 
 std::tuple<Tensor, Tensor> backward(const Tensor& grad, const Tensor& input, const Tensor& grid, int64_t mode,
@@ -48,7 +59,10 @@ std::tuple<Tensor, Tensor> backward(const Tensor& grad, const Tensor& input, con
   Sampling sampling(Checks("grid_sample_backward"), input, mode, padding, units_of(align_corners), {}, directions);
   sampling.read_grid("grid", grid, /*is_flow=*/false);
   if (!propagate_nan) sampling.nan_coordinate = nan_in_pytorch(sampling.rank(), mode, padding);
-  auto gradients = sampling.backward_grid(grad, output_mask, channels_last);
+  const Tensor nans = unpadded_nans(sampling, grid, align_corners);
+  if (nans.defined()) sampling.checks.shape("grad", grad, sampling.sample_sizes);
+  auto gradients =
+      sampling.backward_grid(nans.defined() ? grad.masked_fill(nans, 0) : grad, output_mask, channels_last);
   if (!propagate_nan && sampling.rank() == 2 && mode == kBilinear && padding == kZeros)
     clear_lone_nan_slopes(std::get<1>(gradients), grid, grad);
   return gradients;
