@@ -119,6 +119,7 @@ SUITE = Suite(
     [
         photos,
         photos.trained(0, 1),
+        photos.channels_last(),
         features,
         features.trained(0, 1),
         warp("bicubic", (4, 3, 256, 256), "bicubic", "reflection"),

@@ -272,3 +272,17 @@ def test_interior_points_of_any_few_planes(mode, channels):
     inputs = [torch.randn(1, channels, 40, 50), torch.rand(1, 30, 40, 2) * 1.8 - 0.9]
     expected = value_and_gradients(lambda x, grid: functional.grid_sample(x, grid, mode, "zeros", False), inputs)
     assert_near(value_and_gradients(sampler(mode), inputs), expected)
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("layout", ["contiguous", "channels_last"])
+@pytest.mark.parametrize("channels", [2, 3])
+@pytest.mark.parametrize("wrt", [[0], [1], [0, 1]], ids=["input", "grid", "both"])
+def test_scattered_points_of_a_photo_that_threads_share_by_rows(layout, channels, wrt):
+    inputs = [with_layout(torch.randn(1, channels, 9, 50), layout), torch.rand(1, 150, 101, 2) * 1.82 - 0.91]
+    expected = value_and_gradients(lambda *x: functional.grid_sample(*x, align_corners=False), inputs, wrt)
+    torch.set_num_threads(1)
+    alone = value_and_gradients(sampler(), inputs, wrt)
+    assert_near(alone, expected)
+    torch.set_num_threads(3)
+    assert all(map(torch.equal, value_and_gradients(sampler(), inputs, wrt), alone))

@@ -5,6 +5,7 @@
 #include "engines/points/cpu/interior.h"
 #include "engines/points/cpu/packed_maps.h"
 #include "engines/points/cpu/seam.h"
+#include "engines/points/cpu/thin_maps.h"
 #include "engines/points/cpu/window_terms.h"
 
 namespace foveal::cpu::FOVEAL_ISA {
@@ -28,10 +29,7 @@ __attribute__((noinline)) FOVEAL_FLATTEN void load_any_cells(const char* plane, 
   });
 }
 
-/// A *thin* map is channels-last with at most so many channels, too few to vectorise across.
-constexpr int kThinChannels = 3;
-
-/// In a thin map, a window's row is contiguous with all its channels, so it takes no more loads than planes would.
+/// Loads the rows of windows in a thin map, as [row][column * channels + channel].
 template <typename T, int kRows, int kWidth>
 __attribute__((noinline)) FOVEAL_FLATTEN void load_thin_rows(const char* pixels, int64_t channels,
                                                              const int64_t* to_row, const int64_t* corners,
@@ -57,13 +55,10 @@ class Kernels final : public AcrossPoints<T> {
         channels_(job.samples.size[1]),
         layout_(job, strides_of(job.input), job.input.element),
         band_layout_(job, dense_strides(job.input, Band::step<T>(job.input_gradient)), kElementOf<T>),
-        is_thin_(channels_ <= kThinChannels && PackedMaps<T>::is_packed(job.input) &&
-                 strides_of(job.input).along[0] == channels_ && job.extent(0) >= kWidth),
-        has_interior_batches_(
-            job.input.element == kElementOf<T> && layout_.has_dense_rows && layout_.is_small &&
-            (job.input_gradient.data == nullptr || (band_layout_.has_dense_rows && band_layout_.is_small))) {
+        is_thin_(is_thin(job.input, layout_)),
+        has_interior_batches_(fits_interior()) {
     for (int axis = 0; axis < kRank; ++axis) {
-      has_interior_batches_ = has_interior_batches_ && job.extent(axis) >= kWidth;
+      if (job.extent(axis) < kWidth) has_interior_batches_ = false;
       last_start_[axis] = geometry::largest_not_above<T>(double(std::max<int64_t>(job.extent(axis) - kWidth, 0)));
     }
   }
@@ -100,7 +95,21 @@ class Kernels final : public AcrossPoints<T> {
   using Batch = WindowBatch<T, kRank, kWidth>;
   using Weights = typename Batch::Stencil::Weights;
   using Layout = WindowLayout<T, kRank, kWidth>;
+  using Interior = InteriorPoints<T, kRank, kWidth>;
   static constexpr int kRows = Layout::kRows;
+
+  bool is_thin(const View& map, const Layout& layout) const {
+    return channels_ <= kThinChannels && PackedMaps<T>::is_packed(map) &&
+           layout.strides[0] == channels_ * int64_t{sizeof(T)} && job_.extent(0) >= kWidth;
+  }
+
+  /// This follows from the whole job, so that no sum depends on how threads share its passes. A scatter alone does not
+  /// read the input, which may then be a placeholder without memory.
+  bool fits_interior() const {
+    const bool reads = !job_.is_backward || job_.contracts, scatters = job_.input_gradient.data != nullptr;
+    return (!reads || (job_.input.element == kElementOf<T> && Interior::takes(layout_, is_thin_))) &&
+           (!scatters || Interior::takes(band_layout_, is_thin(job_.input_gradient, band_layout_)));
+  }
 
   /// Returns the run's image.
   FOVEAL_INLINE Planes start(const Run& run) {
@@ -157,7 +166,7 @@ class Kernels final : public AcrossPoints<T> {
   /// Hands the interior batches to `interior_`. Plans each of the others into `batch_`, and calls `visit(first point)`.
   template <typename Visit>
   FOVEAL_INLINE void for_each_border_batch(const Run& run, bool scatters, const Visit& visit) {
-    typename InteriorPoints<T, kRank, kWidth>::BatchBits is_interior;
+    typename Interior::BatchBits is_interior;
     if constexpr (kHasVectorRegisters) {
       if (has_interior_batches_) is_interior = interior_.plan(last_start_, scatters);
     }
@@ -347,7 +356,7 @@ class Kernels final : public AcrossPoints<T> {
   const Runs& runs_;
   int64_t channels_;
   Layout layout_, band_layout_;
-  InteriorPoints<T, kRank, kWidth> interior_{job_, points_, layout_, band_layout_};
+  Interior interior_{job_, points_, layout_, band_layout_};
   bool is_thin_, has_interior_batches_;
   bool is_at_seam_ = false;  // whether `batch_` is
   Buffer<T> buffer_;         // [channel][point]

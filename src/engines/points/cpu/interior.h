@@ -10,6 +10,7 @@
 
 #include "core/cpu/gathers.h"
 #include "engines/points/cpu/run_points.h"
+#include "engines/points/cpu/thin_maps.h"
 #include "engines/points/cpu/windows.h"
 
 namespace foveal::cpu::FOVEAL_ISA {
@@ -29,7 +30,11 @@ class InteriorPoints {
   using Layout = WindowLayout<T, kRank, kWidth>;
   using BatchBits = std::bitset<Run::kMaxPoints / kLanes<T>>;
 
-  /// The map must have type T. Both layouts must be small, and have dense rows.
+  /// Whether it can read or write a map of type T that has this layout.
+  static bool takes(const Layout& layout, bool is_thin) {
+    return layout.is_small && (layout.has_dense_rows || (kTakesThinMaps && is_thin));
+  }
+
   InteriorPoints(const PointsJob& job, RunPoints<T, kRank, kWidth>& points, const Layout& layout,
                  const Layout& band_layout)
       : job_(job), points_(points), layout_(layout), band_layout_(band_layout) {}
@@ -56,7 +61,7 @@ class InteriorPoints {
         }
         if (!all_true(is_inside)) continue;
         taken[index] = true;
-        layout.find_near_corners(starts, next->corners);
+        if (layout.is_small) layout.find_near_corners(starts, next->corners);
         if (scatters) band_layout.find_near_corners(starts, next->band_corners);
         next++->first = index * kLanes<T>;
       }
@@ -68,16 +73,18 @@ class InteriorPoints {
   __attribute__((noinline)) FOVEAL_FLATTEN void gather(const Planes& map, const Planes& samples) {
     weigh<kWidth>();
     with_gather([&]<bool kInHardware>() {
-      for_each_few(map.channels,
-                   [&]<int kPlanes>(int64_t channel) { blend<kInHardware, kPlanes>(map, samples, channel); });
+      for_each_few(map, layout_, [&]<int kPlanes, bool kIsThin>(const Planes& planes, int64_t channel) {
+        blend<kInHardware, kPlanes, kIsThin>(planes, samples, channel);
+      });
     });
   }
 
   __attribute__((noinline)) FOVEAL_FLATTEN void contract(const Planes& map, const Planes& samples) {
     if constexpr (kWidth > 1) {  // the nearest pixel has no slope
       with_gather([&]<bool kInHardware>() {
-        for_each_few(map.channels,
-                     [&]<int kPlanes>(int64_t channel) { multiply<kInHardware, kPlanes>(map, samples, channel); });
+        for_each_few(map, layout_, [&]<int kPlanes, bool kIsThin>(const Planes& planes, int64_t channel) {
+          multiply<kInHardware, kPlanes, kIsThin>(planes, samples, channel);
+        });
       });
     }
     for (const Batch* batch = batches_; batch != end_; ++batch) {
@@ -99,11 +106,11 @@ class InteriorPoints {
     weigh<kGroup>();
     if constexpr (kWidth == 1) {
       spread_to_nearest(sums, samples, owned, holds_run);
-    } else if (holds_run) {
-      for_each_few(sums.channels,
-                   [&]<int kPlanes>(int64_t channel) { spread<false, kPlanes>(sums, samples, channel, owned); });
     } else {
-      for (int64_t channel = 0; channel < sums.channels; ++channel) spread<true, 1>(sums, samples, channel, owned);
+      for_each_few(sums, band_layout_, [&]<int kPlanes, bool kIsThin>(const Planes& planes, int64_t channel) {
+        holds_run ? spread<false, kPlanes, kIsThin>(planes, samples, channel, owned)
+                  : spread<true, kPlanes, kIsThin>(planes, samples, channel, owned);
+      });
     }
   }
 
@@ -111,6 +118,7 @@ class InteriorPoints {
   static constexpr int kRows = Layout::kRows, kTaps = kRows * kWidth;
   /// See for_each_few().
   static constexpr int kMostPlanes = kRows == 2 && sizeof(T) == 4 ? 3 : 1;
+  static constexpr bool kTakesThinMaps = kMostPlanes == kThinChannels;
   /// A scatter adds a *group* of one point's taps at once: one row of a cubic window, or two of a linear one.
   static constexpr int kGroup = kWidth == 1 ? 1 : 4, kGroupRows = kGroup / kWidth;
 
@@ -132,6 +140,12 @@ class InteriorPoints {
     T gradients[kMostPlanes][kLanes<T>];  // a copy, which needs no registers for its addresses
     int32_t corners[kLanes<T>], band_corners[kLanes<T>];
     int64_t first;
+  };
+
+  /// One point of a batch, and the index of its group among the zipped weights.
+  struct Place {
+    const Batch* batch;
+    int index, point;
   };
 
   FOVEAL_INLINE static Stencil stencil_of(const Batch& batch) {
@@ -165,23 +179,31 @@ class InteriorPoints {
     body.template operator()<false>();
   }
 
-  /// Calls `visit.operator()<planes>(first channel)` for a few planes at a time, which then share the loads of corners
-  /// and weights. Each row of each plane needs a register for its address.
+  /// Calls `visit.operator()<planes, is thin>(map, first channel)` for a few planes at a time, which then share the
+  /// loads of corners and weights. Each row of each plane needs a register for its address. In a thin map, the pairs of
+  /// a window's row stand in for the planes.
   template <typename Visit>
-  FOVEAL_INLINE static void for_each_few(int64_t channels, const Visit& visit) {
-    for (int64_t channel = 0; channel < channels;) {
+  FOVEAL_INLINE static void for_each_few(const Planes& map, const Layout& layout, const Visit& visit) {
+    if constexpr (kTakesThinMaps) {
+      if (!layout.has_dense_rows) {
+        const Planes pairs{map.data, kWidth * sizeof(T), map.channels, map.ahead};
+        return map.channels == 2 ? visit.template operator()<2, true>(pairs, 0)
+                                 : visit.template operator()<3, true>(pairs, 0);
+      }
+    }
+    for (int64_t channel = 0; channel < map.channels;) {
       if constexpr (kMostPlanes == 3) {
-        const int64_t left = channels - channel;
+        const int64_t left = map.channels - channel;
         if (left == 3 || left > 4) {
-          visit.template operator()<3>(std::exchange(channel, channel + 3));
+          visit.template operator()<3, false>(map, std::exchange(channel, channel + 3));
           continue;
         }
         if (left > 1) {
-          visit.template operator()<2>(std::exchange(channel, channel + 2));
+          visit.template operator()<2, false>(map, std::exchange(channel, channel + 2));
           continue;
         }
       }
-      visit.template operator()<1>(channel++);
+      visit.template operator()<1, false>(map, channel++);
     }
   }
 
@@ -215,7 +237,7 @@ class InteriorPoints {
   }
 
   /// Calls `visit(plane, row, k, pixels)` for vector k of each row's pieces.
-  template <bool kInHardware, int kTurns, int kBases, typename Visit>
+  template <bool kInHardware, bool kIsThin, int kTurns, int kBases, typename Visit>
   FOVEAL_INLINE static void for_each_piece(const Batch& batch, const char* const (&rows)[kTurns][kBases],
                                            const Visit& visit) {
     FOVEAL_UNROLL
@@ -223,17 +245,18 @@ class InteriorPoints {
       _Pragma("GCC unroll 1") for (int turn = 0; turn < kTurns; ++turn) {
         Vec<T> pixels[kBases];
         gather_from_each<kInHardware, kWidth>(rows[turn], batch.corners, k, pixels);
+        if constexpr (kIsThin) RowPairs<kBases / kRows, true>::template sort_by_channel<kRows>(pixels);
         FOVEAL_UNROLL
         for (int i = 0; i < kBases; ++i) visit(i / kRows, turn * kBases + i % kRows, k, pixels[i]);
       }
     }
   }
 
-  template <bool kInHardware, int kPlanes>
+  template <bool kInHardware, int kPlanes, bool kIsThin>
   FOVEAL_INLINE void blend(const Planes& map, const Planes& samples, int64_t channel) {
     for_each_batch<kPlanes>(map, samples, channel, [](const Batch& batch, const auto& rows, const auto& own) {
       Vec<T> sums[kPlanes][kWidth];
-      for_each_piece<kInHardware>(batch, rows, [&](int plane, int row, int k, Vec<T> pixels) {
+      for_each_piece<kInHardware, kIsThin>(batch, rows, [&](int plane, int row, int k, Vec<T> pixels) {
         const Vec<T> weights = load<T>(batch.taps[row * kWidth + k]);
         sums[plane][k] = row == 0 ? weights * pixels : fmadd(weights, pixels, sums[plane][k]);
       });
@@ -247,7 +270,7 @@ class InteriorPoints {
   }
 
   /// Adds some channels to the dot products.
-  template <bool kInHardware, int kPlanes>
+  template <bool kInHardware, int kPlanes, bool kIsThin>
   FOVEAL_INLINE void multiply(const Planes& map, const Planes& samples, int64_t channel) {
     for_each_batch<kPlanes>(map, samples, channel, [=](Batch& batch, const auto& rows, const auto& own) {
       Vec<T> factors[kPlanes][kWidth], products[kTaps];
@@ -258,7 +281,7 @@ class InteriorPoints {
       }
       FOVEAL_UNROLL
       for (int tap = 0; tap < kTaps; ++tap) products[tap] = channel == 0 ? Vec<T>(0) : load<T>(batch.taps[tap]);
-      for_each_piece<kInHardware>(batch, rows, [&](int plane, int row, int k, Vec<T> pixels) {
+      for_each_piece<kInHardware, kIsThin>(batch, rows, [&](int plane, int row, int k, Vec<T> pixels) {
         products[row * kWidth + k] = fmadd(factors[plane][k], pixels, products[row * kWidth + k]);
       });
       FOVEAL_UNROLL
@@ -314,7 +337,7 @@ class InteriorPoints {
   }
 
   /// A load that partly overlaps a recent store stalls store forwarding, so adjacent points go in different passes.
-  template <bool kClips, int kPlanes>
+  template <bool kClips, int kPlanes, bool kIsThin>
   FOVEAL_INLINE void spread(const Planes& sums, const Planes& samples, int64_t channel, Range owned) {
     constexpr int kPasses = std::min(4, kLanes<T>);
     const int lane = points_.lookahead().template lane<T>();
@@ -340,47 +363,75 @@ class InteriorPoints {
         asm("" : "+r"(address));                                                  // as in for_each_batch()
         rows[plane][row] = reinterpret_cast<char*>(address);                      // NOLINT(performance-no-int-to-ptr)
       }
-      FOVEAL_UNROLL
-      for (int pass = 0; pass < kPasses; ++pass) {
-        for (const Batch *batch = batches_, *end = end_; batch != end; ++batch) {
-          FOVEAL_UNROLL
-          for (int plane = pass; plane < kPlanes; plane += kPasses) {
-            prefetch(rows[plane][0], batch->band_corners[lane] + ahead);
-          }
-          FOVEAL_UNROLL
-          for (int place = 0; place < kLanes<T>; ++place) {
-            const int point = piece_at<T, kGroup>(place);
-            if (point % kPasses != pass) continue;
-            const int64_t corner = batch->band_corners[point];
-            T spare[kWidth] = {};
-            const auto pixels = [&](int plane, int row) {
-              const bool is_owned = !kClips || uint64_t(corner + shifts[row]) < uint64_t(owned.size());
-              return is_owned ? rows[plane][row] + corner : reinterpret_cast<char*>(spare);
-            };
-            add_terms<kPlanes>(pixels, &batch->taps[tap][0] + place * kGroup,
-                               [&](int plane) { return batch->gradients[plane][point]; });
+      const auto for_each_place = [&](const auto& visit) __attribute__((always_inline)) {
+        FOVEAL_UNROLL
+        for (int pass = 0; pass < kPasses; ++pass) {
+          for (const Batch *batch = batches_, *end = end_; batch != end; ++batch) {
+            FOVEAL_UNROLL
+            for (int plane = pass; plane < kPlanes; plane += kPasses) {
+              prefetch(rows[plane][0], batch->band_corners[lane] + ahead);
+            }
+            FOVEAL_UNROLL
+            for (int place = 0; place < kLanes<T>; ++place) {
+              const int point = piece_at<T, kGroup>(place);
+              if (point % kPasses == pass) visit(Place{batch, place, point});
+            }
           }
         }
+      };
+      const auto add = [&](const Place at) __attribute__((always_inline)) {
+        const int64_t corner = at.batch->band_corners[at.point];
+        T spare[kWidth] = {};
+        char* pixels[kPlanes][kGroupRows];
+        FOVEAL_UNROLL
+        for (int row = 0; row < kGroupRows; ++row) {
+          const bool is_owned = !kClips || uint64_t(corner + shifts[row]) < uint64_t(owned.size());
+          for (int plane = 0; plane < kPlanes; ++plane)
+            pixels[plane][row] = is_owned ? rows[plane][row] + corner : reinterpret_cast<char*>(spare);
+        }
+        add_terms<kPlanes, kIsThin>(pixels, &at.batch->taps[tap][0] + at.index * kGroup,
+                                    [&](int plane) { return at.batch->gradients[plane][at.point]; });
+      };
+      if constexpr (kClips && kWidth == 2) {
+        // The points that touch the band are listed first, because scattered ones would defeat a branch. That costs
+        // too much for each single row of a cubic window.
+        Place places[Run::kMaxPoints];
+        int count = 0;
+        const int64_t last = shifts[kGroupRows - 1], span = owned.size() + last - shifts[0];
+        for_each_place([&](const Place at) {
+          places[count] = at;
+          count += int(uint64_t(at.batch->band_corners[at.point] + last) < uint64_t(span));
+        });
+        for (int i = 0; i < count; ++i) add(places[i]);
+      } else {
+        for_each_place(add);
       }
     }
   }
 
   /// pixels += weights * gradient, for one group in each plane. All loads come first, because planes often lie a
   /// multiple of 4 KB apart, and Intel's cores then take a load for dependent on the previous store.
-  template <int kPlanes, typename Pixels, typename Gradient>
-  FOVEAL_INLINE static void add_terms(const Pixels& pixels, const T* weights, const Gradient& gradient) {
+  template <int kPlanes, bool kIsThin, typename Gradient>
+  FOVEAL_INLINE static void add_terms(char* const (&pixels)[kPlanes][kGroupRows], const T* weights,
+                                      const Gradient& gradient) {
+    using Pairs = RowPairs<kPlanes, kIsThin>;
 #if defined(CPU_CAPABILITY_AVX2) || defined(CPU_CAPABILITY_AVX512)
     if constexpr (kWidth == 2 && sizeof(T) == 4) {  // both rows in one register
+      const __m128 all = _mm_loadu_ps(weights);
       __m128 sums[kPlanes];
       FOVEAL_UNROLL
       for (int plane = 0; plane < kPlanes; ++plane) {
-        const __m128 earlier = load_halves(pixels(plane, 0), pixels(plane, 1));
-        sums[plane] = _mm_fmadd_ps(_mm_loadu_ps(weights), _mm_set1_ps(gradient(plane)), earlier);
+        const __m128 earlier = load_halves(pixels[plane][0], pixels[plane][1]);
+        const int left = Pairs::column(plane, 0), right = Pairs::column(plane, 1);
+        const __m128 own{all[left], all[right], all[2 + left], all[2 + right]};
+        __m128 factors = _mm_set1_ps(gradient(Pairs::channel(plane, 0)));
+        if constexpr (kIsThin) factors = _mm_blend_ps(factors, _mm_set1_ps(gradient(Pairs::channel(plane, 1))), 0b1010);
+        sums[plane] = _mm_fmadd_ps(own, factors, earlier);
       }
       FOVEAL_UNROLL
       for (int plane = 0; plane < kPlanes; ++plane) {
-        _mm_storel_pi(reinterpret_cast<__m64*>(pixels(plane, 0)), sums[plane]);
-        _mm_storeh_pi(reinterpret_cast<__m64*>(pixels(plane, 1)), sums[plane]);
+        _mm_storel_pi(reinterpret_cast<__m64*>(pixels[plane][0]), sums[plane]);
+        _mm_storeh_pi(reinterpret_cast<__m64*>(pixels[plane][1]), sums[plane]);
       }
       return;
     }
@@ -388,11 +439,18 @@ class InteriorPoints {
     using Row = typename CompilerVector<T, kWidth>::Type;
     FOVEAL_UNROLL
     for (int i = 0; i < kPlanes * kGroupRows; ++i) {
+      const int plane = i / kGroupRows, row = i % kGroupRows;
+      const T* own = weights + row * kWidth;
       Row factors, sums;
-      std::memcpy(&factors, weights + i % kGroupRows * kWidth, sizeof(Row));
-      std::memcpy(&sums, pixels(i / kGroupRows, i % kGroupRows), sizeof(Row));
-      sums += factors * gradient(i / kGroupRows);
-      std::memcpy(pixels(i / kGroupRows, i % kGroupRows), &sums, sizeof(Row));
+      std::memcpy(&sums, pixels[plane][row], sizeof(Row));
+      if constexpr (kIsThin) {
+        factors = Row{own[Pairs::column(plane, 0)], own[Pairs::column(plane, 1)]};
+        sums += factors * Row{gradient(Pairs::channel(plane, 0)), gradient(Pairs::channel(plane, 1))};
+      } else {
+        std::memcpy(&factors, own, sizeof(Row));
+        sums += factors * gradient(plane);
+      }
+      std::memcpy(pixels[plane][row], &sums, sizeof(Row));
     }
   }
 
