@@ -62,7 +62,7 @@ def floor_job(workload: Workload, inputs: Inputs) -> Callable[[], Any]:
         return job(workload.floor, PYTORCH, inputs)
     result = workload.call(foveal, *inputs)
     gradients = [result, *(inputs[i] for i in workload.wrt)] if workload.wrt else []
-    return copying(stored_bytes([*inputs[workload.is_sparse :], result, *gradients]))
+    return copying(stored_bytes([*inputs[workload.is_sparse :], result]) + stored_bytes(gradients))
 
 
 def finished(run: Callable[[], Any]) -> Callable[[], Any]:
