@@ -2,16 +2,16 @@
 
 import pytest
 import torch
-from kornia.geometry import transform
 from torch._subclasses import FakeTensor, FakeTensorMode
 from torchvision import ops
 from torchvision.transforms import InterpolationMode
 from torchvision.transforms.v2 import functional
-from transformers.models.mask2former import modeling_mask2former
 
 import foveal
 from foveal import _gpu, _routing
 
+transform = pytest.importorskip("kornia.geometry.transform")
+modeling_mask2former = pytest.importorskip("transformers.models.mask2former.modeling_mask2former")
 pytestmark = pytest.mark.skipif(torch.version.cuda is None, reason="this torch is for the CPU only")
 BILINEAR = InterpolationMode.BILINEAR
 
