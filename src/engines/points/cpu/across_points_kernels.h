@@ -58,7 +58,6 @@ class Kernels final : public AcrossPoints<T> {
         is_thin_(is_thin(job.input, layout_)),
         has_interior_batches_(fits_interior()) {
     for (int axis = 0; axis < kRank; ++axis) {
-      if (job.extent(axis) < kWidth) has_interior_batches_ = false;
       last_start_[axis] = geometry::largest_not_above<T>(double(std::max<int64_t>(job.extent(axis) - kWidth, 0)));
     }
   }
@@ -106,6 +105,9 @@ class Kernels final : public AcrossPoints<T> {
   /// This follows from the whole job, so that no sum depends on how threads share its passes. A scatter alone does not
   /// read the input, which may then be a placeholder without memory.
   bool fits_interior() const {
+    for (int axis = 0; axis < kRank; ++axis) {
+      if (job_.extent(axis) < kWidth) return false;
+    }
     const bool reads = !job_.is_backward || job_.contracts, scatters = job_.input_gradient.data != nullptr;
     return (!reads || (job_.input.element == kElementOf<T> && Interior::takes(layout_, is_thin_))) &&
            (!scatters || Interior::takes(band_layout_, is_thin(job_.input_gradient, band_layout_)));
