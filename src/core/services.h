@@ -51,8 +51,8 @@ struct Services {
   std::string (*cpu_capability)();
   /// The size of torch's thread pool, or 1 inside a parallel region.
   int (*available_threads)();
-  /// Calls `work` on up to so many threads at once, and rethrows the first exception.
-  void (*run_on_threads)(int64_t threads, c10::function_ref<void()> work);
+  /// Calls `work(thread)` on up to so many threads at once, and rethrows the first exception.
+  void (*run_on_threads)(int64_t threads, c10::function_ref<void(int64_t)> work);
   /// c = a * b, or c += a * b, for row-major matrices, on the calling thread.
   void (*sgemm)(int64_t m, int64_t n, int64_t k, const float* a, int64_t lda, const float* b, int64_t ldb, float* c,
                 int64_t ldc, bool accumulates);

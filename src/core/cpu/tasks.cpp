@@ -1,6 +1,7 @@
 #include "core/cpu/tasks.h"
 
 #include <algorithm>
+#include <vector>
 
 #include "core/cpu/tuning.h"
 #include "core/huge_pages.h"
@@ -8,15 +9,39 @@
 
 namespace foveal::cpu {
 
+bool TaskQueue::pop(int64_t& task) {
+  for (; left_ > 0; --left_, current_ = (current_ + 1) % shares_.size()) {
+    Share& share = shares_[current_];
+    // Looking first keeps the cache line of a finished share from moving between all cores.
+    if (share.next.load(std::memory_order_relaxed) >= share.end) continue;
+    task = share.next.fetch_add(1, std::memory_order_relaxed);
+    if (task < share.end) return true;
+  }
+  return false;
+}
+
 int64_t workers_for(double cycles) {
   return int64_t(std::clamp(cycles / tuning::kCyclesPerWorker, 1.0, double(services.available_threads())));
 }
 
 void run_workers(int64_t tasks, int64_t workers, c10::function_ref<void(TaskQueue&)> worker) {
   if (tasks == 0) return;
-  TaskQueue queue(tasks);
   workers = std::min(workers, tasks);
-  workers <= 1 ? worker(queue) : services.run_on_threads(workers, [&] { worker(queue); });
+  if (workers <= 1) {
+    TaskQueue::Share all{0, tasks};
+    TaskQueue queue({&all, 1}, 0);
+    return worker(queue);
+  }
+  std::vector<TaskQueue::Share> shares(workers);
+  for (int64_t index = 0; index < workers; ++index) {
+    const Range own = Range::part(tasks, workers, index);
+    shares[index].next.store(own.begin, std::memory_order_relaxed);
+    shares[index].end = own.end;
+  }
+  services.run_on_threads(workers, [&](int64_t thread) {
+    TaskQueue queue(shares, thread);
+    worker(queue);
+  });
 }
 
 void run_tasks(int64_t tasks, int64_t workers, c10::function_ref<void(int64_t)> task) {

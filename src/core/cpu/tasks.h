@@ -8,6 +8,9 @@
 
 #include <atomic>
 #include <cstdint>
+#include <span>
+
+#include "core/cpu/tuning.h"
 
 namespace foveal::cpu {
 
@@ -41,19 +44,25 @@ struct Range {
   int64_t begin, end;
 };
 
+/// One worker's view of the tasks. It takes its own *share* first, and then helps with the others.
+///
+/// The shares are consecutive, as those of PyTorch's operators are. So a thread mostly reads what it wrote in the
+/// operator before, and finds that in its own cache.
 class TaskQueue {
  public:
-  explicit TaskQueue(int64_t count) : count_(count) {}
+  struct alignas(tuning::kCacheLine) Share {
+    std::atomic<int64_t> next;
+    int64_t end;
+  };
+
+  TaskQueue(std::span<Share> shares, size_t own) : shares_(shares), current_(own), left_(shares.size()) {}
 
   /// Takes the next task, unless all are taken.
-  bool pop(int64_t& task) {
-    task = next_.fetch_add(1, std::memory_order_relaxed);
-    return task < count_;
-  }
+  bool pop(int64_t& task);
 
  private:
-  std::atomic<int64_t> next_{0};
-  int64_t count_;
+  std::span<Share> shares_;
+  size_t current_, left_;
 };
 
 /// The number of threads worth waking for about `cycles` of work.

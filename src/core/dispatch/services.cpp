@@ -39,16 +39,16 @@ Memory allocate_memory(Device device, int64_t bytes) {
 /// foveal replaces mostly run on one thread, and so work there.
 std::atomic<bool> is_forked = false;
 
-void run_on_threads(int64_t threads, c10::function_ref<void()> work) {
+void run_on_threads(int64_t threads, c10::function_ref<void(int64_t)> work) {
   struct Shared {
-    c10::function_ref<void()> work;
+    c10::function_ref<void(int64_t)> work;
     std::atomic_flag has_failed{};
     std::exception_ptr failure{};
   } shared{work};
-  const auto callback = [](int64_t /*begin*/, int64_t /*end*/, void* context) {
+  const auto callback = [](int64_t begin, int64_t /*end*/, void* context) {
     auto& state = *static_cast<Shared*>(context);
     try {
-      state.work();
+      state.work(begin);
     } catch (...) {
       if (!state.has_failed.test_and_set()) state.failure = std::current_exception();
     }
