@@ -286,3 +286,45 @@ def test_scattered_points_of_a_photo_that_threads_share_by_rows(layout, channels
     assert_near(alone, expected)
     torch.set_num_threads(3)
     assert all(map(torch.equal, value_and_gradients(sampler(), inputs, wrt), alone))
+
+
+def windows_across_the_edge(images, rank, side):
+    """As RAFT's lookup has them: on the map, across its edge and off it, and no whole number of vectors."""
+    steps = torch.stack(torch.meshgrid([torch.linspace(-0.6, 0.6, side)] * rank, indexing="ij"), -1)
+    return steps + (torch.rand(images, *[1] * rank, rank) * 4 - 2)
+
+
+@each_rank
+@each_padding
+@pytest.mark.parametrize("mode", ["bilinear", "nearest"])
+@pytest.mark.parametrize("channels", [1, 3])
+@pytest.mark.parametrize("bad", ["nothing", "pixels", "gradients"])
+def test_the_edges_spare_cells_count_for_nothing(rank, padding, mode, channels, bad):
+    x = -1 - torch.rand(24, channels, *[6] * rank, dtype=torch.float32)
+    grid = windows_across_the_edge(24, rank, 7 if rank == 2 else 3)
+    seed = torch.randn(24, channels, *grid.shape[1:-1])
+    if bad != "nothing":
+        spoilt = x if bad == "pixels" else seed
+        spoilt[torch.rand(spoilt.shape) < 0.05] = nan
+
+    def passes(sample):
+        image = x.clone().requires_grad_()
+        result = sample(image, grid, mode, padding, False)
+        return result.detach(), *torch.autograd.grad(result, image, seed)
+
+    got, expected = passes(foveal.grid_sample), passes(functional.grid_sample)
+    torch.testing.assert_close(got, expected, equal_nan=True, rtol=1e-4, atol=1e-4)
+    assert not got[0][got[0] == 0].signbit().any()
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("mode", ["bilinear", "nearest"])
+def test_points_off_the_map_stay_out_of_other_threads_rows(mode):
+    grid = functional.affine_grid(torch.eye(2, 3)[None], (1, 1, 200, 256), False)
+    grid[:, :, ::5, 1] *= -50  # to beyond the opposite edge
+    inputs = [torch.randn(1, 2, 200, 256), grid]
+    torch.set_num_threads(1)
+    alone = value_and_gradients(sampler(mode), inputs)
+    assert_near(alone, value_and_gradients(pytorch_sampler(2, mode, "zeros", False), inputs))
+    torch.set_num_threads(4)
+    assert all(map(torch.equal, value_and_gradients(sampler(mode), inputs), alone))

@@ -2,7 +2,8 @@
 #pragma once
 
 #include "engines/points/cpu/across_points.h"
-#include "engines/points/cpu/interior.h"
+#include "engines/points/cpu/interior_reads.h"
+#include "engines/points/cpu/interior_scatter.h"
 #include "engines/points/cpu/packed_maps.h"
 #include "engines/points/cpu/seam.h"
 #include "engines/points/cpu/thin_maps.h"
@@ -65,9 +66,10 @@ class Kernels final : public AcrossPoints<T> {
   FOVEAL_FLATTEN void gather(const Run& run) override {
     const Samples samples = samples_of(run);
     const Planes planes = start(run);
-    for_each_border_batch(run, /*scatters=*/false, [&](int64_t first) { gather(planes, samples, first); });
+    const auto gather_masked = [&](int64_t first) { gather(planes, samples, first); };
+    for_each_masked_batch(run, samples.planes(0), /*scatters=*/false, gather_masked);
     if constexpr (kHasVectorRegisters) {
-      if (has_interior_batches_) interior_.gather(planes, samples.planes(channels_));
+      if (has_interior_batches_) interior_reads_.gather(planes, samples.planes(channels_), gather_masked);
     }
     points_.add_fill(samples.block(channels_), {0, channels_});
     if (samples.data == buffer_.data()) move_samples(run, /*to_buffer=*/false);
@@ -78,14 +80,15 @@ class Kernels final : public AcrossPoints<T> {
     const Planes planes = start(run);
     const bool reads_samples = kWidth > 1 || band != nullptr || job_.fill.count > 0;
     if (reads_samples && samples.data == buffer_.data()) move_samples(run, /*to_buffer=*/true);
-    for_each_border_batch(run, band != nullptr, [&](int64_t first) {
+    for_each_masked_batch(run, samples.planes(reads_samples ? channels_ : 0), band != nullptr, [&](int64_t first) {
+      plan(first, band != nullptr);
       if (contracts) contract(planes, samples, first);
       if (band != nullptr) scatter(*band, samples, first);
     });
     if constexpr (kHasVectorRegisters) {
-      if (has_interior_batches_ && contracts) interior_.contract(planes, samples.planes(channels_));
+      if (has_interior_batches_ && contracts) interior_reads_.contract(planes, samples.planes(channels_));
       if (has_interior_batches_ && band != nullptr)
-        interior_.scatter(planes_of(*band), samples.planes(channels_), bytes_of_band(*band), band->holds_run);
+        interior_scatter_.scatter(planes_of(*band), samples.planes(channels_), bytes_of_band(*band), band->holds_run);
     }
     if (contracts) points_.emit_gradient(samples.block(channels_), {0, channels_});
   }
@@ -94,7 +97,7 @@ class Kernels final : public AcrossPoints<T> {
   using Batch = WindowBatch<T, kRank, kWidth>;
   using Weights = typename Batch::Stencil::Weights;
   using Layout = WindowLayout<T, kRank, kWidth>;
-  using Interior = InteriorPoints<T, kRank, kWidth>;
+  using Interior = InteriorPlan<T, kRank, kWidth>;
   static constexpr int kRows = Layout::kRows;
 
   bool is_thin(const View& map, const Layout& layout) const {
@@ -165,17 +168,16 @@ class Kernels final : public AcrossPoints<T> {
               : copy_from_planes(buffer_.data(), runs_.length(), block);
   }
 
-  /// Hands the interior batches to `interior_`. Plans each of the others into `batch_`, and calls `visit(first point)`.
+  /// Hands the interior batches to `interior_`. Calls `visit(first point)` for each of the others.
   template <typename Visit>
-  FOVEAL_INLINE void for_each_border_batch(const Run& run, bool scatters, const Visit& visit) {
+  FOVEAL_INLINE void for_each_masked_batch(const Run& run, const Planes& gradient, bool scatters, const Visit& visit) {
     typename Interior::BatchBits is_interior;
     if constexpr (kHasVectorRegisters) {
-      if (has_interior_batches_) is_interior = interior_.plan(last_start_, scatters);
+      if (has_interior_batches_) is_interior = interior_.plan(last_start_, gradient, scatters);
     }
+    if (int64_t(is_interior.count()) * kLanes<T> >= run.count) return;
     for (int64_t first = 0; first < run.count; first += kLanes<T>) {
-      if (is_interior[first / kLanes<T>]) continue;
-      plan(first, scatters);
-      visit(first);
+      if (!is_interior[first / kLanes<T>]) visit(first);
     }
   }
 
@@ -259,7 +261,8 @@ class Kernels final : public AcrossPoints<T> {
     }
   }
 
-  FOVEAL_INLINE void gather(const Planes& planes, const Samples& samples, int64_t first) {
+  __attribute__((noinline)) FOVEAL_FLATTEN void gather(const Planes planes, const Samples samples, int64_t first) {
+    plan(first, /*scatters=*/false);
     Weights weights;
     points_.weigh(batch_.stencil, first, -1, weights);
     const Vec<T> blank = batch_.stencil.blank();
@@ -359,6 +362,8 @@ class Kernels final : public AcrossPoints<T> {
   int64_t channels_;
   Layout layout_, band_layout_;
   Interior interior_{job_, points_, layout_, band_layout_};
+  InteriorReads<T, kRank, kWidth> interior_reads_{interior_};
+  InteriorScatter<T, kRank, kWidth> interior_scatter_{interior_};
   bool is_thin_, has_interior_batches_;
   bool is_at_seam_ = false;  // whether `batch_` is
   Buffer<T> buffer_;         // [channel][point]

@@ -11,11 +11,13 @@ namespace {
 
 /// Where a run's points lie in a map.
 template <typename Offset>
-struct Picks {
+struct Places {
   /// The points of a run that get a constant in place of a pixel.
   struct List {
-    FOVEAL_INLINE void add(int64_t first, PointMask lanes) {
-      for_each_point(lanes, [&](int lane) { points[count++] = uint8_t(first + lane); });
+    FOVEAL_INLINE void add(int64_t first, uint64_t bits) {
+      int next = count;
+      for (; bits != 0; bits &= bits - 1) points[next++] = uint8_t(first + std::countr_zero(bits));
+      count = next;
     }
 
     uint8_t points[Run::kMaxPoints];
@@ -23,9 +25,27 @@ struct Picks {
   };
   static_assert(Run::kMaxPoints <= 256);
 
+  /// The bits below number `end`, which may be any integer.
+  static uint64_t below(int64_t end) {
+    return end >= 64 ? ~uint64_t{0} : (uint64_t{1} << std::max<int64_t>(end, 0)) - 1;
+  }
+
+  /// Fills `off_map` with the points within `copied`.
+  void list_off_map() {
+    off_map.count = 0;
+    for (int64_t first = 0; first < copied.end; first += 64)
+      off_map.add(first, ~inside[first / 64] & below(copied.end - first) & ~below(copied.begin - first));
+  }
+
   alignas(64) Offset offsets[Run::kMaxPoints];  // in bytes
+  uint64_t inside[Run::kMaxPoints / 64];        // a bit for each point that lies on the map
   Range copied;                                 // all points before and after these lie off the map
   List off_map, not_a_number;
+};
+
+template <typename T, typename Offset>
+struct Picks : Places<Offset> {
+  alignas(64) T is_inside[Run::kMaxPoints];  // `inside` as masks
 };
 
 template <typename T, int kRank, typename Offset>
@@ -39,102 +59,110 @@ class Picker {
     }
   }
 
-  FOVEAL_FLATTEN void pick(const RunValues<T>& coordinates, int64_t count, Picks<Offset>& picks) const {
-    with_constant_options<1>(options_, [&](const Interpolation options) __attribute__((always_inline)) {
-      pick_with(options, coordinates, count, picks);
-    });
+  FOVEAL_FLATTEN void pick(const RunValues<T>& coordinates, int64_t count, Picks<T, Offset>& picks) const {
+    Vec<T> sum;  // of the positions
+    const auto place = [&](const auto& place_batch) __attribute__((always_inline)) {
+      Vec<T> total(0);
+      Range copied{0, 0};
+      for (int64_t word = 0; word * 64 < count; ++word) {
+        const int64_t points = std::min<int64_t>(count - word * 64, 64);
+        uint64_t bits = 0;
+        coordinates.upcoming.prefetch(kRank, word * 64, 64);
+        for (int64_t i = 0; i < points; i += kLanes<T>) bits |= uint64_t{place_batch(word * 64 + i, total)} << i;
+        picks.inside[word] = bits &= picks.below(points);
+        if (bits == 0) continue;
+        if (copied.end == 0) copied.begin = word * 64 + std::countr_zero(bits) / kLanes<T> * kLanes<T>;
+        copied.end = std::min(word * 64 + round_up(std::bit_width(bits), kLanes<T>), count);
+      }
+      sum = total, picks.copied = copied;
+    };
+    const Picker self = *this;  // a local copy, so that the stores cannot alias it
+    if (kRoundsByAdding && is_short_) {
+      with_constant_options<1>(options_, [&](const Interpolation options) __attribute__((always_inline)) {
+        place([&](int64_t first, Vec<T>& total) __attribute__((always_inline)) {
+          return self.place_by_adding(options, coordinates, first, picks, total);
+        });
+      });
+    } else {
+      place([&](int64_t first, Vec<T>& total)
+                __attribute__((always_inline)) { return self.place_any(coordinates, first, picks, total); });
+    }
+    picks.not_a_number.count = 0;
+    if (!all_true(sum >= Vec<T>(-INFINITY))) list_not_numbers(coordinates, count, picks);
   }
 
   int64_t ahead(const PrefetchPredictor& lookahead) const { return lookahead.distance(strides_); }
 
  private:
-  static constexpr int64_t kStretch = 32;  // points that are checked together
+  static constexpr bool kRoundsByAdding = kHasVectorRegisters && std::is_same_v<T, float> && sizeof(Offset) == 4;
 
-  FOVEAL_INLINE void pick_with(const Interpolation options, const RunValues<T>& coordinates, int64_t count,
-                               Picks<Offset>& picks) const {
-    const Picker self = *this;  // a local copy, so that the stores below cannot alias it
-    Range copied{0, 0};
-    picks.off_map.count = picks.not_a_number.count = 0;
-    const auto reach = [&](int64_t first, int64_t end) {
-      if (copied.end == 0) copied = {first, first};
-      for (; copied.end < first; copied.end += kLanes<T>) picks.off_map.add(copied.end, TapBatch<T>::kAll);
-      copied.end = end;
-    };
-    bool is_hopeful = true;
-    for (int64_t first = 0; first < count;) {
-      if constexpr (std::is_same_v<T, float> && std::is_same_v<Offset, int32_t>) {
-        while (is_hopeful && is_short_ && first + kStretch <= count &&
-               self.try_stretch(options, coordinates, first, picks.offsets)) {
-          reach(first, first + kStretch);
-          first += kStretch;
-        }
-        if (first == count) break;
-      }
-      const PointMask inside = self.pick_batch(options, coordinates, first, count, picks);
-      if (inside != 0) reach(first, first + kLanes<T>);
-      is_hopeful = inside == TapBatch<T>::kAll && (first + kLanes<T>) % kStretch == 0;
-      first += kLanes<T>;
-    }
-    picks.copied = {copied.begin, std::min(copied.end, count)};
-  }
-
-  /// The fast path. Its offsets are valid only if all the points turn out to be in bounds.
-  FOVEAL_INLINE bool try_stretch(const Interpolation& options, const RunValues<T>& coordinates, int64_t first,
-                                 Offset* offsets) const {
-    // The magic number rounds to even and leaves the integer in the low bits. Out of bounds comes out too large.
-    const Vec<T> shift(0x1.8p23F);
-    using Pixels = typename CompilerVector<uint32_t, kLanes<T>>::Type;
-    Pixels farthest[kRank] = {}, is_beyond = {};
-    coordinates.upcoming.prefetch(kRank, first, kStretch);
-    FOVEAL_UNROLL
-    for (int64_t point = 0; point < kStretch; point += kLanes<T>) {
-      Pixels sum = {};
-      FOVEAL_UNROLL
-      for (int axis = 0; axis < kRank; ++axis) {
-        const Vec<T> coordinate = load<T>(coordinates.along[axis] + first + point);
-        const Vec<T> position = interior_location<kRank, 1>(options, coordinate, extents_[axis]).position;
-        const Pixels pixel = bit_cast<Pixels>(position + shift) - bit_cast<Pixels>(shift);
-        farthest[axis] = pixel > farthest[axis] ? pixel : farthest[axis];
-        sum += pixel * uint32_t(strides_[axis]);
-      }
-      std::memcpy(offsets + first + point, &sum, sizeof(sum));
-    }
-    for (int axis = 0; axis < kRank; ++axis) is_beyond |= Pixels(farthest[axis] >= Pixels(to_words(extents_[axis])));
-    return movemask(bit_cast<Vec<T>>(is_beyond)) == 0;
-  }
-
-  /// Returns the points that lie on the map. If none does, whether they join `off_map` is left to the caller.
-  FOVEAL_INLINE PointMask pick_batch(const Interpolation& options, const RunValues<T>& coordinates, int64_t first,
-                                     int64_t count, Picks<Offset>& picks) const {
-    Vec<T> pixel[kRank], is_inside, is_number;
-    coordinates.upcoming.prefetch(kRank, first);
+  /// Stores a batch's offsets, adds its positions to `total`, and returns the points that lie on the map.
+  FOVEAL_INLINE PointMask place_any(const RunValues<T>& coordinates, int64_t first, Picks<T, Offset>& picks,
+                                    Vec<T>& total) const {
+    Vec<T> pixel[kRank], is_inside, sum;
     FOVEAL_UNROLL
     for (int axis = 0; axis < kRank; ++axis) {
-      pixel[axis] =
-          interior_stencil<kRank, 1>(options, load<T>(coordinates.along[axis] + first), extents_[axis]).index[0];
+      pixel[axis] = pixel_of(coordinates, axis, first);
       const Vec<T> fits = (pixel[axis] >= Vec<T>(0)) & (pixel[axis] < extents_[axis]);
       is_inside = axis == 0 ? fits : is_inside & fits;
-      const Vec<T> is_ordered = pixel[axis] >= Vec<T>(-INFINITY);
-      is_number = axis == 0 ? is_ordered : is_number & is_ordered;
+      sum = axis == 0 ? pixel[axis] : sum + pixel[axis];
     }
-    const PointMask inside = movemask(is_inside), exists = TapBatch<T>::first_points(count - first);
-    picks.not_a_number.add(first, exists & ~movemask(is_number));
-    typename CompilerVector<Offset, kLanes<T>>::Type offsets = {};
-    if (inside != 0) {
-      picks.off_map.add(first, exists & ~inside);
+    total = total + sum;
+    typename CompilerVector<Offset, kLanes<T>>::Type own = {};
+    for (int axis = 0; axis < kRank; ++axis)
+      own += __builtin_convertvector(to_words(pixel[axis] & is_inside), decltype(own)) * Offset(strides_[axis]);
+    std::memcpy(picks.offsets + first, &own, sizeof(own));
+    store(picks.is_inside + first, is_inside);
+    return movemask(is_inside);
+  }
+
+  /// The same in fewer steps. A magic number rounds to even and leaves the integer in the low bits. Out of bounds
+  /// comes out too large.
+  FOVEAL_INLINE PointMask place_by_adding([[maybe_unused]] const Interpolation& options,
+                                          const RunValues<T>& coordinates, int64_t first, Picks<T, Offset>& picks,
+                                          Vec<T>& total) const {
+    if constexpr (kRoundsByAdding) {
+      const Vec<T> shift(0x1.8p23F);
+      using Pixels = typename CompilerVector<uint32_t, kLanes<T>>::Type;
+      Pixels own = {}, is_inside = ~Pixels{};
+      Vec<T> sum;
+      FOVEAL_UNROLL
       for (int axis = 0; axis < kRank; ++axis) {
-        offsets +=
-            __builtin_convertvector(to_words(pixel[axis] & is_inside), decltype(offsets)) * Offset(strides_[axis]);
+        const Vec<T> coordinate = load<T>(coordinates.along[axis] + first);
+        const Vec<T> position = interior_location<kRank, 1>(options, coordinate, extents_[axis]).position;
+        const Pixels pixel = bit_cast<Pixels>(position + shift) - bit_cast<Pixels>(shift);
+        is_inside &= Pixels(pixel <= Pixels(to_words(extents_[axis])) - 1);
+        own += pixel * uint32_t(strides_[axis]);
+        sum = axis == 0 ? position : sum + position;
       }
+      total = total + sum;
+      own &= is_inside;
+      std::memcpy(picks.offsets + first, &own, sizeof(own));
+      store(picks.is_inside + first, bit_cast<Vec<T>>(is_inside));
+      return movemask(bit_cast<Vec<T>>(is_inside));
+    } else {
+      __builtin_unreachable();
     }
-    std::memcpy(picks.offsets + first, &offsets, sizeof(offsets));
-    return inside;
+  }
+
+  FOVEAL_INLINE Vec<T> pixel_of(const RunValues<T>& coordinates, int axis, int64_t first) const {
+    return interior_stencil<kRank, 1>(options_, load<T>(coordinates.along[axis] + first), extents_[axis]).index[0];
+  }
+
+  __attribute__((noinline)) void list_not_numbers(const RunValues<T>& coordinates, int64_t count,
+                                                  Places<Offset>& picks) const {
+    for (int64_t first = 0; first < count; first += kLanes<T>) {
+      PointMask numbers = TapBatch<T>::kAll;
+      for (int axis = 0; axis < kRank; ++axis)
+        numbers &= movemask(pixel_of(coordinates, axis, first) >= Vec<T>(-INFINITY));
+      picks.not_a_number.add(first, TapBatch<T>::first_points(count - first) & ~numbers);
+    }
   }
 
   Vec<T> extents_[kRank];
   int64_t strides_[kRank];
   Interpolation options_;
-  bool is_short_ = true;  // whether try_stretch() can round all positions on the map
+  bool is_short_ = true;  // whether place_by_adding() can round all positions on the map
 };
 
 /// What is copied at once: one element, or all channels of a pixel if they lie together on both sides.
@@ -193,7 +221,7 @@ FOVEAL_INLINE int64_t gather_cells(const Cells& cells, const int32_t* offsets, R
 
 /// `kBytes` is 0 if it is not a constant.
 template <int kBytes, typename Offset>
-void copy_cells(const Cells& given, const Picks<Offset>& picks, int64_t count) {
+void copy_cells(const Cells& given, const Places<Offset>& picks, int64_t count) {
   // A local copy, so that stores cannot alias it. Copying by member avoids a store-forwarding stall.
   const Cells cells{given.map,          given.samples, given.bytes,         given.sample_step,   given.fill,
                     given.not_a_number, given.ahead,   given.samples_ahead, given.prefetch_lane, given.last_word};
@@ -236,6 +264,57 @@ void copy_cells(const Cells& given, const Picks<Offset>& picks, int64_t count) {
   }
 }
 
+/// Some planes of a map and of a run's neighbouring samples, whose elements are as wide as a T. Distances count bytes.
+struct PlaneCells {
+  const char *map, *fill;
+  char* samples;
+  int64_t planes, map_stride, samples_stride;
+  int64_t ahead, samples_ahead;  // as in Cells
+};
+
+/// The planes share the loads of the offsets. The last vector is moved back, so `count` must fill one.
+template <typename T, int kPlanes>
+FOVEAL_INLINE void copy_few_planes(const PlaneCells& cells, int64_t first, const Picks<T, int32_t>& picks,
+                                   int64_t count) {
+  const char* maps[kPlanes];
+  T* samples[kPlanes];
+  Vec<T> fills[kPlanes];
+  FOVEAL_UNROLL
+  for (int k = 0; k < kPlanes; ++k) {
+    maps[k] = cells.map + (first + k) * cells.map_stride;
+    asm("" : "+r"(maps[k]));  // or GCC adds each offset to the first plane, in an instruction of its own
+    samples[k] = reinterpret_cast<T*>(cells.samples + (first + k) * cells.samples_stride);
+    T fill;
+    std::memcpy(&fill, cells.fill + (first + k) * sizeof(T), sizeof(T));
+    fills[k] = fill;
+  }
+  const int64_t ahead = cells.ahead, samples_ahead = cells.samples_ahead;
+  const Range copied = picks.copied;
+  for (int64_t batch = 0; batch < count; batch += kLanes<T>) {
+    const int64_t point = std::min(batch, count - kLanes<T>);
+    Vec<T> own[kPlanes];
+    const bool reads = copied.contains(batch) || point < batch;
+    if (reads) gather_from_each<false, 1>(maps, picks.offsets + point, 0, own);
+    const Vec<T> is_inside = load<T>(picks.is_inside + point);
+    FOVEAL_UNROLL
+    for (int k = 0; k < kPlanes; ++k) {
+      prefetch(maps[k], picks.offsets[point + k * 3 % kLanes<T>] + ahead);
+      prefetch(reinterpret_cast<char*>(samples[k] + point), samples_ahead);
+      store(samples[k] + point, reads ? Vec<T>::blendv(fills[k], own[k], is_inside) : fills[k]);
+    }
+  }
+}
+
+template <typename T>
+__attribute__((noinline)) FOVEAL_FLATTEN void copy_planes(const PlaneCells& cells, const Picks<T, int32_t>& picks,
+                                                          int64_t count) {
+  int64_t first = 0;
+  for (; cells.planes - first == 3 || cells.planes - first > 4; first += 3)
+    copy_few_planes<T, 3>(cells, first, picks, count);
+  for (; cells.planes - first > 1; first += 2) copy_few_planes<T, 2>(cells, first, picks, count);
+  if (first < cells.planes) copy_few_planes<T, 1>(cells, first, picks, count);
+}
+
 template <typename Offset>
 auto copier_of(int64_t bytes) {
   auto* copier = copy_cells<0, Offset>;
@@ -261,22 +340,33 @@ void copy_runs(const PointsJob& job, const Runs& runs, const CoordinateSource<T>
   int64_t plane_bytes = together * bytes;
   for (int axis = 2; axis < map.rank; ++axis) plane_bytes += (map.size[axis] - 1) * map.stride[axis] * bytes;
   const bool gathers = plane_bytes >= 4 && uses_hardware_gather<float, 1>();
+  const bool fills_vectors = together == 1 && bytes == sizeof(T) && !gathers;
   RunValues<T> coordinates;
   const Picker<T, kRank, Offset> picker(job);
-  Picks<Offset> picks;
+  Picks<T, Offset> picks;
   PrefetchPredictor lookahead;
   for (Run run{}; next(run);) {
     source.read(run, coordinates);
     coordinates.pad_last_vector(kRank, run.count);
     lookahead.follow(job, run, coordinates);
     picker.pick(coordinates, run.count, picks);
+    const char* image = map.as<char>() + run.image * map.stride[0] * bytes;
+    const Block all = runs.samples(run, {0, channels});
+    const int64_t ahead = picker.ahead(lookahead), samples_ahead = runs.prefetch_distance() * all.column_stride * bytes;
+    if constexpr (kHasVectorRegisters && sizeof(Offset) == 4) {
+      if (fills_vectors && all.column_stride == 1 && run.count >= kLanes<T> && picks.not_a_number.count == 0) {
+        copy_planes<T>({image, constants.data(), static_cast<char*>(all.data), channels, map.stride[1] * bytes,
+                        all.lane_stride * bytes, ahead, samples_ahead},
+                       picks, run.count);
+        continue;
+      }
+    }
+    picks.list_off_map();
     for (int64_t channel = 0; channel < channels; channel += together) {
-      const Block samples = runs.samples(run, {channel, channel + together});
-      const char* plane = map.as<char>() + (run.image * map.stride[0] + channel * map.stride[1]) * bytes;
-      copy({plane, static_cast<char*>(samples.data), together * bytes, samples.column_stride * bytes,
-            &constants[channel * bytes], &constants[(channels + channel) * bytes], picker.ahead(lookahead),
-            runs.prefetch_distance() * samples.column_stride * bytes, channel * 3 % 8,
-            gathers ? plane + plane_bytes - 4 : nullptr},
+      const char* plane = image + channel * map.stride[1] * bytes;
+      copy({plane, static_cast<char*>(all.data) + channel * all.lane_stride * bytes, together * bytes,
+            all.column_stride * bytes, &constants[channel * bytes], &constants[(channels + channel) * bytes], ahead,
+            samples_ahead, channel * 3 % 8, gathers ? plane + plane_bytes - 4 : nullptr},
            picks, run.count);
     }
   }

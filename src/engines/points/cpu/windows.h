@@ -60,13 +60,29 @@ struct WindowAxis {
     }
     fraction = taps.fraction;
     slope = taps.slope;
-    if constexpr (kWidth == 2) {  // if the first tap is not in cell 0, the two weights swap cells
-      const Vec<T> shift = (taps.index[0] - start).abs();
+    shift_weights(taps.index[0] - start);
+    for (int k = 0; k < kWidth && kWidth == 4; ++k) cell_of_tap[k] = taps.index[k] - start;
+    return start;
+  }
+
+  /// The same for adjacent taps from `first_tap` on, at any distance from the map. `fraction` and `slope` are theirs.
+  FOVEAL_INLINE Vec<T> move_inside(Vec<T> first_tap, Vec<T> last_start, Vec<T> (&has)[kWidth])
+    requires(kWidth <= 2)
+  {
+    const Vec<T> start = lesser(greater(first_tap, Vec<T>(0)), last_start), shift = first_tap - start;
+    for (int cell = 0; cell < kWidth; ++cell)
+      has[cell] = (shift > Vec<T>(T(cell - kWidth))) & (shift <= Vec<T>(T(cell)));
+    shift_weights(shift);
+    return start;
+  }
+
+  /// If the first of two taps is not in cell 0, their weights swap cells.
+  FOVEAL_INLINE void shift_weights(Vec<T> cell_of_first_tap) {
+    if constexpr (kWidth == 2) {
+      const Vec<T> shift = cell_of_first_tap.abs();
       fraction = select_less(Vec<T>(0), shift, Vec<T>(1) - fraction, fraction);
       slope = select_less(Vec<T>(0), shift, -slope, slope);
     }
-    for (int k = 0; k < kWidth && kWidth == 4; ++k) cell_of_tap[k] = taps.index[k] - start;
-    return start;
   }
 
   /// The weight of a masked cell is unspecified.
