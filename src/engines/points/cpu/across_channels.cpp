@@ -72,12 +72,48 @@ FOVEAL_INLINE void for_each_taps(const TapBatch<T>& batch, T* map, int point, in
   for (; existing != 0; existing &= existing - 1) visit(PointTaps<T, 1>(batch, map, std::countr_zero(existing), point));
 }
 
+/// Up to this many channels, reading zeros for a missing tap costs less than a mispredicted branch.
+constexpr int64_t kMostZeroChannels = 32;
+
+/// Gathers a bilinear batch at the map's edge without branches: a tap that is out of bounds reads zeros instead.
+template <typename T>
+FOVEAL_INLINE void gather_at_edge(const TapBatch<T>& batch, const T* map, int64_t channels, T* samples,
+                                  int64_t stride) {
+  alignas(64) static constexpr T kZeros[kMostZeroChannels + kLanes<T>] = {};
+  constexpr int kTaps = 4;
+  alignas(64) uintptr_t addresses[kTaps][kLanes<T>];
+  alignas(64) T weights[kTaps][kLanes<T>];
+  const auto start = reinterpret_cast<uintptr_t>(map), zeros = reinterpret_cast<uintptr_t>(kZeros);
+  for (int tap = 0; tap < kTaps; ++tap) {
+    FOVEAL_VECTORIZE
+    for (int i = 0; i < kLanes<T>; ++i) {
+      const int64_t offset = batch.offset[tap][i];
+      const T weight = batch.weight[tap][i];
+      addresses[tap][i] = offset < 0 ? zeros : start + uintptr_t(offset) * sizeof(T);
+      weights[tap][i] = offset < 0 ? T(0) : weight;
+    }
+  }
+  for_each_point(batch.points, [&](int point) {
+    for_each_vector<T>(channels, [&](int64_t channel, int64_t lanes) {
+      Vec<T> sum(batch.blank[point]);
+      FOVEAL_UNROLL
+      for (int tap = 0; tap < kTaps; ++tap) {
+        const T* pixel = reinterpret_cast<const T*>(addresses[tap][point]);  // NOLINT(performance-no-int-to-ptr)
+        sum = fmadd(Vec<T>(weights[tap][point]), load<T>(pixel + channel, lanes), sum);
+      }
+      store(samples + point * stride + channel, sum, lanes);
+    });
+  });
+}
+
 }  // namespace
 
 template <typename T>
 __attribute__((flatten)) void AcrossChannels<T>::gather(const TapBatch<T>& batch, T* samples) const {
   T* const map = pixels;
   const int64_t stride = sample_stride;
+  if (kHasVectorRegisters && batch.interior != batch.points && batch.taps == 4 && channels <= kMostZeroChannels)
+    return gather_at_edge<T>(batch, map, channels, samples, stride);
   for_each_point_of(batch, channels, [&](int point, auto count, auto known_taps) {
     T* sample = samples + point * stride;
     const Vec<T> blank(batch.blank[point]);

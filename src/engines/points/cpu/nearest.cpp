@@ -1,169 +1,13 @@
-// Nearest mode only copies. Each point gets a byte offset. Out-of-bounds points read offset 0, and are patched later.
+// Nearest mode only copies. Points off the map read its first pixel, and are masked or patched afterwards.
 #include <vector>
 
 #include "core/cpu/gathers.h"
 #include "engines/points/cpu/packed_maps.h"
+#include "engines/points/cpu/picker.h"
 #include "engines/points/cpu/pictures.h"
-#include "engines/points/cpu/windows.h"
 
 namespace foveal::cpu::FOVEAL_ISA {
 namespace {
-
-/// Where a run's points lie in a map.
-template <typename Offset>
-struct Places {
-  /// The points of a run that get a constant in place of a pixel.
-  struct List {
-    FOVEAL_INLINE void add(int64_t first, uint64_t bits) {
-      int next = count;
-      for (; bits != 0; bits &= bits - 1) points[next++] = uint8_t(first + std::countr_zero(bits));
-      count = next;
-    }
-
-    uint8_t points[Run::kMaxPoints];
-    int count;
-  };
-  static_assert(Run::kMaxPoints <= 256);
-
-  /// The bits below number `end`, which may be any integer.
-  static uint64_t below(int64_t end) {
-    return end >= 64 ? ~uint64_t{0} : (uint64_t{1} << std::max<int64_t>(end, 0)) - 1;
-  }
-
-  /// Fills `off_map` with the points within `copied`.
-  void list_off_map() {
-    off_map.count = 0;
-    for (int64_t first = 0; first < copied.end; first += 64)
-      off_map.add(first, ~inside[first / 64] & below(copied.end - first) & ~below(copied.begin - first));
-  }
-
-  alignas(64) Offset offsets[Run::kMaxPoints];  // in bytes
-  uint64_t inside[Run::kMaxPoints / 64];        // a bit for each point that lies on the map
-  Range copied;                                 // all points before and after these lie off the map
-  List off_map, not_a_number;
-};
-
-template <typename T, typename Offset>
-struct Picks : Places<Offset> {
-  alignas(64) T is_inside[Run::kMaxPoints];  // `inside` as masks
-};
-
-template <typename T, int kRank, typename Offset>
-class Picker {
- public:
-  explicit Picker(const PointsJob& job) : options_(job.options) {
-    for (int axis = 0; axis < kRank; ++axis) {
-      extents_[axis] = T(job.extent(axis));
-      strides_[axis] = job.extent(axis) > 1 ? job.input.stride[kRank + 1 - axis] * bytes_of(job.input.element) : 0;
-      is_short_ = is_short_ && job.extent(axis) < 1 << 22;
-    }
-  }
-
-  FOVEAL_FLATTEN void pick(const RunValues<T>& coordinates, int64_t count, Picks<T, Offset>& picks) const {
-    Vec<T> sum;  // of the positions
-    const auto place = [&](const auto& place_batch) __attribute__((always_inline)) {
-      Vec<T> total(0);
-      Range copied{0, 0};
-      for (int64_t word = 0; word * 64 < count; ++word) {
-        const int64_t points = std::min<int64_t>(count - word * 64, 64);
-        uint64_t bits = 0;
-        coordinates.upcoming.prefetch(kRank, word * 64, 64);
-        for (int64_t i = 0; i < points; i += kLanes<T>) bits |= uint64_t{place_batch(word * 64 + i, total)} << i;
-        picks.inside[word] = bits &= picks.below(points);
-        if (bits == 0) continue;
-        if (copied.end == 0) copied.begin = word * 64 + std::countr_zero(bits) / kLanes<T> * kLanes<T>;
-        copied.end = std::min(word * 64 + round_up(std::bit_width(bits), kLanes<T>), count);
-      }
-      sum = total, picks.copied = copied;
-    };
-    const Picker self = *this;  // a local copy, so that the stores cannot alias it
-    if (kRoundsByAdding && is_short_) {
-      with_constant_options<1>(options_, [&](const Interpolation options) __attribute__((always_inline)) {
-        place([&](int64_t first, Vec<T>& total) __attribute__((always_inline)) {
-          return self.place_by_adding(options, coordinates, first, picks, total);
-        });
-      });
-    } else {
-      place([&](int64_t first, Vec<T>& total)
-                __attribute__((always_inline)) { return self.place_any(coordinates, first, picks, total); });
-    }
-    picks.not_a_number.count = 0;
-    if (!all_true(sum >= Vec<T>(-INFINITY))) list_not_numbers(coordinates, count, picks);
-  }
-
-  int64_t ahead(const PrefetchPredictor& lookahead) const { return lookahead.distance(strides_); }
-
- private:
-  static constexpr bool kRoundsByAdding = kHasVectorRegisters && std::is_same_v<T, float> && sizeof(Offset) == 4;
-
-  /// Stores a batch's offsets, adds its positions to `total`, and returns the points that lie on the map.
-  FOVEAL_INLINE PointMask place_any(const RunValues<T>& coordinates, int64_t first, Picks<T, Offset>& picks,
-                                    Vec<T>& total) const {
-    Vec<T> pixel[kRank], is_inside, sum;
-    FOVEAL_UNROLL
-    for (int axis = 0; axis < kRank; ++axis) {
-      pixel[axis] = pixel_of(coordinates, axis, first);
-      const Vec<T> fits = (pixel[axis] >= Vec<T>(0)) & (pixel[axis] < extents_[axis]);
-      is_inside = axis == 0 ? fits : is_inside & fits;
-      sum = axis == 0 ? pixel[axis] : sum + pixel[axis];
-    }
-    total = total + sum;
-    typename CompilerVector<Offset, kLanes<T>>::Type own = {};
-    for (int axis = 0; axis < kRank; ++axis)
-      own += __builtin_convertvector(to_words(pixel[axis] & is_inside), decltype(own)) * Offset(strides_[axis]);
-    std::memcpy(picks.offsets + first, &own, sizeof(own));
-    store(picks.is_inside + first, is_inside);
-    return movemask(is_inside);
-  }
-
-  /// The same in fewer steps. A magic number rounds to even and leaves the integer in the low bits. Out of bounds
-  /// comes out too large.
-  FOVEAL_INLINE PointMask place_by_adding([[maybe_unused]] const Interpolation& options,
-                                          const RunValues<T>& coordinates, int64_t first, Picks<T, Offset>& picks,
-                                          Vec<T>& total) const {
-    if constexpr (kRoundsByAdding) {
-      const Vec<T> shift(0x1.8p23F);
-      using Pixels = typename CompilerVector<uint32_t, kLanes<T>>::Type;
-      Pixels own = {}, is_inside = ~Pixels{};
-      Vec<T> sum;
-      FOVEAL_UNROLL
-      for (int axis = 0; axis < kRank; ++axis) {
-        const Vec<T> coordinate = load<T>(coordinates.along[axis] + first);
-        const Vec<T> position = interior_location<kRank, 1>(options, coordinate, extents_[axis]).position;
-        const Pixels pixel = bit_cast<Pixels>(position + shift) - bit_cast<Pixels>(shift);
-        is_inside &= Pixels(pixel <= Pixels(to_words(extents_[axis])) - 1);
-        own += pixel * uint32_t(strides_[axis]);
-        sum = axis == 0 ? position : sum + position;
-      }
-      total = total + sum;
-      own &= is_inside;
-      std::memcpy(picks.offsets + first, &own, sizeof(own));
-      store(picks.is_inside + first, bit_cast<Vec<T>>(is_inside));
-      return movemask(bit_cast<Vec<T>>(is_inside));
-    } else {
-      __builtin_unreachable();
-    }
-  }
-
-  FOVEAL_INLINE Vec<T> pixel_of(const RunValues<T>& coordinates, int axis, int64_t first) const {
-    return interior_stencil<kRank, 1>(options_, load<T>(coordinates.along[axis] + first), extents_[axis]).index[0];
-  }
-
-  __attribute__((noinline)) void list_not_numbers(const RunValues<T>& coordinates, int64_t count,
-                                                  Places<Offset>& picks) const {
-    for (int64_t first = 0; first < count; first += kLanes<T>) {
-      PointMask numbers = TapBatch<T>::kAll;
-      for (int axis = 0; axis < kRank; ++axis)
-        numbers &= movemask(pixel_of(coordinates, axis, first) >= Vec<T>(-INFINITY));
-      picks.not_a_number.add(first, TapBatch<T>::first_points(count - first) & ~numbers);
-    }
-  }
-
-  Vec<T> extents_[kRank];
-  int64_t strides_[kRank];
-  Interpolation options_;
-  bool is_short_ = true;  // whether place_by_adding() can round all positions on the map
-};
 
 /// What is copied at once: one element, or all channels of a pixel if they lie together on both sides.
 struct Cells {
@@ -270,9 +114,11 @@ struct PlaneCells {
   char* samples;
   int64_t planes, map_stride, samples_stride;
   int64_t ahead, samples_ahead;  // as in Cells
+  bool prefetches;
 };
 
-/// The planes share the loads of the offsets. The last vector is moved back, so `count` must fill one.
+/// copy_cells() for whole vectors of a few planes, which share the loads of the offsets. The last vector is moved back,
+/// so `count` must fill one.
 template <typename T, int kPlanes>
 FOVEAL_INLINE void copy_few_planes(const PlaneCells& cells, int64_t first, const Picks<T, int32_t>& picks,
                                    int64_t count) {
@@ -290,6 +136,7 @@ FOVEAL_INLINE void copy_few_planes(const PlaneCells& cells, int64_t first, const
   }
   const int64_t ahead = cells.ahead, samples_ahead = cells.samples_ahead;
   const Range copied = picks.copied;
+  const bool prefetches = cells.prefetches;
   for (int64_t batch = 0; batch < count; batch += kLanes<T>) {
     const int64_t point = std::min(batch, count - kLanes<T>);
     Vec<T> own[kPlanes];
@@ -297,10 +144,13 @@ FOVEAL_INLINE void copy_few_planes(const PlaneCells& cells, int64_t first, const
     if (reads) gather_from_each<false, 1>(maps, picks.offsets + point, 0, own);
     const Vec<T> is_inside = load<T>(picks.is_inside + point);
     FOVEAL_UNROLL
+    for (int k = 0; k < kPlanes; ++k)
+      store(samples[k] + point, reads ? Vec<T>::blendv(fills[k], own[k], is_inside) : fills[k]);
+    if (!prefetches) continue;
+    FOVEAL_UNROLL
     for (int k = 0; k < kPlanes; ++k) {
       prefetch(maps[k], picks.offsets[point + k * 3 % kLanes<T>] + ahead);
       prefetch(reinterpret_cast<char*>(samples[k] + point), samples_ahead);
-      store(samples[k] + point, reads ? Vec<T>::blendv(fills[k], own[k], is_inside) : fills[k]);
     }
   }
 }
@@ -341,6 +191,7 @@ void copy_runs(const PointsJob& job, const Runs& runs, const CoordinateSource<T>
   for (int axis = 2; axis < map.rank; ++axis) plane_bytes += (map.size[axis] - 1) * map.stride[axis] * bytes;
   const bool gathers = plane_bytes >= 4 && uses_hardware_gather<float, 1>();
   const bool fills_vectors = together == 1 && bytes == sizeof(T) && !gathers;
+  const bool prefetches = channels * plane_bytes > 2 * tuning::kL2Bytes;  // otherwise that costs more than it saves
   RunValues<T> coordinates;
   const Picker<T, kRank, Offset> picker(job);
   Picks<T, Offset> picks;
@@ -356,7 +207,7 @@ void copy_runs(const PointsJob& job, const Runs& runs, const CoordinateSource<T>
     if constexpr (kHasVectorRegisters && sizeof(Offset) == 4) {
       if (fills_vectors && all.column_stride == 1 && run.count >= kLanes<T> && picks.not_a_number.count == 0) {
         copy_planes<T>({image, constants.data(), static_cast<char*>(all.data), channels, map.stride[1] * bytes,
-                        all.lane_stride * bytes, ahead, samples_ahead},
+                        all.lane_stride * bytes, ahead, samples_ahead, prefetches},
                        picks, run.count);
         continue;
       }
