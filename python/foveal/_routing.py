@@ -88,7 +88,9 @@ if is_loaded:
     _kernels = torch.library.Library("foveal", "IMPL")
     _kernels.impl("_gpu_verdict", _gpu_verdict, "CPU")
     _kernels.impl("_serves_subclass", _serves_subclass, "CPU")
-    _count, _serve = torch.ops.foveal._count.default, torch.ops.foveal._serve.default
+    _count, _count_small, _serve = (
+        getattr(torch.ops.foveal, name).default.op for name in ("_count", "_count_small", "_serve")
+    )
 
 
 class Operator(Patch):
@@ -135,10 +137,6 @@ def _first_tensor(arguments: Sequence[Any]) -> Tensor | None:
         if isinstance(first, Tensor):
             return first
     return None
-
-
-def _has_plain_sizes(value: Any) -> bool:
-    return isinstance(value, Tensor) and not torch.jit.is_tracing()
 
 
 def _failure(error: Exception) -> tuple[str, str]:
@@ -226,15 +224,23 @@ class Function(Patch):
         operator = self.operators[0]
         try:
             # Under torch.fx and torch.jit.trace, sizes are no numbers to branch on.
-            if self.pays is None or not _has_plain_sizes(arguments[0]) or self.pays(*arguments):
+            if (
+                self.pays is None
+                or not isinstance(arguments[0], Tensor)
+                or torch.jit.is_tracing()
+                or self.pays(*arguments)
+            ):
                 return self._serve_and_count(operator, arguments)
-            kind, reason = "left", "a call with too little work to gain"
+            failure = None
         except Exception as error:
             if not isinstance(error, Unserved) and is_the_programs(error):
                 raise
-            kind, reason = _failure(error)
+            failure = _failure(error)
         result = self.original(*arguments)  # if this raises too, the call was at fault, and the original says how
-        _count(kind, operator, reason, 0.0)
+        if failure is None:
+            _count_small(operator)
+        else:
+            _count(failure[0], operator, failure[1], 0.0)
         return result
 
     def _serve_and_count(self, operator: str, arguments: tuple[Any, ...]) -> Any:

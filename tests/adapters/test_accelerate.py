@@ -1,3 +1,4 @@
+import itertools
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -76,6 +77,24 @@ def test_a_small_grid_sample_with_a_gradient_stays_with_pytorch_if_nothing_is_lo
         assert not sample(x, (1e30 + grid).transpose(1, 2)).any()
         for inputs in [(x.detach(), grid.detach()), (x, grid * torch.nan), (x, grid.float()), (x.half(), grid.half())]:
             assert uses_foveal(lambda inputs=inputs: sample(*inputs))
+
+
+@pytest.mark.parametrize("context", [torch.no_grad, torch.inference_mode])
+def test_a_few_points_of_each_of_many_images_stay_with_pytorch(context):
+    x, grid = torch.rand(41, 1, 6, 6), torch.rand(41, 3, 3, 2)
+
+    def sample(x, grid):
+        return grid_sample(x, grid, align_corners=False)
+
+    with context(), foveal.accelerate() as acceleration:
+        assert not uses_foveal(lambda: sample(x, grid))
+        assert acceleration.report().operators["grid_sample"].left == {"a call with too little work to gain": 1}
+        assert uses_foveal(lambda: sample(x, grid.repeat(1, 3, 3, 1)))
+        for dtype, far in itertools.product([torch.float32, torch.float64], [1024, -1e30, torch.inf, torch.nan]):
+            for place in (0, 100, -1):
+                spoilt = grid.to(dtype, copy=True)
+                spoilt.view(-1)[place] = far
+                assert uses_foveal(lambda dtype=dtype, spoilt=spoilt: sample(x.to(dtype), spoilt))
 
 
 def test_nesting_and_box_gradients():

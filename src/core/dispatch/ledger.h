@@ -15,6 +15,9 @@ namespace foveal::ledger {
 
 using Clock = std::chrono::steady_clock;
 
+/// The reason for leaving a small call to the original.
+inline constexpr std::string_view kTooSmall = "a call with too little work to gain";
+
 /// Registers `memory` as a further ledger. A process that does not own it is counted as a worker.
 void open(const at::Tensor& memory, bool is_owner);
 

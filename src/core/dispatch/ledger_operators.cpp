@@ -30,6 +30,11 @@ const torch::jit::RegisterOperators kBookkeeping({
                            torch::jit::drop(stack, 4);
                          },
                          c10::AliasAnalysisKind::CONSERVATIVE},
+    // For calls so short that converting the other arguments would show.
+    torch::jit::Operator{
+        "foveal::_count_small(str subject) -> ()",
+        [](torch::jit::Stack& stack) { count("left", torch::jit::pop(stack).toStringView(), kTooSmall); },
+        c10::AliasAnalysisKind::CONSERVATIVE},
     torch::jit::Operator{"foveal::_serve(str name) -> ()",
                          [](torch::jit::Stack& stack) { serve(torch::jit::pop(stack).toStringView()); },
                          c10::AliasAnalysisKind::CONSERVATIVE},

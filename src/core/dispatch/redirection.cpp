@@ -96,8 +96,10 @@ std::string_view gpu_refusal(const Redirection& redirection, Arguments arguments
                      has_selection ? arguments[*redirection.selector].toInt() : 0);
 }
 
-bool is_too_small(const Redirection& redirection, Arguments arguments) {
-  return redirection.name() == "grid_sample" && is_small_sampling(arguments);
+/// Both kernels ask, and the grid is read once: above autograd if there is a gradient, and otherwise below it.
+bool is_too_small(const Redirection& redirection, Arguments arguments, bool is_above_autograd) {
+  return redirection.name() == "grid_sample" && is_small_sampling(arguments) &&
+         (needs_gradient(arguments) != is_above_autograd || has_moderate_grid(arguments));
 }
 
 /// Why the replacement did not serve a call.
@@ -160,7 +162,7 @@ bool is_served(const Redirection& redirection, const c10::IValue& argument) {
 bool try_above_autograd(const Redirection& redirection, DispatchKeySet keys, Stack& stack) {
   const Arguments arguments = arguments_of(redirection, stack);
   if (!gpu_refusal(redirection, arguments).empty()) return false;
-  if (is_too_small(redirection, arguments) && has_moderate_grid(arguments)) return false;
+  if (is_too_small(redirection, arguments, /*is_above_autograd=*/true)) return false;
   const auto serves = [&](const c10::IValue& argument) { return is_served(redirection, argument); };
   if (keys.has(DispatchKey::Python) &&
       !(std::ranges::all_of(arguments, serves) && passes_checks(redirection, arguments))) {
@@ -191,8 +193,8 @@ void above_backend(const c10::OperatorHandle& op, DispatchKeySet keys, Stack* st
     if (const std::string_view refusal = gpu_refusal(redirection, arguments_of(redirection, *stack));
         !refusal.empty()) {
       ledger::count("left", redirection.name(), refusal);
-    } else if (is_too_small(redirection, arguments_of(redirection, *stack))) {
-      ledger::count("left", redirection.name(), "a call with too little work to gain");
+    } else if (is_too_small(redirection, arguments_of(redirection, *stack), /*is_above_autograd=*/false)) {
+      ledger::count("left", redirection.name(), ledger::kTooSmall);
     } else {
       const at::AutoDispatchBelowADInplaceOrView no_autograd;
       const std::optional<Failure> failure = replace(redirection, keys, *stack);

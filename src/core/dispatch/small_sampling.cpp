@@ -1,56 +1,55 @@
 #include "core/dispatch/small_sampling.h"
 
-#include <cmath>
-
 #include "core/dispatch/autograd.h"
+#include "core/dispatch/finite.h"
 #include "core/dispatch/tensors.h"
 #include "core/dispatch/torch_versions.h"
 
 namespace foveal {
 namespace {
 
+constexpr int64_t kBilinear = 0, kNearest = 1, kBicubic = 2, kReflection = 2;
+
+// The limits are where the two break even, from timing both on 1 to 8 images of 1 to 12 channels with two threads.
+
 /// Beyond this size, clearing the map's gradient hides the fixed cost, which is about 13 µs.
 constexpr int64_t kLargestMap = 1 << 18;
 
-/// Where the two break even, from timing both passes on 1 to 8 images of 1 to 12 channels with two threads.
-int64_t most_samples_to_leave(const at::Tensor& input, int64_t mode) {
-  constexpr int64_t kBilinear = 0, kNearest = 1;
-  if (input.dim() == 4 && mode == kBilinear) return 1 << 13;
-  if (input.dim() == 4 && mode == kNearest) return 1 << 14;
-  return 1 << 9;
+/// Whether boxed autograd costs more than the kernels save.
+bool is_short_with_gradient(const at::Tensor& input, int64_t samples, int64_t mode) {
+  // The grid's gradient in nearest mode is zero, so a backward pass for it alone has nothing to gain.
+  if (input.dim() == 4 && mode == kNearest && !input.requires_grad()) return samples <= 1 << 19;
+  if (input.numel() > kLargestMap) return false;
+  if (input.dim() == 4 && mode != kBicubic) return samples <= 1 << (mode == kBilinear ? 13 : 15);
+  return samples <= 1 << (mode == kNearest ? 14 : 9);
 }
 
-template <typename T>
-bool is_moderate(const at::Tensor& dense) {
-  const T* values = dense.const_data_ptr<T>();
-  const int64_t count = dense.numel();
-  int are_moderate = 1;
-#pragma omp simd reduction(& : are_moderate)
-  for (int64_t i = 0; i < count; ++i) are_moderate &= int(std::abs(values[i]) < 1000);
-  return are_moderate != 0;
+/// Whether setting up each of many images costs more than the kernels save on its few samples.
+bool has_many_short_images(const at::Tensor& input, int64_t samples, int64_t mode) {
+  return input.dim() == 4 && mode != kBicubic && input.size(0) >= 32 && samples < 40 * input.size(0);
 }
 
 }  // namespace
 
 bool is_small_sampling(c10::ArrayRef<c10::IValue> arguments) {
-  if (!kDifferentiatesGridSampleTwice || !needs_gradient(arguments) || has_tangent(arguments)) return false;
   const at::Tensor &input = arguments[0].toTensor(), &grid = arguments[1].toTensor();
+  const bool is_tracked = needs_gradient(arguments);
+  if ((is_tracked && !kDifferentiatesGridSampleTwice) || has_tangent(arguments)) return false;
   const auto is_plain = [&](const at::Tensor& tensor) {
     return tensor.defined() && is_checked_on_host(tensor) && !is_wrapper(tensor) && tensor.dim() >= 4 &&
            tensor.scalar_type() == compute_type(input) && tensor.numel() > 0;
   };
   if (!is_plain(input) || !is_plain(grid) || input.size(0) != grid.size(0)) return false;
   const int64_t mode = arguments[2].toInt(), padding = arguments[3].toInt();
-  constexpr int64_t kBicubic = 2, kReflection = 2;
   if (padding > kReflection || (input.dim() == 5 && mode == kBicubic)) return false;
-  return input.numel() <= kLargestMap &&
-         grid.numel() / grid.size(-1) * input.size(1) <= most_samples_to_leave(input, mode);
+  const int64_t samples = grid.numel() / grid.size(-1) * input.size(1);
+  return has_many_short_images(input, samples, mode) || (is_tracked && is_short_with_gradient(input, samples, mode));
 }
 
 bool has_moderate_grid(c10::ArrayRef<c10::IValue> arguments) {
   const at::Tensor& given = arguments[1].toTensor();
   const at::Tensor grid = given.is_non_overlapping_and_dense() ? given : given.detach().contiguous();
-  return grid.scalar_type() == at::kFloat ? is_moderate<float>(grid) : is_moderate<double>(grid);
+  return grid.scalar_type() == at::kFloat ? is_below<float>(grid, 1024) : is_below<double>(grid, 1024);
 }
 
 }  // namespace foveal

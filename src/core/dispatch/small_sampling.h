@@ -1,5 +1,5 @@
-// The calls of grid_sample that accelerate() leaves to PyTorch, because foveal's boxed autograd would cost them more
-// than its kernels save. All take the arguments of aten::grid_sampler_2d or aten::grid_sampler_3d.
+// The calls of grid_sample that accelerate() leaves to PyTorch, because foveal's fixed costs would be more than its
+// kernels save. All take the arguments of aten::grid_sampler_2d or aten::grid_sampler_3d.
 #pragma once
 
 #include <ATen/core/ivalue.h>
