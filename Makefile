@@ -17,7 +17,7 @@ export PATH := $(BIN):$(PATH)
 
 CXX_FILES := $(shell find include src tests examples -name '*.h' -o -name '*.cpp' -o -name '*.cu')
 
-.PHONY: configure build demo test test-arm gpu-check bench sweep counts host-cost known fuzz compatibility wheel docs lint format clean
+.PHONY: configure build demo test test-arm gpu-check bench sweep counts host-cost known fuzz compatibility wheel docs lint mypy tidy format clean
 
 # The libraries are installed into the source package, which then has the layout of a wheel.
 INSTALL = cmake --install $(BUILD) --prefix python/foveal > /dev/null
@@ -87,7 +87,12 @@ lint: configure
 	@clang-format --dry-run --Werror $(CXX_FILES)
 	ruff format --check
 	ruff check
+	$(MAKE) --no-print-directory --jobs=2 mypy tidy
+
+mypy: $(VENV)/requirements.stamp
 	mypy
+
+tidy: configure
 	python tools/tidy.py $(BUILD)
 
 format: $(VENV)/requirements.stamp

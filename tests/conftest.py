@@ -14,6 +14,7 @@ from support.gpu import send_cpu_calls_to_gpu
 
 os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # for repeatable products
 keep_libraries_offline()
+gc.set_threshold(50_000)  # importing, tracing and exporting make many objects, and little garbage
 
 
 def pytest_addoption(parser):

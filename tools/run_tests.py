@@ -54,7 +54,7 @@ def all_runs(build: Path | None) -> list[Run]:
 def passes(run: Run, options: list[str]) -> bool:
     print(f"\n==== {run.title}: pytest {' '.join(run.options + options)}", flush=True)
     # Each core has a worker, so a thread that spins while it waits takes its time from another test.
-    environment = os.environ | {"OMP_WAIT_POLICY": "PASSIVE"} | run.environment
+    environment = os.environ | {"OMP_WAIT_POLICY": "PASSIVE", "OPENBLAS_NUM_THREADS": "1"} | run.environment
     # Test modules are compiled once, and not by each of the many processes.
     environment.pop("PYTHONDONTWRITEBYTECODE", None)
     return subprocess.run([sys.executable, "-m", "pytest", *run.options, *options], env=environment).returncode == 0

@@ -20,6 +20,7 @@ from foveal._library import require
 from foveal._samples import SAMPLES, Sample
 
 Outcomes = dict[str, list[Tensor]]
+SECONDS_PER_TIMING = 0.2
 
 
 def seeded_inputs(sample: Sample, scale: int, device: str, dtype: torch.dtype) -> list[Tensor]:
@@ -69,13 +70,13 @@ def disagreements(actual: Outcomes, expected: Outcomes) -> list[str]:
 
 
 def _seconds(sample: Sample, function: Callable[..., Any], inputs: list[Tensor]) -> float:
-    """The median over 0.2 seconds, after a first call. With backward, if the first input requires a gradient.
+    """The median, after a first call. With backward, if the first input requires a gradient.
 
     A GPU gets ten calls in a row, so that the host's time and the device's overlap, as they do in a training loop.
     """
     times: list[float] = []
     calls = 10 if inputs[0].is_cuda else 1
-    while len(times) < 3 or sum(times[1:]) < 0.2:
+    while len(times) < 3 or sum(times[1:]) < SECONDS_PER_TIMING:
         start = time.perf_counter()
         for _ in range(calls):
             result = sample.call(function, *inputs)

@@ -174,7 +174,8 @@ def test_more_than_two_to_the_31_elements_on_a_gpu():
 
 
 def test_check_command():
-    output = run(sys.executable, "-m", "foveal", "check", "--time")
+    briefly = "import runpy, foveal._check as c; c.SECONDS_PER_TIMING = 0; runpy.run_module('foveal', None, '__main__')"
+    output = run(sys.executable, "-c", briefly, "check", "--time")
     assert f"torch {torch.__version__}" in output
     assert ("Back ends: CPU, CUDA" in output) == torch.ops.foveal._has_cuda()
     assert "cuda: skipped, because" in output or "agree with the CPU" in output

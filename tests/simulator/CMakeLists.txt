@@ -17,6 +17,8 @@ function(foveal_add_simulator name folder)
     target_compile_options(${target} PRIVATE -U_FORTIFY_SOURCE -fno-strict-aliasing)
   endforeach()
   target_compile_options(${name}_kernels PRIVATE -O1)
+  target_precompile_headers(${name}_kernels PRIVATE <c10/util/BFloat16.h> <c10/util/FunctionRef.h> <c10/util/Half.h>
+                                                    <algorithm> <numeric> <span> <sstream> <vector>)
   set_target_properties(${name} PROPERTIES OUTPUT_NAME foveal_kernels LIBRARY_OUTPUT_DIRECTORY ${folder})
 endfunction()
 
