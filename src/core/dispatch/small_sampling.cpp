@@ -10,7 +10,8 @@ namespace {
 
 constexpr int64_t kBilinear = 0, kNearest = 1, kBicubic = 2, kReflection = 2;
 
-// The limits are where the two break even, from timing both on 1 to 8 images of 1 to 12 channels with two threads.
+// The limits lie near where the two break even on an AMD Zen 3. They come from timing both on 1 to 8 images of 1 to 12
+// channels, and on the grid_sample calls within the random programs of `make sweep`.
 
 /// Beyond this size, clearing the map's gradient hides the fixed cost, which is about 13 µs.
 constexpr int64_t kLargestMap = 1 << 18;
