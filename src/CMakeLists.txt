@@ -135,7 +135,7 @@ function(foveal_add_layer name root)
   add_library(${name} SHARED ${layer_sources})
   foveal_configure_target(${name})
   target_include_directories(${name} PUBLIC ../include)
-  target_link_libraries(${name} PUBLIC ${name}::torch PRIVATE foveal_kernels)
+  target_link_libraries(${name} PUBLIC ${name}::torch PRIVATE foveal_kernels ${CMAKE_DL_LIBS})
   target_compile_options(${name} PRIVATE $<$<CONFIG:Release>:-O2>)
   target_precompile_headers(${name} PRIVATE <ATen/core/Tensor.h> <ATen/core/dispatch/Dispatcher.h> <torch/library.h>)
   # In a Python environment, torch lies beside the package. A wheel finds it loaded already, and names no other folder.

@@ -93,7 +93,7 @@ def pytest_collection_modifyitems(config, items):
 
 @pytest.fixture(autouse=True)
 def route(request):
-    choices = request.node.routes[getattr(request, "param", 0)]
+    choices = request.node.route = request.node.routes[getattr(request, "param", 0)]
     if choices:
         with watching(choices):
             yield

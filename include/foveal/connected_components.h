@@ -13,4 +13,8 @@ namespace foveal {
 /// Labels count from 1 in each image, in the order of their first pixels. With `diagonal`, corners connect too.
 FOVEAL_API std::tuple<at::Tensor, at::Tensor> connected_components(const at::Tensor& masks, bool diagonal = true);
 
+/// OpenCV and scikit-image take a number of neighbours here, which must not pass for `true`.
+template <typename Number>
+void connected_components(const at::Tensor& masks, Number diagonal) = delete;
+
 }  // namespace foveal

@@ -4,7 +4,7 @@ import argparse
 import sys
 
 from foveal import _library, _run
-from foveal._accelerate import checked_names
+from foveal._accelerate import checked_names, top_level_stand_ins
 from foveal._check import check, print_timings
 from foveal._gpu_check import gpu_check
 
@@ -61,7 +61,8 @@ def main() -> None:
             _run.become(_run.command_for(program), {})
         for name in ("only", "skip"):
             checked_names(name, getattr(options, name) or ())
-        _run.run(_run.command_for(program), options.only, options.skip)
+        choice = options.only, options.skip
+        _run.run(_run.command_for(program), *choice, top_level_stand_ins(*choice))
     except (RuntimeError, ValueError) as error:
         running.error(str(error))
 

@@ -9,17 +9,18 @@ import pkgutil
 import sys
 import threading
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 import torch
 
 import foveal._adapters
 from foveal import _library
-from foveal._features import describe, is_the_programs, optional
+from foveal._features import describe, is_user_exception, optional
 from foveal._imports import after_import
 from foveal._known.live import Unknown, installed
 from foveal._report import ABSENT, ACTIVE, FAULT, IDLE, LEDGER_BYTES, SKIPPED, UNKNOWN, Report, read_ledger, report_of
-from foveal._routing import COMPILED, Patch
+from foveal._routing import COMPILED, Patch, Undo
+from foveal._stand_in import StandIn
 
 with optional(COMPILED):
     import torch.compiler.config
@@ -31,7 +32,7 @@ os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_i
 _active: list["Acceleration"] = []  # the last one decides
 _ended: list["Acceleration"] = []  # the last outermost one, if any
 _ready: list[Patch] = []  # those whose modules have been imported
-_applied: dict[Patch, contextlib.ExitStack] = {}
+_applied: dict[Patch, Undo] = {}
 _outcomes: dict[Patch, str] = {}  # of applying them, as a report's facts
 _broken_adapters: dict[str, str] = {}
 _gpu_facts: set[tuple[str, str]] = set()
@@ -56,6 +57,8 @@ def patches() -> list[Patch]:
             try:
                 found += importlib.import_module(f"foveal._adapters.{library}").PATCHES
             except Exception as error:
+                if is_user_exception(error):
+                    raise
                 _broken_adapters[library] = FAULT + describe(error)
     return found
 
@@ -77,16 +80,23 @@ def _watch_libraries() -> None:
         after_import(library, functools.partial(_add_ready, []))
 
 
-def _open_ledger(memory: mmap.mmap, is_owner: bool) -> mmap.mmap:
-    with torch._C._DisableTorchDispatch():  # a mode has no business with this tensor
-        torch.ops.foveal._open_ledger(torch.frombuffer(memory, dtype=torch.uint8), is_owner)
+def _open_ledger(memory: mmap.mmap) -> mmap.mmap:
+    torch.ops.foveal._open_ledger(torch.frombuffer(memory, dtype=torch.uint8))
     return memory
+
+
+def _count_worker() -> None:
+    if _active:
+        torch.ops.foveal._count("worker", "", "", 0.0)
+
+
+os.register_at_fork(after_in_child=_count_worker)
 
 
 @functools.cache
 def _ledger_of(process: int) -> mmap.mmap:
     """Its forked workers share the memory, and so add their counts."""
-    return _open_ledger(mmap.mmap(-1, LEDGER_BYTES), is_owner=True)
+    return _open_ledger(mmap.mmap(-1, LEDGER_BYTES))
 
 
 @optional("the report on the GPU's driver")
@@ -110,14 +120,14 @@ def _warn_of_missing_library() -> None:
 
 
 def _apply(patch: Patch) -> None:
-    _applied[patch] = contextlib.ExitStack()
+    _applied[patch] = lambda: None
     try:
-        _applied[patch].enter_context(patch.applied())
+        _applied[patch] = patch.apply()
         _outcomes[patch] = ACTIVE
     except Unknown as error:
         _outcomes[patch] = UNKNOWN + str(error)
     except Exception as error:
-        if is_the_programs(error):
+        if is_user_exception(error):
             del _applied[patch]
             raise
         _outcomes[patch] = FAULT + describe(error)
@@ -132,7 +142,7 @@ def _update() -> None:
         if not (_active and _active[-1]._chooses(patch)):
             if patch in _applied:
                 with optional(f"taking back a patch of {patch.library}"):
-                    _applied.pop(patch).close()
+                    _applied.pop(patch)()
         elif patch not in _applied:
             _apply(patch)
     installed.cache_clear()
@@ -140,8 +150,7 @@ def _update() -> None:
         torch.ops.foveal._count("adapter", library, fact, 0.0)
 
 
-@contextlib.contextmanager
-def _own_compiler_cache() -> Iterator[None]:
+def _tag_compiler_cache() -> Undo:
     """torch.compile's cache on disk cannot see the routing, so its keys get a tag.
 
     The setting itself belongs to the user, and to one thread. A property in front of it holds for all.
@@ -158,12 +167,13 @@ def _own_compiler_cache() -> Iterator[None]:
 
     users_tag()  # which must exist
     type(config).cache_key_tag = property(tag)  # type: ignore[attr-defined]
-    try:
-        yield
-    finally:
+
+    def undo() -> None:
         del type(config).cache_key_tag  # type: ignore[attr-defined]
         if config.cache_key_tag != users_tag():
             config.cache_key_tag = users_tag()  # type: ignore[attr-defined]
+
+    return undo
 
 
 def checked_names(argument: str, given: str | Iterable[str]) -> list[str]:
@@ -177,6 +187,18 @@ def checked_names(argument: str, given: str | Iterable[str]) -> list[str]:
                 f"({', '.join(operators)}), but holds {name!r}"
             )
     return sorted(names)
+
+
+def _is_chosen(patch: Patch, only: list[str] | None, skip: list[str]) -> bool:
+    return patch.library not in skip and any(
+        operator not in skip and (only is None or operator in only or patch.library in only)
+        for operator in patch.operators
+    )
+
+
+def top_level_stand_ins(only: list[str] | None, skip: list[str] | None) -> list[str]:
+    stand_ins = [patch for patch in patches() if isinstance(patch, StandIn) and "." not in patch.module]
+    return [own.module for own in stand_ins if _is_chosen(own, only, skip or [])]
 
 
 class Acceleration:
@@ -197,7 +219,7 @@ class Acceleration:
         with _lock:
             if not _active:
                 with optional(COMPILED):
-                    _compiler_cache.enter_context(_own_compiler_cache())
+                    _compiler_cache.callback(_tag_compiler_cache())
             self._ledger = _ledger_of(os.getpid())
             self._earlier = read_ledger(self._ledger)
             _watch_libraries()
@@ -231,10 +253,7 @@ class Acceleration:
             return self._last_report or report_of(read_ledger(self._ledger, self._earlier), self._facts())
 
     def _chooses(self, patch: Patch) -> bool:
-        return patch.library not in self._skip and any(
-            operator not in self._skip and (self._only is None or operator in self._only or patch.library in self._only)
-            for operator in patch.operators
-        )
+        return _is_chosen(patch, self._only, self._skip)
 
     def _facts(self) -> set[tuple[str, str]]:
         """What has become of each library in this process."""
@@ -299,9 +318,11 @@ def join_run(ledger: str, is_first: bool, only: list[str] | None, skip: list[str
     _library.require()
     try:
         with open(ledger, "r+b") as file:
-            memory = _open_ledger(mmap.mmap(file.fileno(), LEDGER_BYTES), is_first)
-    except FileNotFoundError:  # this process has started after the report
+            memory = _open_ledger(mmap.mmap(file.fileno(), LEDGER_BYTES))
+    except OSError:  # there is no report, or this process has started after it, or as another user
         accelerate(only=only, skip=skip)
     else:
+        if not is_first:
+            torch.ops.foveal._count("worker", "", "", 0.0)
         acceleration = accelerate(only=only, skip=skip)
         acceleration._ledger, acceleration._earlier = memory, {}

@@ -43,6 +43,14 @@ def triple(operator: str, name: str, value: _size_2_t) -> tuple[int, int, int]:
     return value[0], value[1], value[2]
 
 
+def is_triple(value: _size_2_t) -> bool:
+    if not torch.jit.is_scripting():  # noqa: SIM102, as above
+        if not isinstance(value, (list, tuple)):
+            value = _as_list(value, 2)
+    assert not isinstance(value, int)
+    return len(value) == 3
+
+
 def _is_eager(features: Tensor) -> bool:
     return not (torch.compiler.is_compiling() or torch.jit.is_tracing()) and features.dim() > 0
 

@@ -13,9 +13,11 @@ from torch.nn import functional
 from foveal._ops._overlaps import overlap
 
 
-def box_iou(boxes1: Tensor, boxes2: Tensor, fmt: str = "xyxy", mode: str = "iou", paired: bool = False) -> Tensor:
+def box_iou(
+    boxes1: Tensor, boxes2: Tensor, fmt: str = "xyxy", mode: str = "iou", paired: bool = False, eps: float = 0.0
+) -> Tensor:
     a, b = (boxes1, boxes2) if paired else (boxes1.unsqueeze(-2), boxes2.unsqueeze(-3))
-    return overlap(torch, list(a.unbind(-1)), list(b.unbind(-1)), fmt, mode)
+    return overlap(torch, list(a.unbind(-1)), list(b.unbind(-1)), fmt, mode, eps)
 
 
 def nms(

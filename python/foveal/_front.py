@@ -1,6 +1,7 @@
 """Decorators for the public functions and modules: torch.fx support and uniform errors.
 
-A function checks its argument types only after a call has failed, so a valid call pays almost nothing.
+A function checks its argument types only after a call has failed, so a valid call pays almost nothing. Flags are the
+exception, because torch would take any number for one.
 """
 
 import functools
@@ -58,6 +59,15 @@ def _is_number(value: Any) -> bool:
     return isinstance(value, (numbers.Real, torch.SymInt, torch.SymFloat)) or getattr(value, "ndim", None) == 0
 
 
+def _is_flag(value: Any) -> bool:
+    """Any other number was meant for another argument."""
+    return value is None or (_is_number(value) and bool(value == 0 or value == 1))
+
+
+def _is_bool(value: Any) -> bool:
+    return str(getattr(value, "dtype", type(value).__name__)).endswith("bool") and getattr(value, "ndim", 0) == 0
+
+
 def _is_sequence(value: Any) -> bool:
     return (isinstance(value, Sequence) and not isinstance(value, str)) or getattr(value, "ndim", 0) > 0
 
@@ -90,7 +100,7 @@ _TYPE_CHECKS: dict[Any, tuple[str, Callable[[Any], bool]]] = {
     dict[str, Tensor]: ("a dict of tensors", lambda value: isinstance(value, Mapping)),
     int: ("an integer", _is_integer),
     float: ("a number", _is_number),
-    bool: ("True or False", lambda value: value is None or _is_number(value)),
+    bool: ("True or False", _is_flag),
     str: ("a string", lambda value: isinstance(value, str)),
     Sequence[int]: ("an integer for each axis", _is_size),
     tuple[int, int]: ("one integer or two", _is_size),
@@ -103,6 +113,8 @@ _TYPE_CHECKS: dict[Any, tuple[str, Callable[[Any], bool]]] = {
 }
 # Arguments that take more than TorchScript lets their annotation say.
 _ALSO_ALLOWED = {"matrix": [("an array of numbers", lambda value: _is_sequence(value) and _is_nested_numbers(value))]}
+# Arguments that take less. In scikit-image, a 1 in this place means the opposite of True.
+_ONLY_ALLOWED = {"diagonal": [("True or False", _is_bool)]}
 # TorchScript needs both types in a union, but a message need only name the wider.
 _WIDER: dict[Any, Any] = {int: float, list[int]: list[float]}
 
@@ -129,7 +141,7 @@ def _check_types(name: str, function: Callable[..., Any], arguments: Any, keywor
         is_union = typing.get_origin(annotation) in (typing.Union, types.UnionType)
         members = annotation.__args__ if is_union else [annotation]
         checks = [_TYPE_CHECKS.get(kind, ("", lambda _: True)) for kind in members if _WIDER.get(kind) not in members]
-        checks += _ALSO_ALLOWED.get(argument, [])
+        checks = _ONLY_ALLOWED.get(argument, checks + _ALSO_ALLOWED.get(argument, []))
         if not any(accepts(value) for _, accepts in checks):
             allowed = " or ".join(words for words, _ in checks)
             raise ArgumentError(f"{name}: {argument} must be {allowed}, but is {_describe(value)}") from None
@@ -156,12 +168,19 @@ def public(name: str = "", **names_in_python: str) -> Callable[[Callable[_P, _R]
     """
 
     def decorate(function: Callable[_P, _R]) -> Callable[_P, _R]:
+        parameters = enumerate(inspect.signature(function).parameters.values())
+        flags = [(place, own.name) for place, own in parameters if own.annotation in (bool, bool | None)]
+
         @functools.wraps(function)
         def call(*arguments: _P.args, **keywords: _P.kwargs) -> _R:
             if _fx.CURRENT_PATCHER is not None:  # the cheapest sign that torch.fx is tracing
                 for value in tree_leaves((arguments, keywords)):
                     if isinstance(value, torch.fx.Proxy):
                         return value.tracer.create_proxy("call_function", call, arguments, keywords)  # type: ignore[return-value]
+            for place, flag in flags:
+                value = arguments[place] if place < len(arguments) else keywords.get(flag, True)
+                if type(value) is not bool and (flag in _ONLY_ALLOWED or not _is_flag(value)):
+                    _check_types(name or function.__name__, function, arguments, keywords)
             try:
                 if torch.jit.is_tracing():
                     with TracedNumbers():

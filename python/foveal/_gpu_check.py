@@ -62,7 +62,7 @@ class GpuCheck:
         return disagreements(outcomes(self.device, [dtype]), on_cpu(dtype))
 
     def _wrong_routes(self, dtypes: tuple[torch.dtype, ...] = (*TOLERANCES, torch.uint8)) -> list[str]:
-        operators = {route.probes: name for name, route in _gpu.ROUTES.items()}.values()  # some share their probes
+        operators = {probes: name for name, probes in _gpu.PROBES.items()}.values()  # some share their probes
         calls = [
             (name, dtype)
             for name, dtype in itertools.product(operators, dtypes)

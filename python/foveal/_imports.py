@@ -6,39 +6,63 @@
 from __future__ import annotations
 
 import _thread
-import importlib.machinery
-import importlib.util
 import sys
+from importlib.machinery import ExtensionFileLoader, ModuleSpec, PathFinder
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from importlib.machinery import ModuleSpec
     from types import ModuleType
     from typing import Any
 
+    Provider = Callable[[ModuleSpec | None], ModuleType]
+
 _actions: dict[str, list[Callable[[], None]]] = {}
 
-providers: dict[str, Callable[[ModuleSpec | None], ModuleType]] = {}
-"""By a module's name, what makes it when it is imported. It gets the spec of the installed module, if there is one."""
+providers: dict[str, Provider] = {}
+"""By a module's name, what makes its stand-in. It gets the spec of the compiled module, if one is installed."""
 
 
 class _ProviderLoader:
-    def __init__(self, provider: Callable[[ModuleSpec | None], ModuleType], installed: ModuleSpec | None) -> None:
-        self.provider, self.installed = provider, installed
+    def __init__(self, provider: Provider, compiled: ModuleSpec | None) -> None:
+        self.provider, self.compiled = provider, compiled
 
     def create_module(self, spec: ModuleSpec) -> None:
         """Python then makes a placeholder."""
 
     def exec_module(self, placeholder: ModuleType) -> None:
-        sys.modules[placeholder.__name__] = self.provider(self.installed)
+        sys.modules[placeholder.__name__] = self.provider(self.compiled)
+
+    def get_code(self, name: str) -> None:
+        """As a compiled module has none for `python -m`."""
 
 
-def _provided(name: str, provider: Callable[[ModuleSpec | None], ModuleType], found: ModuleSpec | None) -> ModuleSpec:
-    # A mere folder, such as that of an extension's sources, is found as a namespace package.
-    installed = found if found is not None and found.origin is not None else None
-    loader: Any = _ProviderLoader(provider, installed)
-    return importlib.machinery.ModuleSpec(name, loader, origin=installed.origin if installed else None)
+def _complete_folder(name: str, provider: Provider) -> None:
+    """A folder without __init__.py may hold the extension's sources, or the program's own Python. It stays the package
+    that Python makes of it, and gains the stand-in's names that none of its files has."""
+    folder = sys.modules[name]
+
+    def member(attribute: str) -> Any:
+        if not attribute.startswith("_") and not PathFinder.find_spec(f"{name}.{attribute}", folder.__path__):
+            try:
+                return vars(folder).setdefault(attribute, vars(provider(None))[attribute])
+            except (KeyError, ImportError):
+                pass
+        raise AttributeError(f"module {name!r} has no attribute {attribute!r}")
+
+    vars(folder)["__getattr__"] = member
+    if "torch" in sys.modules:  # or else the provider would import it, which the folder's own files may not want yet
+        provider(None)
+
+
+def _with_provider(name: str, provider: Provider, found: ModuleSpec | None) -> ModuleSpec:
+    """A stand-in takes the place of a compiled module, and never that of Python code."""
+    if found is None or isinstance(found.loader, ExtensionFileLoader):
+        loader: Any = _ProviderLoader(provider, found)
+        return ModuleSpec(name, loader, origin=found.origin if found else None)
+    if found.origin is None and found.submodule_search_locations is not None:
+        _at_end(found, lambda: _complete_folder(name, provider))
+    return found
 
 
 def _act(name: str) -> None:
@@ -46,7 +70,7 @@ def _act(name: str) -> None:
         action()
 
 
-def _act_at_end(spec: ModuleSpec) -> None:
+def _at_end(spec: ModuleSpec, action: Callable[[], None]) -> None:
     """importlib clears a flag of the spec as an import ends. Watching that also catches one that is under way."""
     plain = type(spec)
 
@@ -55,7 +79,7 @@ def _act_at_end(spec: ModuleSpec) -> None:
         if name == "_initializing" and not value:
             self.__class__ = plain
             if sys.modules.get(self.name) is not None:  # which a failed import is not
-                _act(self.name)
+                action()
 
     spec.__class__ = type(plain.__name__, (plain,), {"__setattr__": set_attribute})
 
@@ -70,13 +94,15 @@ class _Watcher:
             return None
         self.searches.add(search)
         try:
-            spec = importlib.util.find_spec(name)
+            # importlib.util.find_spec() would answer a reload with the module's old spec.
+            answers = (own.find_spec(name, path, target) for own in sys.meta_path if hasattr(own, "find_spec"))
+            spec = next(filter(None, answers), None)
         finally:
             self.searches.remove(search)
         if provider is not None:
-            spec = _provided(name, provider, spec)
+            spec = _with_provider(name, provider, spec)
         if spec is not None and name in _actions:
-            _act_at_end(spec)
+            _at_end(spec, lambda: _act(name))
         return spec
 
 
@@ -90,6 +116,6 @@ def after_import(name: str, action: Callable[[], None]) -> None:
     module = sys.modules.get(name)
     spec: Any = getattr(module, "__spec__", None)
     if getattr(spec, "_initializing", False):
-        _act_at_end(spec)
+        _at_end(spec, lambda: _act(name))
     if module is not None and not getattr(spec, "_initializing", False):
         _act(name)

@@ -1,5 +1,7 @@
 """Loads the C++ layer for the running torch. Importing foveal never fails for the lack of it: the first call does."""
 
+import atexit
+import os
 import sys
 from pathlib import Path
 
@@ -59,6 +61,14 @@ def _try_loading() -> str | None:
 
 problem = _try_loading()
 is_loaded = problem is None
+
+
+@atexit.register
+def _drop_inherited_workers(parent: int = os.getpid()) -> None:
+    """As a forked child exits, torch joins the parent's workers of a second pool, and hangs if one of the kernels'
+    threads has taken such a worker's stack. Setting the number of threads makes it forget them."""
+    if is_loaded and os.getpid() != parent:
+        torch.set_num_threads(torch.get_num_threads())
 
 
 def require() -> None:

@@ -13,7 +13,7 @@ Counts = dict[tuple[str, str, str], tuple[int, float]]
 """How often, and for how many seconds, by (kind, subject, reason). The kinds are:
 
 - "served", "backward", "left" and "fault", for the calls of one of foveal's operators;
-- "worker", for each process besides the ledger's owner that made a call;
+- "worker", for each accelerated process besides the ledger's owner;
 - "adapter", for what became of a library: one of STATES, or UNKNOWN, FAULT or STAND_IN with the details.
 """
 
@@ -63,7 +63,7 @@ class Report:
         operators: A :class:`Tally` for each of foveal's operators that had a call.
         adapters: For each library, ``"active"``, ``"not imported"`` or ``"skipped"``, or what was left alone and why,
             or which of its modules foveal stands in for.
-        workers: How many other processes made some of these calls.
+        workers: How many other processes were accelerated, and so could add to these counts.
     """
 
     operators: Mapping[str, Tally]

@@ -1,12 +1,10 @@
 """The changes by which an adapter takes over another library's work: its operators, and its Python functions."""
 
-import contextlib
 import functools
 import inspect
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Sequence
 from types import CodeType, FunctionType
 from typing import Any
 
@@ -14,13 +12,14 @@ import torch
 from torch import Tensor
 
 from foveal import _gpu
-from foveal._features import describe, is_the_programs, lost, optional
+from foveal._features import called_packages, describe, is_user_exception, lost, optional
 from foveal._front import is_exporting
 from foveal._known.kernels import require_native, require_native_within
 from foveal._known.live import Unknown, Watch
 from foveal._library import is_loaded
 from foveal._report import ACTIVE, UNKNOWN
 
+Undo = Callable[[], Any]
 COMPILED = "accelerate() in compiled graphs"
 
 _STAND_INS: tuple[type, ...] = ()  # the compiler's, for plain tensors
@@ -50,12 +49,13 @@ class Patch:
     def __init__(self, module: str, *operators: str, library: str = "") -> None:
         self.module, self.operators = module, operators
         self.library = library or module.partition(".")[0]
+        called_packages.add(self.library)
 
     def prerequisites(self) -> tuple[str, str]:
         """What must have been imported first. A function may call helpers from anywhere in its library."""
         return self.library, self.module
 
-    def applied(self) -> AbstractContextManager[None]:
+    def apply(self) -> Undo:
         """Raises Unknown, if the library is not as the adapter knows it."""
         raise NotImplementedError
 
@@ -78,10 +78,10 @@ def _gpu_verdict(operator: str, device: torch.device, dtype: torch.dtype, select
     try:
         refusal = _gpu.refusal(operator, device, dtype, selection)
     except Exception as error:  # as when no thread can start
-        if is_the_programs(error):
+        if is_user_exception(error):
             raise
         return f"its check on {device} did not start: {describe(error)}", False
-    return refusal, refusal != _gpu.CAPTURING
+    return refusal, refusal not in _gpu.TRANSIENT
 
 
 if is_loaded:
@@ -102,8 +102,7 @@ class Operator(Patch):
         if not has_onnx_mapping:
             _without_onnx_mapping.add(original)
 
-    @contextlib.contextmanager
-    def applied(self) -> Iterator[None]:
+    def apply(self) -> Undo:
         require_native(self.original)
         if not self.is_redirected:
             route = _gpu.ROUTES.get(self.operators[0])
@@ -115,10 +114,7 @@ class Operator(Patch):
             operator._dispatch_cache.clear()  # torch.compile remembers which kernel a key leads to
             self.is_redirected = True
         torch.ops.foveal._switch_redirection(self.original, True)
-        try:
-            yield
-        finally:
-            torch.ops.foveal._switch_redirection(self.original, False)
+        return lambda: torch.ops.foveal._switch_redirection(self.original, False)
 
 
 def _is_plain(value: Any, types: tuple[type, ...]) -> bool:
@@ -137,6 +133,13 @@ def _first_tensor(arguments: Sequence[Any]) -> Tensor | None:
         if isinstance(first, Tensor):
             return first
     return None
+
+
+def as_no_view(result: Any) -> Any:
+    """Autograd restricts changes in place to a view. An adapter's views are of its own temporaries, so can be whole."""
+    if isinstance(result, Tensor) and result._base is not None:
+        return torch.ops.aten._unsafe_view.default(result, result.shape)
+    return result
 
 
 def _failure(error: Exception) -> tuple[str, str]:
@@ -233,7 +236,7 @@ class Function(Patch):
                 return self._serve_and_count(operator, arguments)
             failure = None
         except Exception as error:
-            if not isinstance(error, Unserved) and is_the_programs(error):
+            if not isinstance(error, Unserved) and is_user_exception(error):
                 raise
             failure = _failure(error)
         result = self.original(*arguments)  # if this raises too, the call was at fault, and the original says how
@@ -246,9 +249,9 @@ class Function(Patch):
     def _serve_and_count(self, operator: str, arguments: tuple[Any, ...]) -> Any:
         self._require_plain_call(arguments)
         start = time.perf_counter()
-        _serve(operator)
         try:
-            result = self.serve(*arguments)
+            _serve(operator)
+            result = as_no_view(self.serve(*arguments))
         finally:
             _serve("")
         _count("served", operator, "", time.perf_counter() - start)
@@ -266,8 +269,9 @@ class Function(Patch):
         if may_serve and not self.refusal(arguments) and _is_intact(self.title):
             try:
                 return self.serve(*arguments)
-            except (Unserved, RuntimeError, TypeError, ValueError, LookupError, AttributeError):
-                pass
+            except (Unserved, RuntimeError, TypeError, ValueError, LookupError, AttributeError) as error:
+                if not torch.compiler.is_dynamo_compiling() and is_user_exception(error):
+                    raise
         return self.original(*arguments)
 
     def _find(self) -> FunctionType:
@@ -286,8 +290,7 @@ class Function(Patch):
         is_in_place = code is _forwarding_code(self.title, self.parameters)
         return ACTIVE if is_in_place else f"{UNKNOWN}{self.title} has been replaced"
 
-    @contextlib.contextmanager
-    def applied(self) -> Iterator[None]:
+    def apply(self) -> Undo:
         function = self._find()
         code, forwarding = function.__code__, _forwarding_code(self.title, self.parameters)
         if self.original is None or self.original.__code__ is not code:
@@ -297,10 +300,34 @@ class Function(Patch):
         marks = {"__wrapped__": self.original, "__prepare_scriptable__": lambda: self.original}
         function.__code__ = forwarding
         vars(function).update(marks)
-        try:
-            yield
-        finally:
+
+        def undo() -> None:
             if function.__code__ is forwarding:  # or the program has put in its own since
                 function.__code__ = code
             for mark in marks:
                 vars(function).pop(mark, None)
+
+        return undo
+
+
+class Noted(Patch):
+    """Serves nothing. It counts a function's calls as left, so that the report says why a program gained nothing."""
+
+    def __init__(self, module: str, name: str, operator: str, reason: str) -> None:
+        super().__init__(module, operator)
+        self.name, self.reason = name, reason
+
+    def apply(self) -> Undo:
+        namespace = vars(sys.modules[self.module])
+        original = namespace.get(self.name)
+        if original is None or getattr(original, "__globals__", None) is not namespace:
+            raise Unknown(f"{self.module}.{self.name} has been replaced")
+
+        @functools.wraps(original)
+        def noted(*arguments: Any, **keywords: Any) -> Any:
+            if not torch.compiler.is_compiling():
+                _count("left", self.operators[0], self.reason, 0.0)
+            return original(*arguments, **keywords)
+
+        namespace[self.name] = noted
+        return lambda: namespace.get(self.name) is noted and namespace.update({self.name: original})

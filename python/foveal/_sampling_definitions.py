@@ -74,10 +74,13 @@ def _transformed(matrix: Tensor, places: Tensor) -> Tensor:
 
 def _antialiased(image: Tensor, matrix: Tensor, size: list[int], *options: Any) -> Tensor:
     """Samples one image more finely, and averages."""
-    centre = (matrix.new_tensor(size[::-1])[:, None] - 1) / 2
-    nudges = 1e-4 * torch.eye(len(size), dtype=torch.float64, device=matrix.device)
-    ahead, behind = (_transformed(matrix.detach().double(), centre + sign * nudges) for sign in (1, -1))
-    counts = ((ahead - behind).norm(dim=0) / 2e-4 * (1 - 2**-16)).ceil().clamp(1, 64)
+    exact = matrix.detach().double()
+    pixels, nudges = own_places(size, exact).flatten(1), 1e-4 * torch.eye(len(size)).to(exact)[..., None]
+    ahead, behind = (_transformed(exact, pixels + sign * nudges) for sign in (1, -1))
+    counts = ((ahead - behind).norm(dim=1).amax(1) / 2e-4 * (1 - 2**-16)).ceil().clamp(1, 64)
+    depths = exact[len(size) :, :-1] @ pixels + exact[len(size) :, -1:]
+    if len(depths) and depths.min() <= 0 <= depths.max():  # the horizon crosses the result
+        counts.fill_(64)
     layout = list(zip(size, counts.flip(0).long().tolist(), strict=True))
     finer = [extent * count for extent, count in layout]
     places = (own_places(finer, matrix).flatten(1) + 0.5) / counts[:, None].to(matrix) - 0.5

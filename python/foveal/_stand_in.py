@@ -1,25 +1,66 @@
 """A *stand-in* is a module that accelerate() provides where a compiled one cannot be imported."""
 
-import contextlib
 import functools
 import importlib.util
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator
-from importlib.machinery import ModuleSpec, PathFinder
-from types import ModuleType
+from collections.abc import Callable, Iterable
+from importlib.machinery import ExtensionFileLoader, ModuleSpec, PathFinder
+from types import ModuleType, SimpleNamespace
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
-from foveal._features import describe
+from foveal import _gpu
+from foveal._features import describe, is_user_exception
 from foveal._imports import providers
 from foveal._report import ABSENT, ACTIVE, STAND_IN, UNKNOWN
-from foveal._routing import Patch
+from foveal._routing import Patch, Undo, as_no_view
+from foveal._tracing import TracedNumbers
+from foveal._trees import tree_map
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 HAS_ITS_OWN = "it has its compiled operators"
+
+
+def _device_problem(operator: str, device: torch.device, dtype: torch.dtype) -> str:
+    return _gpu.problem(operator, device, dtype)
+
+
+_device_problem._dynamo_marked_constant = True  # type: ignore[attr-defined]  # so Dynamo calls it as it traces
+
+
+def on_cpu(kernel: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+    results = kernel(*tree_map(lambda x: x.cpu() if isinstance(x, Tensor) else x, arguments))
+    return tree_map(lambda x: None if x is None else x.to(arguments[0].device), results)
+
+
+def _on_any_device(name: str) -> Callable[..., Any]:
+    operator = name.removeprefix("_unrounded_").partition("_backward")[0]
+
+    def call(*arguments: Any) -> Any:
+        kernel, first = getattr(torch.ops.foveal, name), arguments[0]
+        if first.is_meta or (first.is_cpu and not _gpu.holds(first)):
+            return kernel(*arguments)
+        problem = _device_problem(operator, first.device, first.dtype)
+        if not problem:
+            return kernel(*arguments)
+        if problem == _gpu.CAPTURING:
+            raise RuntimeError(f"{operator}: {problem}. Call it once before the capture.")
+        if not torch.compiler.is_compiling():
+            torch.ops.foveal._count("left", operator, f"computed on the CPU, in place of {problem}", 0.0)
+        return on_cpu(kernel, arguments)
+
+    return call
+
+
+kernels = SimpleNamespace(
+    **{name: _on_any_device(name) for own in _gpu.PROBES for name in (own, f"{own}_backward")},
+    **{name: _on_any_device(name) for name in ("_unrounded_roi_pool", "roi_align_backward_rois")},
+)
+"""foveal's operators, as stand-ins call them. There is no original to turn to, so where a device has no kernels, or
+they fail their check, the CPU does the work."""
 
 
 def counted(operator: str, function: Callable[..., Any]) -> Callable[..., Any]:
@@ -30,8 +71,11 @@ def counted(operator: str, function: Callable[..., Any]) -> Callable[..., Any]:
     def call(*arguments: Any, **keywords: Any) -> Any:
         if torch.compiler.is_compiling():
             return function(*arguments, **keywords)
+        if torch.jit.is_tracing():
+            with TracedNumbers():
+                return function(*arguments, **keywords)
         start = time.perf_counter()
-        result = function(*arguments, **keywords)
+        result = tree_map(as_no_view, function(*arguments, **keywords))
         torch.ops.foveal._count(kind, operator, "", time.perf_counter() - start)
         return result
 
@@ -50,11 +94,12 @@ class StandIn(Patch):
 
     Args:
         name: The compiled module's full name.
+        library: Its name in the report, if that is not its first name.
         is_required: Whether its library runs nothing without it, so that the report need not say what has changed.
     """
 
-    def __init__(self, name: str, *, is_required: bool = False) -> None:
-        super().__init__(name)
+    def __init__(self, name: str, *, library: str = "", is_required: bool = False) -> None:
+        super().__init__(name, library=library)
         self.is_required = is_required
         self.members: dict[str, Any] = {}
         self._preparations: list[Callable[[ModuleType], None]] = []
@@ -82,25 +127,25 @@ class StandIn(Patch):
         )
 
     def is_in_use(self) -> bool:
-        return self._made is not None and sys.modules.get(self.module) is self._made
+        module = sys.modules.get(self.module)
+        is_folder = module is not None and getattr(module, "__file__", None) is None
+        return self._made is not None and (module is self._made or is_folder)
 
     def prerequisites(self) -> tuple[str, str]:
         return "torch", "torch"
 
-    @contextlib.contextmanager
-    def applied(self) -> Iterator[None]:
+    def apply(self) -> Undo:
         providers[self.module] = self._import
-        try:
-            yield
-        finally:
-            providers.pop(self.module, None)
+        return lambda: providers.pop(self.module, None)
 
     def state(self) -> str:
         if self.is_in_use():
             return self._fact
         package = sys.modules.get(self.module.rpartition(".")[0])
-        if self.module in sys.modules or (package and PathFinder.find_spec(self.module, package.__path__)):
-            return UNKNOWN + HAS_ITS_OWN
+        found = getattr(sys.modules.get(self.module), "__spec__", None)
+        if found := found or (package and PathFinder.find_spec(self.module, package.__path__)):
+            is_compiled = isinstance(found.loader, ExtensionFileLoader)
+            return UNKNOWN + (HAS_ITS_OWN if is_compiled else f"{self.module} is Python code")
         return ACTIVE if package else ABSENT
 
     def _import(self, installed: ModuleSpec | None) -> ModuleType:
@@ -110,6 +155,8 @@ class StandIn(Patch):
                 module = sys.modules[self.module] = importlib.util.module_from_spec(installed)
                 installed.loader.exec_module(module)
             except (ImportError, OSError) as error:  # as after an upgrade of torch, or without CUDA's libraries
+                if is_user_exception(error):
+                    raise
                 reason = f"which failed to load ({describe(error)})"
             else:
                 torch.ops.foveal._count("adapter", self.library, UNKNOWN + HAS_ITS_OWN, 0.0)

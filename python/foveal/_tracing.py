@@ -7,13 +7,29 @@ into a constant.
 import re
 import warnings
 from collections.abc import Callable
+from operator import attrgetter
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from foveal._features import lost, optional
 from foveal._trees import tree_leaves, tree_map
+
+_FEATURE = "sizes that follow the inputs under torch.jit.trace"
+
+
+def _require_tracers_parts(operator: Any) -> None:
+    attrgetter("_get_tracing_state", "_get_value_trace")(torch._C)
+    attrgetter("default._schema.arguments")(operator)
+
+
+def _with_constants(operator: Any, arguments: tuple[Any, ...], keywords: Any) -> Any:
+    """Without the tracer's private parts, a traced size would silently be frozen."""
+    if any(isinstance(x, Tensor) and x.dim() == 0 for x in tree_leaves(arguments)):
+        raise RuntimeError(f"{operator}: its sizes must be plain numbers, because this torch lacks {_FEATURE}")
+    return operator(*arguments, **(keywords or {}))
 
 
 def _as_number(value: Any) -> Any:
@@ -40,8 +56,12 @@ class TracedNumbers(TorchFunctionMode):
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
-        if not getattr(func, "_qualified_op_name", "").startswith("foveal::"):
+        if not str(getattr(func, "__module__", "")).endswith("ops.foveal"):
             return func(*args, **(kwargs or {}))
+        with optional(_FEATURE):
+            _require_tracers_parts(func)
+        if _FEATURE in lost:
+            return _with_constants(func, args, kwargs)
         parameters = func.default._schema.arguments[: len(args)]  # type: ignore[attr-defined]
         numbers = [index for index, parameter in enumerate(parameters) if re.search("int|float", str(parameter.type))]
         with warnings.catch_warnings():

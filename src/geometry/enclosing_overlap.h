@@ -13,6 +13,8 @@ enum class Penalty : uint8_t { kNone, kGeneralized, kDistance, kComplete };
 /// The small numbers with which losses keep their divisors from zero. They show in boxes that are scaled to [0, 1].
 struct Epsilons {
   bool any() const { return area != 0 || height != 0; }
+  /// DIoU and CIoU always have one, in the enclosing box's diagonal and in CIoU's weight.
+  FOVEAL_PORTABLE double penalty() const { return area != 0 ? area : UprightOverlap<2>::kEpsilon; }
 
   double area = 0;    // added to the union, and to the enclosing box
   double height = 0;  // added to each box's own height, as Ultralytics does
@@ -42,14 +44,14 @@ struct EnclosingOverlap {
   template <typename F>
   struct Box {
     typename Plain::template Box<F> plain;
-    F slant;  // atan(width / height), for CIoU
+    F slant;  // atan(width / height), for CIoU; 0 for a point
   };
 
   template <typename F>
   FOVEAL_PORTABLE Box<F> from_row(const F* row) const {
     Box<F> box{Plain{}.from_row(row), F(0)};
     if (kRank == 2) box.plain.area = side(box, 0) * side(box, 1);
-    if (is_complete()) box.slant = arc_tangent(side(box, 0) / side(box, 1));
+    if (is_complete()) box.slant = arc_tangent(side(box, 0) / select_less(F(0), longer_side(box), side(box, 1), F(1)));
     return box;
   }
 
@@ -59,7 +61,7 @@ struct EnclosingOverlap {
     const F iou = quotient(areas.common, areas.either) + areas.either * F(0);
     if (penalty == Penalty::kNone) return iou;
     if (penalty == Penalty::kGeneralized) return iou - quotient(areas.enclosing - areas.either, areas.enclosing);
-    const F diou = iou - Plain::distance_penalty(a.plain, b.plain);
+    const F diou = iou - Plain::distance_penalty(a.plain, b.plain, epsilons.penalty());
     return is_complete() ? diou - aspect_weight(a, b, iou) * aspect_mismatch(a, b) : diou;
   }
 
@@ -70,19 +72,20 @@ struct EnclosingOverlap {
     const bool is_generalized = penalty == Penalty::kGeneralized;
     // The slopes for the union, for the intersection with that held fixed, and for what each penalty divides by.
     const F inverse = quotient(F(1), areas.either), iou = areas.common * inverse;
-    const F by_divisor = is_generalized
-                             ? quotient(F(1), areas.enclosing)
-                             : F(penalty == Penalty::kNone ? 0 : 1) / Plain::squared_diagonal(a.plain, b.plain);
+    const F by_divisor = is_generalized ? quotient(F(1), areas.enclosing)
+                                        : F(penalty == Penalty::kNone ? 0 : 1) /
+                                              Plain::squared_diagonal(a.plain, b.plain, epsilons.penalty());
     const F per_union = is_generalized ? by_divisor - iou * inverse : -iou * inverse;
     const F per_common = select_less(F(0), areas.common, inverse - per_union, F(0));
     const F per_divisor = is_generalized ? -areas.either * by_divisor * by_divisor
-                                         : Plain::distance_penalty(a.plain, b.plain) * by_divisor;
+                                         : Plain::distance_penalty(a.plain, b.plain, epsilons.penalty()) * by_divisor;
     for (int axis = 0; axis < kRank; ++axis) {
       const auto shared = [&](int other) { return Plain::shared(a.plain, b.plain, other); };
       const auto enclosing = [&](int other) { return Plain::enclosing_side(a.plain, b.plain, other); };
       const F inner = per_common * product_of_others(axis, shared);
       const F growth = is_generalized ? product_of_others(axis, enclosing) : F(2) * enclosing(axis);
-      const F outer = select_less(F(0), enclosing(axis), per_divisor * growth, F(0));
+      const F span = greater(a.plain.high[axis], b.plain.high[axis]) - lesser(a.plain.low[axis], b.plain.low[axis]);
+      const F outer = select_less(span, F(0), F(0), per_divisor * growth);
       const F pull = is_generalized ? F(0) : Plain::centre_offset(a.plain, b.plain, axis) * by_divisor;
       // Of two edges, the inner one bounds the intersection, and the outer one the enclosing box.
       const F low = outer + (inner - outer) * heaviside(a.plain.low[axis] - b.plain.low[axis]);
@@ -130,6 +133,11 @@ struct EnclosingOverlap {
     return axis == 1 ? length + F(epsilons.height) : length;
   }
 
+  template <typename F>
+  FOVEAL_PORTABLE F longer_side(const Box<F>& box) const {
+    return greater(magnitude(side(box, 0)), magnitude(side(box, 1)));
+  }
+
   template <typename Side>
   FOVEAL_PORTABLE static auto product_of_others(int axis, const Side& side) {
     return kRank == 2 ? side(1 - axis) : side((axis + 1) % kRank) * side((axis + 2) % kRank);
@@ -159,14 +167,17 @@ struct EnclosingOverlap {
 
   /// CIoU's alpha.
   template <typename F>
-  FOVEAL_PORTABLE static F aspect_weight(const Box<F>& a, const Box<F>& b, const F& iou) {
+  FOVEAL_PORTABLE F aspect_weight(const Box<F>& a, const Box<F>& b, const F& iou) const {
     const F mismatch = aspect_mismatch(a, b);
-    return mismatch / (F(1) - iou + mismatch + F(Plain::kEpsilon));
+    return mismatch / (F(1) - iou + mismatch + F(epsilons.penalty()));
   }
 
   template <typename F>
   FOVEAL_PORTABLE void add_slant_slopes(const Box<F>& box, const F& per_slant, F* slopes) const {
-    const F width = side(box, 0), height = side(box, 1), factor = per_slant / (width * width + height * height);
+    // In units of the longer side, because the squares of a tiny box's sides would underflow.
+    const F longer = detached(longer_side(box)), unit = select_less(F(0), longer, longer, F(1));
+    const F width = side(box, 0) / unit, height = side(box, 1) / unit;
+    const F factor = select_less(F(0), longer, per_slant / (width * width + height * height) / unit, F(0));
     slopes[0] = slopes[0] - factor * height, slopes[kRank] = slopes[kRank] + factor * height;
     slopes[1] = slopes[1] + factor * width, slopes[kRank + 1] = slopes[kRank + 1] - factor * width;
   }

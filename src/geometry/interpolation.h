@@ -40,7 +40,7 @@ struct AxisStencil {
   /// Cubic interpolation pads each tap, and the others pad the position. Circular padding wraps both.
   template <bool kFuses>
   FOVEAL_PORTABLE static Location<F> locate(F coordinate, const MapAxis<F>& map) {
-    Location<F> at = map.template locate<kFuses>(coordinate);
+    Location<F> at = map.template locate<kFuses, kWidth == 1>(coordinate);
     const bool wraps = map.padding == Padding::kCircular;
     if (kWidth == 1 && wraps) at.position = round_to_even(at.position);  // as an odd period would change a tie's parity
     return kWidth < 4 || wraps ? map.pad(at) : at;

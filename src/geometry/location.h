@@ -30,13 +30,17 @@ struct MapAxis {
 
   /// Unnormalises a coordinate. The last bit of the position decides ties between two pixels, so the rounding matches
   /// PyTorch's: its 2D kernel uses a fused multiply-add (kFuses), and its 3D kernel does not.
-  template <bool kFuses>
+  template <bool kFuses, bool kIsNearest = false>
   FOVEAL_PORTABLE Location<F> locate(F coordinate) const {
     if (units == Units::kPixels) return {within_one_period(coordinate), F(1)};
     const bool align_corners = units == Units::kCentres;
     // Reflection has a period of 4. Reducing modulo 4 is exact, and keeps a huge coordinate from overflowing.
-    if (padding == Padding::kReflection && !is_within)
-      coordinate = coordinate - F(4) * round_to_zero(coordinate * F(0.25));
+    // PyTorch does not reduce, and so rounds otherwise. foveal follows it near the map, where that loses few bits, and
+    // in nearest mode as long as coordinates have fractions.
+    if (padding == Padding::kReflection && !is_within) {
+      const F reduced = coordinate - F(4) * round_to_zero(coordinate * F(0.25));
+      coordinate = select_less(magnitude(coordinate), F(kIsNearest ? 0x1p24 : 16), coordinate, reduced);
+    }
     // An infinity has no place in a period, and becomes NaN.
     if (padding == Padding::kCircular) coordinate = coordinate + nan_unless_finite(&coordinate, 1);
     const F half = (align_corners ? extent - F(1) : extent) * F(0.5);
@@ -81,7 +85,7 @@ struct MapAxis {
     if (is_within) return {offset + mirror, at.slope};  // which rounds as the general case does
     const F period = greater(F(2) * (align_corners ? extent - F(1) : extent), F(1));
     const F distance = greater(offset, -offset);
-    const F outward = distance - round_to_zero(distance / period) * period;
+    const F outward = multiply_add(round_to_zero(distance / period), -period, distance);
     const F back = period - outward;
     const F slope = select_less(offset, F(0), -at.slope, at.slope);
     return {lesser(outward, back) + mirror, select_less(back, outward, -slope, slope)};

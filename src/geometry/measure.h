@@ -14,7 +14,8 @@ struct Measure {
   /// As visit(), for box_iou. It takes every penalty, where NMS takes only the distance.
   template <typename Body>
   void visit_with_penalty(const Body& body) const {
-    if (penalty == Penalty::kNone && !epsilons.any()) return visit(body);
+    const bool is_upright = kind == Kind::kUpright || kind == Kind::kVolume;
+    if (penalty == Penalty::kNone && (!epsilons.any() || !is_upright || ratio.is_over_first)) return visit(body);
     kind == Kind::kUpright ? body(EnclosingOverlap<2>{penalty, epsilons})
                            : body(EnclosingOverlap<3>{penalty, epsilons});
   }

@@ -29,7 +29,7 @@ struct Bounds {
 struct AreaRatio {
   template <typename F>
   FOVEAL_PORTABLE F whole(F intersection, F first, F second) const {
-    return is_over_first ? first : first + second - intersection;
+    return (is_over_first ? first : first + second - intersection) + F(epsilon);
   }
 
   /// The ratio's partial derivatives with respect to the three areas.
@@ -46,6 +46,7 @@ struct AreaRatio {
   }
 
   bool is_over_first = false;
+  double epsilon = 0;  // with which a loss keeps the denominator from zero
 };
 
 /// The Heaviside step, with 0.5 at zero. Coincident edges thus split the gradient equally, as in torch.maximum.
@@ -84,11 +85,13 @@ struct UprightOverlap {
   FOVEAL_PORTABLE F between(const Box<F>& a, const Box<F>& b) const {
     F intersection = greater(F(0), shared(a, b, 0));
     for (int axis = 1; axis < kRank; ++axis) intersection = intersection * greater(F(0), shared(a, b, axis));
+    // NaN for an empty union. The IoU with an epsilon is EnclosingOverlap's.
+    if (kRank == 2 && !ratio.is_over_first && !subtracts_distance)
+      return intersection / (a.area + b.area - intersection);
     const F overlap = intersection / ratio.whole(intersection, a.area, b.area);
-    if (kRank == 2 && !ratio.is_over_first && !subtracts_distance) return overlap;  // NaN for an empty union
     const F blank = (a.area + b.area) * F(0);
     const F plain = kRank == 2 ? overlap + blank : select_less(F(0), intersection, overlap + blank, blank);
-    return subtracts_distance ? plain - distance_penalty(a, b) : plain;
+    return subtracts_distance ? plain - distance_penalty(a, b, kEpsilon) : plain;
   }
 
   /// A side of the smallest box that encloses both.
@@ -102,20 +105,20 @@ struct UprightOverlap {
     return (a.low[axis] + a.high[axis]) * F(0.5) - (b.low[axis] + b.high[axis]) * F(0.5);
   }
 
-  /// The squared diagonal of the enclosing box, with torchvision's epsilon.
+  /// The squared diagonal of the enclosing box.
   template <typename F>
-  FOVEAL_PORTABLE static F squared_diagonal(const Box<F>& a, const Box<F>& b) {
+  FOVEAL_PORTABLE static F squared_diagonal(const Box<F>& a, const Box<F>& b, double epsilon) {
     F sum(0);
     for (int axis = 0; axis < kRank; ++axis) sum = sum + enclosing_side(a, b, axis) * enclosing_side(a, b, axis);
-    return sum + F(kEpsilon);
+    return sum + F(epsilon);
   }
 
   /// What DIoU subtracts from the IoU.
   template <typename F>
-  FOVEAL_PORTABLE static F distance_penalty(const Box<F>& a, const Box<F>& b) {
+  FOVEAL_PORTABLE static F distance_penalty(const Box<F>& a, const Box<F>& b, double epsilon) {
     F sum(0);
     for (int axis = 0; axis < kRank; ++axis) sum = sum + centre_offset(a, b, axis) * centre_offset(a, b, axis);
-    return sum / squared_diagonal(a, b);
+    return sum / squared_diagonal(a, b, epsilon);
   }
 
   /// The gradient of between() with respect to both boxes' coordinates, which must be finite. It is zero unless the
@@ -185,7 +188,7 @@ struct UprightOverlap {
     return lesser(a.high[axis], b.high[axis]) - greater(a.low[axis], b.low[axis]);
   }
 
-  static constexpr double kEpsilon = 1e-7;
+  static constexpr double kEpsilon = 1e-7;  // torchvision's
 
   AreaRatio ratio = {};
   /// Makes between() the DIoU, for NMS. That is at most the IoU, so all pruning holds. differentiate() ignores it.

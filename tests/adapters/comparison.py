@@ -3,6 +3,7 @@
 import importlib
 import os
 import random
+from collections import Counter
 from unittest import mock
 
 import torch
@@ -56,6 +57,9 @@ def assert_same(call, actual, expected):
     got, want = actual["value"], expected["value"]
     assert (got.dtype, got.shape, got.requires_grad) == (want.dtype, want.shape, want.requires_grad)
     assert want.numel() == 0 or got.squeeze().stride() == want.squeeze().stride()
+    assert want._is_view() or not got._is_view()
+    if want.dtype == torch.uint8:  # A level differs only near a tie. Truncating would lower half of them.
+        assert abs(float((got.double() - want).sum())) <= 3 + 0.05 * want.numel()
     is_double = call.tensors[0].dtype == want.dtype == torch.float64
     for name, want in expected.items():
         largest = float(want.double().nan_to_num(0, 0, 0).abs().max()) if want.numel() else 0
@@ -71,15 +75,18 @@ def assert_same(call, actual, expected):
         )
 
 
-def assert_same_as_original(patch, seeds=range(40)):
-    module, served = import_original(patch), 0
+def assert_same_as_original(patch, wanted=30):
+    """Draws calls until foveal has served so many. Those that it leaves are compared too."""
+    module, served, reasons = import_original(patch), 0, Counter()
     if isinstance(patch, Operator):
         make, function = DRAWS[patch.original], None
     else:
         make, function = DRAWS.get(f"{patch.library} {patch.name}") or DRAWS[patch.name], module
         for part in patch.name.split("."):
             function = getattr(function, part)
-    for seed in seeds:
+    for seed in range(5 * wanted):
+        if served == wanted:
+            break
         torch.manual_seed(seed)
         call = make(random.Random(seed), function)
         torch.manual_seed(seed)
@@ -90,8 +97,9 @@ def assert_same_as_original(patch, seeds=range(40)):
         report = acceleration.report()
         assert not faults_in(report)
         served += patch.operators[0] in report.operators and report.operators[patch.operators[0]].calls > 0
+        reasons.update(reason for tally in report.operators.values() for reason in tally.left)
         try:
             assert_same(call, actual, expected)
         except AssertionError as error:
             raise AssertionError(f"seed {seed}: {error}") from error
-    assert served >= len(seeds) / 5, report
+    assert served == wanted, reasons

@@ -71,7 +71,7 @@ def results(x):
             found[f"roi_align_rotated {aligned} {clockwise}"] = trained(pool, features)
     for mode, aligned in (("iou", False), ("iof", True)):
         found[f"bbox_overlaps {mode}"] = [ops.bbox_overlaps(boxes[:15], boxes[15:30], mode, aligned, int(aligned))]
-        found[f"box_iou_quadri {mode}"] = [ops.box_iou_quadri(x["corners"][:30], x["corners"][30:], mode, aligned)]
+        found[f"box_iou_quadri {mode}"] = [ops.box_iou_quadri(*x["corners"].chunk(2), mode, aligned)]
     found["nms_quadri"] = ops.nms_quadri(x["corners"], scores, 0.2, x["labels"])
     found["nms_match"] = ops.nms_match(torch.cat([boxes, scores[:, None]], 1), 0.2)
     found["active_rotated_filter"] = trained(lambda w: ops.active_rotated_filter(w, x["turns"]), x["filters"])

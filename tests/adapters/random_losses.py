@@ -14,6 +14,8 @@ def pairs(draw):
     first, second = upright(count, 12) * scale, upright(count, 12) * scale
     if draw.random() < 0.3:
         first[::3, 3] = first[::3, 1]
+    elif draw.random() < 0.3:  # on a lattice, where many are empty, or share their edges
+        first, second = torch.randint(3, (2, count, 2, 2)).cumsum(2).flatten(2).double()
     return list(torch.stack([first, second]).to(floating(draw)))
 
 
@@ -21,21 +23,27 @@ def torchvision_loss(draw, function):
     reduction = draw.choice(["none", "mean", "sum"])
     lists = pairs(draw)
     if "complete" in function.__name__:  # whose own gradient is NaN without a height
-        lists[0][:, 3] += lists[1][:, 3] - lists[1][:, 1]
-    return Call(lambda *t: function(*t, reduction), lists)
+        for boxes in lists:
+            boxes[:, 3] += boxes.abs().max() / 4 + 1e-4
+    eps = draw.choice([1e-7, 1e-7, 1e-3])
+    return Call(lambda *t: function(*t, reduction, eps), lists)
 
 
 def ultralytics_loss(draw, function):
     mode, xywh = draw.choice(["GIoU", "DIoU", "CIoU", None]), draw.random() < 0.5
     lists = [upright(12, 12).to(dtype) * scale for dtype, scale in [(floating(draw), draw.choice([1, 2e-4]))] * 2]
-    if not xywh and draw.random() < 0.3:
+    if mode != "CIoU" and draw.random() < 0.3:  # on a lattice, where many are flat, but none only touch
+        lists = list(torch.randint(2, (2, 12, 2, 2)).cumsum(2).flatten(2).double())
+        lists[1] += torch.tensor([0, 0.25, 0, 0.25])
+        lists[0][:, 2], lists[1][:, 2] = lists[0][:, 0], lists[1][:, 0]
+    elif not xywh and draw.random() < 0.3:
         lists[0][:2] = 1e3  # a point, whose aspect only the eps defines
     lists = [box_convert(own, "xyxy", "cxcywh") if xywh else own for own in lists]
     if draw.random() < 0.3:
         lists = [lists[0].view(2, 6, 1, 4), lists[1].view(2, 1, 6, 4)]
     elif draw.random() < 0.3:
         lists[0] = lists[0][:1]
-    options = {"xywh": xywh} | ({mode: True} if mode else {})
+    options = {"xywh": xywh, "eps": draw.choice([1e-7, 1e-7, 1e-3])} | ({mode: True} if mode else {})
     return Call(lambda *t: function(*t, **options), lists, has_gradients=bool(lists[0].max() < 1e3))
 
 
@@ -45,6 +53,8 @@ def matcher(draw, function):
     counts, queries = [draw.choice([0, 3, 20, 40]) for _ in range(3)] + [30], draw.choice([36, 180])
     logits, boxes = torch.randn(4, queries, 9, dtype=dtype), torch.rand(4, queries, 4, dtype=dtype)
     targets = [{"class_labels": torch.randint(5, (n,)), "boxes": torch.rand(n, 4, dtype=dtype)} for n in counts]
+    if draw.random() < 0.3:
+        targets[0] = {"class_labels": torch.tensor([], dtype=torch.int64), "boxes": torch.tensor([], dtype=dtype)}
     if draw.random() < 0.3:
         logits[::2], boxes[::2] = logits[:1, :1], boxes[:1, :1]
     if draw.random() < 0.3:

@@ -404,3 +404,29 @@ def test_an_exported_graph_holds_foveal_only_where_torchvision_cannot_export():
         graph, rois = program.run_decompositions({}).graph, random_rois(1500, 2, 8, 8).float()
         assert_near(program.module()(x, rois), model(x, rois))
     assert [str(node.target) for node in graph.nodes if "foveal" in str(node.target)] == ["foveal.batched_nms.default"]
+
+
+def test_an_exported_graph_holds_the_pyramid():
+    pool = ops.MultiScaleRoIAlign(["0", "1"], 3, 2)
+
+    def head(fine, coarse, boxes):
+        return pool({"0": fine, "1": coarse}, [boxes[ops.nms(boxes, boxes[:, 0], 0.5)]], [(128, 128)])
+
+    inputs = torch.rand(1, 2, 32, 32), torch.rand(1, 2, 16, 16), random_rois(9, 1, 99, 99)[:, 1:].float()
+    expected = head(*inputs)
+    with foveal.accelerate():
+        program = torch.export.export(Wrapper(head), inputs)
+    assert "foveal.multi_scale_roi_align" in str(program.graph)
+    assert_near([program.module()(*inputs)], [expected])
+
+
+def test_nothing_is_printed_at_exit():
+    program = """
+import os, foveal, torch, torchvision
+os.dup2(1, 2)
+foveal.accelerate()
+boxes = torch.ones(1, 4)
+suppress = lambda: torchvision.ops.batched_nms(boxes, boxes[:, 0], boxes[:, 0], 0.5)
+torch.compile(suppress, backend="eager", fullgraph=True)()
+"""
+    assert run(sys.executable, "-W", "ignore", "-c", program) == ""

@@ -1,8 +1,12 @@
+import copy
+import functools
 import importlib
 import itertools
 import math
 import sys
+import sysconfig
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import shapely
@@ -13,8 +17,10 @@ import foveal
 from adapters import mmcv_calls
 from deform_attn.calls import attention_inputs
 from foveal import _sampling_definitions
+from foveal._adapters._mmcv import EXTENSION
 from support import assert_near, random_rois, refused, run, value_and_gradients
 from support.adapters import assert_served, move_samples
+from support.torchscript import trace
 
 mmcv = pytest.importorskip("mmcv")
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning", "ignore::UserWarning")
@@ -274,6 +280,56 @@ def test_other_operators_say_that_foveal_lacks_them(ops):
         ops.RoIAlign(2, pool_mode="max")(torch.rand(1, 1, 4, 4), torch.zeros(1, 5))
 
 
+def calls_of_the_extension(ops, count):
+    """Of its forward functions, as (function, arguments, keywords), on so many boxes and maps that grow with them."""
+    extension, calls, x = sys.modules["mmcv._ext"], [], mmcv_calls.draw_inputs()
+    torch.manual_seed(count)
+    for name in ("boxes", "turned", "scores", "labels", "corners", "rois", "turned rois"):
+        x[name] = x[name][torch.randperm(len(x[name]))[: count if len(x[name]) > 6 else count // 10]]
+    cuboids, rois, maps = torch.rand(count, 7) * 4, x["rois"], torch.rand(2, 4, count // 8, 6)
+
+    def record(function, *arguments, **keywords):
+        calls.append((function, copy.deepcopy(arguments), keywords))
+        return function(*arguments, **keywords)
+
+    functions = {name: own for name, own in EXTENSION.members.items() if "backward" not in name}
+    with mock.patch.dict(vars(extension), {name: functools.partial(record, own) for name, own in functions.items()}):
+        mmcv_calls.results(x)
+        for suppress in (ops.nms3d, ops.nms3d_normal):
+            suppress(cuboids, x["scores"], 0.3)
+        for method, least in itertools.product(("naive", "linear"), (0, count / 45)):
+            ops.soft_nms(x["boxes"], x["scores"] * (count < 50 or 0.1), min_score=min(least, 0.5), method=method)
+        ops.boxes_overlap_bev(cuboids, cuboids[1:])
+        ops.roi_pool(maps, rois, 2)
+        ops.deform_roi_pool(maps, rois, torch.rand(len(rois), 2, 2, 2), 2)
+        ops.riroi_align_rotated(maps, x["turned rois"], 2, 1.0, 2, 2)
+        ops.carafe(maps, torch.rand(2, 9, *maps.shape[2:]), 3, 1, 1)
+        ops.Correlation(3, 1)(maps, maps)
+        ops.sigmoid_focal_loss(x["boxes"], x["labels"])
+        ops.MaskedConv2d(4, 2, 3, padding=1)(maps[:1], maps[:1, 0] > 0.5)
+    return calls
+
+
+def test_a_traced_function_is_right_for_other_inputs(ops):
+    def of_tensors(function, arguments, keywords):
+        def call(*tensors):
+            copies = [own.clone() for own in tensors]
+            rest = iter(copies)
+            result = function(*(next(rest) if torch.is_tensor(own) else own for own in arguments), **keywords)
+            return tuple(own.nan_to_num() for own in (*copies, result) if own is not None)
+
+        return call
+
+    for example, other in zip(calls_of_the_extension(ops, 60), calls_of_the_extension(ops, 40), strict=True):
+        traced_on, given = (tuple(own.detach() for own in call[1] if torch.is_tensor(own)) for call in (example, other))
+        if example[0].__name__ == "nms_match":
+            with refused("nms_match", "trace"):
+                trace(of_tensors(*example), traced_on)
+            continue
+        actual, expected = trace(of_tensors(*example), traced_on)(*given), of_tensors(*other)(*given)
+        torch.testing.assert_close(actual, expected, msg=lambda words, name=example[0].__name__: f"{name}: {words}")
+
+
 def test_the_stand_in_goes_with_undo_and_spares_a_compiled_mmcv(tmp_path):
     program = """
 import importlib.util, sys, foveal
@@ -283,7 +339,7 @@ with foveal.accelerate() as acceleration:
 print("mmcv._ext" in sys.modules)
 """
     (tmp_path / "mmcv").mkdir()
-    for name in ("__init__.py", "_ext.py"):
+    for name in ("__init__.py", "_ext" + sysconfig.get_config_var("EXT_SUFFIX")):
         (tmp_path / "mmcv" / name).touch()
     assert run(sys.executable, "-c", program) == "True active\nFalse\n"
     assert (

@@ -9,9 +9,11 @@ from unittest import mock
 
 import pytest
 import torch
+from PIL import Image
 from torch.nn.functional import grid_sample
 from torch.testing._internal.two_tensor import TwoTensor
 from torchvision import ops
+from torchvision.transforms import v2
 
 import foveal
 from foveal._routing import functions
@@ -126,12 +128,36 @@ def test_forked_workers_are_counted_even_if_they_are_killed():
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
-def test_a_forked_child_does_not_wait_for_its_parents_threads():
-    torch.set_num_threads(2)
-    x, rois = torch.rand(1, 8, 40, 40), torch.tensor([[0.0, 0, 0, 39, 39]] * 50)
+def test_a_worker_that_only_turns_pil_images_is_counted():
+    with foveal.accelerate() as acceleration:
+        assert in_child(int) == in_child(lambda: v2.RandomAffine(15)(Image.new("RGB", (9, 9)))) == 0
+    report = acceleration.report()
+    assert (report.workers, report.operators["warp"].left) == (2, {"a PIL image; make it a tensor first": 1})
+
+
+FORKING = """
+import os, signal, torch, torchvision
+torch.set_num_threads(2)
+def pool():
+    import foveal
     with foveal.accelerate():
-        ops.roi_align(x, rois, 7)
-        assert in_child(lambda: ops.roi_align(x, rois, 7)) == 0
+        torch.ops.foveal._watch([], [])
+        torchvision.ops.roi_align(torch.rand(1, 8, 40, 40), torch.tensor([[0.0, 0, 0, 39, 39]] * 50), 7)
+        assert "turns of further threads" in torch.ops.foveal._stop_watching()[0]
+def compute():
+    torch.ones(500, 500).exp().sum()
+def fork():
+    if os.fork():
+        os._exit(os.waitstatus_to_exitcode(os.wait()[1]) != 0)
+    signal.alarm(30)
+"""
+
+
+@pytest.mark.parametrize("steps", ["pool fork compute pool compute fork pool", "compute fork pool fork pool"])
+def test_a_forked_child_has_its_threads(steps):
+    """In the second, the child inherits OpenMP's pool from a parent that had not imported foveal."""
+    program = FORKING + "".join(f"{step}()\n" for step in steps.split()) + "print('done')"
+    assert run(sys.executable, "-c", program) == "done\n"
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")

@@ -1,13 +1,17 @@
 """`foveal run X` is `python X`."""
 
+import ast
 import os
 import re
 import signal
 import subprocess
 import sys
+import venv
 from pathlib import Path
 
 import pytest
+
+from support import ROOT
 
 FOVEAL = sys.executable, "-m", "foveal"
 SURROUNDINGS = """
@@ -148,3 +152,37 @@ def test_an_executable_script_runs_in_this_python(start, tmp_path):
     (tmp_path / "train").write_text("#!/absent/python3\nimport sys; print(sys.executable)")
     (tmp_path / "train").chmod(0o755)
     assert start(*FOVEAL, "run", "train").stdout == f"{sys.executable}\n"
+
+
+@pytest.mark.parametrize("blocks", [0, 100])
+def test_without_room_there_is_no_report(start, blocks):
+    shell = "sh", "-c", f'ulimit -f {blocks} && exec "$@"', "sh"
+    done = start(*shell, *FOVEAL, "run", "-c", f"import foveal{WORK}work(); print(*foveal.report().operators)")
+    assert (done.returncode, done.stdout) == (0, "grid_sample\n")
+    assert done.stderr.count("\n") == done.stderr.count("there will be no report") == 1
+
+
+def test_the_report_waits_for_the_first_process_and_no_other(start):
+    done = start(*FOVEAL, "run", "sh", "-c", "sleep 600 > /dev/null 2>&1 < /dev/null & echo $!")
+    os.kill(int(done.stdout), signal.SIGKILL)
+    done = start(*FOVEAL, "run", "-c", f"import os; os.closerange(3, 1000){WORK}work()")
+    assert counts(done, "grid_sample") == (1, 1)
+
+
+def test_an_environment_without_foveal_is_left_alone(start, tmp_path):
+    venv.create(tmp_path / "other")
+    script = """
+import importlib.util, sys
+print(importlib.util.find_spec("DCNv3"))
+sys.path.append("empty")
+import torch
+"""
+    (tmp_path / "empty/torch").mkdir(parents=True)
+    done = start(*FOVEAL, "run", "sh", "-c", "other/bin/python child.py 2>&1", child=script)
+    assert done.stdout == "None\n"
+    assert done.stderr.splitlines()[-1].endswith("other/bin/python was not accelerated: No module named 'foveal'")
+
+
+def test_sitecustomize_has_the_syntax_of_the_oldest_pythons():
+    tree = ast.parse((ROOT / "python/foveal/_run/site/sitecustomize.py").read_text(), feature_version=(3, 4))
+    assert not [node for node in ast.walk(tree) if isinstance(node, (ast.JoinedStr, ast.FunctionDef))]

@@ -1,10 +1,15 @@
 """What a program sees of accelerate() beyond the values of ordinary calls."""
 
+import functools
 import signal
+from unittest import mock
 
 import pytest
 import torch
+from torch.distributed.elastic.multiprocessing.api import _terminate_process_handler
 from torch.nn.functional import grid_sample
+from torch.overrides import TorchFunctionMode
+from torchvision import ops
 from torchvision.models.detection.roi_heads import paste_masks_in_image
 from torchvision.models.optical_flow.raft import CorrBlock
 from torchvision.transforms import functional, v2
@@ -52,17 +57,34 @@ def test_a_nan_along_one_axis_has_pytorchs_gradient(dtype, is_masked):
     torch.testing.assert_close(actual, expected, equal_nan=True)
 
 
-def test_a_signal_handlers_error_reaches_the_program(monkeypatch):
-    def preempt(*_):
+class Handler:
+    def __call__(self, number, frame):
+        del number, frame
+        signal.signal(signal.SIGUSR1, signal.SIG_IGN)
         raise RuntimeError("preempted")
 
-    monkeypatch.setattr(_torchvision_transforms, "require_no_autocast", lambda _: signal.raise_signal(signal.SIGUSR1))
-    earlier = signal.signal(signal.SIGUSR1, preempt)
+
+@pytest.mark.parametrize("handler", [Handler(), _terminate_process_handler], ids=["the program's", "torch's"])
+def test_a_signal_handlers_error_reaches_the_program(monkeypatch, handler):
+    interrupt = functools.partial(signal.raise_signal, signal.SIGUSR1)
+    monkeypatch.setattr(_torchvision_transforms, "require_no_autocast", mock.Mock(side_effect=iter(interrupt, 0)))
+    earlier = signal.signal(signal.SIGUSR1, handler)
     try:
-        with foveal.accelerate(), pytest.raises(RuntimeError, match="preempted"):
+        with foveal.accelerate(), pytest.raises(Exception, match=r"preempted|got signal"):
             v2.functional.rotate(torch.ones(1, 9, 9), 17.0)
     finally:
         signal.signal(signal.SIGUSR1, earlier)
+
+
+@pytest.mark.faulty
+def test_a_mode_that_refuses_foveals_operator_gets_the_originals():
+    class Strict(TorchFunctionMode):
+        def __torch_function__(self, function, types, arguments=(), keywords=None):
+            assert "foveal.box_iou" not in str(function)
+            return function(*arguments, **(keywords or {}))
+
+    with foveal.accelerate(), Strict():
+        assert ops.box_iou(torch.tensor([[0.0, 0, 2, 2]]), torch.tensor([[0.0, 0, 2, 1]])) == 0.5
 
 
 @pytest.mark.parametrize(

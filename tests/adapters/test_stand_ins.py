@@ -17,9 +17,8 @@ import foveal
 from adapters import detectron2_calls
 from deform_attn.calls import attention_inputs
 from foveal import _sampling_definitions
-from foveal._accelerate import patches
-from foveal._stand_in import StandIn
-from support import ROOT, assert_near, run, value_and_gradients
+from support import assert_near, run, value_and_gradients
+from support.torchscript import trace
 
 LEVELS = [(6, 5), (3, 2)]
 
@@ -246,7 +245,7 @@ print(*map(acceleration.report().adapters.get, ["DCNv3", "sam2", "DCNv4", "Multi
     *lines, last = run(sys.executable, "-c", program, cwd=tmp_path).splitlines()
     assert lines == [
         "foveal stands in for sam2._C, and lacks fill_holes. Build sam2 to use it.",
-        "left alone: it has its compiled operators",
+        "left alone: DCNv3 is Python code",
         "active, as a stand-in for sam2._C, which is not built",
         "not imported",
     ]
@@ -278,6 +277,89 @@ print(caller.version, COCOeval_opt)
     assert run(sys.executable, "-m", "foveal", "run", "main.py", cwd=tmp_path) == "1.1 plain\n"
 
 
-def test_foveal_run_knows_every_stand_in_that_needs_no_package():
-    names = sorted(own.module for own in patches() if isinstance(own, StandIn) and "." not in own.module)
-    assert ", ".join(f'"{name}"' for name in names) in (ROOT / "python/foveal/_run/site/sitecustomize.py").read_text()
+@pytest.mark.parametrize(
+    ("files", "words"),
+    [
+        ({"DCNv3/layers.py": "print('ok')", "main.py": "from DCNv3 import layers"}, ["main.py"]),
+        ({"DCNv3/layers.py": "import sys; print('torch' in sys.modules or 'ok')"}, ["-m", "DCNv3.layers"]),
+        ({"DCNv3.py": "print('ok')"}, ["-m", "DCNv3"]),
+        ({"DCNv3.py": "import absent"}, ["-c", "import torch\ntry: import DCNv3\nexcept ImportError: print('ok')"]),
+        (
+            {"DCNv3.py": "import builtins\nif hasattr(builtins, 'seen'): print('ok')\nbuiltins.seen = 1"},
+            ["-c", "import importlib, torch, DCNv3; importlib.reload(DCNv3)"],
+        ),
+        (
+            {"alt_cuda_corr/setup.py": "print('ok')"},
+            ["-c", "from alt_cuda_corr import forward, setup; import alt_cuda_corr as a; assert not hasattr(a, 'x')"],
+        ),
+        ({}, ["--skip=DCNv3", "-c", "import importlib.util; print(importlib.util.find_spec('DCNv3') or 'ok')"]),
+        (
+            {"spatial_correlation_sampler/__init__.py": "import spatial_correlation_sampler_backend as own"},
+            ["-c", "import spatial_correlation_sampler as s; s.own.forward, s.own.backward; print('ok')"],
+        ),
+    ],
+)
+def test_python_code_keeps_its_place(tmp_path, files, words):
+    write(tmp_path, files)
+    assert run(sys.executable, "-m", "foveal", "run", *words, cwd=tmp_path) == "ok\n"
+
+
+def test_a_sample_at_nan_is_skipped(provided):
+    value, shapes, starts, places, weights = attention_inputs(1, 3, 2, 4, LEVELS, 2)
+    x, mask, window = torch.rand(1, 4, 5, 2), torch.rand(1, 4, 5, 9), (3, 3, 1, 1, 1, 1, 1, 1, 1, 2, 1.0)
+    attention, dcn, detectron2 = map(provided, ["MultiScaleDeformableAttention", "DCNv3", "detectron2._C"])
+
+    def attend(places):
+        result = attention.ms_deform_attn_forward(value, shapes, starts, places, weights, 1)
+        return result, *attention.ms_deform_attn_backward(value, shapes, starts, places, weights, result, 1)
+
+    def aggregate(offset):
+        return dcn.dcnv3_forward(x, offset, mask, *window, 1), *dcn.dcnv3_backward(x, offset, mask, *window, x, 1)
+
+    def convolve(offset):
+        planes, weight, options = x.movedim(3, 1), torch.ones(2, 2, 3, 3), (3, 3, *[1] * 9)
+        output, *gradients = map(torch.zeros_like, (planes, planes, offset))
+        detectron2.deform_conv_forward(planes, weight, offset, output, None, None, *options)
+        detectron2.deform_conv_backward_input(planes, offset, output, *gradients, weight, None, *options)
+        return output, *gradients
+
+    for call, points in ((attend, places), (aggregate, torch.rand(1, 4, 5, 18)), (convolve, torch.rand(1, 18, 4, 5))):
+        is_lost = torch.rand(points.shape) < 0.2
+        assert_near(call(points.masked_fill(is_lost, torch.nan)), call(points.masked_fill(is_lost, 99)))
+
+
+def test_detectron2s_convolution_takes_what_autocast_gives_it(provided):
+    module, options = provided("detectron2._C"), (3, 3, *[1] * 9)
+    inputs = [torch.rand(shape).bfloat16().float() for shape in ((1, 2, 4, 5), (1, 18, 4, 5), (2, 2, 3, 3))]
+
+    def results(x, offset, weight):
+        output, for_x, for_offset, for_weight = map(torch.zeros_like, (x, x, offset, weight))
+        module.deform_conv_forward(x, weight, offset, output, None, None, *options)
+        module.deform_conv_backward_input(x, offset, x, for_x, for_offset, weight, None, *options)
+        module.deform_conv_backward_filter(x, offset, x, for_weight, None, None, *options, 1)
+        return output, for_x, for_offset, for_weight
+
+    assert_near(results(inputs[0].bfloat16(), inputs[1].bfloat16(), inputs[2]), results(*inputs), 1e-2)
+
+
+def test_traced_stand_ins_follow_their_inputs(provided):
+    names = "MultiScaleDeformableAttention", "DCNv3", "DCNv4.ext", "alt_cuda_corr", "spatial_correlation_sampler"
+    attention, v3, v4, raft, sampler, sam2 = map(provided, [*names, "sam2._C"])
+
+    def results(x, moves, value, shapes, starts, places, weights):
+        joined, window = torch.cat([places.flatten(3), weights.flatten(3)], 3), (3, 3, 1, 1, 1, 1, 1, 1, 1, 2, 1.0, 1)
+        return (
+            attention.ms_deform_attn_forward(value, shapes, starts, places, weights, 1),
+            v4.flash_deform_attn_forward(value, shapes, starts, joined),
+            v3.dcnv3_forward(x, moves[..., :16], moves[..., 16:24], *window, 1),
+            v4.dcnv4_forward(x, moves, *window, 0, 8, 8, True),
+            *raft.forward(x, x, moves[:, None, ..., :2], 1),
+            sampler.spatial_correlation_sample(x, x, 1, 3, 1, 1),
+            *sam2.get_connected_componnets(moves[:, :1] > 0.5),
+        )
+
+    example, other = (
+        (torch.rand(n, 3 + n, 5, 2), torch.rand(n, 3 + n, 5, 32), *attention_inputs(n, 3 + n, 2, 4, LEVELS[:n], 2))
+        for n in (2, 1)
+    )
+    assert_near(trace(results, example)(*other), results(*other))

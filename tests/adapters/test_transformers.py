@@ -124,3 +124,16 @@ print("foveal" in attend(*inputs).grad_fn.name(), vars(attend))
         "foveal::deform_attnBackward active",
         "False {}",
     ]
+
+
+def test_a_solver_that_was_replaced_before_the_import_stays(monkeypatch):
+    def in_order(cost):
+        return (list(range(min(cost.shape))),) * 2
+
+    module = importlib.import_module("transformers.loss.loss_for_object_detection")
+    monkeypatch.setattr("scipy.optimize.linear_sum_assignment", in_order)
+    monkeypatch.setattr(module, "linear_sum_assignment", in_order)
+    outputs = {"logits": torch.rand(4, 100, 5), "pred_boxes": torch.rand(4, 100, 4)}
+    targets = [{"class_labels": torch.randint(4, (20,)), "boxes": torch.rand(20, 4)}] * 4
+    with foveal.accelerate():
+        assert module.HungarianMatcher()(outputs, targets)[0][0].tolist() == list(range(20))

@@ -5,6 +5,7 @@ import inspect
 import pickle
 import re
 
+import numpy
 import pytest
 import torch
 from torch._dynamo import compiled_autograd, utils
@@ -217,3 +218,15 @@ def test_compiled_autograd_captures_once_for_all_sizes(entry):
             loss.backward()
         assert_near([x.grad for x in wanted], expected)
     assert utils.counters["compiled_autograd"]["captures"] == 1
+
+
+@pytest.mark.parametrize("name", sorted(set(foveal.__all__) - NOT_OPERATORS))
+def test_a_flag_is_no_other_number_than_0_or_1(name):
+    for function, arguments in valid_calls(name):
+        parameters = inspect.signature(function).parameters
+        for flag in (own for own in parameters if parameters[own].annotation in (bool, bool | None)):
+            assert error_of(function, arguments | {flag: numpy.bool_(arguments[flag])}) is None
+            is_refused = error_of(function, arguments | {flag: int(bool(arguments[flag]))}) is not None
+            assert is_refused == (flag == "diagonal")
+            for number in (2, -1, 0.5, torch.tensor(4)):
+                assert f"{flag} must be True or False" in error_of(function, arguments | {flag: number})

@@ -234,12 +234,18 @@ def test_coordinates_keep_their_precision(entry, autocast):
 @pytest.mark.kernels
 @every
 @pytest.mark.repeatable
-def test_any_number_of_threads_gives_the_same_bits(entry):
-    inputs = cast(entry.inputs(12), torch.float32)
+def test_any_number_of_threads_gives_the_same_bits(entry, request):
+    inputs = cast(entry.inputs(13), torch.float32)
+    # Suppression is sequential, except in strips.
+    route = request.node.route
+    is_sequential = entry.name in ("nms", "batched_nms", "nms_rotated", "soft_nms") and not route.get("strips")
     results = []
     for threads in (1, 2, 5):
         torch.set_num_threads(threads)
-        results.append(evaluate(entry, inputs))
+        with watching(route | {"all of the threads": True}) as counts:
+            results.append(evaluate(entry, inputs))
+        if request.config.getoption("--backend") == entry.device == "cpu" and not is_sequential:
+            assert (counts.get("turns of further threads", 0) > 0) == (threads > 1)
     torch.testing.assert_close(results[1:], results[:-1], rtol=0, atol=0)
 
 

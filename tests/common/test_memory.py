@@ -117,3 +117,38 @@ def test_an_expanded_map_is_not_materialised(name, stored):
     x = torch.rand(stored).expand(1, 16, 1024, 1024)
     assert scratch_bytes(lambda: READS[name](x)) < 12 * MB
     assert_near(tree_leaves(READS[name](x)), tree_leaves(READS[name](x.contiguous())))
+
+
+def attend(locations):
+    weights = torch.ones(()).expand(locations.shape[:-1])
+    return foveal.deform_attn(few(16, 16, 8, 1), torch.tensor([[2, 2]] * 4), torch.arange(4) * 4, locations, weights)
+
+
+REPEATS = {
+    "linear_assignment": (foveal.linear_assignment, (4, 1, 200, 20), (4, 1000, 200, 20)),
+    "connected_components": (lambda x: foveal.connected_components(x), (1, 512, 512), (96, 512, 512)),
+    "deform_attn": (attend, (16, 3000, 8, 1, 4, 2), (16, 3000, 8, 4, 4, 2)),
+    "deform_conv2d": (
+        lambda x: foveal.deform_conv2d(few(16, 1, 100, 100), x, few(1, 1, 5, 5), padding=2),
+        (16, 50, 1, 100),
+        (16, 50, 100, 100),
+    ),
+    **{
+        f"multiclass_nms of {fmt}": (
+            lambda x, fmt=fmt: foveal.multiclass_nms(x, few(1, 5000, 1).expand(400, -1, -1), 0.99, 0.5, 9, fmt),
+            (1, 5000, 4),
+            (400, 5000, 4),
+        )
+        for fmt in ("xyxy", "xywh")
+    },
+}
+
+
+@pytest.mark.memory
+@pytest.mark.parametrize("name", REPEATS)
+def test_other_expanded_arguments_are_copied_a_part_at_a_time(name):
+    torch.set_num_threads(2)
+    call, stored, shape = REPEATS[name]
+    x = torch.rand(stored).expand(shape)
+    assert scratch_bytes(lambda: call(x)) < 12 * MB
+    torch.testing.assert_close(call(x), call(x.contiguous()), rtol=0, atol=0)

@@ -164,3 +164,14 @@ def test_a_bfloat16_lookup_rounds_only_its_result(channels):
     places = torch.stack(torch.meshgrid(torch.arange(21.0), torch.arange(9.0), indexing="xy"))[None] + 0.5
     actual = foveal.correlation(first.bfloat16(), second.bfloat16(), 3, places)
     assert torch.equal(actual, foveal.correlation(first, second, 3, places).bfloat16())
+
+
+@pytest.mark.parametrize("narrow", [0, 1])
+def test_autocast_takes_maps_of_two_types(narrow):
+    maps = list(torch.randn(2, 1, 8, 6, 7).bfloat16().float())
+    expected = value_and_gradients(lambda a, b: foveal.correlation(a, b, 1), maps)
+    maps[narrow] = maps[narrow].bfloat16()
+    with torch.autocast("cpu"):
+        actual = value_and_gradients(lambda a, b: foveal.correlation(a, b, 1), maps)
+    assert [x.dtype for x in actual] == [torch.float32, *(x.dtype for x in maps)]
+    assert_near(actual, expected)

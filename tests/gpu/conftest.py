@@ -1,6 +1,6 @@
 import pytest
 
-from foveal import _gpu
+from foveal import _gpu, _stand_in
 from support.gpu import on_real_cpu
 
 
@@ -17,6 +17,7 @@ def gpu(request, monkeypatch):
     monkeypatch.setattr(_gpu, "why_no_gpu", lambda: None)
     monkeypatch.setattr(_gpu, "is_capturing", lambda device: False)
     monkeypatch.setattr(_gpu.probes, "on_cpu", on_real_cpu(_gpu.probes.on_cpu))
+    monkeypatch.setattr(_stand_in, "on_cpu", on_real_cpu(_stand_in.on_cpu))
     return "cpu"
 
 

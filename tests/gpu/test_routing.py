@@ -2,8 +2,10 @@
 
 import io
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 import torch
@@ -19,6 +21,7 @@ import foveal
 from deform_attn.calls import attention_inputs
 from foveal import _gpu, _gpu_check, _sampling_definitions
 from foveal._adapters._attention import attend
+from foveal._adapters._extensions import attention
 from foveal._samples import SAMPLES
 from support import assert_near, random_rois, value_and_gradients, watching
 from support.adapters import assert_left, assert_served, both_ways, faults_in
@@ -119,7 +122,7 @@ def test_a_wrong_kernel_never_serves(operator, kernel, words, monkeypatch):
     actual, expected, report = in_new_thread(both_ways, calls_on("cpu")[0][operator])
     torch.testing.assert_close(actual, expected, rtol=0, atol=0)
     (reason,) = report.operators[operator].left
-    assert reason.startswith(f"its check on cpu failed: {words}")
+    assert reason.startswith(f"cpu, whose check failed: {words}")
     assert (report.operators[operator].calls, faults_in(report)) == (0, [])
 
 
@@ -145,7 +148,7 @@ def test_the_check_runs_every_kernel_that_then_serves(operator):
         return {name for name in counts if name.startswith("threads of ")}
 
     dtype = torch.uint8 if operator == "warp" else torch.float32
-    cases = list(_gpu.ROUTES[operator].probes(dtype))
+    cases = list(_gpu.PROBES[operator](dtype))
     checked = kernels_of(lambda: [_gpu.probes._outcomes(case, torch.device("cpu")) for case in cases])
     _gpu._checked[operator, torch.device("cpu"), dtype, torch.are_deterministic_algorithms_enabled()] = ""
     with foveal.accelerate():
@@ -186,8 +189,77 @@ def test_the_check_waits_for_the_end_of_a_capture(monkeypatch):
 
 @pytest.mark.usefixtures("simulated")
 def test_a_check_that_cannot_start_costs_no_call(monkeypatch):
-    monkeypatch.setattr(_gpu, "is_capturing", lambda device: 1 / 0)
+    monkeypatch.setattr(_gpu, "is_capturing", mock.Mock(side_effect=ZeroDivisionError))
     in_new_thread(assert_left, "roi_align", "did not start: ZeroDivisionError", calls_on("cpu")[0]["roi_align"])
+
+
+@pytest.mark.usefixtures("simulated")
+def test_a_lack_of_memory_costs_one_call(monkeypatch):
+    call = calls_on("cpu")[0]["roi_align"]
+
+    def full_and_free():
+        with mock.patch.object(_gpu, "first_difference", side_effect=torch.OutOfMemoryError):
+            assert_left("roi_align", _gpu.NO_MEMORY, call)
+        assert_served("roi_align", call)
+
+    in_new_thread(full_and_free)
+
+
+@pytest.mark.usefixtures("simulated")
+def test_nobody_waits_long_for_a_check(monkeypatch):
+    may_end, question = threading.Event(), ("nms", torch.device("cpu"), torch.float32)
+    monkeypatch.setattr(_gpu, "LONGEST_WAIT", 0.01)
+    monkeypatch.setattr(_gpu, "check", lambda *_: may_end.wait() and "")
+    assert [_gpu.refusal(*question) for _ in range(2)] == [_gpu.UNFINISHED] * 2
+    may_end.set()
+    _gpu._running[_gpu._key(*question)].join()
+    assert _gpu.refusal(*question) == ""
+
+
+def test_the_check_runs_under_compiled_autograd(gpu):
+    value, shapes, _, *samples = (x.to(gpu) for x in attention_inputs(1, 3, 2, 4, [(4, 3)], 2))
+    compiled = torch.compile(attention.ms_deform_attn_forward, backend="eager", fullgraph=True)
+    torch._dynamo.reset()
+    with torch._dynamo.compiled_autograd._enable(torch.compile(backend="eager")):
+        compiled(value, shapes, shapes.new_zeros(1), *samples)
+    assert list(_gpu._checked.values()) == [""]
+
+
+@pytest.mark.parametrize("operator", sorted(_gpu.PROBES.keys() - _gpu.ROUTES.keys()))
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=str)
+def test_the_kernels_that_only_stand_ins_use_pass_their_check(gpu, operator, dtype):
+    assert _gpu.problem(operator, torch.device(gpu), dtype) == ""
+
+
+@pytest.mark.usefixtures("simulated")
+@pytest.mark.parametrize("cause", ["check failed", "no CUDA back end"])
+def test_a_stand_in_turns_to_the_cpu(monkeypatch, cause):
+    inputs = attention_inputs(2, 5, 2, 8, [(4, 3), (2, 2)], 3)
+    monkeypatch.setenv("FOVEAL_WRONG_KERNEL", "Attend")
+    monkeypatch.setattr(_gpu, "why_no_gpu", lambda: cause if "CUDA" in cause else None)
+    with foveal.accelerate() as acceleration:
+        assert_near([attention.ms_deform_attn_forward(*inputs)], [_sampling_definitions.deform_attn(*inputs)])
+    (reason,) = acceleration.report().operators["deform_attn"].left
+    assert reason.startswith("computed on the CPU")
+    assert cause in reason
+
+
+def test_a_device_without_kernels_is_not_checked(monkeypatch):
+    monkeypatch.setattr(_gpu, "_checked", {})
+    assert "mps, for which foveal has no kernels" in _gpu.problem("nms", torch.device("mps"), torch.float32)
+
+
+def test_a_convolution_takes_no_product_that_torch_may_lack(gpu, request):
+    """An outer product, as for one filter in each group, or one of float16 to float32 under fp16 accumulation."""
+    torch.backends.cuda.matmul.allow_fp16_accumulation = True
+    request.addfinalizer(lambda: setattr(torch.backends.cuda.matmul, "allow_fp16_accumulation", False))
+    inputs = [torch.rand(shape).half() for shape in ((1, 4, 5, 6), (1, 8, 4, 5), (4, 1, 2, 2))]
+    with torch.profiler.profile(record_shapes=True) as profile:
+        actual = value_and_gradients(foveal.deform_conv2d, [x.to(gpu) for x in inputs])
+    products = [event for event in profile.events() if event.name == "aten::bmm"]
+    assert products
+    assert all(event.input_shapes[0][2] > 1 and event.input_dtypes[0] == "float" for event in products)
+    assert_near(actual, value_and_gradients(ops.deform_conv2d, [x.float() for x in inputs]), 3e-3)
 
 
 def test_nms_rounds_its_threshold_as_torchvisions_cuda_kernel_does(gpu):
@@ -241,7 +313,7 @@ def test_the_report_of_gpu_check(monkeypatch, tmp_path):
     samples = [sample for sample in SAMPLES if sample.name in ("paste_masks", "splat")]
     monkeypatch.setattr("foveal._check.SAMPLES", samples)
     monkeypatch.setattr(_gpu_check, "SAMPLES", samples[:1])
-    monkeypatch.setattr(_gpu, "ROUTES", {name: _gpu.ROUTES[name] for name in ("box_iou", "flow_warp")})
+    monkeypatch.setattr(_gpu, "PROBES", {name: _gpu.PROBES[name] for name in ("box_iou", "flow_warp")})
     monkeypatch.setattr(_gpu_check, "on_cpu", on_real_cpu(_gpu_check.on_cpu))
     monkeypatch.setenv("FOVEAL_WRONG_KERNEL", "GatherPoints<foveal::cuda::Lean<c10::Half, false")
     sanitizer = tmp_path / "compute-sanitizer"
@@ -259,7 +331,7 @@ def test_the_report_of_gpu_check(monkeypatch, tmp_path):
     assert "| every operator, torch.float32 | passed |" in text
     assert "| every operator, torch.float16 | **FAILED**: splat, torch.float16" in text
     assert (
-        "| what accelerate() routes | **FAILED**: flow_warp: its check on cpu failed: the result for torch.float16"
+        "| what accelerate() routes | **FAILED**: flow_warp: cpu, whose check failed: the result for torch.float16"
         in text
     )
     assert "| what accelerate() routes, with deterministic algorithms | passed |" in text

@@ -8,6 +8,7 @@ from torch.nn import functional
 import foveal
 from grid_sample.calls import pytorch_sampler
 from support import MB, assert_near, refused, saved_shapes, value_and_gradients, with_layout
+from support.draws import assert_rounded
 from support.memory import scratch_bytes
 from support.sampling import assert_rounds, each_mode, each_rank, photo
 
@@ -34,7 +35,7 @@ def test_same_as_pytorch(rank, mode, padding, corners):
         expected = value_and_gradients(pytorch_sampler(rank, *options), [x, grid])
         for layout in ("contiguous", "channels_last"):
             actual = value_and_gradients(sampler(*options), [with_layout(x, layout), grid])
-            torch.testing.assert_close(actual, expected, rtol=1e-4, atol=2e-3 if dtype == torch.float32 else 1e-9)
+            assert_rounded(actual, expected)
 
 
 @each_rank
@@ -46,6 +47,19 @@ def test_nearest_breaks_ties_as_pytorch_does(rank, corners):
         grid = 2 * ties / (size - 1) - 1 if corners else (2 * ties + 1) / size - 1
         grid = functional.pad(grid.view(1, *[1] * (rank - 1), size, 1), (0, rank - 1))
         options = ("nearest", "border", corners)
+        assert torch.equal(sampler(*options)(x, grid), pytorch_sampler(rank, *options)(x, grid))
+
+
+@each_rank
+@each_corners
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+def test_nearest_breaks_ties_as_pytorch_does_far_out_in_a_reflection(rank, corners, dtype):
+    for size in (3, 37, 96):
+        x = torch.arange(size, dtype=dtype).view(1, 1, *[1] * (rank - 1), size)
+        ties = torch.cat([torch.arange(-600, 600), torch.randint(-(10**6), 10**6, (800,))]).to(dtype) + 0.5
+        grid = 2 * ties / (size - 1) - 1 if corners else (2 * ties + 1) / size - 1
+        grid = functional.pad(grid.view(1, *[1] * (rank - 1), -1, 1), (0, rank - 1))
+        options = ("nearest", "reflection", corners)
         assert torch.equal(sampler(*options)(x, grid), pytorch_sampler(rank, *options)(x, grid))
 
 

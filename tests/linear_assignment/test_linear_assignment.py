@@ -45,6 +45,26 @@ def test_the_total_is_scipys(kind):
             assert pairs_and_total(table, rows) == by_scipy(table[:, :count])
 
 
+@pytest.mark.parametrize("limit", [-2.5, -0.5, 0, 0.75, 1e30])
+def test_a_limit_leaves_out_the_pairs_that_cost_more(limit):
+    """SciPy gets a spare row for each column, at the limit."""
+    for draw in seeded(12):
+        cost = torch.randn(draw.choice([1, 7, 45]), draw.choice([1, 8, 40]), dtype=draw.choice(FLOATS))
+        cost[torch.rand(cost.shape) < draw.choice([0, 0.5])] = draw.choice([inf, nan])
+        rows, bound = foveal.linear_assignment(cost, cost_limit=limit), min(limit, 1e4)
+        count, total = pairs_and_total(cost, rows)
+        spares = torch.full((cost.size(1),) * 2, float(bound), dtype=torch.float64)
+        assert total + bound * (cost.size(1) - count) == by_scipy(torch.cat([cost.double(), spares]))[1]
+        assert (cost[rows, torch.arange(len(rows))][rows >= 0].double() <= limit).all()
+    assert foveal.linear_assignment(torch.tensor([[1.0, 2], [-inf, 1]]), cost_limit=min(limit, 0)).tolist() == [1, -1]
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.int16, torch.int32, torch.int64], ids=str)
+def test_integer_costs_are_exact(dtype):
+    cost = torch.tensor([[3, 4], [4, 6]]) + min(torch.iinfo(dtype).max, 2**48) - 6
+    assert foveal.linear_assignment(cost.to(dtype)).tolist() == [1, 0]
+
+
 def test_ties_are_broken_alike_on_every_back_end():
     cost = (torch.arange(9 * 7).view(9, 7) ** 2 % 11 % 3).float()
     assert foveal.linear_assignment(torch.zeros(4, 3)).tolist() == [0, 1, 2]
@@ -85,7 +105,8 @@ def test_vmap():
 def test_bad_calls_are_refused():
     for arguments, words in [
         ((torch.ones(3),), ("cost", "(..., N, M)")),
-        ((torch.ones(2, 2).long(),), ("cost", "int64")),
+        ((torch.ones(2, 2).bool(),), ("cost", "bool")),
+        ((torch.ones(2, 2), None, nan), ("cost_limit", "nan")),
         ((torch.ones(3, 2, 2), torch.ones(2).long()), ("counts", "[3]")),
         ((torch.ones(1, 2, 2), torch.ones(1)), ("counts", "float32")),
         ((torch.ones(1, 2, 2), torch.tensor([3])), ("counts", "[0, 2]", "3")),

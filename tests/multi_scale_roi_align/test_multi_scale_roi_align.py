@@ -171,3 +171,11 @@ model = detection.MaskRCNN(backbone, 2, min_size=64, rpn_anchor_generator=anchor
 print(len(model.eval()([torch.rand(3, 64, 64)])[0]["masks"]))
 """
     assert run(sys.executable, "-c", program) == "3\n"
+
+
+def test_autocast_takes_levels_of_two_types():
+    fine, coarse = torch.randn(1, 3, 16, 16).bfloat16(), torch.randn(1, 3, 8, 8)
+    pool, boxes = foveal.MultiScaleRoIAlign(["a", "b"], 2, 2), [torch.tensor([[1.0, 1, 20, 20], [0, 0, 200, 200]])]
+    with torch.autocast("cpu"):
+        actual = pool({"a": fine, "b": coarse}, boxes, [(64, 64)])
+    assert torch.equal(actual, pool({"a": fine.float(), "b": coarse}, boxes, [(64, 64)]).bfloat16())

@@ -19,12 +19,12 @@ def nms_rotated(boxes, scores):
 
 
 def rotated_detections(scale):
-    return random_boxes("cxcywhr", 12 + 50 * scale), randn(12 + 50 * scale)
+    return random_boxes("cxcywhr", 12 + 50 * scale, scene=20 + 10 * scale), randn(12 + 50 * scale)
 
 
 def detections(scale):
     count = 12 + 50 * scale
-    return random_rois(count, 1, 20, 20)[:, 1:].contiguous(), randn(count)
+    return random_rois(count, 1, 20, 20, largest=3 / (3 + scale))[:, 1:].contiguous(), randn(count)
 
 
 def labelled_detections(scale):

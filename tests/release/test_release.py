@@ -12,8 +12,8 @@ from support import assert_near
 from support.torchscript import load
 
 FOLDERS = [path.parent for path in Path(__file__).parent.glob("*/interface.json")]
-# Only the report of accelerate() called this private operator, so no stored program holds it.
-WITHDRAWN = {"foveal::_tally_of"}
+# Only the report of accelerate() called these private operators, so no stored program holds them.
+WITHDRAWN = {"foveal::_open_ledger", "foveal::_tally_of"}
 pytestmark = pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
 
 

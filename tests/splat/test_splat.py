@@ -70,3 +70,13 @@ def test_weights_under_vmap_keep_channels_last():
     mapped = torch.vmap(lambda flow: foveal.splat(x, flow, weight))(flows)
     assert_near(mapped, [foveal.splat(x, flow, weight) for flow in flows])
     assert mapped.stride(2) == 1
+
+
+@pytest.mark.parametrize("sides", [(5, 9), (3, 5, 9)])
+def test_the_weighted_gradient_keeps_the_format(sides):
+    x, flow, weight = (
+        torch.rand(1, *sides, 3).movedim(-1, 1),
+        torch.rand(1, len(sides), *sides),
+        torch.rand(1, 1, *sides),
+    )
+    assert torch.autograd.grad(foveal.splat(x.requires_grad_(), flow, weight).sum(), x)[0].stride(1) == 1

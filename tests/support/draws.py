@@ -47,6 +47,10 @@ def seeded(count):
 
 
 def assert_rounded(actual, expected):
+    """Each element is right to its own type's rounding, plus the error of the sums that were taken in at least float32.
+    That error follows the largest element."""
     for got, want in zip(actual, expected, strict=True):
-        error = max(2 * torch.finfo(got.dtype).eps, 1e-4)
-        torch.testing.assert_close(got.to(want), want, rtol=error, atol=2e-3, equal_nan=True)
+        largest = max(float(want.nan_to_num(0, 0, 0).abs().max()) if want.numel() else 0, 1)
+        of_sums = 1e-13 if got.dtype == want.dtype == torch.float64 else 2e-5
+        rounding = torch.finfo(got.dtype).eps
+        torch.testing.assert_close(got.to(want), want, rtol=rounding, atol=of_sums * largest, equal_nan=True)

@@ -45,7 +45,7 @@ def test_a_warp_that_shrinks_nothing_is_not_blurred():
 
 
 @pytest.mark.parametrize(("rank", "rows"), [(2, 2), (2, 3), (3, 3)], ids=["affine", "perspective", "volume"])
-@each_mode
+@pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
 def test_each_image_has_its_own_counts(rank, rows, mode):
     matrix = near_identity(3, rank, rows)
     matrix[0, :rank, 0] *= 2.7
@@ -71,7 +71,7 @@ def test_huge_steps_take_64_samples_and_nan_spreads():
 
 
 @each_picture_type
-@each_mode
+@pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
 def test_an_antialiased_picture_is_rounded_once(dtype, mode):
     for channels, layout in [(1, "contiguous"), (3, "contiguous"), (3, "channels_last"), (17, "channels_last")]:
         x, options = (
@@ -84,7 +84,7 @@ def test_an_antialiased_picture_is_rounded_once(dtype, mode):
 
 def test_labels_are_not_averaged():
     labels = torch.zeros(1, 1, 4, 4, dtype=torch.int64)
-    with pytest.raises(RuntimeError, match=r"warp: input must be .* to be antialiased, but is int64"):
+    with pytest.raises(RuntimeError, match="warp: antialias must be false in nearest mode"):
         foveal.warp(labels, scaling(2, 2), 2, "nearest", antialias=True)
 
 
@@ -159,3 +159,35 @@ def test_circular_padding_reads_the_picture_at_any_finite_point(mode, corners):
 def test_a_tie_goes_to_the_even_pixel_before_it_wraps():
     row, flow = torch.arange(3.0).view(1, 1, 1, 3), torch.tensor([3.5, 0]).view(1, 2, 1, 1)
     assert foveal.flow_warp(row, flow, "nearest", "circular").item() == 4 % 3
+
+
+@pytest.mark.parametrize(("rank", "factor"), [(2, 32), (2, 63), (3, 20)])
+def test_antialiasing_keeps_a_flat_picture_flat(rank, factor):
+    for x in (torch.full((1, 1, *[factor] * rank), 40001).to(torch.uint16), torch.full((1, 1, *[factor] * rank), 0.7)):
+        result = foveal.warp(x, scaling(*[factor] * rank), 1, padding_mode="border", antialias=True)
+        assert result.item() == pytest.approx(x.flatten()[0].item(), rel=2e-7)
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [[1, 0, 0], [0, 1, 0], [0, -0.06, 1]],
+        [[2, 0.3, 1], [0.2, 1, 0], [0.05, 0.03, 1]],
+        [[-1, 0.5, -3], [0.2, -1.5, 0], [0.04, -0.02, -1]],
+        [[0.1, -90, 0], [0, 0.1, 0], [0.25, 0.25, 1]],  # whose longest step is at no corner
+    ],
+)
+def test_antialiasing_follows_a_perspectives_longest_step(rows):
+    x, matrix = torch.rand(1, 1, 30, 30).double(), torch.tensor(rows, dtype=torch.float64)
+    options = {"size": (11, 9), "padding_mode": "reflection", "antialias": True}
+    assert_near(foveal.warp(x, matrix, **options), _sampling_definitions.warp(x, matrix, **options), 1e-9)
+
+
+def test_one_volume_and_a_square_matrix():
+    volume, rows = torch.rand(2, 4, 5, 6).double(), near_identity(1, 3)[0]
+    square = torch.cat([rows, torch.eye(4)[3:]]).inverse().inverse()
+    expected = value_and_gradients(lambda x, m: foveal.warp(x[None], m[:3], (3, 5, 7))[0], [volume, square])
+    assert_near(value_and_gradients(lambda x, m: foveal.warp(x, m, (3, 5, 7)), [volume, square]), expected)
+    square[3, 1] = 0.25
+    with pytest.raises(RuntimeError, match=r"warp: a 4 by 4 matrix must be affine.*0\.25"):
+        foveal.warp(volume, square, (3, 5, 7))

@@ -49,7 +49,7 @@ def dcnv4_backward(input: Tensor, offset_mask: Tensor, *options: Any) -> list[Te
 
 def _samples(value: Tensor, shapes: Tensor, joined: Tensor) -> tuple[Tensor, Tensor]:
     places, weights = _split(joined.reshape(*joined.shape[:2], value.size(2), -1), is_logits=True)
-    return places.unflatten(3, (len(shapes), -1)), weights.unflatten(3, (len(shapes), -1))
+    return places.unflatten(3, (shapes.size(0), -1)), weights.unflatten(3, (shapes.size(0), -1))
 
 
 @_EXTENSION.serves("deform_attn")

@@ -46,10 +46,14 @@ def widened(boxes: Tensor) -> Tensor:
     return boxes.to(torch.promote_types(boxes.dtype, torch.float32))
 
 
-def from_clockwise_radians(boxes: Tensor) -> Tensor:
-    """For boxes whose last number is their angle."""
+def with_angles_times(boxes: Tensor, factor: float) -> Tensor:
+    """For boxes whose last number is their angle. A tensor of factors would be copied to a GPU, and wait for it."""
     boxes = widened(boxes)
-    return boxes * boxes.new_tensor([*[1.0] * (boxes.size(-1) - 1), -180 / math.pi])
+    return torch.cat([boxes[..., :-1], boxes[..., -1:] * factor], -1)
+
+
+def from_clockwise_radians(boxes: Tensor) -> Tensor:
+    return with_angles_times(boxes, -180 / math.pi)
 
 
 def at_or_above(threshold: float, dtype: torch.dtype) -> float:

@@ -104,7 +104,7 @@ def _index_pyramid(self: Any, centroids_coords: Tensor) -> Tensor:
         for octave, level in enumerate(levels)
     ]
     root = float(torch.tensor(first.size(1), device="cpu").sqrt())  # in float32, as torchvision's is
-    return torch.stack(windows, 1).flatten(1, 3).div(root)  # which is no view, as torchvision's is none
+    return torch.stack(windows, 1).flatten(1, 3).div(root)
 
 
 _MODULE = "torchvision.models.optical_flow.raft"

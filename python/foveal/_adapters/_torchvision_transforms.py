@@ -11,7 +11,7 @@ from torch import Tensor
 
 from foveal import _gpu
 from foveal._adapters._guards import is_tracked, require_no_autocast, require_one_sided_slopes
-from foveal._routing import Function, require
+from foveal._routing import Function, Noted, require
 
 _V1, _V2 = "torchvision.transforms._functional_tensor", "torchvision.transforms.v2.functional._geometry"
 _Matrix = list[list[float]]
@@ -39,7 +39,6 @@ def _resample(version: str, image: Tensor, interpolation: str, fill: Any, read: 
     if is_slice and image.dim() > 3 and image.dtype in (torch.float32, torch.float64):
         # torchvision's result lies in one tensor with a mask, which it has warped as one more channel.
         warped = torch.nn.functional.pad(warped, (0, 0, 0, 0, 0, 1))[:, :-1]
-    # A view that was made under no_grad cannot be changed in place afterwards.
     return warped if image.dim() == 4 else warped.view(*image.shape[:-2], *warped.shape[2:])
 
 
@@ -228,4 +227,8 @@ PATCHES = [
     Function(_V2, "rotate_image", "warp", _rotate, pays=_is_no_copy),
     Function(_V2, "perspective_image", "warp", _perspective),
     Function(_V2, "elastic_image", "flow_warp", _elastic),
+    *(
+        Noted("torchvision.transforms._functional_pil", name, "warp", "a PIL image; make it a tensor first")
+        for name in ("affine", "rotate", "perspective")
+    ),
 ]

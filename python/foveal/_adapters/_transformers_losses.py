@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from types import BuiltinFunctionType
 from typing import Any
 
 import torch
@@ -53,11 +54,15 @@ def _match(
     `class_cost()` is (images, objects, queries). All costs take the original's steps, so that they tie where its do.
     """
     solve, boxes = sys.modules[module].linear_sum_assignment, outputs["pred_boxes"]
-    require(solve is sys.modules["scipy.optimize"].linear_sum_assignment, "linear_sum_assignment has been replaced")
+    is_scipys = isinstance(solve, BuiltinFunctionType) and str(solve.__module__).startswith("scipy.optimize")
+    require(is_scipys, "linear_sum_assignment has been replaced")
     counts, (images, queries) = [len(own["boxes"]) for own in targets], boxes.shape[:2]
     require(len(counts) == images and max(counts) > 0 and queries % groups == 0, "no objects, or unusual shapes")
     require(counts == [len(own["class_labels"]) for own in targets], "unusual shapes")
-    objects = pad_sequence([own["boxes"] for own in targets], batch_first=True, padding_value=1)
+    # An image without objects often has torch.tensor([]) for its boxes and its labels.
+    lists = [own["boxes"] if count else boxes.new_empty(0, 4) for own, count in zip(targets, counts, strict=True)]
+    require(all(own.dtype == boxes.dtype for own in lists), "several types, or torch.func")
+    objects = pad_sequence(lists, batch_first=True, padding_value=1)
     require(outputs["logits"].dtype == boxes.dtype and not is_tracked(boxes), "several types, or torch.func")
     require(not torch.is_autocast_enabled("cpu"), "autocast")
     corners = [sys.modules[module].center_to_corners_format(own) for own in (objects, boxes)]
@@ -72,12 +77,19 @@ def _match(
         torch.where(rows < 0, queries, rows + torch.arange(0, queries, per_group)[:, None]).flatten(1).sort()
     )
     lengths, columns = [groups * min(count, per_group) for count in counts], places % max(counts)
-    return [(own[:length], others[:length]) for own, others, length in zip(numbers, columns, lengths, strict=True)]
+    pairs = zip(numbers, columns, lengths, strict=True)
+    return [(own[:length].clone(), others[:length].clone()) for own, others, length in pairs]
+
+
+def _labels_of(target: _Named) -> Tensor:
+    labels = target["class_labels"]
+    require(labels.dtype in (torch.int32, torch.int64) or not len(labels), "labels that are no indices")
+    return labels.long()
 
 
 def _of_each_class(scores: Tensor, targets: list[_Named]) -> Tensor:
     """From (images, queries, classes) to (images, objects, queries)."""
-    labels = pad_sequence([own["class_labels"] for own in targets], batch_first=True)
+    labels = pad_sequence([_labels_of(own) for own in targets], batch_first=True)
     return scores[torch.arange(len(scores))[:, None], :, labels]
 
 
@@ -116,7 +128,7 @@ def _grounding_dino(self: Any, outputs: _Named, targets: list[_Named]) -> _Pairs
     """A class is a phrase, whose cost is the mean of its tokens'."""
 
     def class_cost() -> Tensor:
-        tokens = [maps[own["class_labels"]] for maps, own in zip(outputs["label_maps"], targets, strict=False)]
+        tokens = [maps[_labels_of(own)] for maps, own in zip(outputs["label_maps"], targets, strict=False)]
         shares = pad_sequence([own / own.sum(-1, keepdim=True) for own in tokens], batch_first=True)
         return shares @ _focal_cost(outputs["logits"].sigmoid()).mT
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from foveal._stand_in import StandIn
+from foveal._stand_in import StandIn, kernels
 
 _EXTENSION = StandIn("alt_cuda_corr")
 
@@ -12,9 +12,7 @@ _EXTENSION = StandIn("alt_cuda_corr")
 def forward(fmap1: Tensor, fmap2: Tensor, coords: Tensor, radius: int) -> list[Tensor]:
     """Returns (N, sets, steps, H, W), in which the step along x counts slowest."""
     maps = fmap1.movedim(3, 1), fmap2.movedim(3, 1)
-    sets = [
-        torch.ops.foveal.correlation(*maps, radius, own.movedim(3, 1), 1).transpose(1, 2) for own in coords.unbind(1)
-    ]
+    sets = [kernels.correlation(*maps, radius, own.movedim(3, 1), 1).transpose(1, 2) for own in coords.unbind(1)]
     return [torch.stack(sets, 1).flatten(2, 3).contiguous()]
 
 
@@ -24,9 +22,7 @@ def backward(fmap1: Tensor, fmap2: Tensor, coords: Tensor, corr_grad: Tensor, ra
     maps, sums = (fmap1.movedim(3, 1), fmap2.movedim(3, 1)), list[Tensor]()
     for own, grad in zip(coords.unbind(1), corr_grad.unbind(1), strict=True):
         steps = grad.unflatten(1, (2 * radius + 1, -1)).transpose(1, 2)
-        terms = torch.ops.foveal.correlation_backward(steps, *maps, radius, own.movedim(3, 1), 1, [True, True, False])[
-            :2
-        ]
+        terms = kernels.correlation_backward(steps, *maps, radius, own.movedim(3, 1), 1, [True, True, False])[:2]
         sums = [total.add_(term) for total, term in zip(sums, terms, strict=True)] if sums else list(terms)
     return [*(total.movedim(1, 3).contiguous() for total in sums), torch.zeros_like(coords)]
 

@@ -13,12 +13,11 @@ from foveal._adapters._boxes import at_or_above
 from foveal._adapters._extensions import convolution, cuda_version
 from foveal._arguments import pair
 from foveal._imports import after_import
-from foveal._stand_in import StandIn, counted
+from foveal._stand_in import StandIn, counted, kernels
 
-_ops = torch.ops.foveal
 _EXTENSION = StandIn("detectron2._C")
 _EXTENSION.members.update(
-    get_compiler_version=lambda: "foveal", get_cuda_version=cuda_version, has_cuda=lambda: _ops._has_cuda()
+    get_compiler_version=lambda: "foveal", get_cuda_version=cuda_version, has_cuda=lambda: torch.ops.foveal._has_cuda()
 )
 _SCHEMAS = [
     "nms_rotated(Tensor boxes, Tensor scores, float threshold) -> Tensor",
@@ -34,22 +33,22 @@ _libraries: list[torch.library.Library] = []  # which keeps them registered
 def nms_rotated(boxes: Tensor, scores: Tensor, threshold: float) -> Tensor:
     """Only its CPU kernel also suppresses an overlap that equals the threshold."""
     limit = at_or_above(threshold, torch.float64) if boxes.is_cpu else threshold
-    return _ops.nms(boxes.reshape(-1, 5), scores, limit, None, "cxcywhr")
+    return kernels.nms(boxes.reshape(-1, 5), scores, limit, None, "cxcywhr")
 
 
 @_EXTENSION.serves("box_iou")
 def box_iou_rotated(boxes1: Tensor, boxes2: Tensor) -> Tensor:
-    return _ops.box_iou(boxes1.detach().reshape(-1, 5), boxes2.detach().reshape(-1, 5), "cxcywhr").float()
+    return kernels.box_iou(boxes1.detach().reshape(-1, 5), boxes2.detach().reshape(-1, 5), "cxcywhr").float()
 
 
 @_EXTENSION.serves("roi_align_rotated")
 def roi_align_rotated_forward(input: Tensor, rois: Tensor, scale: float, rows: int, columns: int, ratio: int) -> Tensor:
-    return _ops.roi_align_rotated(input, rois.detach(), scale, rows, columns, ratio, True, None, True)
+    return kernels.roi_align_rotated(input, rois.detach(), scale, rows, columns, ratio, True, None, True)
 
 
 @_EXTENSION.serves("roi_align_rotated")
 def roi_align_rotated_backward(grad: Tensor, rois: Tensor, *options: Any) -> Tensor:
-    return _ops.roi_align_rotated_backward(grad, rois, *options, True)
+    return kernels.roi_align_rotated_backward(grad, rois, *options, True)
 
 
 def _window(numbers: tuple[int, ...]) -> list[Any]:
@@ -103,7 +102,9 @@ def _convolve_on_cpu(
     if offset.requires_grad and offset.dim() == 4:
         moves = offset.unflatten(1, (-1, *weight.shape[2:], 2))
         offset = torch.where(convolution.is_skipped(offset, weight, window), moves.detach(), moves).flatten(1, 4)
-    return _ops.deform_conv2d(input, weight, offset, mask, bias, *window, mask is not None, None, True)
+    return kernels.deform_conv2d(
+        input, weight, convolution.without_nan(offset), mask, bias, *window, mask is not None, None, True
+    )
 
 
 def _let_cpus_convolve() -> None:

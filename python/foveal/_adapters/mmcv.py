@@ -3,7 +3,6 @@
 from types import FunctionType
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from foveal._adapters._attention import attend_to_levels
@@ -11,7 +10,7 @@ from foveal._adapters._boxes import from_clockwise_radians
 from foveal._adapters._mmcv import EXTENSION, boxes, convolutions, regions, sampling, training  # noqa: F401 (they fill it)
 from foveal._known.live import Unknown
 from foveal._routing import Function
-from foveal._stand_in import HAS_ITS_OWN
+from foveal._stand_in import HAS_ITS_OWN, kernels
 
 
 class _InLite(Function):
@@ -30,12 +29,12 @@ class _WithoutOriginal(_InLite):
 
 def _paired_overlap(box1: Tensor, box2: Tensor) -> Tensor:
     turned = from_clockwise_radians(box1), from_clockwise_radians(box2)
-    return torch.ops.foveal.box_iou(*turned, "cxcywhr", "iou", True).to(box1.dtype)
+    return kernels.box_iou(*turned, "cxcywhr", "iou", True).to(box1.dtype)
 
 
 def _paired_cuboid_overlap(box3d1: Tensor, box3d2: Tensor) -> Tensor:
     turned = from_clockwise_radians(box3d1), from_clockwise_radians(box3d2)
-    return torch.ops.foveal.box_iou(*turned, "cxcyczwhdr", "iou", True).to(box3d1.dtype)
+    return kernels.box_iou(*turned, "cxcyczwhdr", "iou", True).to(box3d1.dtype)
 
 
 PATCHES = [

@@ -1,5 +1,6 @@
 """MONAI's suppression and overlaps of rectangles and cuboids. It takes arrays too, and always computes in float32."""
 
+import math
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -8,7 +9,7 @@ import torch
 from torch import Tensor
 
 from foveal._adapters._boxes import LEAST_AREA, as_compared, upright_overlap
-from foveal._adapters._guards import values_of
+from foveal._adapters._guards import is_tracked, values_of
 from foveal._routing import Function, require
 
 _BOXES = "monai.data.box_utils"
@@ -43,7 +44,9 @@ def _overlap(mode: str, paired: bool = False) -> Callable[..., Any]:
     def serve(boxes1: Any, boxes2: Any) -> Any:
         first, second = _as_tensors(boxes1, boxes2)
         require(not paired or first.shape == second.shape, "lists of two shapes")
-        _checked_areas(first), _checked_areas(second)
+        areas = [_checked_areas(first), _checked_areas(second)]
+        if mode == "giou" and (is_tracked(first) or is_tracked(second)):  # MONAI clamps a side of the enclosing box
+            require(any(own.all() for own in areas), "a gradient for flat boxes")
         epsilons = [torch.finfo(torch.float32).eps, 0]
         overlaps = upright_overlap(first.float(), second.float(), _FORMATS[first.size(1)], mode, paired, epsilons)
         return _as_given(overlaps.to(first.dtype), boxes1)
@@ -58,8 +61,8 @@ def _nms(boxes: Any, scores: Any, nms_thresh: float, max_proposals: int, box_ove
     areas = _checked_areas(corners)
     require(((areas >= LEAST_AREA) | (areas == 0)).all(), "tiny boxes")
     threshold, fmt = as_compared(nms_thresh, corners.dtype), _FORMATS[corners.size(1)]
-    kept = torch.ops.foveal.nms(corners.float(), ranks.to(corners.dtype), threshold, None, fmt)
-    return _as_given(kept[:max_proposals].clone() if max_proposals >= 1 else kept, boxes)
+    most = math.ceil(max_proposals) if 1 <= max_proposals < len(corners) else None
+    return _as_given(torch.ops.foveal.nms(corners.float(), ranks.to(corners.dtype), threshold, most, fmt), boxes)
 
 
 PATCHES = [

@@ -1,18 +1,19 @@
-"""The whole package, which cannot be installed without compiling. It also replaces one whose compiled part fails."""
+"""The whole package, which cannot be installed without compiling, and the compiled part of one that was."""
 
 import sys
 from collections.abc import Sequence
+from importlib.machinery import PathFinder
 from types import ModuleType, SimpleNamespace
 
 import torch
 from torch import Tensor
 
-from foveal._adapters._extensions.correlation import correlate
+from foveal._adapters._extensions.correlation import correlate, correlate_back
 from foveal._arguments import pair
 from foveal._stand_in import StandIn
 
 _NAME = "spatial_correlation_sampler"
-_PACKAGE = StandIn(_NAME)
+_PACKAGE, _BACKEND = StandIn(_NAME), StandIn(f"{_NAME}_backend", library=_NAME)
 _Size = int | Sequence[int]
 
 
@@ -66,7 +67,22 @@ def _as_package(package: ModuleType) -> None:
         SpatialCorrelationSampler=SpatialCorrelationSampler,
         SpatialCorrelationSamplerFunction=SimpleNamespace(apply=_sample),
     )
-    sys.modules[f"{_NAME}.{_NAME}"] = package
+    if not PathFinder.find_spec(f"{_NAME}.{_NAME}", getattr(sys.modules.get(_NAME), "__path__", [])):
+        sys.modules[f"{_NAME}.{_NAME}"] = package
 
 
-PATCHES = [_PACKAGE]
+def _in_pairs(sizes: tuple[int, ...]) -> list[tuple[int, ...]]:
+    return [sizes[first : first + 2] for first in range(0, 12, 2)]
+
+
+@_BACKEND.serves("correlation")
+def forward(input1: Tensor, input2: Tensor, *sizes: int) -> Tensor:
+    return correlate(input1, input2, *_in_pairs(sizes))
+
+
+@_BACKEND.serves("correlation")
+def backward(input1: Tensor, input2: Tensor, grad: Tensor, *sizes: int) -> list[Tensor]:
+    return correlate_back(grad, input1, input2, *_in_pairs(sizes))
+
+
+PATCHES = [_PACKAGE, _BACKEND]

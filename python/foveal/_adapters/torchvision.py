@@ -1,8 +1,7 @@
 """torchvision's native operators, and the work on boxes and masks that it composes in Python."""
 
-import contextlib
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -16,7 +15,7 @@ from foveal._adapters._guards import is_tracked, require_finite, require_on_host
 from foveal._arguments import join_boxes
 from foveal._front import is_exporting
 from foveal._ops.multi_scale_roi_align import level_range
-from foveal._routing import Function, Operator, Patch, require
+from foveal._routing import Function, Operator, Patch, Undo, require
 
 _ROTATED = "cxcywhr", "xywhr", "xyxyxyxy"
 
@@ -67,7 +66,8 @@ def _loss(mode: str) -> Callable[..., Tensor]:
     def serve(boxes1: Tensor, boxes2: Tensor, reduction: str, eps: float) -> Tensor:
         require(reduction in ("none", "mean", "sum"), "an unknown reduction")
         require(boxes1.shape == boxes2.shape and boxes1.numel() > 0, "no boxes, or lists of two shapes")
-        if mode != "giou":
+        require(eps > 0 or (eps == 0 and mode == "giou"), "an eps of zero or less")
+        if mode == "ciou":  # torchvision gives it only to the aspect's weight
             require_usual_eps(eps)
         boxes1, boxes2 = (boxes if boxes.dtype == torch.float64 else boxes.float() for boxes in (boxes1, boxes2))
         losses = 1 - upright_overlap(boxes1, boxes2, "xyxy", mode, paired=True, epsilons=[eps, 0])
@@ -124,19 +124,14 @@ def _convolution_to_onnx(context: Any, input: Any, weight: Any, offset: Any, *ot
 class _ConvolutionInOnnx(Patch):
     """torchvision has no mapping of its own for the exporter with dynamo=False."""
 
-    @contextlib.contextmanager
-    def applied(self) -> Iterator[None]:
+    def apply(self) -> Undo:
         from torch.onnx._internal.torchscript_exporter.registration import registry
 
         name, opset = "torchvision::deform_conv2d", 19
         if registry.is_registered_op(name, opset):  # by the user
-            yield
-            return
+            return lambda: None
         torch.onnx.register_custom_op_symbolic(name, _convolution_to_onnx, opset)
-        try:
-            yield
-        finally:
-            torch.onnx.unregister_custom_op_symbolic(name, opset)
+        return lambda: torch.onnx.unregister_custom_op_symbolic(name, opset)
 
 
 PATCHES = [

@@ -14,7 +14,6 @@ from foveal._adapters._boxes import (
     as_compared,
     at_or_above,
     from_clockwise_radians,
-    require_usual_eps,
     upright_overlap,
 )
 from foveal._adapters._guards import require_finite
@@ -107,8 +106,7 @@ def _box_iou(box1: Tensor, box2: Tensor, eps: float) -> Tensor:
 
 def _bbox_iou(box1: Tensor, box2: Tensor, xywh: bool, GIoU: bool, DIoU: bool, CIoU: bool, eps: float) -> Tensor:
     mode = "ciou" if CIoU else "diou" if DIoU else "giou" if GIoU else "iou"
-    if CIoU or DIoU:
-        require_usual_eps(eps)
+    require(eps > 0 or not (CIoU or DIoU), "an eps of zero or less")
     fmt, epsilons = ("cxcywh", [eps, 0]) if xywh else ("xyxy", [eps, eps])
     if box1.shape == box2.shape:
         return upright_overlap(box1, box2, fmt, mode, True, epsilons).unsqueeze(-1)

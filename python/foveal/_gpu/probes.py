@@ -1,4 +1,4 @@
-"""Small calls that reach every kernel which the adapters can reach, and their comparison with the CPU.
+"""Small calls that reach every kernel which the adapters and stand-ins can reach, and their comparison with the CPU.
 
 Planar features take a kernel's scalar variant, and channels-last ones its vector variant. A second derivative takes
 the general variant. The numbers come from a private generator, so the program's own random numbers do not change.
@@ -47,6 +47,15 @@ class _Draw:
     def boxes(self, count: int, side: float) -> Tensor:
         corners = self.uniform(count, 2, low=0, high=0.7 * side)
         return torch.cat([corners, corners + self.uniform(count, 2, low=0.1 * side, high=0.5 * side)], 1)
+
+    def turned(self, count: int, side: float) -> Tensor:
+        return torch.cat([self.boxes(count, side), self.uniform(count, 1, low=0, high=90)], 1)
+
+    def corners(self, count: int, side: float) -> Tensor:
+        return self.boxes(count, side)[:, [0, 1, 2, 1, 2, 3, 0, 3]] + self.uniform(count, 8)
+
+    def in_images(self, boxes: Tensor) -> Tensor:
+        return torch.cat([self.uniform(len(boxes), 1, low=0, high=1).round(), boxes], 1)
 
 
 def _outcomes(case: Case, device: torch.device) -> list[Tensor]:
@@ -120,6 +129,9 @@ def suppression(dtype: torch.dtype) -> Iterator[Case]:
     yield case("classes", lambda *x: _ops.batched_nms(*x, 0.4), (boxes, scores, (3 * scores).long()))
     yield case("Fast NMS", lambda *x: _ops.nms(*x, 0.4, None, "xyxy", "iou", False), (boxes, (50 * scores).long()))
     yield case("ProbIoU", lambda *x: _ops.nms(*x, 0.6, None, "cxcywhr", "probiou", False), (turned, scores))
+    yield case("rotated boxes", lambda *x: _ops.nms(*x, 0.4, None, "cxcywhr"), (turned, scores))
+    yield case("four corners", lambda *x: _ops.nms(*x, 0.4, None, "xyxyxyxy"), (draw.corners(70, 60).to(dtype), scores))
+    yield case("centres and sides", lambda *x: _ops.nms(*x, 0.4, None, "cxcywh"), (boxes, scores))
     # So many are sorted in another way, and compared in several rounds.
     yield case("many boxes", lambda *x: _ops.nms(*x, 0.4, 40), (boxes.repeat(150, 1), draw.uniform(10_500)))
 
@@ -134,21 +146,68 @@ def regions(dtype: torch.dtype) -> Iterator[Case]:
         rois = _ops._constant_boxes(_ops._try_joining([own / 8 for own in lists], 4))
         return _ops.multi_scale_roi_align([fine, coarse], rois, [0.5, 0.25], 3, 2, 2, 6, 2, contiguous=True)
 
-    rois = torch.cat([draw.uniform(5, 1, low=0, high=1).round(), draw.boxes(5, 20)], 1)
+    rois = draw.in_images(draw.boxes(5, 20))
     lists = (8 * draw.boxes(7, 20)).long().split([3, 4])  # integers, which get no gradient
     for (layout, fine), (_, coarse) in zip(draw.layouts(10, 11), draw.layouts(5, 6), strict=True):
         yield Case(layout, align, (fine, rois))
         yield Case(f"{layout}, with levels", align_levels, (fine, coarse, *lists))
 
 
+def rotated_regions(dtype: torch.dtype) -> Iterator[Case]:
+    draw = _Draw(dtype)
+    rois = draw.in_images(draw.turned(5, 20))
+    for layout, features in draw.layouts(10, 11):
+        yield Case(layout, lambda *x: _ops.roi_align_rotated(*x, 0.5, 3, 2, 2, True), (features, rois))
+
+
+def pooling(dtype: torch.dtype) -> Iterator[Case]:
+    draw = _Draw(dtype)
+
+    def pool(features: Tensor, rois: Tensor) -> Tensor:
+        maxima, argmax = _ops._unrounded_roi_pool(features, rois, 0.5, 3, 2)
+        sums = _ops.roi_pool_backward(maxima, rois, argmax, 0.5, 3, 2, *features.shape)
+        return torch.cat([maxima.flatten(), sums.flatten()])
+
+    for layout, features in draw.layouts(10, 11):
+        yield Case(layout, pool, (features, draw.in_images(draw.boxes(5, 20))), is_differentiable=False)
+
+
+def _convolved(*factors: Tensor, groups: int) -> Tensor:
+    return _ops.deform_conv2d(*factors, 1, 1, 0, 0, 1, 1, groups, 2, True)
+
+
 def convolution(dtype: torch.dtype) -> Iterator[Case]:
     draw = _Draw(dtype)
-    for layout, features in draw.layouts(5, 6):
-        weight, bias = draw.features(4, features.size(1) // 2, 2, 2), draw.features(4)
+    # One group takes other columns, and one filter for each group another product.
+    for (layout, features), (groups, filters) in itertools.product(draw.layouts(5, 6), [(2, 4), (1, 4), (2, 2)]):
+        weight, bias = draw.features(filters, features.size(1) // groups, 2, 2), draw.features(filters)
         inputs = features, weight, draw.features(2, 16, 4, 5), draw.features(2, 8, 4, 5), bias
-        yield Case(
-            layout, lambda *x: _ops.deform_conv2d(*x, 1, 1, 0, 0, 1, 1, 2, 2, True), inputs, True, _TF32_TOLERANCE
-        )
+        label = f"{layout}, {filters} filters in {groups} groups"
+        yield Case(label, functools.partial(_convolved, groups=groups), inputs, True, _TF32_TOLERANCE)
+
+
+def aggregation(dtype: torch.dtype) -> Iterator[Case]:
+    draw = _Draw(dtype)
+    for depth in (3, 16):
+        inputs = draw.features(2, 5, 6, 2 * depth), draw.features(2, 5, 6, 2, 9, 2), draw.features(2, 5, 6, 2, 9)
+        yield Case(f"a depth of {depth}", lambda *x: _ops.deform_aggregate(*x, [3, 3], *[[1, 1]] * 3, 1.5), inputs)
+
+
+def soft_suppression(dtype: torch.dtype) -> Iterator[Case]:
+    draw = _Draw(dtype)
+
+    def lowered(boxes: Tensor, scores: Tensor, method: str) -> Tensor:
+        kept, final = _ops.soft_nms(boxes, scores, 0.3, 0.5, 0.01, method)
+        return torch.zeros_like(scores).index_copy_(0, kept, final)
+
+    inputs = draw.boxes(70, 60).to(dtype), draw.uniform(70, low=0)
+    for method in ("linear", "gaussian"):
+        yield Case(method, functools.partial(lowered, method=method), inputs, is_differentiable=False)
+
+
+def components(dtype: torch.dtype) -> Iterator[Case]:
+    masks = (_Draw(torch.float32).uniform(2, 20, 70) > 0.2).to(dtype)
+    yield Case("pictures", lambda x: torch.stack(_ops.connected_components(x)), [masks], is_differentiable=False)
 
 
 def bicubic(dtype: torch.dtype) -> Iterator[Case]:
@@ -166,6 +225,10 @@ def overlap(dtype: torch.dtype) -> Iterator[Case]:
         yield Case(f"{mode} of {fmt}", functools.partial(_ops.box_iou, fmt=fmt, mode=mode), lists)
     as_a_loss = functools.partial(_ops.box_iou, mode="ciou", paired=True, epsilons=[1e-7, 1e-7])
     yield Case("ciou of pairs", as_a_loss, [draw.boxes(70, 30).to(dtype) for _ in range(2)])
+    turned, corners = ([make(count, 30).to(dtype) for count in (3, 9)] for make in (draw.turned, draw.corners))
+    cuboids = [torch.cat([own[:, :2], own[:, :1] / 8, own[:, 2:4], own[:, 3:]], 1) for own in turned]
+    for fmt, lists in (("cxcywhr", turned), ("xyxyxyxy", corners), ("cxcyczwhdr", cuboids)):
+        yield Case(f"iou of {fmt}", functools.partial(_ops.box_iou, fmt=fmt), lists, fmt != "xyxyxyxy")
 
 
 def pasting(dtype: torch.dtype) -> Iterator[Case]:
@@ -221,3 +284,26 @@ def lookup(dtype: torch.dtype) -> Iterator[Case]:
         centres = draw.uniform(2, 2, 5, 9, low=-1, high=30)
         centres[0] /= 4  # so that one image's windows overlap, and the other's are scattered
         yield Case(layout, lambda a, b, at: _ops.correlation(a, b, 1, at, 1), (first, second, centres))
+        pair = first, draw.features(*first.shape)
+        yield Case(f"{layout}, a cost volume", lambda a, b: _ops.correlation(a, b, 1, None, 1), pair)
+
+
+PROBES: dict[str, Callable[[torch.dtype], Iterator[Case]]] = {
+    "batched_nms": suppression,
+    "box_iou": overlap,
+    "connected_components": components,
+    "correlation": lookup,
+    "deform_aggregate": aggregation,
+    "deform_attn": attention,
+    "deform_conv2d": convolution,
+    "flow_warp": flow_warp,
+    "grid_sample": bicubic,
+    "multi_scale_roi_align": regions,
+    "nms": suppression,
+    "paste_masks": pasting,
+    "roi_align": regions,
+    "roi_align_rotated": rotated_regions,
+    "roi_pool": pooling,
+    "soft_nms": soft_suppression,
+    "warp": warp,
+}

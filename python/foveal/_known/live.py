@@ -3,6 +3,7 @@
 import __future__
 
 import ast
+import contextlib
 import functools
 import json
 import sys
@@ -27,7 +28,9 @@ def _tested() -> dict[str, dict[str, str]]:
 
 def _read_imported(name: str) -> tuple[str, bool] | None:
     spec = getattr(sys.modules.get(name), "__spec__", None)
-    text = spec.loader.get_source(name) if spec and hasattr(spec.loader, "get_source") else None
+    text = None
+    with contextlib.suppress(ImportError):  # which a loader raises if it has no source
+        text = spec.loader.get_source(name) if spec and hasattr(spec.loader, "get_source") else None
     return None if spec is None or text is None else (text, spec.submodule_search_locations is not None)
 
 
@@ -78,6 +81,13 @@ def _home_of(value: Any) -> str:
     """The library that has defined an object. A wrapper can copy a function's __module__, but not its globals."""
     name = value.__globals__.get("__name__") if isinstance(value, FunctionType) else type(value).__module__
     return str(name).partition(".")[0]
+
+
+def _without_fx(value: Any) -> Any:
+    """While torch.fx or torch.export traces, it wraps the functions that a library has marked with torch.fx.wrap."""
+    while isinstance(value, FunctionType) and value.__globals__.get("__name__") == "torch.fx._symbolic_trace":
+        value = getattr(value, "__wrapped__", None)
+    return value
 
 
 class Watch:
@@ -159,14 +169,13 @@ class Watch:
         if isinstance(target, float):
             return value == target
         if not isinstance(target, tuple):
-            is_torchs = isinstance(target, str) and target.startswith("torch.")
-            return not is_torchs or _home_of(value) in (
+            # Something of another library, such as torch.cat or math.cos, must still come from there.
+            home = target.partition(".")[0] if isinstance(target, str) else self.library
+            return home == self.library or _home_of(value) in (
+                home,
                 "torch",
-                "builtins",
-                "typing",
-                "abc",
-                "enum",
                 "pybind11_builtins",
+                *sys.stdlib_module_names,
             )
         for method in self._behaviours[target]:
             own: Any = getattr(value, "__dict__", {}).get(method) if method else value
@@ -185,7 +194,7 @@ class Watch:
     def changed(self) -> str | None:
         """The name of a helper that has been replaced since find()."""
         for namespace, name, value in self._bindings:
-            if namespace.get(name) is not value:
+            if namespace.get(name) is not value and _without_fx(namespace.get(name)) is not value:
                 return name
         for function, (code, defaults) in self._codes:
             if function.__code__ is not code or function.__defaults__ is not defaults:

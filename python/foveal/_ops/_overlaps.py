@@ -138,23 +138,30 @@ def _covariance_overlap(m: Any, a: list[Point], b: list[Point]) -> Any:
     return _hellinger_overlap(m, least, xx * yy - xy * xy, dx * (yy * dx - xy * dy) + dy * (xx * dy - xy * dx))
 
 
-def _penalty(m: Any, a: Columns, b: Columns, mode: str, iou: Any, union: Any) -> Any:
+def _slant(m: Any, box: Columns) -> Any:
+    """CIoU's aspect angle, which is 0 for a point."""
+    width, height = box[2] - box[0], box[3] - box[1]
+    has_extent = m.abs(width) + m.abs(height) > 0
+    return m.atan(m.where(has_extent, width, 0.0) / m.where(has_extent, height, 1.0))
+
+
+def _penalty(m: Any, a: Columns, b: Columns, mode: str, iou: Any, union: Any, eps: float) -> Any:
     """What GIoU, DIoU and CIoU subtract from the IoU of two boxes in corner format."""
     rank = len(a) // 2
     enclosing = [m.relu(m.maximum(a[rank + i], b[rank + i]) - m.minimum(a[i], b[i])) for i in range(rank)]
     if mode == "giou":
-        whole = functools.reduce(operator.mul, enclosing)
+        whole = functools.reduce(operator.mul, enclosing) + eps
         return (whole - union) / whole if rank == 2 else _safe_divide(m, whole - union, whole)
     offsets = [(a[i] + a[rank + i]) / 2 - (b[i] + b[rank + i]) / 2 for i in range(rank)]
-    distance = sum(x * x for x in offsets) / (sum(x * x for x in enclosing) + 1e-7)
+    distance = sum(x * x for x in offsets) / (sum(x * x for x in enclosing) + (eps or 1e-7))
     if mode == "diou":
         return distance
-    turn = m.atan((a[2] - a[0]) / (a[3] - a[1])) - m.atan((b[2] - b[0]) / (b[3] - b[1]))
+    turn = _slant(m, a) - _slant(m, b)
     mismatch = 4 / math.pi**2 * turn * turn
-    return distance + m.detach(mismatch / (1 - iou + mismatch + 1e-7)) * mismatch
+    return distance + m.detach(mismatch / (1 - iou + mismatch + (eps or 1e-7))) * mismatch
 
 
-def overlap(m: Any, a: Columns, b: Columns, fmt: str, mode: str) -> Any:
+def overlap(m: Any, a: Columns, b: Columns, fmt: str, mode: str, eps: float = 0.0) -> Any:
     if fmt == "xyxyxyxy":
         a, b = _hull(m, a), _hull(m, b)
         if mode == "probiou":
@@ -178,5 +185,6 @@ def overlap(m: Any, a: Columns, b: Columns, fmt: str, mode: str) -> Any:
         sides = ([box[rank + i] - box[i] for i in range(rank)] for box in (a, b))
         common, first, second = (functools.reduce(operator.mul, lengths) for lengths in (shared, *sides))
     whole = first if mode == "iof" else first + second - common
+    whole = whole + eps if eps else whole
     ratio = common / whole if WIDTHS[fmt] == 4 else _safe_divide(m, common, whole)
-    return ratio if mode in ("iou", "iof") else ratio - _penalty(m, a, b, mode, ratio, whole)
+    return ratio if mode in ("iou", "iof") else ratio - _penalty(m, a, b, mode, ratio, whole, eps)

@@ -1,10 +1,11 @@
 """`foveal run X` becomes `python X` by an exec, and leaves three things behind:
 
-- `site/sitecustomize.py`, on the PYTHONPATH, which accelerates every Python process once that imports torch;
+- `site/sitecustomize.py`, on the PYTHONPATH, by which `process.py` accelerates every Python that imports torch;
 - a ledger, in which all of them count;
 - `reporter.py`, a process apart, which prints that ledger when the program ends, however it ends.
 """
 
+import contextlib
 import fcntl
 import itertools
 import os
@@ -18,6 +19,8 @@ import sysconfig
 import tempfile
 from pathlib import Path
 from typing import NoReturn
+
+import torch
 
 from foveal import _at_start
 from foveal._report import LEDGER_BYTES
@@ -78,17 +81,40 @@ def become(command: list[str], variables: dict[str, str]) -> NoReturn:
         raise ValueError(f"{command[0]} cannot be run: {error.strerror}") from None
 
 
-def run(command: list[str], only: list[str] | None, skip: list[str] | None) -> NoReturn:
-    with tempfile.NamedTemporaryFile(prefix="foveal-", delete=False) as ledger:
-        ledger.truncate(LEDGER_BYTES)
+def _start_reporter(ledger: str) -> int:
+    """Returns the descriptor of the socket to it, which the program inherits."""
+    Path(ledger).write_bytes(bytes(LEDGER_BYTES))  # a sparse file on a full disk would kill the process that maps it
     ours, reporters = socket.socketpair()
-    reporter = [sys.executable, "-I", "-S", str(_FOLDER / "reporter.py"), ledger.name]
-    subprocess.run(reporter, stdin=reporters.fileno(), stdout=subprocess.DEVNULL, start_new_session=True, check=True)
-    channel = fcntl.fcntl(ours, fcntl.F_DUPFD, _LEAST_DESCRIPTOR)  # which the program inherits
-    settings = [os.getpid(), channel, os.fstat(channel).st_ino, *(",".join(x or ()) for x in (only, skip))]
+    with ours, reporters:
+        reporter = [sys.executable, "-I", "-S", str(_FOLDER / "reporter.py"), ledger, str(os.getpid())]
+        channel = fcntl.fcntl(ours, fcntl.F_DUPFD, _LEAST_DESCRIPTOR)
+        subprocess.run(reporter, stdin=reporters, stdout=subprocess.DEVNULL, start_new_session=True, check=True)
+    return channel
+
+
+def run(command: list[str], only: list[str] | None, skip: list[str] | None, stand_ins: list[str]) -> NoReturn:
+    """`stand_ins` are those that the program may import before torch."""
+    ledger, channel, inode = "", -1, 0
+    try:
+        descriptor, ledger = tempfile.mkstemp(prefix="foveal-")
+        os.close(descriptor)
+        channel = _start_reporter(ledger)
+        inode = os.fstat(channel).st_ino
+    except (OSError, subprocess.CalledProcessError) as error:
+        _remove(ledger)
+        ledger = ""
+        with contextlib.suppress(OSError):
+            os.write(2, f"foveal run: there will be no report. {error}\n".encode())
+    names = ",".join(only or ()), ",".join(skip or ()), " ".join(stand_ins)
+    settings = "|".join(map(str, [os.getpid(), channel, inode, *names, torch.__file__, ledger]))
     path = os.pathsep.join(filter(None, [str(_FOLDER / "site"), _at_start.ENVIRONMENT.get("PYTHONPATH")]))
     try:
-        become(command, {"FOVEAL_RUN": " ".join(map(str, [*settings, ledger.name])), "PYTHONPATH": path})
+        become(command, {"FOVEAL_RUN": settings, "PYTHONPATH": path})
     except ValueError:
-        os.unlink(ledger.name)
+        _remove(ledger)
         raise
+
+
+def _remove(ledger: str) -> None:
+    with contextlib.suppress(OSError):
+        os.unlink(ledger)

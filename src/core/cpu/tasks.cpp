@@ -5,6 +5,7 @@
 
 #include "core/cpu/tuning.h"
 #include "core/huge_pages.h"
+#include "core/routes.h"
 #include "core/services.h"
 
 namespace foveal::cpu {
@@ -21,6 +22,7 @@ bool TaskQueue::pop(int64_t& task) {
 }
 
 int64_t workers_for(double cycles) {
+  if (takes_route("all of the threads", /*is_preferred=*/false)) return services.available_threads();
   return int64_t(std::clamp(cycles / tuning::kCyclesPerWorker, 1.0, double(services.available_threads())));
 }
 
@@ -39,6 +41,7 @@ void run_workers(int64_t tasks, int64_t workers, c10::function_ref<void(TaskQueu
     shares[index].end = own.end;
   }
   services.run_on_threads(workers, [&](int64_t thread) {
+    tally("turns of further threads", thread > 0 ? 1 : 0);
     TaskQueue queue(shares, thread);
     worker(queue);
   });

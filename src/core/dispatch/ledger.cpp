@@ -1,7 +1,5 @@
 #include "core/dispatch/ledger.h"
 
-#include <pthread.h>
-
 #include <algorithm>
 #include <atomic>
 #include <span>
@@ -50,23 +48,17 @@ struct Ledger {
   at::Tensor memory;
   std::span<Entry> entries;
   Ledger* next;
-  std::atomic<bool> knows_process;  // whether this process is its owner, or has been counted as a worker
 };
 
 /// An append-only list. A forked child keeps writing to its ancestors' ledgers.
 std::atomic<Ledger*> ledgers = nullptr;
 
-void forget_process() {
-  for (Ledger* ledger = ledgers; ledger != nullptr; ledger = ledger->next) ledger->knows_process = false;
-}
-
 }  // namespace
 
-void open(const at::Tensor& memory, bool is_owner) {
+void open(const at::Tensor& memory) {
   const size_t count = memory.nbytes() / sizeof(Entry);
   TORCH_CHECK(memory.is_cpu() && memory.is_contiguous() && count > 1, "foveal: a ledger must be a block of memory");
-  if (ledgers == nullptr) pthread_atfork(nullptr, nullptr, forget_process);
-  ledgers = new Ledger{memory, {static_cast<Entry*>(memory.data_ptr()), count}, ledgers, is_owner};
+  ledgers = new Ledger{memory, {static_cast<Entry*>(memory.data_ptr()), count}, ledgers};
 }
 
 void count(std::string_view kind, std::string_view subject, std::string_view reason, Clock::duration time) {
@@ -76,7 +68,6 @@ void count(std::string_view kind, std::string_view subject, std::string_view rea
     const std::span<Entry> totals = ledger->entries.first(ledger->entries.size() / 2);
     const std::span<Entry> reasons = ledger->entries.subspan(totals.size());
     const bool is_call = kind != "adapter";
-    if (is_call && !ledger->knows_process.exchange(true)) Ledger::add(totals, "worker", {}, {}, {});
     if (!Ledger::add(is_call && !reason.empty() ? reasons : totals, kind, subject, reason, time))
       Ledger::add(totals, kind, subject, "other reasons", time);
   }

@@ -18,8 +18,8 @@ using Clock = std::chrono::steady_clock;
 /// The reason for leaving a small call to the original.
 inline constexpr std::string_view kTooSmall = "a call with too little work to gain";
 
-/// Registers `memory` as a further ledger. A process that does not own it is counted as a worker.
-void open(const at::Tensor& memory, bool is_owner);
+/// Registers `memory` as a further ledger.
+void open(const at::Tensor& memory);
 
 /// Adds one to an entry of every open ledger. `python/foveal/_report.py` reads them, and lists the kinds.
 void count(std::string_view kind, std::string_view subject, std::string_view reason = {}, Clock::duration time = {});

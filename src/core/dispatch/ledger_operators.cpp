@@ -1,6 +1,5 @@
 // The ledger's Python bindings.
 #include <torch/csrc/jit/runtime/custom_operator.h>
-#include <torch/library.h>
 
 #include <algorithm>
 #include <string>
@@ -21,6 +20,9 @@ void serve(std::string_view name) {
 
 /// These JIT operators bypass the dispatcher, so the profiler and tracing modes do not record them.
 const torch::jit::RegisterOperators kBookkeeping({
+    torch::jit::Operator{"foveal::_open_ledger(Tensor memory) -> ()",
+                         [](torch::jit::Stack& stack) { open(torch::jit::pop(stack).toTensor()); },
+                         c10::AliasAnalysisKind::CONSERVATIVE},
     torch::jit::Operator{"foveal::_count(str kind, str subject, str reason, float seconds) -> ()",
                          [](torch::jit::Stack& stack) {
                            const std::chrono::duration<double> time(stack.back().toDouble());
@@ -44,9 +46,4 @@ const torch::jit::RegisterOperators kBookkeeping({
 });
 
 }  // namespace
-
-TORCH_LIBRARY_FRAGMENT(foveal, library) {
-  library.def("_open_ledger(Tensor memory, bool is_owner) -> ()", open);
-}
-
 }  // namespace foveal::ledger

@@ -9,16 +9,14 @@
 #include <ATen/native/CPUBlas.h>
 #include <c10/core/CPUAllocator.h>
 #include <c10/core/DeviceGuard.h>
-#include <pthread.h>
-#include <torch/csrc/stable/c/shim.h>
 #include <torch/library.h>
 
-#include <atomic>
 #include <exception>
 #include <vector>
 
 #include "core/backend.h"
 #include "core/dispatch/tensor_view.h"
+#include "core/dispatch/thread_pool.h"
 #include "core/routes.h"
 
 namespace foveal {
@@ -33,30 +31,6 @@ Memory allocate_memory(Device device, int64_t bytes) {
   if (device == Device::kCpu) return owning(c10::GetCPUAllocator()->allocate(bytes));
   const c10::DeviceGuard guard(torch_device(device));
   return owning(at::detail::getCUDAHooks().getCUDADeviceAllocator()->allocate(bytes));
-}
-
-/// GNU OpenMP hangs in a forked child if the parent has used it, and nothing tells whether it has. The operators that
-/// foveal replaces mostly run on one thread, and so work there.
-std::atomic<bool> is_forked = false;
-
-void run_on_threads(int64_t threads, c10::function_ref<void(int64_t)> work) {
-  struct Shared {
-    c10::function_ref<void(int64_t)> work;
-    std::atomic_flag has_failed{};
-    std::exception_ptr failure{};
-  } shared{work};
-  const auto callback = [](int64_t begin, int64_t /*end*/, void* context) {
-    auto& state = *static_cast<Shared*>(context);
-    try {
-      state.work(begin);
-    } catch (...) {
-      if (!state.has_failed.test_and_set()) state.failure = std::current_exception();
-    }
-  };
-  // Unlike at::parallel_for, this is compiled inside torch, so foveal needs no OpenMP runtime of its own.
-  const bool has_run = torch_parallel_for(0, threads, /*grain_size=*/1, callback, &shared) == AOTI_TORCH_SUCCESS;
-  if (shared.failure) std::rethrow_exception(shared.failure);
-  TORCH_CHECK(has_run, "foveal could not start torch's threads");
 }
 
 void sgemm(int64_t m, int64_t n, int64_t k, const float* a, int64_t lda, const float* b, int64_t ldb, float* c,
@@ -120,12 +94,12 @@ std::tuple<std::vector<std::string>, std::vector<int64_t>> stop_watching() {
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(foveal, library) {
-  pthread_atfork(nullptr, nullptr, [] { is_forked = true; });
+  release_thread_pool_at_forks();
   services = {
       .raise = [](const char* message) { TORCH_CHECK(false, message); },
       .allocate = allocate_memory,
       .cpu_capability = at::get_cpu_capability,
-      .available_threads = [] { return is_forked || at::in_parallel_region() ? 1 : at::get_num_threads(); },
+      .available_threads = [] { return at::in_parallel_region() ? 1 : at::get_num_threads(); },
       .run_on_threads = run_on_threads,
       .sgemm = sgemm,
       .multiplies_bfloat16 = multiplies_bfloat16,

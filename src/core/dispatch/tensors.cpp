@@ -116,4 +116,25 @@ at::Tensor packed(const std::optional<at::Tensor>& tensor, at::ScalarType type) 
   return converted(*tensor, type).contiguous();
 }
 
+bool is_expanded(const at::Tensor& tensor) {
+  for (int64_t axis = 0; tensor.defined() && axis < tensor.dim(); ++axis) {
+    if (tensor.stride(axis) == 0 && tensor.size(axis) > 1) return true;
+  }
+  return false;
+}
+
+void for_each_part(at::TensorList tensors, int64_t axes, int64_t bytes, c10::function_ref<void(at::TensorList)> visit) {
+  const int64_t most = tensors[0].is_cpu() ? int64_t{services.available_threads()} << 22 : 1 << 28;
+  int64_t axis = 0;
+  while (axis < axes && tensors[0].size(axis) == 1) ++axis;
+  if (bytes <= most || axis == axes) return visit(tensors);
+  const int64_t extent = tensors[0].size(axis);
+  for (const auto& [start, length] : {std::pair{int64_t{0}, extent / 2}, {extent / 2, extent - extent / 2}}) {
+    c10::SmallVector<at::Tensor, 8> half;
+    for (const at::Tensor& tensor : tensors)
+      half.push_back(tensor.defined() ? tensor.narrow(axis, start, length) : tensor);
+    for_each_part(half, axes, bytes / extent * length, visit);
+  }
+}
+
 }  // namespace foveal

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <ATen/core/Tensor.h>
+#include <c10/util/FunctionRef.h>
 
 #include <optional>
 
@@ -62,5 +63,12 @@ at::Tensor widened(const at::Tensor& tensor);
 
 /// As converted(), and contiguous. An absent tensor comes back undefined.
 at::Tensor packed(const std::optional<at::Tensor>& tensor, at::ScalarType type);
+
+/// Whether some of its elements are one and the same in memory.
+bool is_expanded(const at::Tensor& tensor);
+
+/// Bounds the memory of a call that has to copy `bytes` of its arguments. The tensors share their first `axes` axes,
+/// along which the call is independent. This halves them there, until a part's copies are small or it is one entry.
+void for_each_part(at::TensorList tensors, int64_t axes, int64_t bytes, c10::function_ref<void(at::TensorList)> visit);
 
 }  // namespace foveal

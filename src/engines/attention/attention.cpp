@@ -13,7 +13,7 @@ bool has_work(const AttentionCall& call) {
 }
 
 /// `gradients` are those for the value, the locations and the weights, in a backward pass.
-void run(const AttentionCall& call, AttentionJob job, const Tensor& samples, at::TensorList gradients = {}) {
+void run_part(const AttentionCall& call, AttentionJob job, const Tensor& samples, at::TensorList gradients) {
   const int64_t images = call.value.size(0), heads = call.weights.size(call.head_axis);
   const int64_t queries = c10::multiply_integers(call.weights.sizes().slice(1, call.head_axis - 1));
   const int64_t depth = samples.size(-1) / heads;
@@ -35,6 +35,20 @@ void run(const AttentionCall& call, AttentionJob job, const Tensor& samples, at:
     job.weights_gradient = view_as(gradients[2], queries, -1);
   }
   launch(samples.device(), job);
+}
+
+/// Merging an expanded axis with another copies it, so such a call takes a few images at a time.
+void run(const AttentionCall& call, const AttentionJob& job, const Tensor& samples, at::TensorList gradients = {}) {
+  const auto repeats_within_images = [](const Tensor& tensor) {
+    return is_expanded(tensor) && is_expanded(tensor.select(0, 0));
+  };
+  const bool copies = repeats_within_images(call.locations) || repeats_within_images(call.weights);
+  if (!copies || (call.directions && call.directions->defined())) return run_part(call, job, samples, gradients);
+  c10::SmallVector<Tensor, 7> tensors{call.value, call.locations, call.weights, samples};
+  tensors.append(gradients.begin(), gradients.end());
+  for_each_part(tensors, 1, 12 * call.weights.numel(), [&](at::TensorList part) {
+    run_part({part[0], part[1], part[2], call.directions, call.head_axis}, job, part[3], part.slice(4));
+  });
 }
 
 }  // namespace

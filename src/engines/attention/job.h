@@ -19,6 +19,8 @@ struct AttentionJob {
   /// One axis of a sample's stencil, for kOffsets. `step` is the kernel position relative to the window's centre.
   template <typename F>
   FOVEAL_PORTABLE geometry::AxisStencil<F, 2> stencil_of_offset(F offset, F extent, F centre, F step) const {
+    using geometry::select_less;
+    if (!propagates_nan) offset = select_less(offset, F(INFINITY), offset, F(std::numeric_limits<float>::max()));
     return geometry::AxisStencil<F, 2>::around({centre + (step + offset) * F(offset_scale), F(offset_scale)}, extent);
   }
 
@@ -64,7 +66,7 @@ struct AttentionJob {
   const int64_t* starts = nullptr;           // (levels)
   geometry::ConvolutionAxis window[2] = {};  // x, then y; kernel positions are ordered with x slowest
   double offset_scale = 1;
-  bool propagates_nan = true;  // otherwise a NaN fraction lies off the map, as in PyTorch's CUDA grid_sample
+  bool propagates_nan = true;  // otherwise a NaN location lies off the map, as in PyTorch's CUDA grid_sample
 
   bool is_backward = false;
   View value = {};       // (N, pixels, heads, depth)

@@ -70,8 +70,11 @@ BoxFormat::BoxFormat(const Checks& checks, std::string_view fmt, std::string_vie
 
 void BoxFormat::set_epsilons(const Checks& checks, at::ArrayRef<double> epsilons) {
   checks.that(epsilons.size() == 2, "epsilons must hold one number for areas and one for heights, but is ", epsilons);
-  const bool is_upright = measure_.kind == Kind::kUpright || (measure_.kind == Kind::kVolume && epsilons[1] == 0);
-  checks.that(is_upright && !measure_.ratio.is_over_first, "epsilons need upright boxes and a mode other than 'iof'");
+  checks.that(epsilons[0] >= 0 && std::isfinite(epsilons[0]), "eps must be finite and at least 0, but is ",
+              epsilons[0]);
+  checks.that(epsilons[1] == 0 || (measure_.kind == Kind::kUpright && !measure_.ratio.is_over_first),
+              "an epsilon for heights needs upright rectangles and a mode other than 'iof', but is ", epsilons[1]);
+  measure_.ratio.epsilon = epsilons[0];
   measure_.epsilons = {epsilons[0], epsilons[1]};
 }
 

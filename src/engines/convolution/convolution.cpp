@@ -107,7 +107,13 @@ Tensor Convolution::forward(const Tensor& bias, bool contiguous) const {
   if (!needs_values(output)) return output;
   const Tensor constant = has_bias_term(*this) ? bias : Tensor();
   if (input.numel() > 0) {
-    run(*this, packed(weight, input.scalar_type()), constant, output);
+    // Flattening planes that are expanded along one axis copies them.
+    const Tensor weights = packed(weight, input.scalar_type()), masks = use_mask ? mask : Tensor();
+    const bool copies = (is_expanded(offset) || is_expanded(masks)) && !(directions && directions->defined());
+    for_each_part({input, offset, masks, output}, 1, copies ? 4 * offset.numel() : 0, [&](at::TensorList own) {
+      run({checks, own[0], weight, own[1], own[2], axes, groups, offset_groups, use_mask, directions}, weights,
+          constant, own[3]);
+    });
   } else {
     constant.defined() ? output.transpose(1, -1).copy_(constant) : output.zero_();
   }

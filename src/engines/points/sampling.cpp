@@ -43,8 +43,8 @@ void Sampling::check_type(int64_t mode) const {
 }
 
 void Sampling::average_subsamples() {
-  checks.that(input.is_floating_point() || is_integer_picture(input.scalar_type()),
-              "input must be floating, uint8, int16 or uint16 to be antialiased, but is ", input.scalar_type());
+  checks.that(options_.width > 1,
+              "antialias must be false in nearest mode, whose labels a mean would mix, but is true");
   averages_ = true;
 }
 

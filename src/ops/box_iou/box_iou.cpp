@@ -240,15 +240,17 @@ TORCH_LIBRARY_FRAGMENT(foveal, library) {
 }  // namespace ops::box_iou
 
 at::Tensor box_iou(const at::Tensor& boxes1, const at::Tensor& boxes2, std::string_view fmt, std::string_view mode,
-                   bool paired) {
-  return invoke_for_tensor("foveal::box_iou", boxes1, boxes2, fmt, mode, paired);
+                   bool paired, double eps) {
+  return invoke_for_tensor("foveal::box_iou", boxes1, boxes2, fmt, mode, paired, /*directions=*/std::nullopt,
+                           /*other_directions=*/std::nullopt, std::vector{eps, 0.0});
 }
 
 std::tuple<at::Tensor, at::Tensor> box_iou_backward(const at::Tensor& grad, const at::Tensor& boxes1,
                                                     const at::Tensor& boxes2, std::string_view fmt,
-                                                    std::string_view mode, bool paired,
-                                                    std::array<bool, 2> output_mask) {
-  return invoke_for_tensors<2>("foveal::box_iou_backward", grad, boxes1, boxes2, fmt, mode, paired, output_mask);
+                                                    std::string_view mode, bool paired, std::array<bool, 2> output_mask,
+                                                    double eps) {
+  return invoke_for_tensors<2>("foveal::box_iou_backward", grad, boxes1, boxes2, fmt, mode, paired, output_mask,
+                               /*directions=*/std::nullopt, /*other_directions=*/std::nullopt, std::vector{eps, 0.0});
 }
 
 }  // namespace foveal

@@ -26,10 +26,12 @@ std::tuple<Tensor, Tensor> label(const Tensor& masks, bool diagonal) {
   for (int64_t axis = masks.dim() - 1, next = 2; axis > 0; --axis) {
     if (masks.size(axis) > 1) extents[next--] = int32_t(masks.size(axis));
   }
-  const Tensor bytes = (masks.element_size() == 1 ? masks : masks.to(at::kBool)).contiguous();
-  launch(masks.device(),
-         ComponentsJob{static_cast<const uint8_t*>(bytes.const_data_ptr()), masks.size(0), extents[0], extents[1],
-                       extents[2], diagonal, labels.data_ptr<int32_t>(), areas.data_ptr<int32_t>()});
+  for_each_part({masks, labels, areas}, 1, is_expanded(masks) ? masks.numel() : 0, [&](at::TensorList part) {
+    const Tensor bytes = (masks.element_size() == 1 ? part[0] : part[0].to(at::kBool)).contiguous();
+    launch(masks.device(),
+           ComponentsJob{static_cast<const uint8_t*>(bytes.const_data_ptr()), bytes.size(0), extents[0], extents[1],
+                         extents[2], diagonal, part[1].data_ptr<int32_t>(), part[2].data_ptr<int32_t>()});
+  });
   return {labels, areas};
 }
 

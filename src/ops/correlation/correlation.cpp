@@ -124,11 +124,21 @@ Values partials(Call&& call, const Wanted& wanted) {
                         std::move(call), wanted);
 }
 
+/// Under autocast, a map that has been warped is float32 where the other is not.
+std::optional<at::ScalarType> widen_mixed_maps(std::span<c10::IValue> arguments, c10::DeviceType /*device*/) {
+  const Tensor first = arguments[0].toTensor(), second = arguments[1].toTensor();
+  if (first.defined() && second.defined() && first.dtype() != second.dtype())
+    arguments[0] = widened(first), arguments[1] = widened(second);
+  return std::nullopt;
+}
+
 TORCH_LIBRARY_FRAGMENT(foveal, library) {
   const Form form{.factors = {kOutput, "input1", "input2"}, .coordinates = "coordinates", .partials = partials};
-  define<forward>(library, {"correlation(Tensor input1, Tensor input2, int radius, Tensor? coordinates, int dilation, "
-                            "Tensor? directions=None, int? radius_x=None) -> Tensor",
-                            rules_of(form, {kOutput})});
+  define<forward>(library,
+                  {.schema = "correlation(Tensor input1, Tensor input2, int radius, Tensor? coordinates, int dilation, "
+                             "Tensor? directions=None, int? radius_x=None) -> Tensor",
+                   .rules = rules_of(form, {kOutput}),
+                   .autocast = widen_mixed_maps});
   define<backward>(library, {"correlation_backward(Tensor grad, Tensor input1, Tensor input2, int radius, "
                              "Tensor? coordinates, int dilation, bool[] output_mask, bool[]? channels_last=None, "
                              "Tensor? directions=None, int? radius_x=None) -> (Tensor, Tensor, Tensor)",

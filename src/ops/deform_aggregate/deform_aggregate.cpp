@@ -61,32 +61,44 @@ struct Aggregation {
             .shapes = call.value.sizes().data() + 1,
             .starts = &kStart,
             .window = {window(1), window(0)},
-            .offset_scale = offset_scale};
+            .offset_scale = offset_scale,
+            .propagates_nan = propagates_nan};
   }
 
   AttentionCall call;
   IntArrayRef kernel_size, stride, padding, dilation;
   double offset_scale;
+  bool propagates_nan;
 };
 
 /// `input` is (N, H, W, C), `offset` is (N, H', W', groups, K, 2), and `mask` is (N, H', W', groups, K).
 /// Returns (N, H', W', C).
 Tensor forward(const Tensor& input, const Tensor& offset, const Tensor& mask, IntArrayRef kernel_size,
                IntArrayRef stride, IntArrayRef padding, IntArrayRef dilation, double offset_scale,
-               const std::optional<Tensor>& directions) {
-  const Aggregation aggregation{
-      {input, offset, mask, directions, /*head_axis=*/3}, kernel_size, stride, padding, dilation, offset_scale};
+               const std::optional<Tensor>& directions, bool propagate_nan) {
+  const Aggregation aggregation{{input, offset, mask, directions, /*head_axis=*/3},
+                                kernel_size,
+                                stride,
+                                padding,
+                                dilation,
+                                offset_scale,
+                                propagate_nan};
   return aggregation.call.forward(aggregation.check(Checks("deform_aggregate")), aggregation);
 }
 
 std::tuple<Tensor, Tensor, Tensor> backward(const Tensor& grad, const Tensor& input, const Tensor& offset,
                                             const Tensor& mask, IntArrayRef kernel_size, IntArrayRef stride,
                                             IntArrayRef padding, IntArrayRef dilation, double offset_scale,
-                                            const c10::List<bool>& output_mask,
-                                            const std::optional<Tensor>& directions) {
+                                            const c10::List<bool>& output_mask, const std::optional<Tensor>& directions,
+                                            bool propagate_nan) {
   const Checks checks("deform_aggregate_backward");
-  const Aggregation aggregation{
-      {input, offset, mask, directions, /*head_axis=*/3}, kernel_size, stride, padding, dilation, offset_scale};
+  const Aggregation aggregation{{input, offset, mask, directions, /*head_axis=*/3},
+                                kernel_size,
+                                stride,
+                                padding,
+                                dilation,
+                                offset_scale,
+                                propagate_nan};
   checks.shape("grad", grad, aggregation.check(checks));
   checks.same_device_and_dtype("grad", grad, "input", input);
   checks.output_mask(output_mask, 3);
@@ -100,14 +112,16 @@ Values partials(Call&& call, const Wanted& wanted) {
 
 TORCH_LIBRARY_FRAGMENT(foveal, library) {
   const Form form{.factors = {kOutput, "input", "mask"}, .coordinates = "offset", .partials = partials};
-  define<forward>(library,
-                  {"deform_aggregate(Tensor input, Tensor offset, Tensor mask, int[] kernel_size, int[] stride, "
-                   "int[] padding, int[] dilation, float offset_scale, Tensor? directions=None) -> Tensor",
-                   rules_of(form, {kOutput})});
-  define<backward>(library, {"deform_aggregate_backward(Tensor grad, Tensor input, Tensor offset, Tensor mask, "
-                             "int[] kernel_size, int[] stride, int[] padding, int[] dilation, float offset_scale, "
-                             "bool[] output_mask, Tensor? directions=None) -> (Tensor, Tensor, Tensor)",
-                             rules_of(form, {"input", "offset", "mask"})});
+  define<forward>(
+      library,
+      {"deform_aggregate(Tensor input, Tensor offset, Tensor mask, int[] kernel_size, int[] stride, "
+       "int[] padding, int[] dilation, float offset_scale, Tensor? directions=None, bool propagate_nan=True) -> Tensor",
+       rules_of(form, {kOutput})});
+  define<backward>(library,
+                   {"deform_aggregate_backward(Tensor grad, Tensor input, Tensor offset, Tensor mask, "
+                    "int[] kernel_size, int[] stride, int[] padding, int[] dilation, float offset_scale, "
+                    "bool[] output_mask, Tensor? directions=None, bool propagate_nan=True) -> (Tensor, Tensor, Tensor)",
+                    rules_of(form, {"input", "offset", "mask"})});
 }
 
 }  // namespace ops::deform_aggregate

@@ -10,22 +10,26 @@
 
 namespace foveal {
 
-/// Maps a problem's costs to finite ones, so that the search always ends.
+/// Maps a problem's costs to finite ones, so that the search always ends. A pair above the limit costs the limit,
+/// which is as good as not making it, and is dropped afterwards.
 struct FiniteCosts {
   /// `largest` is the greatest finite magnitude.
   template <typename T>
-  FOVEAL_PORTABLE static FiniteCosts of(T largest, bool has_minus_infinity, int32_t agents) {
+  FOVEAL_PORTABLE static FiniteCosts of(T largest, bool has_minus_infinity, int32_t agents, double limit) {
+    limit = geometry::greater(limit, double(std::numeric_limits<T>::lowest()));
+    if (limit < 0) largest = geometry::greater(largest, T(-limit));  // so that -inf stays below it
     // The factor leaves room for the bounds below, and for sums of them.
     const double factor = largest > std::numeric_limits<T>::max() * T(0x1p-80) ? 0x1p-80 : 1;
     // One such cost outweighs any difference that all the smaller ones can make.
     const double margin = 2.0 * agents + 2, finite = largest > 0 ? factor * largest : 1;
     const double favoured = has_minus_infinity ? margin * finite : finite;
-    return {factor, -favoured, margin * favoured};
+    return {factor, -favoured, geometry::lesser(margin * favoured, factor * limit)};
   }
 
   template <typename T>
   FOVEAL_PORTABLE T operator()(T cost) const {
-    return is_forbidden(cost) ? T(forbidden) : geometry::greater(cost * T(factor), T(lowest));
+    return is_forbidden(cost) ? T(highest)
+                              : geometry::lesser(geometry::greater(cost * T(factor), T(lowest)), T(highest));
   }
 
   template <typename T>
@@ -33,7 +37,7 @@ struct FiniteCosts {
     return !(cost < T(INFINITY));
   }
 
-  double factor, lowest, forbidden;
+  double factor, lowest, highest;
 };
 
 /// The state of one problem. A scan computes `base + cost - prices[task]` for each task, and where that is below
@@ -96,7 +100,9 @@ struct AssignmentJob {
     FOVEAL_PORTABLE int64_t row_of(const Matching& matching, int32_t column) const {
       if (column >= (columns_are_agents ? agents : tasks)) return -1;
       const int32_t agent = columns_are_agents ? column : matching.agent_of[column];
-      if (agent < 0 || FiniteCosts::is_forbidden(cost<T>(agent, matching.task_of[agent]))) return -1;
+      if (agent < 0) return -1;
+      if (const T own = cost<T>(agent, matching.task_of[agent]); FiniteCosts::is_forbidden(own) || own > limit)
+        return -1;
       return columns_are_agents ? matching.task_of[agent] : agent;
     }
 
@@ -104,6 +110,7 @@ struct AssignmentJob {
     int64_t agent_stride, task_stride;
     int32_t agents, tasks;
     bool columns_are_agents;
+    double limit;
   };
 
   FOVEAL_PORTABLE int64_t count_of(int64_t index) const { return counts != nullptr ? counts[index] : cost.size[2]; }
@@ -111,8 +118,8 @@ struct AssignmentJob {
   FOVEAL_PORTABLE Problem problem(int64_t index) const {
     const auto rows = int32_t(cost.size[1]), columns = int32_t(count_of(index));
     const void* data = cost.address(index * cost.stride[0]);
-    if (columns <= rows) return {data, cost.stride[2], cost.stride[1], columns, rows, true};
-    return {data, cost.stride[1], cost.stride[2], rows, columns, false};
+    if (columns <= rows) return {data, cost.stride[2], cost.stride[1], columns, rows, true, limit};
+    return {data, cost.stride[1], cost.stride[2], rows, columns, false, limit};
   }
 
   /// Enough for any of its problems.
@@ -123,6 +130,7 @@ struct AssignmentJob {
 
   View cost;              // (B, N, M), float32 or float64
   const int64_t* counts;  // (B), or null
+  double limit;           // of a pair's cost
   int64_t* rows;          // result: (B, M)
 };
 

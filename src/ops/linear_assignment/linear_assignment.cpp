@@ -11,10 +11,12 @@ namespace ops::linear_assignment {
 
 using at::Tensor;
 
-Tensor assign(const Tensor& cost, const std::optional<Tensor>& counts) {
+Tensor assign(const Tensor& cost, const std::optional<Tensor>& counts, std::optional<double> cost_limit) {
   const Checks checks("linear_assignment");
   checks.rank("cost", cost, cost.defined() ? std::max<int64_t>(cost.dim(), 2) : 2, "(..., N, M)");
-  checks.floating("cost", cost);
+  checks.real("cost", cost);
+  const double limit = cost_limit.value_or(INFINITY);
+  checks.that(limit > -INFINITY, "cost_limit must be a number above -inf, but is ", limit);
   c10::SymDimVector sizes(cost.sym_sizes().slice(0, cost.dim() - 2));
   if (counts && counts->defined()) {
     checks.shape("counts", *counts, sizes);
@@ -35,20 +37,29 @@ Tensor assign(const Tensor& cost, const std::optional<Tensor>& counts) {
                 own_counts[i]);
   }
   if (cost.numel() == 0) return rows.fill_(-1);
-  const Tensor tables = converted(cost, compute_type(cost)).reshape({problems, cost.size(-2), columns});
-  launch(cost.device(), AssignmentJob{view_of(tables), own_counts, rows.data_ptr<int64_t>()});
+  const at::ScalarType type = cost.element_size() < 4 || cost.scalar_type() == at::kFloat ? at::kFloat : at::kDouble;
+  const bool copies = cost.scalar_type() != type || (cost.dim() > 3 && is_expanded(cost));
+  const int64_t bytes = copies ? cost.numel() * int64_t(c10::elementSize(type)) : 0;
+  for_each_part({cost, numbers, rows}, cost.dim() - 2, bytes, [&](at::TensorList part) {
+    const Tensor tables = converted(part[0], type).reshape({-1, cost.size(-2), columns});
+    launch(cost.device(),
+           AssignmentJob{view_of(tables), part[1].defined() ? part[1].const_data_ptr<int64_t>() : nullptr, limit,
+                         part[2].data_ptr<int64_t>()});
+  });
   return rows;
 }
 
 TORCH_LIBRARY_FRAGMENT(foveal, library) {
-  define<assign>(library, {.schema = "linear_assignment(Tensor cost, Tensor? counts=None) -> Tensor",
-                           .has_constant_results = true});
+  define<assign>(library,
+                 {.schema = "linear_assignment(Tensor cost, Tensor? counts=None, float? cost_limit=None) -> Tensor",
+                  .has_constant_results = true});
 }
 
 }  // namespace ops::linear_assignment
 
-at::Tensor linear_assignment(const at::Tensor& cost, const at::Tensor& counts) {
-  return invoke_for_tensor("foveal::linear_assignment", cost, counts.defined() ? c10::IValue(counts) : c10::IValue());
+at::Tensor linear_assignment(const at::Tensor& cost, const at::Tensor& counts, std::optional<double> cost_limit) {
+  return invoke_for_tensor("foveal::linear_assignment", cost, counts.defined() ? c10::IValue(counts) : c10::IValue(),
+                           cost_limit);
 }
 
 }  // namespace foveal

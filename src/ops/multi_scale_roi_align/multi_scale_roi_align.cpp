@@ -4,6 +4,7 @@
 
 #include "core/dispatch/form.h"
 #include "core/dispatch/operator.h"
+#include "core/dispatch/tensors.h"
 #include "engines/regions/linear_passes.h"
 
 namespace foveal {
@@ -106,13 +107,23 @@ Values partials(const Call& given, const Wanted& wanted) {
   return values;
 }
 
+/// Under autocast, the levels may differ in type. The result then has the first one's, as torchvision's has.
+std::optional<at::ScalarType> widen_mixed_levels(std::span<c10::IValue> arguments, c10::DeviceType /*device*/) {
+  const std::vector<Tensor> levels = arguments[0].toTensorVector();
+  const auto differs = [&](const Tensor& level) { return level.defined() && level.dtype() != levels[0].dtype(); };
+  if (std::ranges::none_of(levels, differs) || !levels[0].defined()) return std::nullopt;
+  arguments[0] = c10::fmap(levels, widened);
+  return levels[0].scalar_type();
+}
+
 TORCH_LIBRARY_FRAGMENT(foveal, library) {
   const Form form{.factors = {kOutput, "features"}, .coordinates = "rois", .partials = partials};
-  define<gather>(library,
-                 {"multi_scale_roi_align(Tensor[] features, Tensor rois, float[] scales, SymInt pooled_height, "
-                  "SymInt pooled_width, int sampling_ratio, int canonical_scale, int canonical_level, "
-                  "Tensor? directions=None, bool contiguous=False) -> Tensor",
-                  rules_of(form, {kOutput})});
+  define<gather>(
+      library, {.schema = "multi_scale_roi_align(Tensor[] features, Tensor rois, float[] scales, SymInt pooled_height, "
+                          "SymInt pooled_width, int sampling_ratio, int canonical_scale, int canonical_level, "
+                          "Tensor? directions=None, bool contiguous=False) -> Tensor",
+                .rules = rules_of(form, {kOutput}),
+                .autocast = widen_mixed_levels});
   define<scatter>(library, {"multi_scale_roi_align_backward(Tensor grad, Tensor rois, float[] scales, "
                             "SymInt pooled_height, SymInt pooled_width, SymInt batch_size, SymInt channels, "
                             "SymInt[] heights, SymInt[] widths, int sampling_ratio, int canonical_scale, "

@@ -29,17 +29,20 @@ std::tuple<Tensor, Tensor, Tensor> detect(const Tensor& boxes, const Tensor& sco
   const Tensor counts = allocate({boxes.sym_size(0)}, options);
   if (!needs_values(counts)) return {indices, classes, counts};
   if (indices.numel() == 0 || scores.numel() == 0) return {indices.fill_(-1), classes.fill_(-1), counts.zero_()};
-  const Tensor rows = format.to_basic(boxes, compute_type(boxes)).contiguous(),
-               table = readable(scores, ranking_type(scores));
-  launch(boxes.device(),
-         DetectionJob{.measure = format.measure(),
-                      .boxes = view_of(rows),
-                      .scores = view_of(table),
-                      .score_threshold = score_threshold,
-                      .rule = {format.working_threshold(compute_type(boxes), iou_threshold), indices.size(1)},
-                      .indices = indices.data_ptr<int64_t>(),
-                      .classes = classes.data_ptr<int64_t>(),
-                      .counts = counts.data_ptr<int64_t>()});
+  const SuppressionRule rule{format.working_threshold(compute_type(boxes), iou_threshold), indices.size(1)};
+  const bool copies = !format.is_basic() || is_expanded(boxes);
+  for_each_part({boxes, scores, indices, classes, counts}, 1, copies ? 8 * boxes.numel() : 0, [&](at::TensorList part) {
+    const Tensor rows = format.to_basic(part[0], compute_type(boxes)).contiguous(),
+                 table = readable(part[1], ranking_type(scores));
+    launch(boxes.device(), DetectionJob{.measure = format.measure(),
+                                        .boxes = view_of(rows),
+                                        .scores = view_of(table),
+                                        .score_threshold = score_threshold,
+                                        .rule = rule,
+                                        .indices = part[2].data_ptr<int64_t>(),
+                                        .classes = part[3].data_ptr<int64_t>(),
+                                        .counts = part[4].data_ptr<int64_t>()});
+  });
   return {indices, classes, counts};
 }
 

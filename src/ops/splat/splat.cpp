@@ -64,12 +64,14 @@ Tensor weighted(const Tensor& input, const Tensor& flow, const Tensor& weight) {
   checks.same_device("weight", weight, "input", input);
   const Tensor shares = weight.to(compute_type(input));
   const c10::SymDimVector parts{input.sym_size(1), 1};
-  const std::vector<Tensor> sums =
-      foveal::splat(at::cat({input.mul(shares), shares}, 1), flow).split_with_sizes_symint(parts, 1);
+  // Joining along the innermost axis keeps the format, and so the gradient keeps it too.
+  const int64_t axis = is_channels_last(input) ? -1 : 1;
+  const Tensor joined = at::cat({input.mul(shares).movedim(1, axis), shares.movedim(1, axis)}, axis).movedim(axis, 1);
+  const std::vector<Tensor> sums = foveal::splat(joined, flow).split_with_sizes_symint(parts, 1);
   // Where nothing lands, an infinite divisor makes the mean and all its derivatives zero.
   const Tensor means = sums[0].div(sums[1].masked_fill(sums[1].eq(0), INFINITY)).to(input.scalar_type());
   // vmap has no contiguous() for another memory format.
-  return is_channels_last(input) ? means.movedim(1, -1).contiguous().movedim(-1, 1) : means.contiguous();
+  return means.movedim(1, axis).contiguous().movedim(axis, 1);
 }
 
 TORCH_LIBRARY_FRAGMENT(foveal, library) {

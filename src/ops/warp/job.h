@@ -15,10 +15,10 @@ struct WarpJob {
   template <typename T, int kRank>
   FOVEAL_PORTABLE geometry::Subsample first_subsample(int64_t image) const {
     const T* own = matrix.as<T>() + offset_of(image);
-    geometry::Triple<T> centre{};
-    for (int axis = 0; axis < kRank; ++axis) centre.along[axis] = T(points.samples.size[kRank + 1 - axis] - 1) / 2;
+    geometry::Triple<T> last{};
+    for (int axis = 0; axis < kRank; ++axis) last.along[axis] = T(points.samples.size[kRank + 1 - axis] - 1);
     const auto entry = [&](int row, int column) { return own[row * (kRank + 1) + column]; };
-    return geometry::Subsample::first(geometry::PixelMatrix<T, kRank>::of(rows(), entry), centre, points.is_projected);
+    return geometry::Subsample::first(geometry::PixelMatrix<T, kRank>::of(rows(), entry), last, points.is_projected);
   }
 
   PointsJob points;

@@ -1,5 +1,7 @@
 #include <foveal/warp.h>
 
+#include <ATen/ops/_assert_async.h>
+
 #include <cmath>
 
 #include "core/dispatch/launch.h"
@@ -16,13 +18,13 @@ using at::Tensor;
 void read_matrix(Sampling& sampling, const Tensor& matrix, c10::SymIntArrayRef size) {
   const Checks& checks = sampling.checks;
   const int64_t rank = sampling.rank();
-  const char* shapes =
-      rank == 2 ? "(N, 2, 3) or (N, 3, 3) for an image, with or without N" : "(N, 3, 4) or (3, 4) for a volume";
+  const char* shapes = rank == 2 ? "(N, 2, 3) or (N, 3, 3) for an image, with or without N"
+                                 : "(N, 3, 4) or (N, 4, 4) for a volume, with or without N";
   checks.rank("matrix", matrix, matrix.defined() && matrix.dim() == 2 ? 2 : 3, shapes);
   checks.that(matrix.sym_size(-1)
                   .sym_eq(rank + 1)
                   .sym_and(matrix.sym_size(-2).sym_ge(rank))
-                  .sym_and(matrix.sym_size(-2).sym_le(3)),
+                  .sym_and(matrix.sym_size(-2).sym_le(rank + 1)),
               "matrix must have the shape ", shapes, ", but has ", matrix.sym_sizes());
   if (matrix.dim() == 3 && matrix.sym_size(0).maybe_as_int() != 1) {
     checks.shape("matrix", matrix, {sampling.input.sym_size(0), matrix.sym_size(1), matrix.sym_size(2)});
@@ -37,6 +39,19 @@ void read_matrix(Sampling& sampling, const Tensor& matrix, c10::SymIntArrayRef s
                 "size must be in [1, 2^31), but is ", size);
   }
   sampling.set_points(sampling.input.sym_size(0), size);
+}
+
+/// A 4 by 4 matrix must be affine, to within the rounding that inverting it leaves.
+void check_last_row(const Checks& checks, const Tensor& matrix, at::IntArrayRef size) {
+  const Tensor row = matrix.select(-2, 3).to(at::kDouble);
+  Tensor error = row.select(-1, 3).sub(1).abs_();  // the most by which a point's W differs from 1
+  for (int axis = 0; axis < 3; ++axis) error.add_(row.select(-1, axis).abs(), size[2 - axis]);
+  const Tensor is_wrong = error.gt(1e-5);
+  if (!matrix.is_cpu()) return at::_assert_async(is_wrong.any().logical_not(), "warp: a 4 by 4 matrix must be affine");
+  if (!is_wrong.any().item<bool>()) return;
+  const Tensor first = row.reshape({-1, 4})[is_wrong.flatten().nonzero()[0].item<int64_t>()].contiguous();
+  checks.that(false, "a 4 by 4 matrix must be affine, with the last row [0, 0, 0, 1], but has ",
+              at::ArrayRef<double>(first.const_data_ptr<double>(), 4));
 }
 
 /// Whether all the contiguous 3 by 3 matrices are far from overflow and underflow.
@@ -67,15 +82,22 @@ Tensor rescale(const Tensor& matrix, Tensor& numbers) {
 
 void run(Sampling& sampling, const Tensor& matrix, const Tensor& samples, at::TensorList gradients = {}) {
   const at::ScalarType type = compute_type(sampling.input);
-  Tensor numbers = packed(matrix, type), moves = packed(sampling.directions, type);
-  const bool is_projected = matrix.size(-2) > sampling.rank();
+  const bool is_projected = sampling.rank() == 2 && matrix.size(-2) == 3, has_spare_row = matrix.size(-2) == 4;
+  if (has_spare_row) check_last_row(sampling.checks, matrix, samples.sizes().slice(2));
+  const auto used_rows = [&](const Tensor& own) {
+    return packed(has_spare_row && own.defined() ? own.narrow(-2, 0, 3) : own, type);
+  };
+  Tensor numbers = used_rows(matrix), moves = used_rows(sampling.directions.value_or(Tensor()));
+  const Tensor for_matrix = gradients.empty() ? Tensor() : gradients[1], for_rows = used_rows(for_matrix);
   const Tensor scales = is_projected ? rescale(matrix, numbers) : Tensor();
   if (scales.defined() && moves.defined()) moves = packed(sampling.directions.value_or(moves).div(scales), type);
-  WarpJob job{sampling.job(samples, gradients), view_of(numbers), view_of(moves),
-              gradients.empty() ? View() : view_of(gradients[1])};
+  WarpJob job{sampling.job(samples, gradients), view_of(numbers), view_of(moves), view_of(for_rows)};
   job.points.is_projected = is_projected;
   launch(samples.device(), job);
-  if (scales.defined() && job.points.contracts) gradients[1].div_(scales);
+  if (scales.defined() && job.points.contracts) for_matrix.div_(scales);
+  if (!has_spare_row || !job.points.contracts) return;
+  for_matrix.narrow(-2, 0, 3).copy_(for_rows);
+  for_matrix.select(-2, 3).zero_();
 }
 
 /// `input` is (N, C, [D,] H, W), and `matrix` is ([N,] rows, rank + 1). Returns (N, C, size...).

@@ -2,7 +2,8 @@
 
 Their kernels skip a bilinear sample whose position is -1 or below, and so give it no slope. foveal's slope is the
 right-hand one, which at exactly -1 is not zero. With a padding of 1 and fresh offsets of zero, all samples along the
-top and the left lie just there. So the stand-ins clear those slopes.
+top and the left lie just there. So the stand-ins clear those slopes. A NaN position fails the originals' test of the
+bounds too, so they skip that sample.
 
 Arguments that only tune the original's kernels, or repeat a size, are passed over.
 """

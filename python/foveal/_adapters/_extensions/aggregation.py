@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from foveal._adapters._boxes import widened
+from foveal._stand_in import kernels
 
 _OFF_THE_MAP = -6e4  # which float16 holds
 
@@ -31,12 +32,12 @@ class Window(NamedTuple):
         return self.kernel_h * self.kernel_w - self.remove_center
 
     def aggregate(self, input: Tensor, offset: Tensor, mask: Tensor) -> Tensor:
-        return torch.ops.foveal.deform_aggregate(input, *self._with_centre(offset, mask), *self._options())
+        return kernels.deform_aggregate(input, *self._with_centre(offset, mask), *self._options(), None, False)
 
     def aggregate_back(self, grad: Tensor, input: Tensor, offset: Tensor, mask: Tensor) -> list[Tensor]:
         offset, mask = self._with_centre(offset, mask)
-        for_input, *others = torch.ops.foveal.deform_aggregate_backward(
-            grad, input, offset, mask, *self._options(), [True] * 3
+        for_input, *others = kernels.deform_aggregate_backward(
+            grad, input, offset, mask, *self._options(), [True] * 3, None, False
         )
         others[0].masked_fill_(self._is_skipped(offset), 0)
         if self.remove_center:

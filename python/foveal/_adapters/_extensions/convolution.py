@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from foveal._adapters._boxes import widened
+from foveal._stand_in import kernels
 
 
 def _start_of(planes: Tensor, channels: int, size: torch.Size) -> Tensor:
@@ -32,7 +33,13 @@ def _padded_to(gradient: Tensor, shape: torch.Size) -> Tensor:
     return torch.nn.functional.pad(gradient.flatten(1), (0, shape[1:].numel() - gradient.shape[1:].numel())).view(shape)
 
 
+def without_nan(offset: Tensor) -> Tensor:
+    """Moves those samples off the map."""
+    return offset.nan_to_num(torch.inf)
+
+
 def _as_read(offset: Tensor, mask: Tensor | None, weight: Tensor, size: torch.Size, window: Sequence[Any]) -> list[Any]:
+    offset = without_nan(offset)
     if mask is None:
         return [offset, None]
     taps = window[7] * weight.shape[2:].numel()
@@ -52,10 +59,14 @@ def is_skipped(offset: Tensor, weight: Tensor, window: Sequence[Any]) -> Tensor:
 
 
 def convolve(factors: Sequence[Any], window: Sequence[Any], output: Tensor) -> None:
-    """The factors are the input, the weight, the offset, the mask and the bias. The last two may be None."""
+    """The factors are the input, the weight, the offset, the mask and the bias. The last two may be None.
+
+    Under autocast, detectron2 passes a 16-bit input with float32 parameters.
+    """
     input, weight, offset, mask, bias = factors
     moves = _as_read(offset, mask, weight, output.shape[2:], window)
-    output.copy_(torch.ops.foveal.deform_conv2d(input, weight, *moves, bias, *window))
+    weight, bias = (own if own is None else own.to(input.dtype) for own in (weight, bias))
+    output.copy_(kernels.deform_conv2d(input, weight, *moves, bias, *window))
 
 
 def convolve_back(
@@ -64,7 +75,9 @@ def convolve_back(
     """`factors` lacks the bias. `results` has all five, with None for those that are not wanted."""
     input, weight, offset, mask = factors
     moves, wanted = _as_read(offset, mask, weight, grad.shape[2:], window), [own is not None for own in results]
-    gradients = torch.ops.foveal.deform_conv2d_backward(grad, input, weight, *moves, *window, wanted)
+    gradients = kernels.deform_conv2d_backward(
+        grad.to(input.dtype), input, weight.to(input.dtype), *moves, *window, wanted
+    )
     if wanted[2]:
         gradients[2].unflatten(1, (-1, *weight.shape[2:], 2)).masked_fill_(is_skipped(moves[0], weight, window), 0)
     for result, gradient in zip(results, gradients, strict=True):

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from foveal._stand_in import kernels
+
 _Pair = Sequence[int]
 
 
@@ -27,7 +29,8 @@ def correlate(
     common = math.gcd(*(own for own, size in zip(spacing, patch, strict=True) if size > 1)) or 1
     skips = [max(own // common, 1) for own in spacing]
     radii = [size // 2 * skip for size, skip in zip(patch, skips, strict=True)]
-    volume = torch.ops.foveal.correlation(first, second, radii[0], None, common, None, radii[1])
+    dtype = torch.promote_types(first.dtype, second.dtype)  # which differ under autocast
+    volume = kernels.correlation(first.to(dtype), second.to(dtype), radii[0], None, common, None, radii[1])
     if any(size % 2 == 0 or (size > 1 and skip > 1) for size, skip in zip(patch, skips, strict=True)):
         rows, columns = (slice(0 if size % 2 else skip, None, skip) for size, skip in zip(patch, skips, strict=True))
         volume = volume[:, rows, columns]

@@ -10,8 +10,6 @@ from foveal._adapters._extensions import attention, convolution
 from foveal._adapters._mmcv import EXTENSION
 from foveal._stand_in import write_into
 
-_ops = torch.ops.foveal
-
 
 def _window(options: dict[str, Any], is_modulated: bool) -> list[Any]:
     names = (
@@ -76,7 +74,7 @@ def masked_col2im_forward(values: Tensor, rows: Tensor, columns: Tensor, output:
 def _turned_places(indices: Tensor, filters: Tensor) -> tuple[Tensor, Tensor]:
     """For each rotation, where a filter's entries go, and the filters as (outputs, rotations, inputs, entries)."""
     places = indices.flatten(0, 2).T.long() - 1
-    turned = filters.view(len(filters) // len(places), len(places), -1, places.size(1))
+    turned = filters.view(filters.size(0) // places.size(0), places.size(0), -1, places.size(1))
     return places[None, :, None].expand(turned.shape), turned
 
 

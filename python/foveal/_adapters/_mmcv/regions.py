@@ -6,11 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from foveal._adapters._boxes import from_clockwise_radians, widened
+from foveal._adapters._boxes import widened, with_angles_times
 from foveal._adapters._mmcv import EXTENSION
-from foveal._stand_in import write_into
-
-_ops = torch.ops.foveal
+from foveal._stand_in import kernels, on_cpu, write_into
 
 
 @EXTENSION.serves("roi_align")
@@ -18,7 +16,7 @@ def roi_align_forward(input: Tensor, rois: Tensor, output: Tensor, *_argmax: Ten
     if options["pool_mode"] != 1:
         raise EXTENSION.lack("roi_align with pool_mode='max'")
     sampling = options["sampling_ratio"], options["aligned"]
-    output.copy_(_ops.roi_align(input, rois, options["spatial_scale"], *output.shape[2:], *sampling))
+    output.copy_(kernels.roi_align(input, rois, options["spatial_scale"], *output.shape[2:], *sampling))
 
 
 @EXTENSION.serves("roi_align")
@@ -26,38 +24,42 @@ def roi_align_backward(
     grad: Tensor, rois: Tensor, _rows: Tensor, _columns: Tensor, result: Tensor, **options: Any
 ) -> None:
     sizes, sampling = (*grad.shape[2:], *result.shape), (options["sampling_ratio"], options["aligned"])
-    result.copy_(_ops.roi_align_backward(grad, rois, options["spatial_scale"], *sizes, *sampling))
+    result.copy_(kernels.roi_align_backward(grad, rois, options["spatial_scale"], *sizes, *sampling))
 
 
 def _turned(rois: Tensor, clockwise: bool) -> Tensor:
-    return from_clockwise_radians(rois if clockwise else rois * rois.new_tensor([1, 1, 1, 1, 1, -1]))
+    return with_angles_times(rois, (-180 if clockwise else 180) / math.pi)
 
 
 @EXTENSION.serves("roi_align_rotated")
 def roi_align_rotated_forward(input: Tensor, rois: Tensor, output: Tensor, **options: Any) -> None:
     boxes, sampling = _turned(rois, options["clockwise"]), (options["sampling_ratio"], options["aligned"])
-    output.copy_(_ops.roi_align_rotated(input, boxes, options["spatial_scale"], *output.shape[2:], *sampling))
+    output.copy_(kernels.roi_align_rotated(input, boxes, options["spatial_scale"], *output.shape[2:], *sampling))
 
 
 @EXTENSION.serves("roi_align_rotated")
 def roi_align_rotated_backward(grad: Tensor, rois: Tensor, result: Tensor, **options: Any) -> None:
     boxes, sampling = _turned(rois, options["clockwise"]), (options["sampling_ratio"], options["aligned"])
     sizes = *grad.shape[2:], *result.shape
-    result.copy_(_ops.roi_align_rotated_backward(grad, boxes, options["spatial_scale"], *sizes, *sampling))
+    result.copy_(kernels.roi_align_rotated_backward(grad, boxes, options["spatial_scale"], *sizes, *sampling))
 
 
 @EXTENSION.serves("roi_pool")
 def roi_pool_forward(input: Tensor, rois: Tensor, output: Tensor, argmax: Tensor, **options: Any) -> None:
-    write_into([output, argmax], _ops._unrounded_roi_pool(input, rois, options["spatial_scale"], *output.shape[2:]))
+    write_into([output, argmax], kernels._unrounded_roi_pool(input, rois, options["spatial_scale"], *output.shape[2:]))
 
 
 @EXTENSION.serves("roi_pool")
 def roi_pool_backward(grad: Tensor, rois: Tensor, argmax: Tensor, result: Tensor, **options: Any) -> None:
-    result.copy_(_ops.roi_pool_backward(grad, rois, argmax, options["spatial_scale"], *grad.shape[2:], *result.shape))
+    result.copy_(
+        kernels.roi_pool_backward(grad, rois, argmax, options["spatial_scale"], *grad.shape[2:], *result.shape)
+    )
 
 
 def _moved_bins(rois: Tensor, offset: Tensor, options: dict[str, Any]) -> tuple[Tensor, Tensor]:
     """One box for each bin, in pixels of the map, and how far a unit of offset moves the bins of each region."""
+    if rois.is_mps:  # which has no float64
+        return on_cpu(_moved_bins, (rois, offset, options))
     rows, columns = offset.shape[2:]
     corners = rois[:, 1:].double() * options["spatial_scale"]
     extents = (widened(rois[:, 3:]) * options["spatial_scale"] - 0.5) - (
@@ -78,23 +80,23 @@ def _moved_bins(rois: Tensor, offset: Tensor, options: dict[str, Any]) -> tuple[
 
 @EXTENSION.serves("roi_align")
 def deform_roi_pool_forward(input: Tensor, rois: Tensor, offset: Tensor, output: Tensor, **options: Any) -> None:
-    if offset.numel() == 0:
+    if offset.dim() == 1:  # mmcv's sign for none
         return roi_align_forward(input, rois, output, **options, pool_mode=1, aligned=True)
-    bins = _ops.roi_align(input, _moved_bins(rois, offset, options)[0], 1.0, 1, 1, options["sampling_ratio"], True)
-    output.copy_(bins.view(len(rois), *output.shape[2:], -1).movedim(3, 1))
+    bins = kernels.roi_align(input, _moved_bins(rois, offset, options)[0], 1.0, 1, 1, options["sampling_ratio"], True)
+    output.copy_(bins.view(rois.size(0), *output.shape[2:], input.size(1)).movedim(3, 1))
 
 
 @EXTENSION.serves("roi_align")
 def deform_roi_pool_backward(
     grad: Tensor, input: Tensor, rois: Tensor, offset: Tensor, for_input: Tensor, for_offset: Tensor, **options: Any
 ) -> None:
-    if offset.numel() == 0:
+    if offset.dim() == 1:  # mmcv's sign for none
         return roi_align_backward(grad, rois, offset, offset, for_input, **options, aligned=True)
     (bins, speeds), sampling = _moved_bins(rois, offset, options), (options["sampling_ratio"], True)
-    by_bin = grad.movedim(1, 3).reshape(len(bins), -1, 1, 1)
-    for_input.copy_(_ops.roi_align_backward(by_bin, bins, 1.0, 1, 1, *input.shape, *sampling))
-    slopes = _ops.roi_align_backward_rois(by_bin, input, bins, 1.0, 1, 1, *sampling).view(
-        len(rois), *offset.shape[2:], 5
+    by_bin = grad.movedim(1, 3).reshape(bins.size(0), grad.size(1), 1, 1)
+    for_input.copy_(kernels.roi_align_backward(by_bin, bins, 1.0, 1, 1, *input.shape, *sampling))
+    slopes = kernels.roi_align_backward_rois(by_bin, input, bins, 1.0, 1, 1, *sampling).view(
+        rois.size(0), *offset.shape[2:], 5
     )
     for_offset.copy_(((slopes[..., 1:3] + slopes[..., 3:]) * speeds).movedim(3, 1))
 

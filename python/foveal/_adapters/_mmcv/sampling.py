@@ -10,9 +10,7 @@ from torch import Tensor
 from foveal._adapters._boxes import widened
 from foveal._adapters._extensions.correlation import correlate, correlate_back
 from foveal._adapters._mmcv import EXTENSION
-from foveal._stand_in import write_into
-
-_ops = torch.ops.foveal
+from foveal._stand_in import kernels, write_into
 
 
 def _phases(features: Tensor, masks: Tensor, options: dict[str, int]) -> Iterator[tuple[Any, list[Any]]]:
@@ -32,7 +30,7 @@ def _phases(features: Tensor, masks: Tensor, options: dict[str, int]) -> Iterato
 @EXTENSION.serves("deform_aggregate")
 def carafe_naive_forward(features: Tensor, masks: Tensor, output: Tensor, **options: int) -> None:
     for index, arguments in _phases(features, masks, options):
-        output[index] = _ops.deform_aggregate(*arguments).movedim(3, 1)
+        output[index] = kernels.deform_aggregate(*arguments).movedim(3, 1)
 
 
 @EXTENSION.serves("deform_aggregate")
@@ -42,7 +40,7 @@ def carafe_naive_backward(
     sums = widened(torch.zeros_like(features, memory_format=torch.channels_last))
     for index, arguments in _phases(features, masks, options):
         own = grad[index].movedim(1, 3).contiguous()
-        for_input, _, for_mask = _ops.deform_aggregate_backward(own, *arguments, [True, False, True])
+        for_input, _, for_mask = kernels.deform_aggregate_backward(own, *arguments, [True, False, True])
         sums += for_input.movedim(3, 1)
         for_masks[index] = for_mask.unflatten(4, (options["kernel_size"], -1)).permute(0, 3, 5, 4, 1, 2).flatten(1, 3)
     for_features.copy_(sums)
@@ -84,14 +82,14 @@ _BORDER = 1
 def rotated_feature_align_forward(features: Tensor, boxes: Tensor, output: Tensor, **options: Any) -> None:
     output.copy_(features)
     for flow, is_read in _box_points(boxes, features.shape[2:], **options):
-        output.addcmul_(_ops.flow_warp(features, flow, 0, _BORDER), is_read.to(output.dtype))
+        output.addcmul_(kernels.flow_warp(features, flow, 0, _BORDER), is_read.to(output.dtype))
 
 
 @EXTENSION.serves("flow_warp")
 def rotated_feature_align_backward(grad: Tensor, boxes: Tensor, result: Tensor, **options: Any) -> None:
     result.copy_(grad)
     for flow, is_read in _box_points(boxes, grad.shape[2:], **options):
-        result += _ops.flow_warp_backward(grad * is_read, grad, flow, 0, _BORDER, [True, False])[0]
+        result += kernels.flow_warp_backward(grad * is_read, grad, flow, 0, _BORDER, [True, False])[0]
 
 
 def _mask_channels(device: torch.device, options: dict[str, int]) -> tuple[Tensor, Tensor]:

@@ -56,7 +56,7 @@ def sync_bn_forward_output(*tensors: Tensor, eps: float, momentum: float, group_
     output.copy_(torch.addcmul(bias[:, None], normalised, weight[:, None]))
     count = input.size(0) * input.size(2) * group_size
     running_mean.mul_(1 - momentum).add_(momentum * mean)
-    running_variance.mul_(1 - momentum).add_(momentum * variance * (count / (count - 1) if count > 1 else 1))
+    running_variance.mul_(1 - momentum).add_(momentum * variance * (count / (count - 1 + (count == 1))))
 
 
 @EXTENSION.serves("sync_bn")

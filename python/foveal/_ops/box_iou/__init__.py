@@ -7,7 +7,9 @@ from foveal._front import public
 
 
 @public()
-def box_iou(boxes1: Tensor, boxes2: Tensor, fmt: str = "xyxy", mode: str = "iou", paired: bool = False) -> Tensor:
+def box_iou(
+    boxes1: Tensor, boxes2: Tensor, fmt: str = "xyxy", mode: str = "iou", paired: bool = False, eps: float = 0.0
+) -> Tensor:
     """How much each box of one list overlaps each box of another.
 
     Differentiable to any order in both, so that it can serve as a loss.
@@ -23,6 +25,8 @@ def box_iou(boxes1: Tensor, boxes2: Tensor, fmt: str = "xyxy", mode: str = "iou"
             ``"ciou"`` are the generalized, distance and complete IoU of upright boxes. The first two also take
             ``"xyzxyz"``.
         paired: Whether to compare the lists elementwise, with broadcasting, instead of all pairs.
+        eps: Added to the union, and to the enclosing box's area or diagonal, so that a loss stays finite on padded and
+            flat boxes. torchvision's losses use 1e-7.
 
     Returns:
         (..., N, M), or (..., N) if ``paired``. It is float64 if either list is, and otherwise float32.
@@ -32,4 +36,6 @@ def box_iou(boxes1: Tensor, boxes2: Tensor, fmt: str = "xyxy", mode: str = "iou"
         >>> foveal.box_iou(a, b, fmt="cxcywhr")
         tensor([[0.3333]])
     """
-    return torch.ops.foveal.box_iou(boxes1, boxes2, fmt, mode, paired)
+    return torch.ops.foveal.box_iou(
+        boxes1, boxes2, fmt, mode, paired, None, None, None if eps == 0 else [float(eps), 0.0]
+    )

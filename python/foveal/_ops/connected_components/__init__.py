@@ -12,7 +12,7 @@ def connected_components(masks: Tensor, diagonal: bool = True) -> tuple[Tensor, 
 
     Args:
         masks: (N, H, W) or (N, D, H, W), of any real type or bool.
-        diagonal: Whether pixels that share only a corner or an edge of a voxel are connected.
+        diagonal: Whether pixels that share only a corner or an edge of a voxel are connected. It must be a bool.
 
     Returns:
         The labels, and the area of each pixel's region. Both are int32, shaped as ``masks``, and 0 on the background.

@@ -3,6 +3,8 @@
 import functools
 from collections.abc import Callable
 
+import torch
+
 from foveal._onnx.arithmetic import Arithmetic, Term
 from foveal._onnx.graph import Graph, Value
 from foveal._onnx.mappings import onnx_mapping
@@ -25,11 +27,18 @@ def _subsample_counts(m: Arithmetic, matrix: list[list[Term]], size: list[Value]
     """For each image, along each axis with x first, as in src/geometry/subsamples.h."""
     rank = len(size)
     steps = [[row[axis] for row in matrix] for axis in range(rank)]
-    if len(matrix) > rank:
-        centre = [(m.term(m.g.Size(m.g.range(extent))) - 1) / 2 for extent in reversed(size)]
-        *point, depth = (_times(row, centre) for row in matrix)
+    if len(matrix) == rank:
+        squares = [sum(part * part for part in step) for step in steps]
+    else:
+
+        def largest(term: Term) -> Term:
+            return m.term(m.g.Squeeze(m.g.GlobalMaxPool(m.g.Unsqueeze(m.g.cast(term.value, torch.float32), [1])), [1]))
+
+        *point, depth = (_times(row, pixel_positions(m, size)) for row in matrix)
         steps = [[(step[i] - point[i] / depth * step[2]) / depth for i in range(2)] for step in steps]
-    lengths = [m.sqrt(sum(part * part for part in step)) * (1 - 2**-16) for step in steps]
+        has_horizon = m.minimum(largest(depth), largest(0 - depth)) >= 0
+        squares = [m.where(has_horizon, 1e9, largest(x * x + y * y)) for x, y in steps]
+    lengths = [m.sqrt(square) * (1 - 2**-16) for square in squares]
     return [m.where(length > 1, m.ceil(m.minimum(length, 64)), 1) for length in lengths]
 
 
@@ -53,7 +62,9 @@ def _supersampled(m: Arithmetic, counts: list[Term], size: list[Value]) -> tuple
         shares = samples / m.term(g.Unsqueeze(functools.reduce(lambda a, b: a * b, counts).value, [1]))
         used = m.where(Term(m, g.Unsqueeze(is_used.value, [1])), shares, 0).value
         split = g.reshape(used, g.size(used, 0), g.size(used, 1), *layout)
-        return m.term(g.ReduceSum(split, list(range(3, 2 + 2 * rank, 2)), keepdims=0))
+        for axis in range(1 + 2 * rank, 2, -2):  # one long sum would drift
+            split = g.ReduceSum(split, [axis], keepdims=0)
+        return m.term(split)
 
     return positions, average
 
@@ -72,6 +83,8 @@ def _to_onnx(
     m, rank, rows = Arithmetic(g, g.compute_type(input)), len(size), g.sizes(matrix)[-2]
     if rows is None:
         raise g.unsupported("the matrix's number of rows must be fixed, but is dynamic")
+    if rows == 4:
+        matrix, rows = g.Slice(matrix, [0], [3], [-2]), 3
     matrices = g.Expand(matrix, g.shape(g.size(input, 0), 1, 1))
     if rows > rank:  # a homography is scale-invariant, so pick a scale that the compute dtype can hold
         matrices = _rescale(Arithmetic(g, g.compute_type(matrix)), matrices)

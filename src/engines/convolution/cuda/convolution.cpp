@@ -1,10 +1,12 @@
 // Deformable im2col for a bounded chunk of output positions, followed by PyTorch's batched GEMM over the groups.
 //
 // The columns have the input's type, so 16-bit inputs use the tensor cores. Every product is summed in float32.
+#include <ATen/Context.h>
 #include <ATen/core/LegacyTypeDispatch.h>
 #include <ATen/ops/add.h>
 #include <ATen/ops/bmm.h>
 #include <ATen/ops/empty.h>
+#include <ATen/ops/mul.h>
 
 #include "core/cuda/runtime.h"
 #include "core/dispatch/tensors.h"
@@ -24,6 +26,11 @@ bool interleaves_channels(const DeformConvJob& job) {
          takes_route("interleaved columns", /*is_preferred=*/true);
 }
 
+/// With this setting, torch refuses a float16 product with a float32 result.
+bool accumulates_in_half(const DeformConvJob& job) {
+  return job.input.element == Element::kHalf && at::globalContext().allowFP16AccumulationCuBLAS();
+}
+
 class Convolution {
  public:
   Convolution(const DeformConvJob& job, Device device)
@@ -31,7 +38,7 @@ class Convolution {
         device_(device),
         is_interleaved_(interleaves_channels(job)),
         is_narrow_(bytes_of(job.input.element) == 2),
-        has_narrow_products_(is_narrow_ && has_narrow_products(device, job.input.element)),
+        has_narrow_products_(is_narrow_ && has_narrow_products(device, job.input.element) && !accumulates_in_half(job)),
         filters_(job.samples.size[1]),
         channels_(job.input.size[1]),
         samples_(tensor_of(job.samples, device)),
@@ -77,6 +84,10 @@ class Convolution {
 
   /// In the compute type. With a 16-bit result, cuBLAS may add the partial sums of a long inner axis in 16 bits.
   at::Tensor wide_product(const at::Tensor& a, const at::Tensor& b) const {
+    if (a.size(2) == 1) {  // for which torch's bmm builds a Triton kernel, and so needs a C compiler
+      at::Tensor product = at::empty({a.size(0), a.size(1), b.size(2)}, a.options().dtype(compute_type(a)));
+      return at::mul_out(product, widened(a), b);
+    }
     if (has_narrow_products_) return at::bmm(a, b, at::kFloat);
     return is_narrow_ ? at::bmm(a.to(at::kFloat), b.to(at::kFloat)) : at::bmm(a, b);
   }

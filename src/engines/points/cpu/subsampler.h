@@ -23,9 +23,9 @@ class Subsampler {
     const int64_t size = stride_ * (is_interleaved ? runs.length() : channels);
     View& samples = buffered_job_.emplace(job).samples;
     samples.element = kElementOf<T>;
-    samples.data = buffer_.reserve(size);
-    std::fill_n(buffer_.data(), size, T(0));
-    if (!job.is_backward) sums_.reserve(size + kLanes<T>);
+    samples.data = buffer_.reserve(size + kLanes<T>);
+    std::fill_n(buffer_.data(), size + kLanes<T>, T(0));
+    if (!job.is_backward) sums_.reserve(size);
     samples.stride[1] = is_interleaved ? 1 : stride_;
     for (int64_t axis = samples.rank - 1, step = is_interleaved ? stride_ : 1; axis >= 2; step *= samples.size[axis--])
       samples.stride[axis] = step;
@@ -52,14 +52,14 @@ class Subsampler {
     Run repeat = run;
     repeat.subsample = source_.first_subsample(run.entry);
     repeat.sample_offset = -channels.begin * job().samples.stride[1];
-    share_ = T(1) / T(repeat.subsample.total());
     if (job_.is_backward) {
       is_interleaved_ ? interleave(samples_, buffer_.data(), stride_)
                       : copy_to_planes(samples_, buffer_.data(), stride_);
-      scale(buffer_.data());
+      const Vec<T> share(T(1) / T(repeat.subsample.total()));
+      for (T* at = buffer_.data(); at < buffer_.data() + used_; at += kLanes<T>) store(at, load<T>(at) * share);
     } else {
       runs_.prefetch_samples(samples_);
-      std::fill_n(sums_.data(), used_, T(0));
+      std::fill_n(sums_.data(), used_, 0.0);
     }
     return repeat;
   }
@@ -68,30 +68,30 @@ class Subsampler {
   bool advance(Run& repeat) {
     const bool goes_on = repeat.subsample.advance();
     if (job_.is_backward) return goes_on;
-    T* const sums = sums_.data();
-    const T* const terms = buffer_.data();
-    for (int64_t i = 0, used = used_; i < used; i += kLanes<T>) store(sums + i, load<T>(sums + i) + load<T>(terms + i));
+    double* const sums = sums_.data();
+    T* const terms = buffer_.data();
+    const int64_t used = used_;
+#pragma omp simd
+    for (int64_t i = 0; i < used; ++i) sums[i] += terms[i];
     if (goes_on) return true;
-    scale(sums);
-    is_interleaved_ ? deinterleave(sums, stride_, samples_) : copy_from_planes(sums, stride_, samples_);
+    const double share = 1.0 / repeat.subsample.total();
+#pragma omp simd
+    for (int64_t i = 0; i < used; ++i) terms[i] = T(sums[i] * share);
+    is_interleaved_ ? deinterleave(terms, stride_, samples_) : copy_from_planes(terms, stride_, samples_);
     return false;
   }
 
  private:
-  void scale(T* values) const {
-    for (int64_t i = 0; i < used_; i += kLanes<T>) store(values + i, load<T>(values + i) * Vec<T>(share_));
-  }
-
   const PointsJob& job_;
   const Runs& runs_;
   const CoordinateSource<T>& source_;
   bool is_interleaved_;
   std::optional<PointsJob> buffered_job_;
   std::optional<Runs> buffered_runs_;
-  Buffer<T> buffer_, sums_;
+  Buffer<T> buffer_;
+  Buffer<double> sums_;  // because thousands of terms would drift in float32
   int64_t stride_ = 0, used_ = 0;
   Block samples_{};  // of the current run
-  T share_ = 1;
 };
 
 }  // namespace foveal::cpu::FOVEAL_ISA

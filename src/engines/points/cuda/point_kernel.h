@@ -98,13 +98,18 @@ struct PointKernel : Kernel {
   /// The mean of sample() over the point's subsamples.
   FOVEAL_PORTABLE Values average(OwnPoint point, Offset channel, int count) const {
     point.subsample = source.template first_subsample<Real>(point);
-    Values sums = Values::filled(0);
+    double sums[Variant::kPack] = {};  // because thousands of terms would drift in float32
+    Values values;
     FOVEAL_DEVICE_LOOP
     do {
       const Taps taps = taps_at(point);
-      sums.add_times(1, sample(point, taps, fill_weight(taps), channel, count));
+      values = sample(point, taps, fill_weight(taps), channel, count);
+      FOVEAL_DEVICE_UNROLL
+      for (int k = 0; k < Variant::kPack; ++k) sums[k] += values.values[k];
     } while (point.subsample.advance());
-    return sums.times(Real(1) / Real(point.subsample.total()));
+    FOVEAL_DEVICE_UNROLL
+    for (int k = 0; k < Variant::kPack; ++k) values.values[k] = Real(sums[k]) / Real(point.subsample.total());
+    return values;
   }
 
   PointsJob job;

@@ -38,12 +38,12 @@ void copy_by_agent(const Problem& problem, T* table) {
 }
 
 template <typename T>
-void make_finite(T* table, int64_t size, int32_t agents) {
+void make_finite(T* table, int64_t size, int32_t agents, double limit) {
   constexpr T kOrdinary = std::numeric_limits<T>::max() * T(0x1p-80);
   int are_ordinary = 1;
 #pragma omp simd reduction(& : are_ordinary)
   for (int64_t i = 0; i < size; ++i) are_ordinary &= int(std::abs(table[i]) <= kOrdinary);
-  if (are_ordinary != 0) return;
+  if (are_ordinary != 0 && limit == INFINITY) return;
   T largest = 0;
   int has_minus_infinity = 0;
 #pragma omp simd reduction(max : largest) reduction(| : has_minus_infinity)
@@ -52,7 +52,7 @@ void make_finite(T* table, int64_t size, int32_t agents) {
     largest = finite > largest ? finite : largest;
     has_minus_infinity |= int(table[i] == -T(INFINITY));
   }
-  std::transform(table, table + size, table, FiniteCosts::of(largest, has_minus_infinity != 0, agents));
+  std::transform(table, table + size, table, FiniteCosts::of(largest, has_minus_infinity != 0, agents, limit));
 }
 
 /// Returns the least distance. An agent's first scan finds nothing to compare with.
@@ -122,7 +122,7 @@ FOVEAL_KERNEL_API void run(const AssignmentJob& job) {
         const Problem problem = job.problem(index);
         const Matching matching(memory.data(), problem.agents, problem.tasks);
         copy_by_agent(problem, table.data());
-        make_finite(table.data(), int64_t{problem.agents} * problem.tasks, problem.agents);
+        make_finite(table.data(), int64_t{problem.agents} * problem.tasks, problem.agents, problem.limit);
         solve(problem, table.data(), matching);
         for (int32_t column = 0; column < columns; ++column)
           job.rows[index * columns + column] = problem.row_of<T>(matching, column);

@@ -82,7 +82,7 @@ struct Assign : Kernel {
     }
     range = shared.ranges.sum(range);
     if (thread_index() == 0)
-      shared.finite = FiniteCosts::of(range.largest, range.has_minus_infinity != 0, problem.agents);
+      shared.finite = FiniteCosts::of(range.largest, range.has_minus_infinity != 0, problem.agents, problem.limit);
     sync_threads();
   }
 

@@ -87,7 +87,7 @@ class MatrixSource final : public CoordinateSource<T> {
   }
 
   const WarpJob& job_;
-  mutable std::vector<T> sums_;  // [run][entry of the matrix]
+  mutable std::vector<double> sums_;  // [run][entry of the matrix]
 };
 
 template <typename T, int kRank, bool kIsProjected>
