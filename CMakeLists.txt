@@ -30,6 +30,11 @@ endif()
 cmake_path(CONVERT "${FOVEAL_CXX_RUNTIME}" TO_CMAKE_PATH_LIST runtime)
 link_libraries(${runtime})
 
+file(GLOB headers CONFIGURE_DEPENDS RELATIVE "${PROJECT_SOURCE_DIR}/include" include/foveal/*.h)
+list(TRANSFORM headers REPLACE "(.+)" "#include <\\1>\n")
+string(JOIN "" includes ${headers})
+configure_file(cmake/foveal.h.in include/foveal/foveal.h)
+
 add_subdirectory(src)
 add_library(foveal::foveal ALIAS foveal)
 
@@ -41,7 +46,7 @@ if(NOT FOVEAL_OTHER_TORCH_ROOTS)
 endif()
 configure_package_config_file(cmake/foveal-config.cmake.in foveal-config.cmake INSTALL_DESTINATION ${package_dir})
 write_basic_package_version_file(foveal-config-version.cmake COMPATIBILITY AnyNewerVersion)
-install(DIRECTORY include/foveal DESTINATION include)
+install(DIRECTORY include/foveal ${PROJECT_BINARY_DIR}/include/foveal DESTINATION include)
 install(FILES cmake/FovealTorch.cmake ${PROJECT_BINARY_DIR}/foveal-config.cmake
               ${PROJECT_BINARY_DIR}/foveal-config-version.cmake DESTINATION ${package_dir})
 

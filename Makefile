@@ -40,7 +40,7 @@ test: configure $(VENV)/openvino.stamp
 	cmake --build $(BUILD) --parallel $(JOBS)
 	$(INSTALL)
 	$(BUILD)/tests/cpp/foveal_tests --gtest_brief=1
-	python tools/run_tests.py --build=$(BUILD)
+	python tools/run_tests.py --build=$(BUILD) $(if $(ALL),--all)
 endif
 
 test-arm: build $(BUILD)-arm/build.ninja

@@ -4,7 +4,7 @@ import torch
 from inputs import smooth_field
 from workloads import CHANNELS, Inputs, Series, Suite, Workload, in_any_form, log_uniform, with_backward
 
-from foveal._sampling_definitions import own_places
+from foveal._plain import own_places
 
 
 def search(name: str, shape: tuple[int, ...], radius: int, dilation: int = 1, pixels: float | None = None) -> Workload:

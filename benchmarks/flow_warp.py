@@ -8,7 +8,7 @@ from inputs import picture, smooth_field
 from torch import Tensor
 from workloads import Suite, Workload, in_any_form, log_uniform, with_backward
 
-from foveal._sampling_definitions import own_places
+from foveal._plain import own_places
 
 
 def by_opencv(x: Tensor, flow: Tensor) -> Callable[[], Any]:

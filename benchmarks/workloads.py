@@ -5,6 +5,7 @@ import pkgutil
 import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -100,7 +101,7 @@ class Suite:
 
 def suites() -> list[Suite]:
     names = [module.name for module in pkgutil.iter_modules(foveal._ops.__path__) if not module.name.startswith("_")]
-    return [importlib.import_module(name).SUITE for name in names]
+    return [importlib.import_module(name).SUITE for name in names if Path(__file__).with_name(f"{name}.py").exists()]
 
 
 CHANNELS = (1, 2, 3, 4, 5, 6, 7, 8, 9, 12, 15, 16, 17, 24, 31, 32, 33, 48, 63, 64, 65, 96)

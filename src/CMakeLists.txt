@@ -1,26 +1,21 @@
-# Sources are found by their folders, so a new operator needs no entry here.
+# A source's folder says what it is, so a new operator needs no entry here.
 #
-#   the kernel library   core/*.cpp, */cpu/*.cpp and */cuda/*.cu. A CPU source that mentions FOVEAL_ISA is compiled once
-#                        for each instruction set.
-#   a torch layer        all other .cpp files
-file(GLOB_RECURSE layer_sources CONFIGURE_DEPENDS *.cpp)
+#   cpu/        the kernel library, once for each instruction set
+#   portable/   the kernel library, once, for any processor
+#   cuda/       the kernel library, for GPUs
+#   any other   the torch layer
+file(GLOB_RECURSE layer_sources CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" *.cpp)
 file(GLOB_RECURSE cuda_sources CONFIGURE_DEPENDS *.cu)
-foreach(source IN LISTS layer_sources)
-  file(RELATIVE_PATH path "${CMAKE_CURRENT_SOURCE_DIR}" "${source}")
-  if(path MATCHES "/cpu/|^core/[^/]*$")
-    list(REMOVE_ITEM layer_sources "${source}")
-    file(STRINGS "${source}" mentions REGEX FOVEAL_ISA LIMIT_COUNT 1)
-    if(mentions)
-      list(APPEND vector_sources "${source}")
-    elseif(NOT path STREQUAL "core/backend.cpp")
-      list(APPEND portable_sources "${source}")
-    endif()
-  endif()
-endforeach()
+set(vector_sources ${layer_sources})
+set(portable_sources ${layer_sources})
+list(FILTER vector_sources INCLUDE REGEX "/cpu/")
+list(FILTER portable_sources INCLUDE REGEX "/portable/")
+list(REMOVE_ITEM layer_sources ${vector_sources} ${portable_sources})
+list(REMOVE_ITEM portable_sources core/portable/backend.cpp)  # which each library compiles for its own back ends
 set(foveal_cuda_sources ${cuda_sources} PARENT_SCOPE)
 
 add_library(foveal_internal INTERFACE)
-target_include_directories(foveal_internal INTERFACE . ../include)
+target_include_directories(foveal_internal INTERFACE .)
 target_compile_features(foveal_internal INTERFACE cxx_std_20)
 # Contraction would move samples across pixel borders and overlaps across thresholds. Kernels ask for FMA by name.
 target_compile_options(foveal_internal INTERFACE
@@ -84,12 +79,12 @@ endif()
 set(foveal_backend_definitions ${foveal_backend_definitions} PARENT_SCOPE)
 
 # The order matters. Of an inline function that several objects compile, the linker keeps the first copy, and that one
-# must run on the oldest processor.
+# must run on the oldest processor. tests/common/test_instruction_sets.py checks the outcome.
 set(cpu_objects portable ${instruction_sets})
 list(TRANSFORM cpu_objects REPLACE "(.+)" "$<TARGET_OBJECTS:foveal_\\1>")
 set(foveal_cpu_objects ${cpu_objects} PARENT_SCOPE)
 
-add_library(foveal_kernels SHARED core/backend.cpp)
+add_library(foveal_kernels SHARED core/portable/backend.cpp)
 foveal_configure_target(foveal_kernels)
 target_include_directories(foveal_kernels SYSTEM PRIVATE "${foveal_torch_root}/include")
 target_compile_definitions(foveal_kernels PRIVATE ${foveal_backend_definitions})
@@ -117,14 +112,14 @@ install(TARGETS foveal_kernels LIBRARY DESTINATION lib)
 
 # Most of a source's compile time goes into instantiating torch's templates, the same ones each time. So sources are
 # compiled in a few unity groups, and each operator keeps its own functions in the namespace ops::<name>.
+set(turn 0)
 foreach(source IN LISTS layer_sources)
-  file(RELATIVE_PATH path "${CMAKE_CURRENT_SOURCE_DIR}" "${source}")
-  string(REGEX MATCH "^[a-z]+" group "${path}")
-  file(STRINGS "${source}" registers REGEX "^TORCH_LIBRARY" LIMIT_COUNT 1)
-  if(group STREQUAL "ops" AND path STRLESS "ops/m")
-    set(group first_ops)
-  elseif(group STREQUAL "core" AND registers)
-    set(group core_ops)  # so that the C++ tests can link the rest of the core a second time
+  string(REGEX MATCH "^[a-z]+" group "${source}")
+  if(group STREQUAL "ops")
+    math(EXPR turn "1 - ${turn}")
+    set(group ops${turn})
+  elseif(source MATCHES "^layer/(accelerate|services)/")
+    set(group registrations)  # so that the C++ tests can link the rest of layer/ a second time
   endif()
   set_source_files_properties("${source}" PROPERTIES UNITY_GROUP ${group})
 endforeach()
@@ -134,7 +129,7 @@ function(foveal_add_layer name root)
   foveal_import_torch(${name}::torch "${root}")
   add_library(${name} SHARED ${layer_sources})
   foveal_configure_target(${name})
-  target_include_directories(${name} PUBLIC ../include)
+  target_include_directories(${name} PUBLIC ../include "${PROJECT_BINARY_DIR}/include")
   target_link_libraries(${name} PUBLIC ${name}::torch PRIVATE foveal_kernels ${CMAKE_DL_LIBS})
   target_compile_options(${name} PRIVATE $<$<CONFIG:Release>:-O2>)
   target_precompile_headers(${name} PRIVATE <ATen/core/Tensor.h> <ATen/core/dispatch/Dispatcher.h> <torch/library.h>)

@@ -95,6 +95,7 @@ def pytest_collection_modifyitems(config, items):
 def route(request):
     choices = request.node.route = request.node.routes[getattr(request, "param", 0)]
     if choices:
+        request.node.add_report_section("setup", "route", str(choices))  # shown if the test fails
         with watching(choices):
             yield
     else:

@@ -28,10 +28,10 @@ from packaging.version import Version
 from pypi_simple import PyPISimple
 
 import foveal
-from foveal._accelerate import patches
-from foveal._known.live import DIGESTS
-from foveal._known.source import Closure, Definition, Library, MissingDefinition
-from foveal._routing import Function
+from foveal._accelerate.known.live import DIGESTS
+from foveal._accelerate.known.source import Closure, Definition, Library, MissingDefinition
+from foveal._accelerate.patches import Function
+from foveal._accelerate.state import state
 
 _PROJECTS = {"mmcv": "mmcv-lite"}
 _FEWEST_RELEASES = 4  # of a library that has had none lately
@@ -107,7 +107,7 @@ def graft(library: Library, closure: Closure) -> None:
 def _try(patch: Function, library: Library, closure: Closure) -> None:
     with foveal.accelerate(only="sigmoid_focal_loss"):  # which is the stand-in that mmcv's modules import, and no more
         graft(library, closure)
-    for own in patches():
+    for own in state.patches():
         if isinstance(own, Function) and own.module == patch.module:
             find = functools.partial(functools.reduce, getattr, own.name.split("."), sys.modules[own.module])
             watch: Any = SimpleNamespace(find=find, current=find, changed=lambda: None, methods=())
@@ -159,7 +159,7 @@ def main() -> None:
     warnings.simplefilter("ignore", FutureWarning)
     torch.set_num_threads(1)  # so that a fork is safe
     comparison = importlib.import_module("adapters.comparison")
-    functions = [patch for patch in patches() if isinstance(patch, Function)]
+    functions = [patch for patch in state.patches() if isinstance(patch, Function)]
     for name in options.libraries or sorted({patch.library for patch in functions}):
         own = [patch for patch in functions if patch.title.startswith(name)]
         for patch in own:

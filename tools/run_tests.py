@@ -25,26 +25,28 @@ def third_of_this_commit() -> int:
 
 def machine() -> tuple[str, bool]:
     """Its best instruction set, and whether foveal can use a GPU."""
-    program = "import torch, foveal._gpu as c; print(torch.ops.foveal._cpu_instruction_set(), not c.why_no_gpu())"
+    program = (
+        "import torch, foveal._accelerate.gpu as c; print(torch.ops.foveal._cpu_instruction_set(), not c.why_no_gpu())"
+    )
     best, has_gpu = subprocess.check_output([sys.executable, "-c", program], text=True).split()
     return best, has_gpu == "True"
 
 
-def all_runs(build: Path | None) -> list[Run]:
+def all_runs(build: Path | None, runs_all: bool) -> list[Run]:
     best, has_gpu = machine()
     first = third_of_this_commit()
     kernels = ["-m", "kernels"]
-    thirds = [f"--third={(first + offset) % 3}" for offset in range(3)]
+    thirds = [[] if runs_all else [f"--third={(first + offset) % 3}"] for offset in range(3)]
     runs = [Run(f"all tests, on {best}", [], {})]
     if best == "avx512":
         runs.append(Run("avx2", kernels, {"ATEN_CPU_CAPABILITY": "avx2"}))
     if best in ("avx2", "avx512"):
-        runs.append(Run("baseline", [*kernels, thirds[2]], {"ATEN_CPU_CAPABILITY": "default"}))
+        runs.append(Run("baseline", [*kernels, *thirds[2]], {"ATEN_CPU_CAPABILITY": "default"}))
     deterministic = ["--deterministic", "-k", "route0"]
     if build is not None:
         simulated, environment = [*kernels, "--backend=simulated"], simulator_environment(build)
-        runs.append(Run("simulated GPU", [*simulated, thirds[0], "--all-on-usual-route"], environment))
-        runs.append(Run("simulated GPU, deterministic", [*simulated, thirds[1], *deterministic], environment))
+        runs.append(Run("simulated GPU", [*simulated, *thirds[0], "--all-on-usual-route"], environment))
+        runs.append(Run("simulated GPU, deterministic", [*simulated, *thirds[1], *deterministic], environment))
     if has_gpu:
         runs.append(Run("GPU", [*kernels, "--backend=gpu"], {}))
         runs.append(Run("GPU, deterministic", [*kernels, "--backend=gpu", *deterministic], {}))
@@ -65,13 +67,14 @@ def main() -> int:
     parser.add_argument("--build", type=Path, help="the build folder, which holds the simulated GPU")
     parser.add_argument("--only", metavar="OPERATOR", help="run the kernel tests of this folder, on one back end")
     parser.add_argument("--backend", choices=["cpu", "simulated", "gpu"], default="cpu", help="with --only")
+    parser.add_argument("--all", action="store_true", help="give the slow back ends every test, and not a third")
     arguments, options = parser.parse_known_args()
     if arguments.only:
         environment = simulator_environment(arguments.build) if arguments.backend == "simulated" else {}
         chosen = ["-m", "kernels", f"--backend={arguments.backend}", f"--only={arguments.only}"]
         return 0 if passes(Run(arguments.only, chosen, environment), options) else 1
     outcomes = []
-    for run in all_runs(arguments.build):
+    for run in all_runs(arguments.build, arguments.all):
         start = time.monotonic()
         outcomes.append((passes(run, options), time.monotonic() - start, run.title))
     print(

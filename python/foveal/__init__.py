@@ -1,7 +1,8 @@
 """Fast, fully differentiable vision operators for PyTorch."""
 
 from foveal import _at_start  # noqa: F401, which must come before torch
-from foveal._accelerate import Acceleration, accelerate, report
+from foveal._accelerate.acceleration import Acceleration, accelerate, report
+from foveal._accelerate.report import Report, Tally
 from foveal._library import cmake_prefix_path
 from foveal._ops.box_iou import box_iou
 from foveal._ops.connected_components import connected_components
@@ -24,7 +25,6 @@ from foveal._ops.roi_pool import RoIPool, roi_pool
 from foveal._ops.soft_nms import soft_nms
 from foveal._ops.splat import splat
 from foveal._ops.warp import warp
-from foveal._report import Report, Tally
 
 __version__ = "0.3.0"
 
@@ -67,9 +67,8 @@ __all__ = [
     "warp",
 ]
 
-from foveal import _earlier_paths, _library, _onnx, _ops
+from foveal import _earlier_paths, _library, _onnx
 
 _earlier_paths.restore()
 if _library.is_loaded:
-    _ops.import_from_each("rules")
     _onnx.register()

@@ -3,10 +3,11 @@
 import argparse
 import sys
 
-from foveal import _library, _run
-from foveal._accelerate import checked_names, top_level_stand_ins
-from foveal._check import check, print_timings
-from foveal._gpu_check import gpu_check
+from foveal import _library
+from foveal._accelerate import run
+from foveal._accelerate.acceleration import checked_names, top_level_stand_ins
+from foveal._check.device import gpu_check
+from foveal._check.operators import check, print_timings
 
 
 def _names(text: str) -> list[str]:
@@ -58,11 +59,11 @@ def main() -> None:
     try:
         if not _library.is_loaded:
             print(f"foveal run: the program is not accelerated. {_library.problem}", file=sys.stderr, flush=True)
-            _run.become(_run.command_for(program), {})
+            run.become(run.command_for(program), {})
         for name in ("only", "skip"):
             checked_names(name, getattr(options, name) or ())
         choice = options.only, options.skip
-        _run.run(_run.command_for(program), *choice, top_level_stand_ins(*choice))
+        run.run(run.command_for(program), *choice, top_level_stand_ins(*choice))
     except (RuntimeError, ValueError) as error:
         running.error(str(error))
 

@@ -4,8 +4,6 @@ import sys
 from types import ModuleType
 from typing import Any
 
-from foveal._ops import operator_packages
-
 # Each old module, with its classes. They keep it as __module__, because torch.load's safe globals match on that.
 _PATHS = {
     "foveal._deform": ["DeformConv2d"],
@@ -13,11 +11,14 @@ _PATHS = {
     "foveal._multi_scale": ["MultiScaleRoIAlign"],
     "foveal._nms": [],
     "foveal._regions": ["PSRoIAlign", "PSRoIPool", "RoIAlign", "RoIPool"],
+    "foveal._report": [],
 }
 
 
 def _find(name: str) -> Any:
-    for module in map(sys.modules.get, operator_packages()):
+    for module in [
+        own for path, own in list(sys.modules.items()) if path == "foveal" or path.startswith("foveal._ops.")
+    ]:
         if not name.startswith("__") and hasattr(module, name):
             return getattr(module, name)
     raise AttributeError(name)

@@ -1,7 +1,7 @@
 // All that the kernel library needs of torch, as one table of functions.
 //
 // libfoveal_kernels.so links nothing of torch, so one build of it serves every version. The torch layer fills the table
-// as it loads (core/dispatch/services.cpp).
+// as it loads (layer/services/services.cpp).
 #pragma once
 
 #include <c10/util/FunctionRef.h>

@@ -11,7 +11,7 @@ enum class Conversion : uint8_t { kNone, kFromXywh, kFromCxcywh, kFromXywhr, kTo
 /// a copy of its neighbour.
 template <typename F>
 FOVEAL_PORTABLE void convex_hull(const F* points, F* hull) {
-  const F blank = nan_unless_finite(points, 8);
+  const F initial = nan_unless_finite(points, 8);
   F x[4] = {points[0], points[2], points[4], points[6]}, y[4] = {points[1], points[3], points[5], points[7]};
   // Twice the signed area of the quadrilateral a, b, c, d. With d equal to a, it is that of a triangle.
   const auto area = [&](int a, int b, int c, int d) {
@@ -31,8 +31,8 @@ FOVEAL_PORTABLE void convex_hull(const F* points, F* hull) {
   for (int corner = 0; corner < 4; ++corner, hull += 2) {
     const int last = (corner + 3) % 4;
     const F bend = area(corner, (corner + 1) % 4, last, corner);
-    hull[0] = select_less(bend, F(0), x[last], x[corner]) + blank;
-    hull[1] = select_less(bend, F(0), y[last], y[corner]) + blank;
+    hull[0] = select_less(bend, F(0), x[last], x[corner]) + initial;
+    hull[1] = select_less(bend, F(0), y[last], y[corner]) + initial;
   }
 }
 

@@ -27,16 +27,16 @@ struct TurnedCuboidOverlap : RotatedOverlap {
 
   template <typename F>
   FOVEAL_PORTABLE F between(const Box<F>& a, const Box<F>& b) const {
-    const F common = intersection<F>(a, b) * shared_depth(a, b), blank = (a.x - b.x) * F(0);
-    return select_less(F(0), common, common / ratio.whole(common, a.volume(), b.volume()), blank);
+    const F common = intersection<F>(a, b) * shared_depth(a, b), initial = (a.x - b.x) * F(0);
+    return select_less(F(0), common, common / ratio.whole(common, a.volume(), b.volume()), initial);
   }
 
   template <typename F>
   FOVEAL_PORTABLE void differentiate(const Box<F>& a, const Box<F>& b, F* for_a, F* for_b) const {
     const F footprint = intersection<F>(a, b), common = footprint * shared_depth(a, b);
-    const auto slopes = ratio.slopes(common, a.volume(), b.volume());
-    differentiate_cuboid(a, b, footprint, slopes.intersection, slopes.first, for_a);
-    differentiate_cuboid(b, a, footprint, slopes.intersection, slopes.second, for_b);
+    const auto derivatives = ratio.derivatives(common, a.volume(), b.volume());
+    differentiate_cuboid(a, b, footprint, derivatives.intersection, derivatives.first, for_a);
+    differentiate_cuboid(b, a, footprint, derivatives.intersection, derivatives.second, for_b);
     for (int column = 0; column < kColumns; ++column) {
       for_a[column] = select_less(F(0), common, for_a[column], F(0));
       for_b[column] = select_less(F(0), common, for_b[column], F(0));
@@ -53,15 +53,16 @@ struct TurnedCuboidOverlap : RotatedOverlap {
 
   template <typename F>
   FOVEAL_PORTABLE static void differentiate_cuboid(const Box<F>& box, const Box<F>& other, F footprint, F per_common,
-                                                   F per_volume, F* slopes) {
+                                                   F per_volume, F* derivatives) {
     F flat[5];
     differentiate_one<F>(box, other, per_common * shared_depth(box, other), per_volume * F(2) * box.half_depth, flat);
-    slopes[0] = flat[0], slopes[1] = flat[1], slopes[3] = flat[2], slopes[4] = flat[3], slopes[6] = flat[4];
+    derivatives[0] = flat[0], derivatives[1] = flat[1], derivatives[3] = flat[2], derivatives[4] = flat[3],
+    derivatives[6] = flat[4];
     // Whether the box's own top and bottom bound the intersection.
     const F dz = other.z - box.z, excess = other.half_depth - box.half_depth;
     const F top = heaviside(excess + dz), bottom = heaviside(excess - dz);
-    slopes[2] = per_common * footprint * (top - bottom);
-    slopes[5] = per_common * footprint * (top + bottom) * F(0.5) + per_volume * box.area();
+    derivatives[2] = per_common * footprint * (top - bottom);
+    derivatives[5] = per_common * footprint * (top + bottom) * F(0.5) + per_volume * box.area();
   }
 };
 

@@ -1,4 +1,4 @@
-// GIoU, DIoU and CIoU: the IoU of upright boxes less a penalty, which has slopes even where they do not meet. The
+// GIoU, DIoU and CIoU: the IoU of upright boxes less a penalty, which has derivatives even where they do not meet. The
 // formulas are torchvision's. See overlap.h.
 #pragma once
 
@@ -70,7 +70,7 @@ struct EnclosingOverlap {
   FOVEAL_PORTABLE void differentiate(const Box<F>& a, const Box<F>& b, F* for_a, F* for_b) const {
     const Areas<F> areas = areas_of(a, b);
     const bool is_generalized = penalty == Penalty::kGeneralized;
-    // The slopes for the union, for the intersection with that held fixed, and for what each penalty divides by.
+    // The derivatives for the union, for the intersection with that held fixed, and for what each penalty divides by.
     const F inverse = quotient(F(1), areas.either), iou = areas.common * inverse;
     const F by_divisor = is_generalized ? quotient(F(1), areas.enclosing)
                                         : F(penalty == Penalty::kNone ? 0 : 1) /
@@ -99,11 +99,11 @@ struct EnclosingOverlap {
     }
     if (!is_complete()) return;
     const F per_slant = detached(aspect_weight(a, b, iou)) * F(2 * kAspectScale) * (b.slant - a.slant);
-    add_slant_slopes(a, per_slant, for_a);
-    add_slant_slopes(b, -per_slant, for_b);
+    add_slant_derivatives(a, per_slant, for_a);
+    add_slant_derivatives(b, -per_slant, for_b);
   }
 
-  /// Every pair of finite boxes has slopes.
+  /// Every pair of finite boxes has derivatives.
   template <typename F>
   FOVEAL_PORTABLE static F gap(const Box<F>& a, const Box<F>& b) {
     return (position(a) + position(b)) * F(0) - F(1);
@@ -173,13 +173,13 @@ struct EnclosingOverlap {
   }
 
   template <typename F>
-  FOVEAL_PORTABLE void add_slant_slopes(const Box<F>& box, const F& per_slant, F* slopes) const {
+  FOVEAL_PORTABLE void add_slant_derivatives(const Box<F>& box, const F& per_slant, F* derivatives) const {
     // In units of the longer side, because the squares of a tiny box's sides would underflow.
     const F longer = detached(longer_side(box)), unit = select_less(F(0), longer, longer, F(1));
     const F width = side(box, 0) / unit, height = side(box, 1) / unit;
     const F factor = select_less(F(0), longer, per_slant / (width * width + height * height) / unit, F(0));
-    slopes[0] = slopes[0] - factor * height, slopes[kRank] = slopes[kRank] + factor * height;
-    slopes[1] = slopes[1] + factor * width, slopes[kRank + 1] = slopes[kRank + 1] - factor * width;
+    derivatives[0] = derivatives[0] - factor * height, derivatives[kRank] = derivatives[kRank] + factor * height;
+    derivatives[1] = derivatives[1] + factor * width, derivatives[kRank + 1] = derivatives[kRank + 1] - factor * width;
   }
 };
 

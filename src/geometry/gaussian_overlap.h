@@ -32,11 +32,11 @@ struct Hellinger {
   }
 
   /// Applies the chain rule in place, from five derivatives of the Bhattacharyya distance to those of ProbIoU.
-  FOVEAL_PORTABLE void chain(F* slopes) const {
+  FOVEAL_PORTABLE void chain(F* derivatives) const {
     const F factor = F(-0.5) * coefficient / distance;
     const F is_smooth = lesser(coefficient, F(1) - coefficient - F(kLeastShortfall));
     for (int column = 0; column < 5; ++column)
-      slopes[column] = select_less(F(0), is_smooth, factor * slopes[column], F(0));
+      derivatives[column] = select_less(F(0), is_smooth, factor * derivatives[column], F(0));
   }
 
   F determinant;
@@ -59,8 +59,8 @@ struct GaussianOverlap : RotatedBoxes {
 
   template <typename F>
   FOVEAL_PORTABLE F between(const Box<F>& a, const Box<F>& b) const {
-    const F blank = (a.x - b.x) * F(0);
-    return select_less(F(0), a.area() + b.area(), F(1) - compare(a, b).distance + blank, blank);
+    const F initial = (a.x - b.x) * F(0);
+    return select_less(F(0), a.area() + b.area(), F(1) - compare(a, b).distance + initial, initial);
   }
 
   template <typename F>
@@ -105,7 +105,7 @@ struct GaussianOverlap : RotatedBoxes {
   /// The derivatives of the Bhattacharyya distance.
   template <typename F>
   FOVEAL_PORTABLE static void differentiate_one(const Hellinger<F>& pair, const Box<F>& box, const Box<F>& other,
-                                                F* slopes) {
+                                                F* derivatives) {
     const F per_spread = F(1.5) / pair.determinant, per_determinant = (F(1) - F(2) * pair.exponent) / pair.determinant;
     const F dx = box.x - other.x, dy = box.y - other.y;
     const F u = box.turn.along_width(dx, dy), v = box.turn.along_height(dx, dy);
@@ -114,13 +114,13 @@ struct GaussianOverlap : RotatedBoxes {
     const F other_along = squared(turn.cos * other.half_width) + squared(turn.sin * other.half_height);
     const F other_across = squared(turn.cos * other.half_height) + squared(turn.sin * other.half_width);
     const F twist = turn.sin * turn.cos * (squared(other.half_width) - squared(other.half_height));
-    slopes[0] = per_spread * box.turn.along_x(hh * u, ww * v);
-    slopes[1] = per_spread * box.turn.along_y(hh * u, ww * v);
-    slopes[2] = F(0.5) * box.half_width * (per_spread * v * v + per_determinant * (hh + other_across)) -
-                F(0.25) / box.half_width;
-    slopes[3] = F(0.5) * box.half_height * (per_spread * u * u + per_determinant * (ww + other_along)) -
-                F(0.25) / box.half_height;
-    slopes[4] = F(kRadiansPerDegree) * (ww - hh) * (per_spread * u * v + per_determinant * twist);
+    derivatives[0] = per_spread * box.turn.along_x(hh * u, ww * v);
+    derivatives[1] = per_spread * box.turn.along_y(hh * u, ww * v);
+    derivatives[2] = F(0.5) * box.half_width * (per_spread * v * v + per_determinant * (hh + other_across)) -
+                     F(0.25) / box.half_width;
+    derivatives[3] = F(0.5) * box.half_height * (per_spread * u * u + per_determinant * (ww + other_along)) -
+                     F(0.25) / box.half_height;
+    derivatives[4] = F(kRadiansPerDegree) * (ww - hh) * (per_spread * u * v + per_determinant * twist);
   }
 };
 
@@ -141,16 +141,16 @@ struct CovarianceOverlap : CentredBoxes {
 
   template <typename F>
   FOVEAL_PORTABLE Box<F> from_row(const F* row) const {
-    const F blank = nan_unless_finite(row, kColumns),
+    const F initial = nan_unless_finite(row, kColumns),
             root = square_root(greater(row[2] * row[4] - row[3] * row[3], F(0)));
     const F reach_x = F(spreads) * square_root(row[2]), reach_y = F(spreads) * square_root(row[4]);
-    return {row[0] + blank, row[1] + blank, row[2], row[3], row[4], root, reach_x, reach_y};
+    return {row[0] + initial, row[1] + initial, row[2], row[3], row[4], root, reach_x, reach_y};
   }
 
   template <typename F>
   FOVEAL_PORTABLE F between(const Box<F>& a, const Box<F>& b) const {
-    const F blank = (a.x - b.x) * F(0);
-    return select_less(F(0), a.root + b.root, F(1) - compare(a, b).distance + blank, blank);
+    const F initial = (a.x - b.x) * F(0);
+    return select_less(F(0), a.root + b.root, F(1) - compare(a, b).distance + initial, initial);
   }
 
   template <typename F>
@@ -172,16 +172,16 @@ struct CovarianceOverlap : CentredBoxes {
 
   template <typename F>
   FOVEAL_PORTABLE static void differentiate_one(const Hellinger<F>& pair, const Box<F>& box, const Box<F>& other,
-                                                F* slopes) {
+                                                F* derivatives) {
     const F inverse = F(1) / pair.determinant, own = F(0.25) / (box.root * box.root);
     const F xx = (box.xx + other.xx) * inverse, xy = (box.xy + other.xy) * inverse, yy = (box.yy + other.yy) * inverse;
     const F dx = box.x - other.x, dy = box.y - other.y, u = yy * dx - xy * dy, v = xx * dy - xy * dx;
-    slopes[0] = F(1.5) * u;
-    slopes[1] = F(1.5) * v;
-    slopes[2] = F(0.5) * yy - own * box.yy - F(0.75) * u * u;
-    slopes[3] = F(2) * own * box.xy - xy - F(1.5) * u * v;
-    slopes[4] = F(0.5) * xx - own * box.xx - F(0.75) * v * v;
-    pair.chain(slopes);
+    derivatives[0] = F(1.5) * u;
+    derivatives[1] = F(1.5) * v;
+    derivatives[2] = F(0.5) * yy - own * box.yy - F(0.75) * u * u;
+    derivatives[3] = F(2) * own * box.xy - xy - F(1.5) * u * v;
+    derivatives[4] = F(0.5) * xx - own * box.xx - F(0.75) * v * v;
+    pair.chain(derivatives);
   }
 };
 

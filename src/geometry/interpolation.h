@@ -15,7 +15,7 @@ struct AxisStencil {
     AxisStencil axis;
     const F whole = kWidth == 1 ? round_to_even(at.position) : round_down(at.position);
     axis.fraction = at.position - whole;
-    axis.slope = at.slope;
+    axis.derivative = at.derivative;
     constexpr int kBefore = kWidth == 4 ? 1 : 0;
     for (int k = 0; k < kWidth; ++k) axis.index[k] = k == kBefore ? whole : whole + F(k - kBefore);
     return axis;
@@ -62,7 +62,7 @@ struct AxisStencil {
 
   /// Clamps the position to a margin around the map. Beyond it every tap is out of bounds anyway.
   FOVEAL_PORTABLE static Location<F> near_map(Location<F> at, F extent) {
-    return {greater(lesser(at.position, extent * F(1.001) + F(3)), F(-4)), at.slope};
+    return {greater(lesser(at.position, extent * F(1.001) + F(3)), F(-4)), at.derivative};
   }
 
   /// The `order`-th derivative of the weights with respect to the coordinate. `order` must be below kWidth, because
@@ -71,11 +71,11 @@ struct AxisStencil {
     if constexpr (kWidth == 1) {
       out[0] = F(1);
     } else if constexpr (kWidth == 2) {
-      out[0] = order == 0 ? F(1) - fraction : -slope;
-      out[1] = order == 0 ? fraction : slope;
+      out[0] = order == 0 ? F(1) - fraction : -derivative;
+      out[1] = order == 0 ? fraction : derivative;
     } else {
-      cubic_pair(order, fraction, slope, out[1], out[0]);
-      cubic_pair(order, F(1) - fraction, -slope, out[2], out[3]);
+      cubic_pair(order, fraction, derivative, out[1], out[0]);
+      cubic_pair(order, F(1) - fraction, -derivative, out[2], out[3]);
     }
   }
 
@@ -97,7 +97,7 @@ struct AxisStencil {
   }
 
   F index[kWidth];  // -1 where there is no pixel
-  F fraction, slope;
+  F fraction, derivative;
 };
 
 /// The taps of one point. Axis 0 is x, and tap t lies at step(t, axis) of each axis' stencil.
@@ -112,7 +112,7 @@ struct Stencil {
   FOVEAL_PORTABLE static constexpr int step(int tap, int axis) { return tap / tap_stride(axis) % kWidth; }
 
   /// The accumulator's initial value. It is 0, or NaN if a coordinate is NaN, in which case there are no taps.
-  FOVEAL_PORTABLE F blank() const {
+  FOVEAL_PORTABLE F initial() const {
     F sum = axes[0].fraction - axes[0].fraction;
     for (int axis = 1; axis < kRank; ++axis) sum = sum + (axes[axis].fraction - axes[axis].fraction);
     return sum;

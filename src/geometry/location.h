@@ -16,8 +16,8 @@ enum class Units : uint8_t {
 
 template <typename F>
 struct Location {
-  F position;  // in pixels, with centres at integers
-  F slope;     // d(position) / d(coordinate)
+  F position;    // in pixels, with centres at integers
+  F derivative;  // d(position) / d(coordinate)
 };
 
 template <typename F>
@@ -65,11 +65,11 @@ struct MapAxis {
   /// border pixels.
   FOVEAL_PORTABLE Location<F> pad(Location<F> at) const {
     if (padding == Padding::kZeros) return at;
-    if (padding == Padding::kCircular) return {wrap(at.position), at.slope};
+    if (padding == Padding::kCircular) return {wrap(at.position), at.derivative};
     if (padding == Padding::kReflection) at = reflect(at);
     const F last = last_pixel();
     return {greater(lesser(at.position, last), F(0)),
-            select_less(F(0), at.position, select_less(at.position, last, at.slope, F(0)), F(0))};
+            select_less(F(0), at.position, select_less(at.position, last, at.derivative, F(0)), F(0))};
   }
 
   /// extent - 1. Beyond 2^24, float32 could round that out of bounds, so a slightly smaller, safe value is returned.
@@ -82,13 +82,13 @@ struct MapAxis {
     const bool align_corners = units == Units::kCentres;
     const F mirror(align_corners ? 0 : -0.5);
     const F offset = at.position - mirror;
-    if (is_within) return {offset + mirror, at.slope};  // which rounds as the general case does
+    if (is_within) return {offset + mirror, at.derivative};  // which rounds as the general case does
     const F period = greater(F(2) * (align_corners ? extent - F(1) : extent), F(1));
     const F distance = greater(offset, -offset);
     const F outward = multiply_add(round_to_zero(distance / period), -period, distance);
     const F back = period - outward;
-    const F slope = select_less(offset, F(0), -at.slope, at.slope);
-    return {lesser(outward, back) + mirror, select_less(back, outward, -slope, slope)};
+    const F derivative = select_less(offset, F(0), -at.derivative, at.derivative);
+    return {lesser(outward, back) + mirror, select_less(back, outward, -derivative, derivative)};
   }
 
   F extent;

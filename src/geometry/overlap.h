@@ -34,12 +34,12 @@ struct AreaRatio {
 
   /// The ratio's partial derivatives with respect to the three areas.
   template <typename F>
-  struct Slopes {
+  struct Derivatives {
     F intersection, first, second;
   };
 
   template <typename F>
-  FOVEAL_PORTABLE Slopes<F> slopes(F intersection, F first, F second) const {
+  FOVEAL_PORTABLE Derivatives<F> derivatives(F intersection, F first, F second) const {
     const F inverse = F(1) / whole(intersection, first, second), of_area = -intersection * inverse * inverse;
     if (is_over_first) return {inverse, of_area, F(0)};
     return {inverse - of_area, of_area, of_area};
@@ -89,8 +89,8 @@ struct UprightOverlap {
     if (kRank == 2 && !ratio.is_over_first && !subtracts_distance)
       return intersection / (a.area + b.area - intersection);
     const F overlap = intersection / ratio.whole(intersection, a.area, b.area);
-    const F blank = (a.area + b.area) * F(0);
-    const F plain = kRank == 2 ? overlap + blank : select_less(F(0), intersection, overlap + blank, blank);
+    const F initial = (a.area + b.area) * F(0);
+    const F plain = kRank == 2 ? overlap + initial : select_less(F(0), intersection, overlap + initial, initial);
     return subtracts_distance ? plain - distance_penalty(a, b, kEpsilon) : plain;
   }
 
@@ -130,9 +130,9 @@ struct UprightOverlap {
     F intersection = sides[0], least = sides[0];
     for (int axis = 1; axis < kRank; ++axis)
       intersection = intersection * sides[axis], least = lesser(least, sides[axis]);
-    const auto slopes = ratio.slopes(intersection, a.area, b.area);
+    const auto derivatives = ratio.derivatives(intersection, a.area, b.area);
     for (int axis = 0; axis < kRank; ++axis) {
-      F common = slopes.intersection, own[2] = {slopes.first, slopes.second};
+      F common = derivatives.intersection, own[2] = {derivatives.first, derivatives.second};
       for (int other = 0; other < kRank; ++other) {
         if (other == axis) continue;
         common = common * sides[other];

@@ -58,11 +58,11 @@ struct PastedBoxes {
   FOVEAL_PORTABLE uint32_t terms() const { return 1U << order; }
 
   /// The initial value of a box's output pixels: 0, or NaN if the box is not finite.
-  FOVEAL_PORTABLE T blank(int64_t box) const { return nan_unless_finite(boxes + 4 * box, 4); }
+  FOVEAL_PORTABLE T initial(int64_t box) const { return nan_unless_finite(boxes + 4 * box, 4); }
 
   /// Axis 0 is x. A non-finite box gets an axis with no taps.
   FOVEAL_PORTABLE PasteAxis<T> axis(int64_t box, int axis, uint32_t term) const {
-    PasteAxis<T> own(boxes[4 * box + axis] + blank(box), boxes[4 * box + 2 + axis], axis == 0 ? cells[0] : cells[1]);
+    PasteAxis<T> own(boxes[4 * box + axis] + initial(box), boxes[4 * box + 2 + axis], axis == 0 ? cells[0] : cells[1]);
     for (int index = 0; index < order; ++index) {
       const T* speeds = directions + 4 * (index * count + box);
       if (int(term >> index & 1) == axis) own.move(speeds[axis], speeds[2 + axis]);

@@ -89,9 +89,9 @@ FOVEAL_PORTABLE T detached(T a) {
 /// 0 if all the values are finite, and otherwise NaN.
 template <typename T>
 FOVEAL_PORTABLE T nan_unless_finite(const T* values, int count) {
-  T blank = values[0] - values[0];                                          // NOLINT(misc-redundant-expression)
-  for (int i = 1; i < count; ++i) blank = blank + (values[i] - values[i]);  // NOLINT(misc-redundant-expression)
-  return blank;
+  T initial = values[0] - values[0];                                            // NOLINT(misc-redundant-expression)
+  for (int i = 1; i < count; ++i) initial = initial + (values[i] - values[i]);  // NOLINT(misc-redundant-expression)
+  return initial;
 }
 
 /// Rounds `limit` down to a T. For any T x, x > limit exactly when x > the result.

@@ -27,9 +27,9 @@ struct QuadrilateralOverlap : CentredBoxes {
       left = lesser(left, row[0]), right = greater(right, row[0]);
       top = lesser(top, row[1]), bottom = greater(bottom, row[1]);
     }
-    const F blank = nan_unless_finite(box.xs, 4) + nan_unless_finite(box.ys, 4);
-    box.reach_x = F(0.5) * (right - left), box.x = left + box.reach_x + blank;
-    box.reach_y = F(0.5) * (bottom - top), box.y = top + box.reach_y + blank;
+    const F initial = nan_unless_finite(box.xs, 4) + nan_unless_finite(box.ys, 4);
+    box.reach_x = F(0.5) * (right - left), box.x = left + box.reach_x + initial;
+    box.reach_y = F(0.5) * (bottom - top), box.y = top + box.reach_y + initial;
     box.enclosed = F(0.5) * ((box.xs[2] - box.xs[0]) * (box.ys[3] - box.ys[1]) -
                              (box.ys[2] - box.ys[0]) * (box.xs[3] - box.xs[1]));
     return box;
@@ -37,16 +37,16 @@ struct QuadrilateralOverlap : CentredBoxes {
 
   template <typename F>
   FOVEAL_PORTABLE F between(const Box<F>& a, const Box<F>& b) const {
-    const F common = intersection(a, b), blank = (a.x - b.x) * F(0);
-    return select_less(F(0), common, common / ratio.whole(common, a.area(), b.area()), blank);
+    const F common = intersection(a, b), initial = (a.x - b.x) * F(0);
+    return select_less(F(0), common, common / ratio.whole(common, a.area(), b.area()), initial);
   }
 
   template <typename F>
   FOVEAL_PORTABLE void differentiate(const Box<F>& a, const Box<F>& b, F* for_a, F* for_b) const {
     const F common = intersection(a, b);
-    const auto slopes = ratio.slopes(common, a.area(), b.area());
-    differentiate_one(a, b, common, slopes.intersection, slopes.first, for_a);
-    differentiate_one(b, a, common, slopes.intersection, slopes.second, for_b);
+    const auto derivatives = ratio.derivatives(common, a.area(), b.area());
+    differentiate_one(a, b, common, derivatives.intersection, derivatives.first, for_a);
+    differentiate_one(b, a, common, derivatives.intersection, derivatives.second, for_b);
   }
 
   AreaRatio ratio = {};
@@ -112,7 +112,7 @@ struct QuadrilateralOverlap : CentredBoxes {
   /// part of each edge inside the other box counts. An edge that lies on an edge of the other box counts half.
   template <typename F>
   FOVEAL_PORTABLE static void differentiate_one(const Box<F>& box, const Box<F>& other, F common, F per_intersection,
-                                                F per_area, F* slopes) {
+                                                F per_area, F* derivatives) {
     F at_start[4], at_end[4];  // the derivative per unit normal velocity of each edge's two endpoints
     FOVEAL_ROLLED
     for (int edge = 0; edge < 4; ++edge) {
@@ -129,12 +129,12 @@ struct QuadrilateralOverlap : CentredBoxes {
       at_start[edge] = inside - toward_end + F(0.5) * per_area;
       at_end[edge] = toward_end + F(0.5) * per_area;
     }
-    for (int corner = 0; corner < 4; ++corner, slopes += 2) {
+    for (int corner = 0; corner < 4; ++corner, derivatives += 2) {
       const int last = (corner + 3) % 4, next = (corner + 1) % 4;
       const F x = at_start[corner] * (box.ys[next] - box.ys[corner]) + at_end[last] * (box.ys[corner] - box.ys[last]);
       const F y = at_start[corner] * (box.xs[corner] - box.xs[next]) + at_end[last] * (box.xs[last] - box.xs[corner]);
-      slopes[0] = select_less(F(0), common, x, F(0));
-      slopes[1] = select_less(F(0), common, y, F(0));
+      derivatives[0] = select_less(F(0), common, x, F(0));
+      derivatives[1] = select_less(F(0), common, y, F(0));
     }
   }
 };

@@ -6,8 +6,10 @@ namespace foveal::geometry {
 
 /// The batch index of an RoI, which is stored as a float in column 0.
 struct BatchIndex {
-  /// Rounds down. The 1e-3 tolerance keeps the index stable when a finite-difference check perturbs it.
-  FOVEAL_PORTABLE double whole() const { return std::floor(value + 1e-3); }
+  /// Keeps the index stable when a finite-difference check perturbs it.
+  static constexpr double kTolerance = 1e-3;
+
+  FOVEAL_PORTABLE double whole() const { return std::floor(value + kTolerance); }
   FOVEAL_PORTABLE bool is_in_batch(int64_t size) const { return whole() >= 0 && whole() < double(size); }
   FOVEAL_PORTABLE int64_t image() const { return int64_t(whole()); }
 

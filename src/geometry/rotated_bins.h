@@ -54,7 +54,7 @@ class Lattice {
   /// `bins` and `extent` start with x.
   FOVEAL_PORTABLE Lattice(const T* roi, T scale, const int64_t (&bins)[2], const int32_t (&extent)[2],
                           int32_t sampling_ratio, bool aligned)
-      : scale_(scale), blank_(nan_unless_finite(roi + 1, kRotatedColumns - 1)) {
+      : scale_(scale), initial_(nan_unless_finite(roi + 1, kRotatedColumns - 1)) {
     const auto turn = Turn<double>::by_degrees(roi[5]);
     const double shift = aligned ? 0.5 : 0,
                  centre[2] = {double(roi[1]) * scale - shift, double(roi[2]) * scale - shift};
@@ -67,7 +67,7 @@ class Lattice {
       const double per_bin = sampling_ratio > 0 ? sampling_ratio : std::ceil(size_[axis] / T(bins[axis]));
       const double all = per_bin * double(bins[axis]);
       // With 2^52 samples or more, those on the map have negligible weight, so the box is treated as empty.
-      const bool has_samples = blank_ == 0 && per_bin >= 1 && all < 0x1p52;
+      const bool has_samples = initial_ == 0 && per_bin >= 1 && all < 0x1p52;
       const double to_map =
           axis == 0 ? turn.along_width(middle[0], middle[1]) : turn.along_height(middle[0], middle[1]);
       const double reach = magnitude(turn.cos) * half_map[axis] + magnitude(turn.sin) * half_map[1 - axis];
@@ -95,7 +95,7 @@ class Lattice {
   }
 
   /// The initial value of the box's accumulators: 0, or NaN if the box is not finite.
-  FOVEAL_PORTABLE T blank() const { return blank_; }
+  FOVEAL_PORTABLE T initial() const { return initial_; }
   FOVEAL_PORTABLE int64_t count(int axis) const { return count_[axis]; }
 
   /// Whether a bin has so many samples that a single accumulator would lose precision.
@@ -133,8 +133,8 @@ class Lattice {
     F is_inside(0);
     for (int axis = 0; axis < 2; ++axis) {
       const F at = position(axis, column, row), last(last_[axis]);
-      const F slope = select_less(at, F(0), F(0), select_less(at, last, F(1), F(0)));
-      axes[axis] = AxisStencil<F, 2>::unbounded({lesser(greater(at, F(0)), last), slope});
+      const F derivative = select_less(at, F(0), F(0), select_less(at, last, F(1), F(0)));
+      axes[axis] = AxisStencil<F, 2>::unbounded({lesser(greater(at, F(0)), last), derivative});
       F* pixels = axis == 0 ? sample.x : sample.y;
       pixels[0] = axes[axis].index[0], pixels[1] = lesser(axes[axis].index[1], last);
       is_inside = lesser(is_inside, lesser(at + F(1), F(extent_[axis]) - at));
@@ -199,7 +199,7 @@ class Lattice {
   T extent_[2], last_[2];
   T size_[2], first_fraction_[2], fraction_step_[2];
   Turn<T> turn_;
-  T scale_, share_, blank_;
+  T scale_, share_, initial_;
   bool is_size_clamped_[2];  // the size was clamped up to one pixel, so its derivative is zero
 };
 

@@ -65,9 +65,9 @@ struct RotatedBoxes : CentredBoxes {
   /// A negative side counts as zero. A box that is not finite gets a NaN centre.
   template <typename F>
   FOVEAL_PORTABLE static Box<F> without_reach(const F* row) {
-    const F blank = nan_unless_finite(row, kColumns);
-    return {row[0] + blank,
-            row[1] + blank,
+    const F initial = nan_unless_finite(row, kColumns);
+    return {row[0] + initial,
+            row[1] + initial,
             greater(row[2] * F(0.5), F(0)),
             greater(row[3] * F(0.5), F(0)),
             Turn<F>::by_degrees(row[4]),
@@ -87,16 +87,16 @@ struct RotatedOverlap : RotatedBoxes {
 
   template <typename F>
   FOVEAL_PORTABLE F between(const Box<F>& a, const Box<F>& b) const {
-    const F common = intersection(a, b), blank = (a.x - b.x) * F(0);
-    return select_less(F(0), common, common / ratio.whole(common, a.area(), b.area()), blank);
+    const F common = intersection(a, b), initial = (a.x - b.x) * F(0);
+    return select_less(F(0), common, common / ratio.whole(common, a.area(), b.area()), initial);
   }
 
   template <typename F>
   FOVEAL_PORTABLE void differentiate(const Box<F>& a, const Box<F>& b, F* for_a, F* for_b) const {
     const F common = intersection(a, b);
-    const auto slopes = ratio.slopes(common, a.area(), b.area());
-    differentiate_one(a, b, slopes.intersection, slopes.first, for_a);
-    differentiate_one(b, a, slopes.intersection, slopes.second, for_b);
+    const auto derivatives = ratio.derivatives(common, a.area(), b.area());
+    differentiate_one(a, b, derivatives.intersection, derivatives.first, for_a);
+    differentiate_one(b, a, derivatives.intersection, derivatives.second, for_b);
     for (int column = 0; column < kColumns; ++column) {
       for_a[column] = select_less(F(0), common, for_a[column], F(0));
       for_b[column] = select_less(F(0), common, for_b[column], F(0));
@@ -188,7 +188,7 @@ struct RotatedOverlap : RotatedBoxes {
   /// inside the other box.
   template <typename F>
   FOVEAL_PORTABLE static void differentiate_one(const Box<F>& box, const Box<F>& other, F per_intersection, F per_area,
-                                                F* slopes) {
+                                                F* derivatives) {
     const Bounds<F, 2> window = window_of(other, box);
     const Turn<F> turn = box.turn.relative_to(other.turn);
     const F across[2] = {turn.cos, -turn.sin}, down[2] = {turn.sin, turn.cos};
@@ -199,11 +199,12 @@ struct RotatedOverlap : RotatedBoxes {
                      left = clip(minus_u, down, box.half_height, window);
     const Segment<F> bottom = clip(v, across, box.half_width, window),
                      top = clip(minus_v, across, box.half_width, window);
-    slopes[0] = per_intersection * box.turn.along_x(right.length - left.length, bottom.length - top.length);
-    slopes[1] = per_intersection * box.turn.along_y(right.length - left.length, bottom.length - top.length);
-    slopes[2] = per_intersection * F(0.5) * (right.length + left.length) + per_area * F(2) * box.half_height;
-    slopes[3] = per_intersection * F(0.5) * (bottom.length + top.length) + per_area * F(2) * box.half_width;
-    slopes[4] = per_intersection * F(kRadiansPerDegree) * (right.moment - left.moment - bottom.moment + top.moment);
+    derivatives[0] = per_intersection * box.turn.along_x(right.length - left.length, bottom.length - top.length);
+    derivatives[1] = per_intersection * box.turn.along_y(right.length - left.length, bottom.length - top.length);
+    derivatives[2] = per_intersection * F(0.5) * (right.length + left.length) + per_area * F(2) * box.half_height;
+    derivatives[3] = per_intersection * F(0.5) * (bottom.length + top.length) + per_area * F(2) * box.half_width;
+    derivatives[4] =
+        per_intersection * F(kRadiansPerDegree) * (right.moment - left.moment - bottom.moment + top.moment);
   }
 };
 

@@ -11,7 +11,7 @@ from torch.autograd import forward_ad
 
 import foveal
 from adapters import random_calls, random_losses
-from foveal._routing import Operator
+from foveal._accelerate.patches import Operator
 from support.adapters import faults_in, import_monai, keep_libraries_offline
 
 DRAWS = random_calls.DRAWS | random_losses.DRAWS

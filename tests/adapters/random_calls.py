@@ -10,8 +10,8 @@ from unittest import mock
 import torch
 from torch.nn.functional import grid_sample
 
-from foveal import _definitions
-from foveal._adapters import _torchvision_raft
+from foveal import _plain
+from foveal._accelerate.adapters.torchvision import raft as raft_adapter
 from support import random_rois, with_layout
 
 LAYOUTS = ["contiguous", "contiguous", "channels_last", "sliced"]
@@ -183,7 +183,7 @@ def lookup(draw, _):
 
     def look_up(first, second, centres):
         block = raft.CorrBlock(**options)
-        with mock.patch.object(_torchvision_raft, "_LEAST_PIXELS", 0):
+        with mock.patch.object(raft_adapter, "_LEAST_PIXELS", 0):
             block.build_pyramid(first, second)
         return block.index_pyramid(centres)
 
@@ -346,7 +346,7 @@ def attend_in_ultralytics(function, draw, levels, value, *samples):
 def paired_overlaps(draw, function):
     def by_definition(*lists):
         in_degrees = [boxes * torch.tensor([1, 1, 1, 1, -180 / math.pi], dtype=torch.float64) for boxes in lists]
-        return _definitions.box_iou(*in_degrees, "cxcywhr", paired=True)
+        return _plain.box_iou(*in_degrees, "cxcywhr", paired=True)
 
     first = turned(12).view(2, 6, 5)
     return Call(function, [first, first + torch.rand_like(first)], original=by_definition)
@@ -355,7 +355,7 @@ def paired_overlaps(draw, function):
 def paired_cuboid_overlaps(draw, function):
     def by_definition(*lists):
         in_degrees = [boxes * torch.tensor([1] * 6 + [-180 / math.pi], dtype=torch.float64) for boxes in lists]
-        return _definitions.box_iou(*in_degrees, "cxcyczwhdr", paired=True)
+        return _plain.box_iou(*in_degrees, "cxcyczwhdr", paired=True)
 
     first = torch.rand(2, 6, 7).double() * 3 + 2
     return Call(function, [first, first + torch.rand_like(first)], original=by_definition)

@@ -8,7 +8,8 @@ from torchvision.transforms import InterpolationMode
 from torchvision.transforms.v2 import functional
 
 import foveal
-from foveal import _gpu, _routing
+from foveal._accelerate import gpu as _gpu
+from foveal._accelerate import patches
 
 transform = pytest.importorskip("kornia.geometry.transform")
 modeling_mask2former = pytest.importorskip("transformers.models.mask2former.modeling_mask2former")
@@ -49,7 +50,7 @@ def test_an_adapter_stays_on_the_device_and_keeps_the_originals_type(operator, c
     with FakeTensorMode():
         expected = call()
     with foveal.accelerate() as acceleration:
-        for function in _routing.functions.values():
+        for function in patches.functions.values():
             monkeypatch.setattr(function, "types", (FakeTensor,))
         with FakeTensorMode():
             actual = call()

@@ -15,7 +15,7 @@ from torchvision.models.optical_flow import raft
 from torchvision.transforms import v2
 
 import foveal
-from foveal._known.source import Closure, Library, canonical
+from foveal._accelerate.known.source import Closure, Library, canonical
 from support import run
 from support.adapters import assert_left
 

@@ -16,8 +16,8 @@ from torchvision.ops import deform_conv2d, sigmoid_focal_loss
 import foveal
 from adapters import mmcv_calls
 from deform_attn.calls import attention_inputs
-from foveal import _sampling_definitions
-from foveal._adapters._mmcv import EXTENSION
+from foveal import _plain
+from foveal._accelerate.stand_ins.mmcv.extension import EXTENSION
 from support import assert_near, random_rois, refused, run, value_and_gradients
 from support.adapters import assert_served, move_samples
 from support.torchscript import trace
@@ -131,7 +131,7 @@ def test_roi_pool(ops, channels):
 
 def test_attention(ops):
     module, inputs = ops.multi_scale_deform_attn, attention_inputs(2, 7, 2, 4, [(6, 5), (3, 2)], 3)
-    expected = value_and_gradients(_sampling_definitions.deform_attn, inputs)
+    expected = value_and_gradients(_plain.deform_attn, inputs)
     assert_near(value_and_gradients(lambda *x: module.MultiScaleDeformableAttnFunction.apply(*x, 2), inputs), expected)
 
     def on_a_cpu(value, shapes, starts, *samples):
@@ -197,12 +197,10 @@ def test_deform_roi_pool(ops, ratio, dtype):
             low, extent = (torch.tensor(own) / 2 for own in (corners[:2], corners[2:]))
             extent, side = extent - low, (extent - low) / torch.tensor([3, 2])
             counts = [ratio or math.ceil(own) for own in side]
-            inside = (_sampling_definitions.own_places(counts[::-1], x) + 0.5) * (side / torch.tensor(counts))[
-                :, None, None
-            ]
+            inside = (_plain.own_places(counts[::-1], x) + 0.5) * (side / torch.tensor(counts))[:, None, None]
             for row, column in itertools.product(range(2), range(3)):
                 start = low - 0.5 + side * torch.tensor([column, row]) + 0.1 * extent * offset[region, :, row, column]
-                samples = _sampling_definitions.read_at(x[int(image)][None], (start[:, None, None] + inside)[None])
+                samples = _plain.read_at(x[int(image)][None], (start[:, None, None] + inside)[None])
                 bins.append(samples.mean((0, 2, 3)))
         return torch.stack(bins).view(2, 2, 3, -1).movedim(3, 1)
 

@@ -3,11 +3,11 @@ import importlib.util
 import pytest
 
 from adapters.comparison import assert_same_as_original
-from foveal._accelerate import patches
-from foveal._routing import Function, Operator
+from foveal._accelerate.patches import Function, Operator
+from foveal._accelerate.state import state
 
 # mmcv's stand-in has no original here. test_mmcv.py compares it with values that were recorded.
-REPLACEMENTS = [patch for patch in patches() if isinstance(patch, (Function, Operator))]
+REPLACEMENTS = [patch for patch in state.patches() if isinstance(patch, (Function, Operator))]
 
 
 @pytest.mark.parametrize("patch", REPLACEMENTS, ids=lambda patch: getattr(patch, "title", None) or patch.original)

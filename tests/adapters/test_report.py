@@ -16,7 +16,7 @@ from torchvision import ops
 from torchvision.transforms import v2
 
 import foveal
-from foveal._routing import functions
+from foveal._accelerate.patches import functions
 from support import run
 
 X, GRID, BOXES = torch.ones(1, 1, 4, 4), torch.zeros(1, 99, 99, 2), torch.tensor([[0.0, 0, 3, 3]])
@@ -214,7 +214,7 @@ print(tally.calls, sum(tally.left.values()), "other reasons" in tally.left)
     [
         "torch.onnx._internal.torchscript_exporter.registration torch._subclasses.functional_tensor",
         "torch._subclasses torch.fx._symbolic_trace torch.utils._pytree torch.compiler.config "
-        "torch.onnx.symbolic_helper foveal._adapters.kornia",
+        "torch.onnx.symbolic_helper foveal._accelerate.adapters.kornia",
     ],
     ids=["some", "others"],
 )

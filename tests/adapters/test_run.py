@@ -184,5 +184,5 @@ import torch
 
 
 def test_sitecustomize_has_the_syntax_of_the_oldest_pythons():
-    tree = ast.parse((ROOT / "python/foveal/_run/site/sitecustomize.py").read_text(), feature_version=(3, 4))
+    tree = ast.parse((ROOT / "python/foveal/_accelerate/run/site/sitecustomize.py").read_text(), feature_version=(3, 4))
     assert not [node for node in ast.walk(tree) if isinstance(node, (ast.JoinedStr, ast.FunctionDef))]

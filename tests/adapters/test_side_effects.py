@@ -15,7 +15,7 @@ from torchvision.models.optical_flow.raft import CorrBlock
 from torchvision.transforms import functional, v2
 
 import foveal
-from foveal._adapters import _torchvision_transforms
+from foveal._accelerate.adapters.torchvision import transforms
 from support.adapters import assert_left, both_ways
 
 
@@ -67,7 +67,7 @@ class Handler:
 @pytest.mark.parametrize("handler", [Handler(), _terminate_process_handler], ids=["the program's", "torch's"])
 def test_a_signal_handlers_error_reaches_the_program(monkeypatch, handler):
     interrupt = functools.partial(signal.raise_signal, signal.SIGUSR1)
-    monkeypatch.setattr(_torchvision_transforms, "require_no_autocast", mock.Mock(side_effect=iter(interrupt, 0)))
+    monkeypatch.setattr(transforms, "require_no_autocast", mock.Mock(side_effect=iter(interrupt, 0)))
     earlier = signal.signal(signal.SIGUSR1, handler)
     try:
         with foveal.accelerate(), pytest.raises(Exception, match=r"preempted|got signal"):

@@ -16,7 +16,7 @@ from torchvision.ops import deform_conv2d
 import foveal
 from adapters import detectron2_calls
 from deform_attn.calls import attention_inputs
-from foveal import _sampling_definitions
+from foveal import _plain
 from support import assert_near, run, value_and_gradients
 from support.torchscript import trace
 
@@ -55,7 +55,7 @@ def test_attention(provided, name):
     assert_matches(
         lambda: module.ms_deform_attn_forward(*inputs, 64),
         lambda grad: module.ms_deform_attn_backward(*inputs, grad, 64),
-        _sampling_definitions.deform_attn,
+        _plain.deform_attn,
         inputs,
     )
 
@@ -65,7 +65,7 @@ def test_attention_with_logits(provided):
 
     def by_definition(value, shapes, starts, joined):
         weights = joined[..., 12:].softmax(-1).view(logits.shape)
-        return _sampling_definitions.deform_attn(value, shapes, starts, joined[..., :12].view(places.shape), weights)
+        return _plain.deform_attn(value, shapes, starts, joined[..., :12].view(places.shape), weights)
 
     inputs = [value, shapes, starts, torch.cat([places.flatten(3), logits.flatten(3)], 3)]
     assert_matches(
@@ -84,7 +84,7 @@ def aggregate(x, offset, mask, removes_centre):
         offset, mask = (
             torch.cat([t[:, :, :, :, :7], 0 * t[:, :, :, :, :1], t[:, :, :, :, 7:]], 4) for t in (offset, mask)
         )
-    return _sampling_definitions.deform_aggregate(x, offset, mask, (3, 5), (2, 1), (1, 2), (1, 2), 1.5)
+    return _plain.deform_aggregate(x, offset, mask, (3, 5), (2, 1), (1, 2), (1, 2), 1.5)
 
 
 @pytest.mark.parametrize("last", [(), (0,), (1,)], ids=["version 1.0", "with centre", "without centre"])
@@ -130,7 +130,7 @@ def test_dcnv4(provided, removes_centre, is_logits):
 def test_rafts_lookup(provided):
     def by_definition(a, b, places):
         sets = [
-            _sampling_definitions.correlation(a.movedim(3, 1), b.movedim(3, 1), 2, own.movedim(3, 1))
+            _plain.correlation(a.movedim(3, 1), b.movedim(3, 1), 2, own.movedim(3, 1))
             for own in places.detach().unbind(1)
         ]
         return torch.stack(sets, 1).transpose(2, 3).flatten(2, 3)

@@ -12,7 +12,7 @@ from torchvision.transforms import InterpolationMode, v2
 from torchvision.transforms import functional as v1
 
 import foveal
-from foveal._adapters import _torchvision_raft
+from foveal._accelerate.adapters.torchvision import raft as raft_adapter
 from support import MB, assert_near, random_rois, value_and_gradients
 from support.adapters import assert_left, assert_served, both_ways, with_gradients
 from support.memory import scratch_bytes
@@ -189,7 +189,7 @@ def test_a_lookup_sees_what_torchvisions_would_of_an_edit(name):
 
 
 def test_raft_trains_alike(monkeypatch):
-    monkeypatch.setattr(_torchvision_raft, "_LEAST_PIXELS", 0)
+    monkeypatch.setattr(raft_adapter, "_LEAST_PIXELS", 0)
     model, frames = raft_small().train(), torch.rand(2, 1, 3, 128, 152)
     assert_served("correlation", lambda: with_gradients(model, model(*frames, num_flow_updates=2)[-1]), 2e-3)
 

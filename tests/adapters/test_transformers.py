@@ -8,7 +8,7 @@ import torch
 
 import foveal
 from deform_attn.calls import attention_inputs
-from foveal._adapters.transformers import ATTENTION
+from foveal._accelerate.adapters.transformers import ATTENTION
 from support import assert_near, run, value_and_gradients
 from support.adapters import assert_left, assert_served, move_samples, with_gradients
 

@@ -34,5 +34,5 @@ DESCRIPTION = Description(
         Entry(box_iou_generalized, lists("xyxy"), per_box=(1,), has_wide_result=True),
         Entry(box_iou_gaussian_pairs, pairs, has_wide_result=True),
     ],
-    [{"small blocks": True}, {"small parts": True}],
+    [{"small jet blocks": True}, {"small parts": True}],
 )

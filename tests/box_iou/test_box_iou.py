@@ -7,7 +7,7 @@ import torchvision.ops
 from torch.autograd import gradcheck, gradgradcheck
 
 import foveal
-from foveal import _definitions
+from foveal import _plain
 from support import MB, assert_near, refused, value_and_gradients, watching
 from support.boxes import MEASURES, random_boxes
 from support.memory import scratch_bytes
@@ -64,7 +64,7 @@ def test_rotated_overlap_is_that_of_shapely(kind, mode):
 def test_values_and_gradients_are_those_of_the_definition(fmt, mode):
     for shapes, paired in (([(37,), (300,)], False), ([(2, 1, 280), (3, 2)], False), ([(3, 1), (2, 1, 290)], True)):
         inputs = [random_boxes(fmt, *shape) for shape in shapes]
-        calls = [lambda a, b, f=f, p=paired: f(a, b, fmt, mode, p) for f in (foveal.box_iou, _definitions.box_iou)]
+        calls = [lambda a, b, f=f, p=paired: f(a, b, fmt, mode, p) for f in (foveal.box_iou, _plain.box_iou)]
         assert_near(*[value_and_gradients(call, inputs) for call in calls], 1e-8)
 
 
@@ -75,7 +75,7 @@ def test_small_boxes_far_from_the_origin(fmt, mode):
     a = (a + 1e5 * (torch.arange(a.size(1)) < positions)).float()
     actual = foveal.box_iou(a, a, fmt, mode)
     assert actual.dtype == torch.float32
-    expected = _definitions.box_iou(a.double(), a.double(), fmt, mode)
+    expected = _plain.box_iou(a.double(), a.double(), fmt, mode)
     torch.testing.assert_close(actual.double(), expected, rtol=0, atol=1e-4)
 
 
@@ -99,7 +99,7 @@ def test_higher_orders_of_many_pairs():
         return call
 
     inputs = random_boxes("cxcywhr", 70), random_boxes("cxcywhr", 80)
-    assert_near(*[value_and_gradients(penalty(f), inputs) for f in (foveal.box_iou, _definitions.box_iou)], 1e-8)
+    assert_near(*[value_and_gradients(penalty(f), inputs) for f in (foveal.box_iou, _plain.box_iou)], 1e-8)
 
 
 def test_probiou_is_the_hellinger_distance_of_the_covariances():
@@ -212,7 +212,7 @@ def test_four_corners_in_any_order_count_as_their_hull(lattice, mode):
     common = torch.from_numpy(shapely.area(shapely.intersection(first, second)))
     areas = [torch.from_numpy(shapely.area(x)) for x in (first, second)]
     expected = (common / (areas[0] if mode == "iof" else sum(areas) - common)).nan_to_num(0)
-    for function in (foveal.box_iou, _definitions.box_iou):
+    for function in (foveal.box_iou, _plain.box_iou):
         assert_near([function(a.flatten(1), b.flatten(1), "xyxyxyxy", mode, True)], [expected], 1e-9)
     assert not foveal.box_iou(a.flatten(1), b.flatten(1), "xyxyxyxy", mode, True)[expected == 0].any()
 

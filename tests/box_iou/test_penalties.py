@@ -5,8 +5,8 @@ import torch
 from torchvision import ops
 
 import foveal
-from foveal import _definitions
-from foveal._ops._overlaps import WIDTHS
+from foveal import _plain
+from foveal._plain.overlaps import WIDTHS
 from support import assert_near, refused, value_and_gradients
 from support.boxes import PENALISED, random_boxes
 
@@ -40,9 +40,7 @@ def test_second_derivatives_are_those_of_the_definition(fmt, mode, paired):
         return slopes
 
     lists = random_boxes(fmt, 2, 9).unbind()
-    assert_near(
-        *(value_and_gradients(slopes_of(function), lists) for function in (foveal.box_iou, _definitions.box_iou))
-    )
+    assert_near(*(value_and_gradients(slopes_of(function), lists) for function in (foveal.box_iou, _plain.box_iou)))
 
 
 @pytest.mark.parametrize("mode", PEERS)
@@ -70,7 +68,7 @@ def test_every_format_takes_eps(fmt, mode):
     lists[0][0] = lists[1][0] = 0
     actual, expected = (
         value_and_gradients(lambda a, b, f=f: f(a, b, fmt, mode, eps=50.0), lists)
-        for f in (foveal.box_iou, _definitions.box_iou)
+        for f in (foveal.box_iou, _plain.box_iou)
     )
     assert_near(actual[:1], expected[:1], 1e-9)
     assert_near([x[1:] for x in actual[1:]], [x[1:] for x in expected[1:]], 1e-9)
@@ -85,7 +83,7 @@ def test_ciou_of_points_and_tiny_boxes_is_finite():
     assert all(x.isfinite().all() for x in actual)
     expected = value_and_gradients(ops.complete_box_iou_loss, lists)
     torch.testing.assert_close([x[1] for x in actual], [x[1] for x in expected], rtol=1e-4, atol=1e-6)
-    assert_near(actual[:1], [1 - _definitions.box_iou(*lists, mode="ciou", paired=True)])
+    assert_near(actual[:1], [1 - _plain.box_iou(*lists, mode="ciou", paired=True)])
 
 
 @pytest.mark.parametrize(("fmt", "mode"), PENALISED)

@@ -5,8 +5,8 @@ import dataclasses
 import pytest
 import torch
 
-from foveal import _check
-from foveal._samples import SAMPLES
+from foveal._check import operators as _check
+from foveal._plain import SAMPLES
 
 
 def test_it_passes_and_says_so_of_a_rocm_build(monkeypatch, capsys):

@@ -13,7 +13,7 @@ from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import ShapeEnv, statically_known_true
 
 import foveal
-from foveal._samples import SAMPLES
+from foveal._plain import SAMPLES
 from support import assert_near, random_rois, refused
 from support.descriptions import Recorder, entries
 from support.torchscript import script

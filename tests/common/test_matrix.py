@@ -9,7 +9,7 @@ import torch
 from torch.autograd import gradcheck, gradgradcheck
 from torch.utils.checkpoint import checkpoint
 
-from support import FLOATS, assert_near, value_and_gradients, watching, with_layout
+from support import FLOATS, assert_near, refused, value_and_gradients, watching, with_layout
 from support.descriptions import Recorder, Wrapper, descriptions, dynamic_sizes, entries
 from support.gpu import needs_gpu, operator_names
 from support.memory import heap_bytes
@@ -242,7 +242,7 @@ def test_any_number_of_threads_gives_the_same_bits(entry, request):
     results = []
     for threads in (1, 2, 5):
         torch.set_num_threads(threads)
-        with watching(route | {"all of the threads": True}) as counts:
+        with watching(route | {"all threads": True}) as counts:
             results.append(evaluate(entry, inputs))
         if request.config.getoption("--backend") == entry.device == "cpu" and not is_sequential:
             assert (counts.get("turns of further threads", 0) > 0) == (threads > 1)
@@ -293,12 +293,22 @@ def test_every_registered_operator_is_described():
 
 
 @pytest.mark.parametrize("folder", descriptions())
-def test_the_described_routes_make_every_choice_both_ways(folder):
+def test_the_described_routes_are_taken_and_leave_no_choice_out(folder):
     description, seen = descriptions()[folder], set()
     for choices, entry in itertools.product(description.routes_on("cpu"), description.entries):
         with watching(choices) as counts:
             calls_of_all_orders(entry, 2)
         seen |= set(counts)
     offered = {name.removeprefix("not ") for name in seen if " of " not in name}  # the others are tallies
-    assert offered == {name for choices in description.routes for name in choices}
-    assert {f"{negation}{name}" for name in offered for negation in ("", "not ")} <= seen
+    assert offered <= {name for own in descriptions().values() for choices in own.routes for name in choices} | {
+        "all threads"
+    }
+    forced = {
+        name if is_taken else f"not {name}" for choices in description.routes for name, is_taken in choices.items()
+    }
+    assert forced - {"not in place"} <= seen  # these inputs are planar
+
+
+def test_a_route_that_does_not_exist_is_refused():
+    with refused("no route named 'short cut'"), watching({"short cut": True}):
+        pass

@@ -5,7 +5,7 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 import foveal
-from foveal import _definitions
+from foveal import _plain
 from support import MB, assert_near, value_and_gradients, watching
 from support.descriptions import Recorder, entries
 from support.memory import scratch_bytes
@@ -69,7 +69,7 @@ def test_tiles_of_bins_make_up_the_whole(name, slabs, channels):
         return value_and_gradients(lambda *t: pool(*t, (2, 5, 3)[name != "volume" :], 0.5), [x, rois])
 
     expected = outcomes()
-    with watching({"small tiles": True, "slabs": slabs}):
+    with watching({"small tiles": True, "slabs": slabs, "in place": slabs}):
         assert_near(outcomes(), expected)
 
 
@@ -81,7 +81,7 @@ def test_a_very_wide_mask_is_pasted_in_pieces():
     )
     results = [
         value_and_gradients(lambda x, paste=paste: paste(x, boxes, (3, 70_000)), [masks])
-        for paste in (foveal.paste_masks, _definitions.paste_masks)
+        for paste in (foveal.paste_masks, _plain.paste_masks)
     ]
     assert_near(*results, 1e-9)
 

@@ -258,23 +258,15 @@ def test_cpp_example_builds_and_links_no_python(tmp_path):
     assert not [library for library in libraries if "python" in library]
 
 
-def test_each_layer_includes_only_those_below_it():
-    allowed = {
-        "geometry": "geometry/",
-        "core/cpu": r"geometry/|core/(cpu/)?\w+\.h",
-        "core/cuda": r"geometry/|core/(cuda/)?\w+\.h",
-        "core": r"geometry/|core/(dispatch/)?\w+\.h",
-    }
+def test_each_folder_includes_only_those_below_it():
+    order = ["geometry", "core", "layer", "engines", "ops"]
     for path in (ROOT / "src").rglob("*.[hc]*"):
-        own = path.relative_to(ROOT / "src").as_posix()
-        layer = next((layer for layer in allowed if own.startswith(layer + "/")), None)
-        for included in re.findall(r'#include "(.*)"', path.read_text()):
-            if (own, included) == ("core/backend.cpp", "core/cuda/runtime.h"):  # it asks whether the driver will do
-                continue
-            if layer:
-                assert re.match(allowed[layer], included), (own, included)
-            assert not included.startswith("ops/") or included.split("/")[1] == own.split("/")[1], (own, included)
-            for backend in ("/cpu/", "/cuda/"):
-                assert backend not in included or backend in own, (own, included)
-            is_in_kernel_library = "/cpu/" in own or ("/cuda/" in own and path.suffix != ".cpp")
-            assert not is_in_kernel_library or "/dispatch/" not in included, (own, included)
+        own = path.relative_to(ROOT / "src").parts
+        is_kernel = bool({"cpu", "cuda", "portable"} & set(own))
+        assert ("FOVEAL_ISA" in path.read_text()) <= ("cpu" in own), own
+        for included in (name.split("/") for name in re.findall(r'#include "(.*)"', path.read_text())):
+            assert order.index(included[0]) <= order.index(own[0]), (own, included)
+            assert included[0] != "ops" or included[1] == own[1], (own, included)
+            assert not is_kernel or included[0] != "layer", (own, included)
+            assert "cpu" not in included or "cpu" in own, (own, included)
+            assert "cuda" not in included or "cuda" in own or own[-1] in ("backend.cpp", "on_gpu.cpp"), (own, included)

@@ -1,7 +1,7 @@
 import torch
 
 import foveal
-from foveal import _sampling_definitions
+from foveal import _plain
 from support.descriptions import Description, Entry, randn
 from support.draws import AROUND_VECTORS, Case, far_away, maps, spoil
 from support.sampling import flow_like
@@ -20,7 +20,7 @@ def two_maps(scale):
 
 
 def near_own_places(x, pixels):
-    return _sampling_definitions.own_places(x.shape[2:], x) + flow_like(x, pixels)
+    return _plain.own_places(x.shape[2:], x) + flow_like(x, pixels)
 
 
 def maps_and_coordinates(scale):
@@ -37,7 +37,7 @@ def random_case(draw):
     is_nan = coordinates.isnan().any(1)[:, None, None]
     calls = [
         lambda a, at, b: foveal.correlation(a, b, radius, at, dilation),
-        lambda a, at, b: _sampling_definitions.correlation(a, b, radius, at, dilation),
+        lambda a, at, b: _plain.correlation(a, b, radius, at, dilation),
     ]
     return Case(*calls, [first, coordinates, second], far_away(coordinates), is_nan, is_nan)
 

@@ -9,7 +9,7 @@ from torchvision.models.optical_flow.raft import CorrBlock
 
 import foveal
 from correlation.calls import near_own_places
-from foveal import _sampling_definitions
+from foveal import _plain
 from support import MB, ROOT, assert_near, refused, run, value_and_gradients, with_layout
 from support.memory import scratch_bytes
 
@@ -25,7 +25,7 @@ def test_same_as_the_definition(radius, dilation, pixels, dtype, layout):
         inputs += [] if pixels is None else [near_own_places(inputs[0], pixels)]
         actual, expected = (
             value_and_gradients(lambda a, b, at=None, f=f: f(a, b, radius, at, dilation), inputs)
-            for f in (foveal.correlation, _sampling_definitions.correlation)
+            for f in (foveal.correlation, _plain.correlation)
         )
         assert_near(actual, expected, 1e-4 if dtype == torch.float32 else None)
         assert shape[1] == 1 or [x.stride() for x in actual[1:3]] == [x.stride() for x in inputs[:2]]
@@ -131,7 +131,7 @@ def test_several_tiles_and_one_infinite_pixel_in_each_map(shape, radius, dilatio
     def outcomes(correlate):
         return value_and_gradients(lambda a, b: correlate(a, b, radius, centres, dilation), maps)
 
-    expected = outcomes(_sampling_definitions.correlation)
+    expected = outcomes(_plain.correlation)
     assert_near(outcomes(foveal.correlation), expected)
     maps[0][0, 1, 2, 3] = maps[1][0, 2, 4, 7] = torch.inf
     result, *gradients = outcomes(foveal.correlation)
@@ -148,10 +148,10 @@ def test_several_tiles_and_one_infinite_pixel_in_each_map(shape, radius, dilatio
 def test_a_window_that_is_not_square(radius, dilation, is_lookup):
     inputs = list(torch.randn(2, 2, 5, 9, 37))
     if is_lookup:
-        inputs.append(_sampling_definitions.own_places((9, 37), inputs[0]) + torch.rand(2, 2, 9, 37) * 0.8 + 0.1)
+        inputs.append(_plain.own_places((9, 37), inputs[0]) + torch.rand(2, 2, 9, 37) * 0.8 + 0.1)
     actual, expected = (
         value_and_gradients(lambda a, b, at=None, own=own: own.correlation(a, b, radius, at, dilation), inputs)
-        for own in (foveal, _sampling_definitions)
+        for own in (foveal, _plain)
     )
     assert actual[0].shape[1:3] == (2 * radius[0] + 1, 2 * radius[1] + 1)
     assert_near(actual, expected, 1e-4)

@@ -3,10 +3,11 @@ set(INSTALL_GTEST OFF)
 FetchContent_Declare(GTest URL https://github.com/google/googletest/archive/refs/tags/v1.15.2.tar.gz FIND_PACKAGE_ARGS)
 FetchContent_MakeAvailable(GTest)
 
-# Each operator's folder may hold a *_test.cpp. They are compiled as one file, because torch's headers take the time.
-file(GLOB test_sources CONFIGURE_DEPENDS ../*/*_test.cpp)
-# The library exports none of its dispatch helpers, so the tests link a copy of their own.
-add_executable(foveal_tests ${test_sources} "$<FILTER:$<TARGET_OBJECTS:foveal>,INCLUDE,/unity_core_cxx[.]>")
+# The tests are compiled as one file, because torch's headers take the time.
+file(GLOB test_sources CONFIGURE_DEPENDS *_test.cpp)
+# The library exports none of the layer's helpers, so the tests link a copy of their own.
+add_executable(foveal_tests ${test_sources} ../../src/layer/accelerate/ledger.cpp
+                            "$<FILTER:$<TARGET_OBJECTS:foveal>,INCLUDE,/unity_layer_cxx[.]>")
 target_include_directories(foveal_tests PRIVATE .)
 target_link_libraries(foveal_tests PRIVATE foveal foveal_kernels foveal_internal GTest::gtest_main)
 target_compile_options(foveal_tests PRIVATE -O0)

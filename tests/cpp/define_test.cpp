@@ -1,5 +1,5 @@
 // Operators defined here show what a new one gets from define().
-#include "core/dispatch/operator.h"
+#include "layer/operator.h"
 #include "support.h"
 
 namespace foveal::testing {

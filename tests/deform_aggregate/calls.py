@@ -1,7 +1,7 @@
 import torch
 
 import foveal
-from foveal import _sampling_definitions
+from foveal import _plain
 from support.descriptions import Description, Entry, randn
 from support.draws import AROUND_VECTORS, Case, far_away, spoil
 
@@ -33,7 +33,7 @@ def random_case(draw):
     is_nan = offset.isnan().flatten(4).any(4).repeat_interleave(depth, 3)
     calls = [
         lambda *x: foveal.deform_aggregate(*x, *options),
-        lambda *x: _sampling_definitions.deform_aggregate(*x, *options),
+        lambda *x: _plain.deform_aggregate(*x, *options),
     ]
     return Case(*calls, [x, offset, torch.randn(steps)], far_away(offset), is_nan, is_nan)
 

@@ -3,7 +3,7 @@ import functools
 import torch
 
 import foveal
-from foveal import _sampling_definitions
+from foveal import _plain
 from support.descriptions import Description, Entry, randn
 from support.draws import AROUND_VECTORS, Case, far_away, spoil
 
@@ -43,7 +43,7 @@ def random_case(draw):
     is_nan = locations.isnan().flatten(3).any(3).repeat_interleave(value.size(3), 2)
     calls = [
         functools.partial(lambda attend, v, at, w: attend(v, shapes, areas.cumsum(0) - areas, at, w), attend)
-        for attend in (foveal.deform_attn, _sampling_definitions.deform_attn)
+        for attend in (foveal.deform_attn, _plain.deform_attn)
     ]
     return Case(*calls, [value, locations, torch.randn(samples)], far_away(locations), is_nan, is_nan)
 

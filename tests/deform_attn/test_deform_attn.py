@@ -5,7 +5,7 @@ import torch
 
 import foveal
 from deform_attn.calls import attention_inputs
-from foveal import _sampling_definitions
+from foveal import _plain
 from support import MB, assert_near, refused, value_and_gradients
 from support.memory import scratch_bytes
 
@@ -20,7 +20,7 @@ def test_same_as_grid_sample_on_any_threads(request, dtype, images, heads, depth
     inputs = [x.to(dtype) if x.is_floating_point() else x for x in inputs]
     torch.set_num_threads(1)
     alone = value_and_gradients(foveal.deform_attn, inputs)
-    assert_near(alone, value_and_gradients(_sampling_definitions.deform_attn, inputs))
+    assert_near(alone, value_and_gradients(_plain.deform_attn, inputs))
     if request.config.getoption("--backend") == "cpu":
         torch.set_num_threads(5)
         torch.testing.assert_close(value_and_gradients(foveal.deform_attn, inputs), alone, rtol=0, atol=0)
@@ -80,7 +80,7 @@ def test_counts_for_each_level_and_discrete_sampling(mode, counts):
     inputs[3:] = [x if counts is None else x.flatten(3, 4) for x in inputs[3:]]
     actual, expected = (
         value_and_gradients(lambda *x, f=f: f(*x, counts, mode), inputs)
-        for f in (foveal.deform_attn, _sampling_definitions.deform_attn)
+        for f in (foveal.deform_attn, _plain.deform_attn)
     )
     assert_near(actual, expected)
 

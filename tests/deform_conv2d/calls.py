@@ -43,7 +43,7 @@ def random_case(draw):
 
 DESCRIPTION = Description(
     [Entry(deform_conv2d, convolution_inputs, coordinates=(1, 4))],
-    [{"small blocks": True, "PyTorch's product": True}, {"PyTorch's product": False}],
+    [{"small column blocks": True, "PyTorch's product": True}, {"PyTorch's product": False}],
     {"deform_conv2d": random_case},
     {"interleaved columns": False},
 )

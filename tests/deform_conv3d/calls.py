@@ -2,7 +2,7 @@ import torch
 
 import foveal
 from deform_conv2d.calls import DESCRIPTION as IN_TWO_DIMENSIONS
-from foveal import _sampling_definitions
+from foveal import _plain
 from support.descriptions import Description, Entry, randn
 from support.draws import AROUND_VECTORS, Case, far_away, maps, spoil
 
@@ -31,7 +31,7 @@ def random_case(draw):
     is_nan = offset.isnan().any(1, True)
     calls = [
         lambda x, o, w, m: foveal.deform_conv3d(x, o, w, mask=m),
-        lambda x, o, w, m: _sampling_definitions.deform_conv3d(x, o, w, mask=m),
+        lambda x, o, w, m: _plain.deform_conv3d(x, o, w, mask=m),
     ]
     return Case(
         *calls,

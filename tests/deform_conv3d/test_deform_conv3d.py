@@ -2,7 +2,7 @@ import pytest
 import torch
 
 import foveal
-from foveal import _sampling_definitions
+from foveal import _plain
 from support import assert_near, refused, value_and_gradients, with_layout
 from support.torchscript import reloaded, script
 
@@ -22,7 +22,7 @@ def test_same_as_the_definition(groups, offset_groups, layout):
     inputs = [with_layout(x.double(), layout) for x in (x, planes[0], weight, torch.randn(8), planes[1])]
     actual, expected = (
         value_and_gradients(lambda *x, f=f: f(*x[:4], *options, x[4]), inputs)
-        for f in (foveal.deform_conv3d, _sampling_definitions.deform_conv3d)
+        for f in (foveal.deform_conv3d, _plain.deform_conv3d)
     )
     assert_near(actual, expected)
     assert actual[0].movedim(1, -1).is_contiguous() == (layout == "channels_last")

@@ -1,7 +1,7 @@
 import torch
 
 import foveal
-from foveal import _sampling_definitions
+from foveal import _plain
 from support.descriptions import Description, Entry
 from support.draws import AROUND_VECTORS, Case, far_away, maps, spoil
 from support.sampling import MODES, PADDINGS, POINT_ROUTES, flow_like, image
@@ -26,7 +26,7 @@ def random_case(draw):
     is_unknown = ~(flow.abs() < 100) if options[1] in ("reflection", "circular") else is_nan
     calls = [
         lambda x, f: foveal.flow_warp(x, f, *options),
-        lambda x, f: _sampling_definitions.flow_warp(x, f, *options),
+        lambda x, f: _plain.flow_warp(x, f, *options),
     ]
     return Case(*calls, [x, flow], far_away(flow), is_nan.any(1, True), is_unknown.any(1, True))
 

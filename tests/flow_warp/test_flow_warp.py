@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import foveal
-from foveal import _sampling_definitions
+from foveal import _plain
 from support import assert_near, refused, value_and_gradients, with_layout
 from support.sampling import each_mode, each_padding, each_rank, flow_like, photo
 
@@ -23,14 +23,14 @@ def test_same_as_the_definition(rank, mode, padding):
             value_and_gradients(
                 lambda *x, o=options: foveal.flow_warp(*x, *o), [with_layout(x, layout) for x in inputs]
             ),
-            value_and_gradients(lambda *x, o=options: _sampling_definitions.flow_warp(*x, *o), inputs),
+            value_and_gradients(lambda *x, o=options: _plain.flow_warp(*x, *o), inputs),
             1e-9,
         )
 
 
 def test_within_one_level_of_opencv():
     pixels, flow = photo(50, 70, 3), 5 * torch.randn(1, 2, 50, 70)
-    x, y = (flow[0] + _sampling_definitions.own_places((50, 70), flow)).numpy()
+    x, y = (flow[0] + _plain.own_places((50, 70), flow)).numpy()
     expected = torch.from_numpy(cv2.remap(pixels.numpy(), x, y, cv2.INTER_LINEAR))
     assert (foveal.flow_warp(pixels.permute(2, 0, 1)[None], flow)[0].permute(1, 2, 0).int() - expected).abs().max() <= 1
 

@@ -1,5 +1,5 @@
 # Without the sanitizers, this target is only for clang-tidy.
-file(GLOB sources CONFIGURE_DEPENDS *.cpp ../*/fuzz.cpp)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(foveal_fuzzer EXCLUDE_FROM_ALL ${sources})
 target_include_directories(foveal_fuzzer PRIVATE .)
 set_target_properties(foveal_fuzzer PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)

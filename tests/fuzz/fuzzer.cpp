@@ -80,7 +80,7 @@ const std::vector<std::pair<std::string, Family::Make>>& operators() {
       const std::string name = registered.name.substr(registered.name.rfind(':') + 1);
       const auto family = std::find_if(Family::all().rbegin(), Family::all().rend(),
                                        [&](const auto& own) { return name.starts_with(own.first); });
-      TORCH_CHECK(family != Family::all().rend(), name, " has no fuzz.cpp");
+      TORCH_CHECK(family != Family::all().rend(), name, " has no Family in tests/fuzz");
       found.emplace_back(name, family->second);
     }
     std::ranges::sort(found, {}, [](const auto& entry) { return entry.first; });

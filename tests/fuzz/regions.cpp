@@ -1,6 +1,7 @@
 #include "family.h"
 
 namespace foveal::fuzz {
+namespace {
 
 Arguments region_arguments(Draw& draw, bool is_position_sensitive, int64_t levels) {
   const int64_t rows = draw.between(1, 3), columns = draw.one_of<int64_t>({1, 2, 3, is_position_sensitive ? 1 : 17});
@@ -55,4 +56,54 @@ void append_columns(Draw& draw, Arguments& arguments, int64_t count, double larg
   arguments["directions"] = draw.directions(rois);
 }
 
+const Family roi_align("roi_align",
+                       [](Draw& draw) { return region_arguments(draw, /*is_position_sensitive=*/false, 1); });
+
+const Family roi_align_3d("roi_align_3d", [](Draw& draw) {
+  Arguments arguments = region_arguments(draw, /*is_position_sensitive=*/false, 1);
+  const int64_t depth = draw.between(1, 4), slices = draw.between(1, 3);
+  for (const auto& [name, size] : {std::pair("input", depth), std::pair("grad", slices)}) {
+    Sizes sizes = arguments[name].toTensor().sizes().vec();
+    sizes.insert(sizes.begin() + 2, size);
+    arguments[name] = draw.tensor(sizes, arguments[name].toTensor().scalar_type());
+  }
+  arguments.insert({{"depth", depth}, {"pooled_depth", slices}});
+  append_columns(draw, arguments, 2, 6);
+  return arguments;
+});
+
+const Family roi_align_rotated("roi_align_rotated", [](Draw& draw) {
+  Arguments arguments = region_arguments(draw, /*is_position_sensitive=*/false, 1);
+  append_columns(draw, arguments, 1, 360);
+  return arguments;
+});
+
+const Family roi_pool("roi_pool",
+                      [](Draw& draw) { return region_arguments(draw, /*is_position_sensitive=*/false, 1); });
+
+const Family position_sensitive("ps_roi",
+                                [](Draw& draw) { return region_arguments(draw, /*is_position_sensitive=*/true, 1); });
+
+const Family pyramid("multi_scale_roi_align", [](Draw& draw) {
+  const int64_t levels = draw.between(1, 3);
+  Arguments arguments = region_arguments(draw, /*is_position_sensitive=*/false, levels);
+  arguments["channels_last"] = draw.flags(levels);
+  return arguments;
+});
+
+const Family paste_masks("paste_masks", [](Draw& draw) -> Arguments {
+  const int64_t count = draw.between(0, 5), height = draw.extent(), width = draw.extent();
+  const at::ScalarType type = draw.feature_type();
+  const at::Tensor boxes = draw.tensor({count, 4}, draw.coordinate_type(), -5, double(std::max(height, width) + 5));
+  return {{"masks", draw.tensor({count, draw.extent(), draw.extent()}, type)},
+          {"boxes", boxes},
+          {"grad", draw.tensor({count, height, width}, type)},
+          {"height", height},
+          {"width", width},
+          {"threshold", draw.flag() ? c10::IValue(0.5) : c10::IValue()},
+          {"output_mask", draw.flags(2)},
+          {"directions", draw.directions(boxes)}};
+});
+
+}  // namespace
 }  // namespace foveal::fuzz

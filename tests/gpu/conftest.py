@@ -1,6 +1,8 @@
 import pytest
 
-from foveal import _gpu, _stand_in
+from foveal._accelerate import gpu as _gpu
+from foveal._accelerate import stand_in
+from foveal._check import probes
 from support.gpu import on_real_cpu
 
 
@@ -13,11 +15,11 @@ def gpu(request, monkeypatch):
         return "cuda"
     if backend != "simulated":
         pytest.skip("needs a GPU, or the simulator")
-    monkeypatch.setattr(_gpu, "holds", lambda tensor: True)
+    monkeypatch.setattr(_gpu, "is_cuda", lambda tensor: True)
     monkeypatch.setattr(_gpu, "why_no_gpu", lambda: None)
     monkeypatch.setattr(_gpu, "is_capturing", lambda device: False)
-    monkeypatch.setattr(_gpu.probes, "on_cpu", on_real_cpu(_gpu.probes.on_cpu))
-    monkeypatch.setattr(_stand_in, "on_cpu", on_real_cpu(_stand_in.on_cpu))
+    monkeypatch.setattr(probes, "on_cpu", on_real_cpu(probes.on_cpu))
+    monkeypatch.setattr(stand_in, "on_cpu", on_real_cpu(stand_in.on_cpu))
     return "cpu"
 
 

@@ -12,7 +12,7 @@ from cuda_build import kernel_resources, simulator_environment
 
 import foveal
 from deform_attn.calls import attention_inputs
-from foveal._check import disagreements, outcomes
+from foveal._check.operators import disagreements, outcomes
 from support import ROOT, assert_near, run, value_and_gradients
 from support.descriptions import entries
 from support.gpu import needs_gpu
@@ -33,7 +33,7 @@ def simulated():
 def test_kernels_agree_with_the_cpu_and_can_be_deterministic(simulated, tmp_path):
     program = """
 import torch
-from foveal._check import outcomes
+from foveal._check.operators import outcomes
 runs = [outcomes("cpu"), outcomes("cpu")]
 torch.use_deterministic_algorithms(True)
 torch.save([*runs, outcomes("cpu"), outcomes("cpu")], "runs.pt")
@@ -48,7 +48,7 @@ torch.save([*runs, outcomes("cpu"), outcomes("cpu")], "runs.pt")
 
 def test_a_missing_barrier_is_noticed(simulated):
     program = """
-from foveal._check import SAMPLES, disagreements, outcomes
+from foveal._check.operators import SAMPLES, disagreements, outcomes
 from support import watching
 # Others keep offsets in shared memory, and would write out of bounds.
 SAMPLES[:] = [sample for sample in SAMPLES if sample.function.__name__ in ("grid_sample", "nms", "roi_align")]
@@ -174,7 +174,8 @@ def test_more_than_two_to_the_31_elements_on_a_gpu():
 
 
 def test_check_command():
-    briefly = "import runpy, foveal._check as c; c.SECONDS_PER_TIMING = 0; runpy.run_module('foveal', None, '__main__')"
+    briefly = "import runpy, foveal._check.operators as c; c.SECONDS_PER_TIMING = 0\n"
+    briefly += "runpy.run_module('foveal', None, '__main__')"
     output = run(sys.executable, "-c", briefly, "check", "--time")
     assert f"torch {torch.__version__}" in output
     assert ("Back ends: CPU, CUDA" in output) == torch.ops.foveal._has_cuda()

@@ -5,7 +5,7 @@ import torch
 from torchvision import models, ops
 
 import foveal
-from foveal import _gpu
+from foveal._accelerate import gpu as _gpu
 from support import assert_near, random_rois, value_and_gradients
 from support.adapters import both_ways, faults_in, move_samples
 from support.gpu import needs_gpu

@@ -19,10 +19,14 @@ from torchvision.transforms.v2 import functional as transforms
 
 import foveal
 from deform_attn.calls import attention_inputs
-from foveal import _gpu, _gpu_check, _sampling_definitions
-from foveal._adapters._attention import attend
-from foveal._adapters._extensions import attention
-from foveal._samples import SAMPLES
+from foveal import _plain
+from foveal._accelerate import gpu as _gpu
+from foveal._accelerate.adapters._attention import attend
+from foveal._accelerate.stand_ins._shared import attention
+from foveal._check import device as device_check
+from foveal._check import probes
+from foveal._plain import SAMPLES
+from foveal._rules import policies
 from support import assert_near, random_rois, value_and_gradients, watching
 from support.adapters import assert_left, assert_served, both_ways, faults_in
 from support.gpu import on_real_cpu
@@ -103,7 +107,7 @@ def test_any_other_call_stays_with_the_original(gpu, operator):
 
 
 def test_every_row_of_the_table_is_tested():
-    assert set(_gpu.ROUTES) == {*ROUTED, "deform_attn", "correlation"}
+    assert set(policies) == {*ROUTED, "deform_attn", "correlation"}
 
 
 @pytest.mark.parametrize(
@@ -129,7 +133,7 @@ def test_a_wrong_kernel_never_serves(operator, kernel, words, monkeypatch):
 @pytest.mark.usefixtures("simulated")
 def test_each_type_has_its_own_check(monkeypatch):
     monkeypatch.setenv("FOVEAL_WRONG_KERNEL", "Attend<foveal::cuda::Lean<c10::BFloat16, true")
-    refusals = {dtype: _gpu.refusal("deform_attn", torch.device("cpu"), dtype) for dtype in _gpu.probes.TOLERANCES}
+    refusals = {dtype: _gpu.refusal("deform_attn", torch.device("cpu"), dtype) for dtype in probes.TOLERANCES}
     assert [dtype for dtype, refusal in refusals.items() if refusal] == [torch.bfloat16]
 
 
@@ -149,7 +153,7 @@ def test_the_check_runs_every_kernel_that_then_serves(operator):
 
     dtype = torch.uint8 if operator == "warp" else torch.float32
     cases = list(_gpu.PROBES[operator](dtype))
-    checked = kernels_of(lambda: [_gpu.probes._outcomes(case, torch.device("cpu")) for case in cases])
+    checked = kernels_of(lambda: [probes._outcomes(case, torch.device("cpu")) for case in cases])
     _gpu._checked[operator, torch.device("cpu"), dtype, torch.are_deterministic_algorithms_enabled()] = ""
     with foveal.accelerate():
         served = in_new_thread(kernels_of, calls_on("cpu")[0][operator])
@@ -225,7 +229,7 @@ def test_the_check_runs_under_compiled_autograd(gpu):
     assert list(_gpu._checked.values()) == [""]
 
 
-@pytest.mark.parametrize("operator", sorted(_gpu.PROBES.keys() - _gpu.ROUTES.keys()))
+@pytest.mark.parametrize("operator", sorted(_gpu.PROBES.keys() - policies.keys()))
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=str)
 def test_the_kernels_that_only_stand_ins_use_pass_their_check(gpu, operator, dtype):
     assert _gpu.problem(operator, torch.device(gpu), dtype) == ""
@@ -238,7 +242,7 @@ def test_a_stand_in_turns_to_the_cpu(monkeypatch, cause):
     monkeypatch.setenv("FOVEAL_WRONG_KERNEL", "Attend")
     monkeypatch.setattr(_gpu, "why_no_gpu", lambda: cause if "CUDA" in cause else None)
     with foveal.accelerate() as acceleration:
-        assert_near([attention.ms_deform_attn_forward(*inputs)], [_sampling_definitions.deform_attn(*inputs)])
+        assert_near([attention.ms_deform_attn_forward(*inputs)], [_plain.deform_attn(*inputs)])
     (reason,) = acceleration.report().operators["deform_attn"].left
     assert reason.startswith("computed on the CPU")
     assert cause in reason
@@ -286,9 +290,7 @@ def test_attention_keeps_its_value_in_16_bits_under_autocast(gpu):
     with torch.autocast(gpu, torch.bfloat16):
         actual = value_and_gradients(lambda x, *others: attend(x, shapes.tolist(), *others), inputs)
     plain = [x.cpu().float().nan_to_num(-9) for x in inputs]
-    expected = value_and_gradients(
-        lambda x, *others: _sampling_definitions.deform_attn(x, shapes, starts, *others), plain
-    )
+    expected = value_and_gradients(lambda x, *others: _plain.deform_attn(x, shapes, starts, *others), plain)
     assert [x.dtype for x in actual] == [torch.float32, torch.bfloat16, torch.float32, torch.float32]
     assert_near(actual, expected, 8e-3)
 
@@ -311,10 +313,10 @@ def test_raft_is_routed_where_its_volume_would_not_fit(gpu, memory, monkeypatch)
 def test_the_report_of_gpu_check(monkeypatch, tmp_path):
     """With one wrong kernel, and a script in place of the sanitizer."""
     samples = [sample for sample in SAMPLES if sample.name in ("paste_masks", "splat")]
-    monkeypatch.setattr("foveal._check.SAMPLES", samples)
-    monkeypatch.setattr(_gpu_check, "SAMPLES", samples[:1])
+    monkeypatch.setattr("foveal._check.operators.SAMPLES", samples)
+    monkeypatch.setattr(device_check, "SAMPLES", samples[:1])
     monkeypatch.setattr(_gpu, "PROBES", {name: _gpu.PROBES[name] for name in ("box_iou", "flow_warp")})
-    monkeypatch.setattr(_gpu_check, "on_cpu", on_real_cpu(_gpu_check.on_cpu))
+    monkeypatch.setattr(device_check, "on_cpu", on_real_cpu(device_check.on_cpu))
     monkeypatch.setenv("FOVEAL_WRONG_KERNEL", "GatherPoints<foveal::cuda::Lean<c10::Half, false")
     sanitizer = tmp_path / "compute-sanitizer"
     sanitizer.write_text(
@@ -322,7 +324,7 @@ def test_the_report_of_gpu_check(monkeypatch, tmp_path):
     )
     sanitizer.chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
-    run = _gpu_check.GpuCheck("cpu", report := io.StringIO(), seconds=1000)
+    run = device_check.GpuCheck("cpu", report := io.StringIO(), seconds=1000)
     run.compare_with_cpu()
     run.time_operators(scale=1)
     run.sanitize()

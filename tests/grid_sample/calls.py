@@ -2,7 +2,7 @@ import torch
 from torch.nn import functional
 
 import foveal
-from foveal._sampling_definitions import tricubic
+from foveal._plain import tricubic
 from support.descriptions import Description, Entry, randn
 from support.draws import AROUND_VECTORS, Case, far_away, maps, spoil
 from support.regions import map_and_boxes
@@ -61,6 +61,10 @@ DESCRIPTION = Description(
         Entry(grid_sample_volume, volume_and_grid, autocasts_to_float32=True),
         Entry(grid_sample_nearest_volume, volume_and_grid, autocasts_to_float32=True),
     ],
-    POINT_ROUTES,
+    [
+        *POINT_ROUTES,
+        {"across channels": False, "interior": False, "fused backward": False},
+        {"across channels": True, "own images": True, "cached packs": False},
+    ],
     {"grid_sample": random_case},
 )

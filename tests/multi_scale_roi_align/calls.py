@@ -15,5 +15,5 @@ def pyramid_and_boxes(scale):
 
 DESCRIPTION = Description(
     [Entry(multi_scale_roi_align, pyramid_and_boxes, coordinates=(2,), per_box=(2,))],
-    [{"slabs": True, "streams": True}, {"slabs": False}, {"small tiles": True}],
+    [{"slabs": True, "streams": True}, {"slabs": False, "in place": False}, {"small tiles": True}],
 )

@@ -6,8 +6,8 @@ import torch
 import torchvision.ops
 
 import foveal
-from foveal import _definitions
-from foveal._ops._overlaps import WIDTHS
+from foveal import _plain
+from foveal._plain.overlaps import WIDTHS
 from support import FLOATS, assert_near, refused, with_layout
 from support.boxes import crowds
 from support.draws import LAYOUTS, seeded
@@ -23,7 +23,7 @@ def test_any_sizes_strides_and_types():
         scores = draw.choice([scores, (scores * 4).round() / 4]).to(draw.choice(FLOATS))
         scores.view(-1)[::11] = draw.choice([nan, inf, 0.5])
         options = draw.choice([-inf, 0.5, 0.95]), draw.choice([0.1, 0.6]), draw.choice([1, 5, 150])
-        expected = _definitions.multiclass_nms(boxes, scores.double(), *options, suppress=by_torchvision)
+        expected = _plain.multiclass_nms(boxes, scores.double(), *options, suppress=by_torchvision)
         strided = [with_layout(x, draw.choice(LAYOUTS)) for x in (boxes, scores)]
         assert_near(foveal.multiclass_nms(*strided, *options), expected)
 
@@ -36,14 +36,14 @@ def by_torchvision(boxes, scores, threshold):
 def test_a_crowd_that_needs_many_batches_of_candidates(layout):
     boxes, scores = crowds("xyxy", 2500, 4)[None].float(), with_layout(torch.rand(1, 2500, 4), layout)
     for limit in (10, 100):
-        expected = _definitions.multiclass_nms(boxes, scores, 0.01, 0.1, limit, suppress=by_torchvision)
+        expected = _plain.multiclass_nms(boxes, scores, 0.01, 0.1, limit, suppress=by_torchvision)
         assert_near(foveal.multiclass_nms(boxes, scores, 0.01, 0.1, limit), expected)
 
 
 @pytest.mark.parametrize("fmt", WIDTHS)
 def test_every_format(fmt):
     boxes, scores = crowds(fmt, 120, 30).view(2, 60, -1), torch.rand(2, 60, 3)
-    expected = _definitions.multiclass_nms(boxes, scores, 0.4, 0.3, 50, functools.partial(_definitions.nms, fmt=fmt))
+    expected = _plain.multiclass_nms(boxes, scores, 0.4, 0.3, 50, functools.partial(_plain.nms, fmt=fmt))
     assert_near(foveal.multiclass_nms(boxes, scores, 0.4, 0.3, 50, fmt), expected)
 
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import foveal
-from foveal import _definitions
+from foveal import _plain
 from support import MB, refused, watching
 from support.boxes import MEASURES, crowds
 from support.memory import scratch_bytes
@@ -40,7 +40,7 @@ def test_it_follows_box_iou(fmt, mode, greedy):
 @pytest.mark.parametrize("greedy", [True, False])
 def test_rotated_boxes_in_several_rounds(greedy):
     boxes, scores = crowds("cxcywhr", 1100, 60), torch.rand(1100)
-    expected = _definitions.nms(boxes, scores, 0.2, "cxcywhr", greedy=greedy)
+    expected = _plain.nms(boxes, scores, 0.2, "cxcywhr", greedy=greedy)
     assert torch.equal(foveal.nms(boxes, scores, 0.2, fmt="cxcywhr", greedy=greedy), expected)
 
 

@@ -5,7 +5,7 @@ import torch
 from torchvision.models.detection.roi_heads import paste_masks_in_image
 
 import foveal
-from foveal import _definitions
+from foveal import _plain
 from support import assert_near, random_rois, refused, value_and_gradients
 from support.boxes import random_boxes
 from support.draws import seeded
@@ -18,7 +18,7 @@ def test_same_as_the_definition():
         count, size = draw.randint(1, 5), (draw.randint(1, 60), draw.randint(1, 90))
         masks = torch.rand(count, draw.choice([1, 4, 28]), draw.choice([1, 7, 28])).double()
         boxes = random_boxes("xyxy", count, scene=min(size), largest=draw.choice([3, 40, 400]))
-        calls = [lambda m, b, f=f, size=size: f(m, b, size) for f in (foveal.paste_masks, _definitions.paste_masks)]
+        calls = [lambda m, b, f=f, size=size: f(m, b, size) for f in (foveal.paste_masks, _plain.paste_masks)]
         actual, expected = (value_and_gradients(call, [masks, boxes]) for call in calls)
         assert_near(actual, expected, 1e-9)
         assert torch.equal(foveal.paste_masks(masks, boxes, size, 0.4), expected[0] >= 0.4)

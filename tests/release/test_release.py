@@ -12,8 +12,8 @@ from support import assert_near
 from support.torchscript import load
 
 FOLDERS = [path.parent for path in Path(__file__).parent.glob("*/interface.json")]
-# Only the report of accelerate() called these private operators, so no stored program holds them.
-WITHDRAWN = {"foveal::_open_ledger", "foveal::_tally_of"}
+# Only accelerate() itself called these private operators, to set up and to report, so no stored program holds them.
+UNSTORED = {"foveal::_open_ledger", "foveal::_redirect", "foveal::_tally_of"}
 pytestmark = pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
 
 
@@ -76,7 +76,7 @@ def test_schemas_only_gain_arguments_with_defaults(folder):
 
     now = {schema.name: schema for schema in map(torch._C.parse_schema, interface()["schemas"])}
     for old in map(torch._C.parse_schema, released(folder)["schemas"]):
-        if old.name in WITHDRAWN:
+        if old.name in UNSTORED:
             continue
         new, count = now[old.name], len(old.arguments)
         assert described(new.arguments[:count] + new.returns) == described(old.arguments + old.returns)

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import foveal
-from foveal import _definitions
+from foveal import _plain
 from roi_align.calls import cuboids
 from support import MB, assert_near, refused, value_and_gradients, with_layout
 from support.draws import LAYOUTS, seeded
@@ -23,7 +23,7 @@ def test_same_as_the_definition():
             x = x.narrow(draw.randint(0, 4), 0, 1).expand_as(x)
         else:
             x = with_layout(x, draw.choice(LAYOUTS))
-        calls = [lambda x, r, f=f, o=options: f(x, r, *o) for f in (foveal.roi_align, _definitions.roi_align)]
+        calls = [lambda x, r, f=f, o=options: f(x, r, *o) for f in (foveal.roi_align, _plain.roi_align)]
         torch.testing.assert_close(*[value_and_gradients(call, [x, rois]) for call in calls], rtol=0, atol=1e-9)
 
 
@@ -31,9 +31,7 @@ def test_the_module_takes_lists_and_scripts():
     x, rois = torch.randn(1, 2, 5, 6, 7), cuboids(3, 1, 5, 4).float()
     for size in (2, (1, 2, 3)):
         module = foveal.RoIAlign(size, 1.0, 2)
-        assert_near(
-            [module(x, [rois[:, 1:]]), script(module)(x, rois)], [_definitions.roi_align(x, rois, size, 1, 2)] * 2
-        )
+        assert_near([module(x, [rois[:, 1:]]), script(module)(x, rois)], [_plain.roi_align(x, rois, size, 1, 2)] * 2)
 
 
 def test_odd_boxes():

@@ -17,5 +17,5 @@ def map_and_rotated_boxes(scale):
 
 DESCRIPTION = Description(
     [Entry(roi_align_rotated, map_and_rotated_boxes, per_box=(1,))],
-    [{"slabs": True, "streams": True}, {"slabs": False}, {"small tiles": True}],
+    [{"slabs": True, "streams": True}, {"slabs": False, "in place": False}, {"small tiles": True}],
 )

@@ -6,7 +6,7 @@ import torchvision.ops
 from torch.autograd import gradgradcheck
 
 import foveal
-from foveal import _definitions
+from foveal import _plain
 from support import assert_near, refused, value_and_gradients, with_layout
 from support.boxes import random_boxes
 from support.draws import LAYOUTS, seeded
@@ -27,9 +27,7 @@ def test_same_as_the_definition():
         ).double()
         rois = rotated_rois(draw.choice([1, 6]), len(x), 2 * min(x.shape[2:]), draw.choice([3, 30, 120]))
         options = (draw.randint(1, 4), draw.choice([1, 3, 20])), 0.5, draw.choice([-1, 1, 2]), draw.random() < 0.5
-        calls = [
-            lambda x, r, f=f, o=options: f(x, r, *o) for f in (foveal.roi_align_rotated, _definitions.roi_align_rotated)
-        ]
+        calls = [lambda x, r, f=f, o=options: f(x, r, *o) for f in (foveal.roi_align_rotated, _plain.roi_align_rotated)]
         actual = value_and_gradients(calls[0], [with_layout(x, draw.choice(LAYOUTS)), rois])
         torch.testing.assert_close(actual, value_and_gradients(calls[1], [x, rois]), rtol=0, atol=1e-9)
 
@@ -38,9 +36,7 @@ def test_same_as_the_definition():
 @pytest.mark.parametrize("layout", ["contiguous", "channels_last"])
 def test_a_map_that_is_cut_into_bands(layout):
     x, rois = with_layout(torch.randn(1, 32, 150, 200).double(), layout), rotated_rois(40, 1, 170, 150)
-    calls = [
-        lambda x, r, f=f: f(x, r, (5, 20), 1.0, 2) for f in (foveal.roi_align_rotated, _definitions.roi_align_rotated)
-    ]
+    calls = [lambda x, r, f=f: f(x, r, (5, 20), 1.0, 2) for f in (foveal.roi_align_rotated, _plain.roi_align_rotated)]
     assert_near(*[value_and_gradients(call, [x, rois]) for call in calls], 1e-9)
 
 

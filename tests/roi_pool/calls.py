@@ -13,7 +13,7 @@ DESCRIPTION = Description(
     [Entry(roi_pool, map_and_boxes, per_box=(1,))],
     [
         {"direct": False, "slabs": True},
-        {"direct": False, "slabs": False},
+        {"direct": False, "slabs": False, "in place": False},
         {"direct": False, "small tiles": True},
         {"direct": True, "small tiles": True},
         {"direct": True},

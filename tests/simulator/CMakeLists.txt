@@ -3,7 +3,7 @@
 set(kernels ${foveal_cuda_sources})
 list(FILTER kernels EXCLUDE REGEX "/core/cuda/runtime\\.cu$")
 set_source_files_properties(${kernels} PROPERTIES LANGUAGE CXX)
-set(backend ../../src/core/backend.cpp)
+set(backend ../../src/core/portable/backend.cpp)
 set_source_files_properties(${backend} PROPERTIES COMPILE_DEFINITIONS "FOVEAL_SIMULATES_CUDA;${foveal_backend_definitions}")
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 

@@ -178,9 +178,9 @@ void run(const Launch& launch, c10::function_ref<void(void*)> thread) {
   gpu.host_frame = static_cast<const char*>(__builtin_frame_address(0)) - 1024;
   gpu.is_wrong = is_named_by("FOVEAL_WRONG_KERNEL", launch);
   gpu.spoiled.clear();
-  gpu.skips_first_barrier = takes_route("without the first barrier", /*is_preferred=*/false);
+  gpu.skips_first_barrier = takes_route(Route::kWithoutFirstBarrier, /*is_preferred=*/false);
   gpu.counters.reset();
-  if (takes_route("counters", /*is_preferred=*/false)) gpu.counters.emplace();
+  if (takes_route(Route::kCounters, /*is_preferred=*/false)) gpu.counters.emplace();
   std::vector<int64_t> order(launch.blocks);
   std::iota(order.begin(), order.end(), 0);
   std::ranges::shuffle(order, gpu.random);

@@ -4,8 +4,8 @@ import pytest
 import torch
 
 import foveal
-from foveal import _definitions
-from foveal._ops._overlaps import WIDTHS
+from foveal import _plain
+from foveal._plain.overlaps import WIDTHS
 from support import MB, assert_near, refused, watching, with_layout
 from support.boxes import crowds, random_boxes
 from support.memory import scratch_bytes
@@ -20,7 +20,7 @@ def test_same_as_the_definition(fmt, method):
         boxes, scores = crowds(fmt, count, scene=60), torch.rand(count).double()
         options = {"min_score": 0.1, "method": method, "fmt": fmt}
         actual = foveal.soft_nms(with_layout(boxes, "sliced"), with_layout(scores, "sliced"), **options)
-        assert_near(actual, _definitions.soft_nms(boxes, scores, **options), 1e-9)
+        assert_near(actual, _plain.soft_nms(boxes, scores, **options), 1e-9)
 
 
 @pytest.mark.parametrize("min_score", [0.2, 0, -0.7, -inf])
@@ -29,7 +29,7 @@ def test_ties_and_odd_scores(min_score):
     scores[[70, 30, 5]] = torch.tensor([nan, nan, -inf])
     boxes[::20, 1] = nan
     actual = foveal.soft_nms(boxes, scores, 0.25, min_score=min_score)
-    assert_near(actual, _definitions.soft_nms(boxes, scores, 0.25, min_score=min_score))
+    assert_near(actual, _plain.soft_nms(boxes, scores, 0.25, min_score=min_score))
 
 
 @pytest.mark.cpu_only
@@ -37,12 +37,12 @@ def test_a_scene_of_many_sizes_with_a_stray_box():
     boxes = torch.cat([crowds("xyxy", 1200, 400), random_boxes("xyxy", 60, scene=400, largest=300)]).float()
     boxes[7] += 1e7
     scores = torch.rand(len(boxes))
-    assert_near(foveal.soft_nms(boxes, scores, 0.02), _definitions.soft_nms(boxes, scores, 0.02))
+    assert_near(foveal.soft_nms(boxes, scores, 0.02), _plain.soft_nms(boxes, scores, 0.02))
 
 
 def test_classes_do_not_touch_each_other():
     boxes, scores, classes = crowds("xyxy", 200, 30), torch.rand(200).double(), torch.randint(4, (200,))
-    apart = _definitions.soft_nms(boxes + 100 * classes[:, None], scores, min_score=0.2)
+    apart = _plain.soft_nms(boxes + 100 * classes[:, None], scores, min_score=0.2)
     assert_near(foveal.soft_nms(boxes, scores, min_score=0.2, idxs=classes * 2**40), apart)
 
 

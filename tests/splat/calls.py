@@ -1,7 +1,7 @@
 import torch
 
 import foveal
-from foveal import _sampling_definitions
+from foveal import _plain
 from support.descriptions import Description, Entry
 from support.draws import AROUND_VECTORS, Case, maps, spoil
 from support.sampling import POINT_ROUTES, flow_like, image, volume
@@ -29,9 +29,7 @@ def image_flow_and_weight(scale):
 def random_case(draw):
     x = maps(draw, draw.choice(AROUND_VECTORS), draw.choice([2, 3]))
     flow, never = spoil(draw, flow_like(x)), torch.tensor(False)
-    return Case(
-        foveal.splat, _sampling_definitions.splat, [x, flow], flow.nan_to_num(100).clamp(-100, 100), never, never
-    )
+    return Case(foveal.splat, _plain.splat, [x, flow], flow.nan_to_num(100).clamp(-100, 100), never, never)
 
 
 DESCRIPTION = Description(

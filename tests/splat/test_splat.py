@@ -2,7 +2,7 @@ import pytest
 import torch
 
 import foveal
-from foveal import _sampling_definitions
+from foveal import _plain
 from support import assert_near, refused, value_and_gradients, with_layout
 from support.sampling import each_rank, flow_like
 
@@ -17,7 +17,7 @@ def test_same_as_the_definition(rank, has_weight, layout):
         x = with_layout(torch.randn(2, channels, *(4, 9, 21)[-rank:]).double(), layout)
         inputs = [x, flow_like(x), torch.rand_like(x[:, :1])][: 2 + has_weight]
         actual = value_and_gradients(foveal.splat, inputs)
-        assert_near(actual, value_and_gradients(_sampling_definitions.splat, inputs), 1e-9)
+        assert_near(actual, value_and_gradients(_plain.splat, inputs), 1e-9)
         assert actual[0].stride() == x.stride()
 
 

@@ -3,7 +3,7 @@
 import torch
 from torchvision.ops import box_convert
 
-from foveal._ops._overlaps import ROTATED, WIDTHS
+from foveal._plain.overlaps import ROTATED, WIDTHS
 
 MEASURES = [(fmt, mode) for fmt in WIDTHS for mode in ("iou", "iof", "probiou")[: 3 if fmt in ROTATED else 2]]
 PENALISED = [(fmt, mode) for fmt in ("xyxy", "cxcywh", "xyzxyz") for mode in ("giou", "diou", "ciou")][:-1]

@@ -43,7 +43,14 @@ class Description:
     def routes_on(self, backend):
         if backend == "cpu":
             return [{}, *self.routes]
-        return [{}, {"lean kernels": False}, {"vectors": False, "small blocks": True} | self.gpu_route]
+        small = (
+            "few candidate slots",
+            "few matrix blocks",
+            "small column blocks",
+            "small jet blocks",
+            "small tap tables",
+        )
+        return [{}, {"lean kernels": False}, {"vectors": False} | dict.fromkeys(small, True) | self.gpu_route]
 
 
 @functools.cache

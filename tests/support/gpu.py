@@ -5,7 +5,7 @@ import pytest
 import torch
 from torch.utils._pytree import tree_map_only
 
-from foveal._gpu import why_no_gpu
+from foveal._accelerate.gpu import why_no_gpu
 from support import watching
 
 _problem = why_no_gpu()

@@ -11,7 +11,11 @@ from support import random_rois, with_layout
 from support.descriptions import randn
 from support.draws import AROUND_VECTORS, Case, maps, spoil
 
-REGION_ROUTES = [{"direct": True}, {"direct": False, "slabs": True, "streams": True}, {"direct": False, "slabs": False}]
+REGION_ROUTES = [
+    {"direct": True},
+    {"direct": False, "slabs": True, "streams": True},
+    {"direct": False, "slabs": False, "in place": False},
+]
 
 
 def map_and_boxes(scale, channels=2):

@@ -12,7 +12,7 @@ each_mode, each_padding = pytest.mark.parametrize("mode", MODES), pytest.mark.pa
 each_picture_type = pytest.mark.parametrize("dtype", [torch.uint8, torch.int16, torch.uint16], ids=str)
 each_rank = pytest.mark.parametrize("rank", [2, 3])
 POINT_ROUTES = [
-    {"across channels": True, "tiles": True, "hardware gather": False},
+    {"across channels": True, "tiles": True, "hardware gather": False, "own images": False, "cached packs": True},
     {"across channels": False, "tiles": False, "hardware gather": True},
 ]
 

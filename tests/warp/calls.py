@@ -1,7 +1,7 @@
 import torch
 
 import foveal
-from foveal import _sampling_definitions
+from foveal import _plain
 from support.descriptions import Description, Entry
 from support.draws import AROUND_VECTORS, Case, maps, spoil
 from support.sampling import MODES, PADDINGS, POINT_ROUTES, image, near_identity, volume
@@ -42,7 +42,7 @@ def random_case(draw):
     ).flatten(1).any(1)
     tamed = torch.where(is_odd[:, None, None], torch.eye(*matrix.shape[1:]), matrix)
     masks = [mask.view(-1, *[1] * (rank + 1)) for mask in (matrix.isnan().flatten(1).any(1), is_odd)]
-    calls = [lambda x, m: foveal.warp(x, m, *options), lambda x, m: _sampling_definitions.warp(x, m, *options)]
+    calls = [lambda x, m: foveal.warp(x, m, *options), lambda x, m: _plain.warp(x, m, *options)]
     return Case(*calls, [x, matrix], tamed, *masks)
 
 

@@ -8,7 +8,7 @@ import torch
 from torch.nn import functional
 
 import foveal
-from foveal import _sampling_definitions
+from foveal import _plain
 from support import assert_near, value_and_gradients, watching, with_layout
 from support.sampling import (
     POINT_ROUTES,
@@ -53,7 +53,7 @@ def test_each_image_has_its_own_counts(rank, rows, mode):
     for channels, padding, routes in [(2, "zeros", {}), (19, "circular", {}), (5, "zeros", POINT_ROUTES[0])]:
         inputs = [torch.randn(3, channels, *(4, 9, 37)[-rank:]).double(), matrix]
         options = (2, 4, 19)[-rank:], mode, padding, torch.randn(channels).tolist(), True
-        expected = value_and_gradients(lambda *t, own=options: _sampling_definitions.warp(*t, *own), inputs)
+        expected = value_and_gradients(lambda *t, own=options: _plain.warp(*t, *own), inputs)
         for layout in ("contiguous", "channels_last"):
             with watching(routes):
                 actual = value_and_gradients(
@@ -65,7 +65,7 @@ def test_each_image_has_its_own_counts(rank, rows, mode):
 def test_huge_steps_take_64_samples_and_nan_spreads():
     x = torch.rand(1, 1, 2, 300).double()
     options = scaling(100, 1), (2, 3), "bilinear", "border", 0.0, True
-    assert_near(foveal.warp(x, *options), _sampling_definitions.warp(x, *options))
+    assert_near(foveal.warp(x, *options), _plain.warp(x, *options))
     assert foveal.warp(x, scaling(1e30, 1e30), 2, fill=3, antialias=True).eq(3).all()
     assert foveal.warp(x, scaling(nan, 2), 2, antialias=True).isnan().all()
 
@@ -78,7 +78,7 @@ def test_an_antialiased_picture_is_rounded_once(dtype, mode):
             photo(1, channels, 30, 70, dtype=dtype),
             (turn(17.3, 0.43, (4.27, -6.11)), (9, 27), mode, "zeros", 7.0, True),
         )
-        exact = _sampling_definitions.warp(x.double(), options[0].double(), *options[1:])
+        exact = _plain.warp(x.double(), options[0].double(), *options[1:])
         assert_rounds(foveal.warp(with_layout(x, layout), *options), exact, dtype)
 
 
@@ -93,7 +93,7 @@ def test_labels_are_not_averaged():
 def test_16_bit_integers_are_rounded_and_saturated(dtype, mode):
     for channels, layout, size in [(1, "contiguous", (23, 41)), (3, "channels_last", (23, 41)), (19, "sliced", (2, 3))]:
         x, matrix = photo(2, channels, 19, 30, dtype=dtype), turn(21, 1.2, (3.21, -4.13))
-        exact = _sampling_definitions.warp(x.double(), matrix.double(), size, mode, fill=torch.iinfo(dtype).max)
+        exact = _plain.warp(x.double(), matrix.double(), size, mode, fill=torch.iinfo(dtype).max)
         assert_rounds(foveal.warp(with_layout(x, layout), matrix, size, mode, fill=1e6), exact, dtype)
     assert foveal.warp(x, matrix * nan, 9, mode).int().eq(0).all()
 
@@ -180,7 +180,7 @@ def test_antialiasing_keeps_a_flat_picture_flat(rank, factor):
 def test_antialiasing_follows_a_perspectives_longest_step(rows):
     x, matrix = torch.rand(1, 1, 30, 30).double(), torch.tensor(rows, dtype=torch.float64)
     options = {"size": (11, 9), "padding_mode": "reflection", "antialias": True}
-    assert_near(foveal.warp(x, matrix, **options), _sampling_definitions.warp(x, matrix, **options), 1e-9)
+    assert_near(foveal.warp(x, matrix, **options), _plain.warp(x, matrix, **options), 1e-9)
 
 
 def test_one_volume_and_a_square_matrix():

@@ -7,7 +7,7 @@ import torch
 from torch.autograd import gradcheck, gradgradcheck
 
 import foveal
-from foveal import _sampling_definitions
+from foveal import _plain
 from support import MB, assert_near, refused, value_and_gradients, watching, with_layout
 from support.memory import scratch_bytes
 from support.sampling import assert_rounds, each_mode, each_padding, near_identity, photo, turn
@@ -31,7 +31,7 @@ def test_same_as_the_definition(rank, rows, mode, padding):
         x, matrix = torch.randn(2, channels, *(4, 9, 17)[-rank:]).double(), near_identity(2, rank, rows)
         inputs = [x, matrix[0] if is_shared else matrix]
         options = (3, 10, 29)[-rank:], mode, padding, torch.randn(channels).tolist()
-        expected = value_and_gradients(warper(*options, library=_sampling_definitions), inputs)
+        expected = value_and_gradients(warper(*options, library=_plain), inputs)
         for layout in ("contiguous", "channels_last"):
             actual = value_and_gradients(warper(*options), [with_layout(x, layout), inputs[1]])
             assert_near(actual, expected, 1e-9)
@@ -120,7 +120,7 @@ def test_a_horizon_harms_no_other_pixel(padding):
     result, *gradients = value_and_gradients(warper((5, 20), "bilinear", padding, 7), [x, matrix])
     assert all(tensor.isfinite().all() for tensor in (result, *gradients))
     assert padding != "zeros" or (result[:, :, 2] == 7).all()
-    expected = _sampling_definitions.warp(x, matrix, (5, 20), "bilinear", padding, 7)
+    expected = _plain.warp(x, matrix, (5, 20), "bilinear", padding, 7)
     assert_near([result[:, :, [0, 1, 3, 4]]], [expected[:, :, [0, 1, 3, 4]]])
 
 

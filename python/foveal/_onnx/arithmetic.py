@@ -1,6 +1,7 @@
 """Builds elementwise ONNX nodes from ordinary Python expressions."""
 
 import functools
+import math
 from typing import Any
 
 import torch
@@ -41,6 +42,11 @@ class Arithmetic:
     def atan(self, term: "Term") -> "Term":
         """In float32, the only type for which ONNX Runtime has it."""
         return self.term(self.g.Atan(self.g.cast(term.value, torch.float32)))
+
+    def log2(self, term: "Term") -> "Term":
+        """By way of float64, so that a power of two gives a whole number."""
+        wide = Arithmetic(self.g, torch.float64)
+        return self.term((wide.log(wide.term(term.value)) / math.log(2)).value)
 
     def __getattr__(self, name: str) -> Any:
         return functools.partial(self.node, {"minimum": "Min", "maximum": "Max"}.get(name, name.capitalize()))

@@ -1,4 +1,4 @@
-"""The registry of ONNX mappings, which each operator's onnx.py fills, and the checks that they share."""
+"""The registry of ONNX mappings, which the families' modules fill, and the checks that they share."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
@@ -6,7 +6,6 @@ from typing import Any, TypeVar
 import torch
 
 from foveal._onnx.graph import Graph, Value
-from foveal._ops import import_from_each
 
 _Mapping = TypeVar("_Mapping", bound=Callable[..., Value])
 _MAPPINGS: dict[str, Callable[..., Value]] = {}
@@ -28,9 +27,18 @@ def onnx_mapping(operator: str, dynamic: tuple[str, ...] = ()) -> Callable[[_Map
     return register
 
 
+def refuse_export(operator: str, reason: str) -> None:
+    """For an operator that has no ONNX form, so that its export says why."""
+
+    @onnx_mapping(operator)
+    def refuse(g: Graph, *_: Value) -> Value:
+        raise g.unsupported(reason)
+
+
 def mapped_operators() -> list[str]:
     """Loads all mappings, and returns the names of their operators."""
-    import_from_each("onnx")
+    from foveal._onnx import boxes, deformable, regions, sampling  # noqa: F401
+
     return list(_MAPPINGS)
 
 

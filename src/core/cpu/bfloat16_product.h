@@ -2,9 +2,9 @@
 #pragma once
 
 #include "core/cpu/matrix.h"
-#include "core/cpu/memory.h"
-#include "core/cpu/tasks.h"
 #include "core/cpu/words.h"
+#include "core/portable/memory.h"
+#include "core/portable/tasks.h"
 
 namespace foveal::cpu::FOVEAL_ISA {
 

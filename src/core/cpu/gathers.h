@@ -2,7 +2,7 @@
 #pragma once
 
 #include "core/cpu/pieces.h"
-#include "core/cpu/tuning.h"
+#include "core/portable/tuning.h"
 #include "core/routes.h"
 
 namespace foveal::cpu::FOVEAL_ISA {
@@ -115,12 +115,22 @@ __attribute__((noinline)) FOVEAL_FLATTEN void rehearse_gathers() {
   }
 }
 
+/// Calls `visit.operator()<count>(first)` for up to three planes at a time, which can share the loads of their offsets.
+/// Four are cut into two and two.
+template <typename Visit>
+FOVEAL_INLINE void for_each_few_planes(int64_t planes, const Visit& visit) {
+  int64_t first = 0;
+  for (; planes - first == 3 || planes - first > 4; first += 3) visit.template operator()<3>(first);
+  for (; planes - first > 1; first += 2) visit.template operator()<2>(first);
+  if (first < planes) visit.template operator()<1>(first);
+}
+
 /// Whether to gather pieces of kLength elements in hardware. A test can choose either route.
 template <typename T, int kLength>
 bool uses_hardware_gather() {
   if constexpr (kHasHardwareGather<T, kLength>) {
     static const bool is_faster = tuning::is_faster(rehearse_gathers<true, kLength>, rehearse_gathers<false, kLength>);
-    return takes_route("hardware gather", is_faster);
+    return takes_route(Route::kHardwareGather, is_faster);
   } else {
     return false;
   }

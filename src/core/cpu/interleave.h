@@ -4,8 +4,8 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "core/cpu/memory.h"
-#include "core/cpu/tasks.h"
+#include "core/portable/memory.h"
+#include "core/portable/tasks.h"
 #include "core/view.h"
 
 namespace foveal::cpu::FOVEAL_ISA {

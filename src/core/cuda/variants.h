@@ -216,13 +216,14 @@ struct VariantChoice {
   template <bool kOnlyGathers, int kPlanarPack = 4, typename Body>
   void visit(const Body& body) const {
     if (element == Element::kDouble || !is_floating(element) || !is_lean ||
-        !takes_route("lean kernels", /*is_preferred=*/true)) {
+        !takes_route(Route::kLeanKernels, /*is_preferred=*/true)) {
       return dispatch_compute_type(element, [&]<typename T>(T) { body(General<T>{}); });
     }
     dispatch_storage_type<float>(element, [&]<typename Stored>(Stored) {
       constexpr int kPack = kOnlyGathers ? 16 / sizeof(Stored) : 4;
-      vector_width >= kPack&& takes_route("vectors", /*is_preferred=*/true) ? body(Lean<Stored, true, kPack>{})
-                                                                            : body(Lean<Stored, false, kPlanarPack>{});
+      vector_width >= kPack&& takes_route(Route::kVectors, /*is_preferred=*/true)
+          ? body(Lean<Stored, true, kPack>{})
+          : body(Lean<Stored, false, kPlanarPack>{});
     });
   }
 

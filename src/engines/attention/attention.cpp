@@ -1,7 +1,7 @@
 #include "engines/attention/attention.h"
 
-#include "core/dispatch/launch.h"
-#include "core/dispatch/tensors.h"
+#include "layer/launch.h"
+#include "layer/tensors.h"
 
 namespace foveal {
 namespace {

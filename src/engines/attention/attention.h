@@ -3,8 +3,8 @@
 #include <array>
 #include <optional>
 
-#include "core/dispatch/checks.h"
 #include "engines/attention/job.h"
+#include "layer/checks.h"
 
 namespace foveal {
 

@@ -32,7 +32,7 @@ struct AttentionJob {
     if (kind == Locations::kFractions) {
       if (!propagates_nan) location = select_less(location, F(INFINITY), location, F(INFINITY));
       Axis taps = Axis::template at_coordinate<true>(F(2) * location - F(1), {extent, Padding::kZeros, Units::kEdges});
-      taps.slope = F(2) * taps.slope;
+      taps.derivative = F(2) * taps.derivative;
       return taps;
     }
     const geometry::MapAxis<F> map{extent, Padding::kBorder, Units::kPixels};

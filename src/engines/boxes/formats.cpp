@@ -4,9 +4,9 @@
 
 #include <algorithm>
 
-#include "core/dispatch/launch.h"
-#include "core/dispatch/tensors.h"
 #include "engines/boxes/job.h"
+#include "layer/launch.h"
+#include "layer/tensors.h"
 
 namespace foveal {
 namespace {
@@ -120,7 +120,7 @@ Columns BoxFormat::pull_back(const Columns& gradient, const Columns& columns, in
   Jet all;
   for (size_t i = 0; i < basic.size(); ++i) all = all + gradient[i] * basic[i].derivative(order + 1);
   for (int64_t column = 0; column < width_; ++column)
-    result.push_back(all.map([&](const at::Tensor& slopes) { return slopes[column]; }));
+    result.push_back(all.map([&](const at::Tensor& derivatives) { return derivatives[column]; }));
   return result;
 }
 

@@ -5,10 +5,10 @@
 #include <string_view>
 #include <vector>
 
-#include "core/dispatch/checks.h"
-#include "core/dispatch/jet.h"
 #include "geometry/box_formats.h"
 #include "geometry/measure.h"
+#include "layer/autograd/jet.h"
+#include "layer/checks.h"
 
 namespace foveal {
 

@@ -2,10 +2,10 @@
 
 #include <ATen/ops/zeros.h>
 
-#include "core/dispatch/launch.h"
-#include "core/dispatch/tensors.h"
 #include "engines/convolution/job.h"
 #include "engines/convolution/rules.h"
+#include "layer/launch.h"
+#include "layer/tensors.h"
 
 namespace foveal {
 namespace {

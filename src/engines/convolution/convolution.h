@@ -5,7 +5,7 @@
 #include <span>
 #include <string_view>
 
-#include "core/dispatch/window.h"
+#include "layer/window.h"
 
 namespace foveal {
 

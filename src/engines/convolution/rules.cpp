@@ -1,6 +1,6 @@
 #include "engines/convolution/rules.h"
 
-#include "core/dispatch/form.h"
+#include "layer/autograd/form.h"
 
 namespace foveal {
 namespace {

@@ -3,7 +3,7 @@
 #include <memory>
 #include <vector>
 
-#include "core/dispatch/rules.h"
+#include "layer/autograd/rules.h"
 
 namespace foveal {
 

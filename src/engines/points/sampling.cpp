@@ -3,9 +3,9 @@
 #include <cmath>
 #include <utility>
 
-#include "core/dispatch/finite.h"
-#include "core/dispatch/launch.h"
-#include "core/dispatch/tensors.h"
+#include "layer/finite.h"
+#include "layer/launch.h"
+#include "layer/tensors.h"
 
 namespace foveal {
 
@@ -131,7 +131,7 @@ Tensor Sampling::gather_grid(bool contiguous) {
   return samples;
 }
 
-bool Sampling::has_flat_slopes() const {
+bool Sampling::grid_gradient_is_zero() const {
   return options_.width == 1 && fill_.empty() && !(directions && directions->defined()) && is_checked_on_host(*grid_) &&
          is_surely_finite(*grid_);
 }
@@ -140,7 +140,7 @@ std::tuple<Tensor, Tensor> Sampling::backward_grid(const Tensor& grad, const c10
                                                    std::optional<bool> channels_last) {
   const std::array<Tensor, 2> gradients = allocate_gradients(grad, *grid_, output_mask, channels_last);
   std::array<Tensor, 2> left = gradients;
-  if (needs_values(left[1]) && has_flat_slopes()) std::exchange(left[1], {}).zero_();
+  if (needs_values(left[1]) && grid_gradient_is_zero()) std::exchange(left[1], {}).zero_();
   if (std::ranges::any_of(left, needs_values)) grad.numel() > 0 ? run_grid(grad, left) : fill_with_zeros(left);
   return {gradients[0], cast_gradient_to(*grid_, gradients[1])};
 }

@@ -6,9 +6,9 @@
 #include <optional>
 #include <vector>
 
-#include "core/dispatch/checks.h"
-#include "core/dispatch/form.h"
 #include "engines/points/job.h"
+#include "layer/autograd/form.h"
+#include "layer/checks.h"
 
 namespace foveal {
 
@@ -56,7 +56,7 @@ class Sampling {
   void check_type(int64_t mode) const;
   Fill fill_for_job();
   /// Whether the grid's gradient is known to be zero without a kernel: in nearest mode, only a NaN makes it otherwise.
-  bool has_flat_slopes() const;
+  bool grid_gradient_is_zero() const;
 
   Interpolation options_{};
   at::ArrayRef<double> fill_;

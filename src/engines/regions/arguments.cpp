@@ -2,9 +2,9 @@
 
 #include <cmath>
 
-#include "core/dispatch/operator.h"
-#include "core/dispatch/tensors.h"
 #include "geometry/sampled_bins.h"
+#include "layer/operator.h"
+#include "layer/tensors.h"
 
 namespace foveal {
 namespace {

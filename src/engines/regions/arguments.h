@@ -5,8 +5,8 @@
 
 #include <optional>
 
-#include "core/dispatch/checks.h"
-#include "core/dispatch/form.h"
+#include "layer/autograd/form.h"
+#include "layer/checks.h"
 
 namespace foveal {
 
@@ -41,5 +41,8 @@ void check_grad(const Checks& checks, const at::Tensor& grad, c10::SymIntArrayRe
 /// Builds the Form over "input" and "rois" from three operator names. Without `contract`, the output is piecewise
 /// constant in the RoIs.
 Form region_form(const std::string& gather, const std::string& scatter, const std::string& contract = "");
+
+/// Offers accelerate() the operator of this name in place of torchvision's, whose boxes are constants.
+void offer_for_torchvision(const std::string& name);
 
 }  // namespace foveal

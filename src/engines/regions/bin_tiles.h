@@ -5,9 +5,9 @@
 
 #include <algorithm>
 
-#include "core/dispatch/tensors.h"
 #include "core/routes.h"
 #include "engines/regions/level.h"
+#include "layer/tensors.h"
 
 namespace foveal {
 
@@ -16,7 +16,7 @@ template <typename Visit>
 void for_each_tile(const at::Tensor& samples, const Visit& visit) {
   const int64_t rows = samples.size(2), columns = samples.size(3);
   int64_t side = INT64_MAX / 2;
-  if (is_checked_on_host(samples)) side = takes_route("small tiles", /*is_preferred=*/false) ? 2 : 1 << 13;
+  if (is_checked_on_host(samples)) side = takes_route(Route::kSmallTiles, /*is_preferred=*/false) ? 2 : 1 << 13;
   for (int64_t row = 0; row < rows; row += side) {
     for (int64_t column = 0; column < columns; column += side)
       visit(BinTile{{column, row}, {std::min(side, columns - column), std::min(side, rows - row)}, {columns, rows}});

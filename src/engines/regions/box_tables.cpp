@@ -1,14 +1,16 @@
 // Prepares a region operator's table of boxes, with no wait for the device.
 #include <ATen/TensorSubclassLikeUtils.h>
 #include <ATen/ops/cat.h>
-#include <torch/csrc/jit/runtime/custom_operator.h>
-#include <torch/library.h>
 
-#include "core/dispatch/autograd.h"
-#include "core/dispatch/finite.h"
-#include "core/dispatch/launch.h"
-#include "core/dispatch/tensors.h"
+#include "engines/regions/arguments.h"
 #include "engines/regions/join.h"
+#include "geometry/roi.h"
+#include "layer/accelerate/redirection.h"
+#include "layer/autograd/autograd.h"
+#include "layer/finite.h"
+#include "layer/launch.h"
+#include "layer/operator.h"
+#include "layer/tensors.h"
 
 namespace foveal::box_tables {
 
@@ -72,17 +74,22 @@ Tensor constant_boxes(const Tensor& boxes) {
   return is_wrapper(boxes) ? values.detach() : without_derivative(values, boxes);
 }
 
-/// A JIT operator, which bypasses the dispatcher. So no mode or profiler records it.
-const torch::jit::RegisterOperators kJoining({torch::jit::Operator{
-    "foveal::_try_joining(Tensor[] boxes, int width) -> Tensor?",
-    [](torch::jit::Stack& stack) {
-      const int64_t width = torch::jit::pop(stack).toInt();
-      stack.back() = try_joining(stack.back().toTensorVector(), width);
-    },
-    c10::AliasAnalysisKind::CONSERVATIVE}});
-
 TORCH_LIBRARY_FRAGMENT(foveal, library) {
   library.def("_constant_boxes(Tensor(a) boxes) -> Tensor(a)", constant_boxes);
+  define_unrecorded("foveal::_try_joining(Tensor[] boxes, int width) -> Tensor?", [](torch::jit::Stack& stack) {
+    const int64_t width = torch::jit::pop(stack).toInt();
+    stack.back() = try_joining(stack.back().toTensorVector(), width);
+  });
+  define_unrecorded("foveal::_batch_index_tolerance() -> float",
+                    [](torch::jit::Stack& stack) { stack.emplace_back(geometry::BatchIndex::kTolerance); });
 }
 
 }  // namespace foveal::box_tables
+
+void foveal::offer_for_torchvision(const std::string& name) {
+  offer({.original = "torchvision::" + name,
+         .replacement = "foveal::" + name,
+         .fixed = {{"contiguous", true}},
+         .constant = "rois",
+         .make_constant = box_tables::constant_boxes});
+}

@@ -34,7 +34,7 @@ struct LinearBoxes {
   }
 
   /// The initial value of a box's accumulators: 0, or NaN if the box is not finite.
-  FOVEAL_PORTABLE T blank(int64_t box) const { return boxes.roi(box).is_finite() ? T(0) : T(NAN); }
+  FOVEAL_PORTABLE T initial(int64_t box) const { return boxes.roi(box).is_finite() ? T(0) : T(NAN); }
 
   /// Calls `visit` with term `index` of the box, as a Separable whose axis types depend on the binning.
   template <bool kIsVolume, typename Visit>

@@ -2,9 +2,9 @@
 
 #include <ATen/ops/empty_like.h>
 
-#include "core/dispatch/launch.h"
-#include "core/dispatch/tensors.h"
 #include "engines/regions/bin_tiles.h"
+#include "layer/launch.h"
+#include "layer/tensors.h"
 
 namespace foveal {
 namespace {

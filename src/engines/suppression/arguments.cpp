@@ -2,7 +2,7 @@
 
 #include <cstring>
 
-#include "core/dispatch/tensors.h"
+#include "layer/tensors.h"
 
 namespace foveal {
 

@@ -2,11 +2,11 @@
 
 #include <ATen/ops/stack.h>
 
-#include "core/dispatch/form.h"
-#include "core/dispatch/launch.h"
-#include "core/dispatch/operator.h"
-#include "core/dispatch/tensors.h"
 #include "core/routes.h"
+#include "layer/autograd/form.h"
+#include "layer/launch.h"
+#include "layer/operator.h"
+#include "layer/tensors.h"
 #include "ops/box_iou/higher_orders.h"
 #include "ops/box_iou/job.h"
 
@@ -127,7 +127,7 @@ struct Pairing {
                 (list.dim() > 2 && !list.is_contiguous());
     }
     const int64_t most =
-        takes_route("small parts", /*is_preferred=*/false) ? 1 << 12 : (boxes[0].is_cpu() ? 1 << 18 : 1 << 26);
+        takes_route(Route::kSmallParts, /*is_preferred=*/false) ? 1 << 12 : (boxes[0].is_cpu() ? 1 << 18 : 1 << 26);
     return copies && count > most;
   }
 

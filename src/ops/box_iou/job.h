@@ -21,14 +21,14 @@ template <typename Overlap, typename F, typename Column>
 FOVEAL_PORTABLE auto box_or_nan(const Overlap& overlap, const Column& column) {
   F row[Overlap::kColumns];
   for (int i = 0; i < Overlap::kColumns; ++i) row[i] = column(i);
-  const F blank = geometry::nan_unless_finite(row, Overlap::kColumns);
-  for (F& value : row) value = value + blank;
+  const F initial = geometry::nan_unless_finite(row, Overlap::kColumns);
+  for (F& value : row) value = value + initial;
   return overlap.from_row(row);
 }
 
 /// 0 for a finite box from box_or_nan(), and NaN for any other.
 template <typename Overlap, typename Box>
-FOVEAL_PORTABLE auto blank_of_box(const Box& box) {
+FOVEAL_PORTABLE auto initial_of_box(const Box& box) {
   const auto corner = Overlap::position(box);
   return geometry::nan_unless_finite(&corner, 1);
 }

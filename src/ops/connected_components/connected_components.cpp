@@ -1,9 +1,9 @@
 #include <foveal/connected_components.h>
 
-#include "core/dispatch/checks.h"
-#include "core/dispatch/launch.h"
-#include "core/dispatch/operator.h"
-#include "core/dispatch/tensors.h"
+#include "layer/checks.h"
+#include "layer/launch.h"
+#include "layer/operator.h"
+#include "layer/tensors.h"
 #include "ops/connected_components/job.h"
 
 namespace foveal {

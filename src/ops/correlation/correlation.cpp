@@ -1,10 +1,10 @@
 #include <foveal/correlation.h>
 
-#include "core/dispatch/checks.h"
-#include "core/dispatch/form.h"
-#include "core/dispatch/launch.h"
-#include "core/dispatch/operator.h"
-#include "core/dispatch/tensors.h"
+#include "layer/autograd/form.h"
+#include "layer/checks.h"
+#include "layer/launch.h"
+#include "layer/operator.h"
+#include "layer/tensors.h"
 #include "ops/correlation/job.h"
 
 namespace foveal {

@@ -2,10 +2,10 @@
 
 #include <cmath>
 
-#include "core/dispatch/form.h"
-#include "core/dispatch/operator.h"
-#include "core/dispatch/window.h"
 #include "engines/attention/attention.h"
+#include "layer/autograd/form.h"
+#include "layer/operator.h"
+#include "layer/window.h"
 
 namespace foveal {
 namespace ops::deform_aggregate {

@@ -1,11 +1,11 @@
 #include <foveal/deform_attn.h>
 
-#include "core/dispatch/checks.h"
-#include "core/dispatch/form.h"
-#include "core/dispatch/operator.h"
-#include "core/dispatch/tensors.h"
 #include "core/routes.h"
 #include "engines/attention/attention.h"
+#include "layer/autograd/form.h"
+#include "layer/checks.h"
+#include "layer/operator.h"
+#include "layer/tensors.h"
 
 namespace foveal {
 namespace ops::deform_attn {
@@ -55,7 +55,8 @@ class Attention {
     // A host-to-device copy cannot be captured in a CUDA graph, so the levels go in the kernel's arguments if they fit.
     const bool are_both_on_host = shapes.is_cpu() && starts.is_cpu();
     const bool fit = starts_.size(0) <= AttentionJob::kMostLevelsFromHost;
-    is_on_host_ = are_both_on_host && (is_checked_on_host(value) || (fit && takes_route("levels as arguments", true)));
+    is_on_host_ =
+        are_both_on_host && (is_checked_on_host(value) || (fit && takes_route(Route::kLevelsAsArguments, true)));
     if (is_on_host_ || (are_both_on_host && !fit)) check_levels(checks);
   }
 

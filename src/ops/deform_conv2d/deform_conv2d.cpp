@@ -1,8 +1,9 @@
 #include <foveal/deform_conv2d.h>
 
-#include "core/dispatch/operator.h"
 #include "engines/convolution/convolution.h"
 #include "engines/convolution/rules.h"
+#include "layer/accelerate/redirection.h"
+#include "layer/operator.h"
 
 namespace foveal {
 namespace ops::deform_conv2d {
@@ -47,6 +48,7 @@ auto rules_for(const std::vector<Name>& results) {
 }
 
 TORCH_LIBRARY_FRAGMENT(foveal, library) {
+  offer({"torchvision::deform_conv2d", "foveal::deform_conv2d", {{"contiguous", true}}});
   define<forward>(library,
                   {.schema = "deform_conv2d(Tensor input, Tensor weight, Tensor offset, Tensor? mask, Tensor? bias, "
                              "SymInt stride_h, SymInt stride_w, SymInt pad_h, SymInt pad_w, SymInt dilation_h, "

@@ -1,8 +1,8 @@
 #include <foveal/deform_conv3d.h>
 
-#include "core/dispatch/operator.h"
 #include "engines/convolution/convolution.h"
 #include "engines/convolution/rules.h"
+#include "layer/operator.h"
 
 namespace foveal {
 namespace ops::deform_conv3d {

@@ -1,7 +1,7 @@
 #include <foveal/flow_warp.h>
 
-#include "core/dispatch/operator.h"
 #include "engines/points/sampling.h"
+#include "layer/operator.h"
 
 namespace foveal {
 namespace ops::flow_warp {

@@ -1,9 +1,11 @@
 #include <foveal/grid_sample.h>
 
-#include "core/dispatch/finite.h"
-#include "core/dispatch/operator.h"
-#include "core/dispatch/tensors.h"
 #include "engines/points/sampling.h"
+#include "layer/accelerate/redirection.h"
+#include "layer/finite.h"
+#include "layer/operator.h"
+#include "layer/tensors.h"
+#include "ops/grid_sample/small_calls.h"
 
 namespace foveal {
 namespace ops::grid_sample {
@@ -26,7 +28,7 @@ float nan_in_pytorch(int64_t rank, int64_t mode, int64_t padding) {
 /// The bilinear derivative along x uses only the weights along y. So if only x is NaN, as in a stereo warp, PyTorch's
 /// gradient for x is that of an out-of-bounds point: zero. `for_grid` and `grid` are (N, H, W, 2), and `grad` is (N, C,
 /// H, W).
-void clear_lone_nan_slopes(const Tensor& for_grid, const Tensor& grid, const Tensor& grad) {
+void clear_lone_nan_gradients(const Tensor& for_grid, const Tensor& grid, const Tensor& grad) {
   if (!needs_values(for_grid) || is_surely_finite(for_grid)) return;
   const Tensor is_lone = grid.isnan().logical_and_(grid.flip(-1).isfinite());
   for_grid.masked_fill_(is_lone.logical_and(grad.isfinite().all(1).unsqueeze(-1)), 0);
@@ -64,7 +66,7 @@ std::tuple<Tensor, Tensor> backward(const Tensor& grad, const Tensor& input, con
   auto gradients =
       sampling.backward_grid(nans.defined() ? grad.masked_fill(nans, 0) : grad, output_mask, channels_last);
   if (!propagate_nan && sampling.rank() == 2 && mode == kBilinear && padding == kZeros)
-    clear_lone_nan_slopes(std::get<1>(gradients), grid, grad);
+    clear_lone_nan_gradients(std::get<1>(gradients), grid, grad);
   return gradients;
 }
 
@@ -77,6 +79,12 @@ std::optional<at::ScalarType> widen_input(std::span<c10::IValue> arguments, c10:
 }
 
 TORCH_LIBRARY_FRAGMENT(foveal, library) {
+  for (const char* original : {"aten::grid_sampler_2d", "aten::grid_sampler_3d"}) {
+    offer({.original = original,
+           .replacement = "foveal::grid_sample",
+           .fixed = {{"contiguous", true}, {"propagate_nan", false}},
+           .is_too_small = is_too_small});
+  }
   const Form form = sampling_form("foveal::grid_sample", "foveal::grid_sample_backward", "grid");
   define<forward>(library,
                   {.schema = "grid_sample(Tensor input, Tensor grid, int interpolation_mode, int padding_mode, "

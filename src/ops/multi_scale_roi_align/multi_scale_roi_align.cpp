@@ -2,10 +2,10 @@
 
 #include <cmath>
 
-#include "core/dispatch/form.h"
-#include "core/dispatch/operator.h"
-#include "core/dispatch/tensors.h"
 #include "engines/regions/linear_passes.h"
+#include "layer/autograd/form.h"
+#include "layer/operator.h"
+#include "layer/tensors.h"
 
 namespace foveal {
 namespace ops::multi_scale_roi_align {

@@ -1,9 +1,9 @@
 #include <foveal/multiclass_nms.h>
 
-#include "core/dispatch/launch.h"
-#include "core/dispatch/operator.h"
-#include "core/dispatch/tensors.h"
 #include "engines/suppression/arguments.h"
+#include "layer/launch.h"
+#include "layer/operator.h"
+#include "layer/tensors.h"
 #include "ops/multiclass_nms/job.h"
 
 namespace foveal {

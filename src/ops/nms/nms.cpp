@@ -1,10 +1,11 @@
 #include <foveal/nms.h>
 
-#include "core/dispatch/launch.h"
-#include "core/dispatch/operator.h"
-#include "core/dispatch/tensors.h"
 #include "engines/suppression/arguments.h"
 #include "engines/suppression/job.h"
+#include "layer/accelerate/redirection.h"
+#include "layer/launch.h"
+#include "layer/operator.h"
+#include "layer/tensors.h"
 
 namespace foveal {
 namespace ops::nms {
@@ -43,7 +44,19 @@ at::Tensor batched_nms_kernel(const at::Tensor& dets, const at::Tensor& scores, 
   return suppress(Checks("batched_nms"), dets, scores, idxs, iou_threshold, max_output, fmt, mode, greedy);
 }
 
+/// torchvision's CUDA kernel takes its threshold as a float32.
+double as_in_cuda_kernel(double threshold) {
+  return float(threshold);
+}
+
+void round_threshold_on_gpu(torch::jit::Stack& call) {
+  if (is_on_gpu(call[0].toTensor())) call[2] = as_in_cuda_kernel(call[2].toDouble());
+}
+
 TORCH_LIBRARY_FRAGMENT(foveal, library) {
+  offer({.original = "torchvision::nms", .replacement = "foveal::nms", .adapt = round_threshold_on_gpu});
+  define_unrecorded("foveal::_torchvisions_gpu_threshold(float threshold) -> float",
+                    [](torch::jit::Stack& stack) { stack.back() = as_in_cuda_kernel(stack.back().toDouble()); });
   define<nms_kernel>(library,
                      {.schema = "nms(Tensor dets, Tensor scores, float iou_threshold, SymInt? max_output=None, "
                                 "str fmt='xyxy', str mode='iou', bool greedy=True) -> Tensor",

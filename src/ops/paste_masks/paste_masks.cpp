@@ -4,11 +4,11 @@
 #include <ATen/ops/eye.h>
 #include <ATen/ops/stack.h>
 
-#include "core/dispatch/checks.h"
-#include "core/dispatch/form.h"
-#include "core/dispatch/launch.h"
-#include "core/dispatch/operator.h"
-#include "core/dispatch/tensors.h"
+#include "layer/autograd/form.h"
+#include "layer/checks.h"
+#include "layer/launch.h"
+#include "layer/operator.h"
+#include "layer/tensors.h"
 #include "ops/paste_masks/job.h"
 
 namespace foveal {
@@ -49,8 +49,9 @@ struct Pasting {
     std::vector<Tensor> corners;
     for (const Tensor& unit : at::eye(4, options).unbind(0)) {
       const Tensor last = unit.expand({1, boxes.size(0), 4});
-      const Tensor slopes = scatter(grad, moves.defined() ? at::cat({moves, last}) : last.contiguous());
-      corners.push_back(slopes.mul(masks).masked_fill_(slopes.eq(0), 0).sum(2).sum(1));  // an unread cell may be NaN
+      const Tensor derivatives = scatter(grad, moves.defined() ? at::cat({moves, last}) : last.contiguous());
+      corners.push_back(
+          derivatives.mul(masks).masked_fill_(derivatives.eq(0), 0).sum(2).sum(1));  // an unread cell may be NaN
     }
     const Tensor wide = converted(boxes, compute_type(masks));
     return at::stack(corners, 1).add(wide.sub(wide).sum(1, /*keepdim=*/true));

@@ -2,9 +2,9 @@
 
 #include <ATen/ops/arange.h>
 
-#include "core/dispatch/form.h"
-#include "core/dispatch/operator.h"
 #include "engines/regions/linear_passes.h"
+#include "layer/autograd/form.h"
+#include "layer/operator.h"
 
 namespace foveal {
 namespace ops::position_sensitive {
@@ -65,6 +65,8 @@ Tensor pool_scatter(const Tensor& grad, const Tensor& rois, double spatial_scale
 }
 
 TORCH_LIBRARY_FRAGMENT(foveal, library) {
+  offer_for_torchvision("ps_roi_align");
+  offer_for_torchvision("ps_roi_pool");
   const Form align =
       region_form("foveal::ps_roi_align", "foveal::ps_roi_align_backward", "foveal::ps_roi_align_backward_rois");
   define<align_gather>(library,

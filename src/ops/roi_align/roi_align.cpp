@@ -1,8 +1,8 @@
 #include <foveal/roi_align.h>
 
-#include "core/dispatch/form.h"
-#include "core/dispatch/operator.h"
 #include "engines/regions/linear_passes.h"
+#include "layer/autograd/form.h"
+#include "layer/operator.h"
 
 namespace foveal {
 namespace ops::roi_align {
@@ -73,6 +73,7 @@ struct Cuboids {
 };
 
 TORCH_LIBRARY_FRAGMENT(foveal, library) {
+  offer_for_torchvision("roi_align");
   const Form upright =
       region_form("foveal::roi_align", "foveal::roi_align_backward", "foveal::roi_align_backward_rois");
   define<Rectangles<false>::gather>(library,

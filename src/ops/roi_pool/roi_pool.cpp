@@ -4,12 +4,12 @@
 
 #include <limits>
 
-#include "core/dispatch/form.h"
-#include "core/dispatch/launch.h"
-#include "core/dispatch/operator.h"
-#include "core/dispatch/tensors.h"
 #include "engines/regions/arguments.h"
 #include "engines/regions/bin_tiles.h"
+#include "layer/autograd/form.h"
+#include "layer/launch.h"
+#include "layer/operator.h"
+#include "layer/tensors.h"
 #include "ops/roi_pool/job.h"
 
 namespace foveal {
@@ -110,6 +110,7 @@ Tensor scatter(const Tensor& grad, const Tensor& rois, const Tensor& argmax, dou
 }
 
 TORCH_LIBRARY_FRAGMENT(foveal, library) {
+  offer_for_torchvision("roi_pool");
   const Form form = region_form("foveal::roi_pool_at", "foveal::roi_pool_backward");
   define<with_argmax>(library, {"roi_pool(Tensor input, Tensor rois, float spatial_scale, SymInt pooled_height, "
                                 "SymInt pooled_width, bool contiguous=False) -> (Tensor, Tensor)",

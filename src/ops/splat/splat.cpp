@@ -3,9 +3,9 @@
 #include <ATen/ops/cat.h>
 #include <foveal/splat.h>
 
-#include "core/dispatch/operator.h"
-#include "core/dispatch/tensors.h"
 #include "engines/points/sampling.h"
+#include "layer/operator.h"
+#include "layer/tensors.h"
 
 namespace foveal {
 namespace ops::splat {

@@ -2,10 +2,10 @@
 // for.
 #include <torch/library.h>
 
-#include "core/dispatch/checks.h"
-#include "core/dispatch/launch.h"
-#include "core/dispatch/tensors.h"
 #include "engines/points/sampling.h"
+#include "layer/checks.h"
+#include "layer/launch.h"
+#include "layer/tensors.h"
 #include "ops/warp/fade.h"
 #include "ops/warp/gemm_grid.h"
 

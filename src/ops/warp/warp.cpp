@@ -4,10 +4,10 @@
 
 #include <cmath>
 
-#include "core/dispatch/launch.h"
-#include "core/dispatch/operator.h"
-#include "core/dispatch/tensors.h"
 #include "engines/points/sampling.h"
+#include "layer/launch.h"
+#include "layer/operator.h"
+#include "layer/tensors.h"
 #include "ops/warp/job.h"
 
 namespace foveal {

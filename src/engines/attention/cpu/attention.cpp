@@ -101,7 +101,7 @@ class Head {
     const View& value = job_.value;
     const Block own = block_of(value, {0, value.size[1]});
     // A head's pixels have a power-of-two stride, which uses few cache sets. With many queries, a dense copy pays.
-    const bool is_dense = takes_route("dense copy", job_.samples.size[1] * per_query_ >= 2 * value.size[1]);
+    const bool is_dense = takes_route(Route::kDenseCopy, job_.samples.size[1] * per_query_ >= 2 * value.size[1]);
     T* first = static_cast<T*>(own.data);
     int64_t stride = value.stride[1];
     const T* zeros = zeros_.data();

@@ -5,7 +5,7 @@
 #include "core/cpu/interleave.h"
 #include "core/cpu/words.h"
 #include "engines/attention/job.h"
-#include "engines/points/cpu/tap_batch.h"
+#include "engines/points/cpu/taps/tap_batch.h"
 
 namespace foveal::cpu::FOVEAL_ISA {
 
@@ -74,7 +74,7 @@ class SamplePlan {
       const Stencil stencil = stencil_at(first);
       typename Stencil::Weights weights;
       weigh(stencil, first, -1, weights);
-      const Vec<T> factor = load<T>(numbers(kFactors) + first) + stencil.blank();
+      const Vec<T> factor = load<T>(numbers(kFactors) + first) + stencil.initial();
       FOVEAL_UNROLL
       for (int tap = 0; tap < kTaps; ++tap) store(&weights_[place_of(first) + tap * kLanes<T>], weights[tap] * factor);
       is_near_ ? find_pixels_in_float(stencil, first) : find_pixels_in_int64(stencil, first);
@@ -125,7 +125,7 @@ class SamplePlan {
       const auto sum = [&](int last_axis) {
         typename Stencil::Weights weights;
         weigh(stencil, first, last_axis, weights);
-        return weighted_sum(weights, own, stencil.blank());
+        return weighted_sum(weights, own, stencil.initial());
       };
       // The inputs are no longer needed, so the gradients overwrite them.
       const Vec<T> factor = load<T>(numbers(kFactors) + first);

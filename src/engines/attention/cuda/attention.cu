@@ -102,8 +102,8 @@ struct AttentionKernel : Kernel {
       pixels.elements[tap] = taps.offset_or_none({level.start, 0, {1, level.width}}, tap, 0);
       weights.elements[tap] = taps.weight(tap);
     }
-    weights.elements[0] += taps.blank();  // a NaN location has no taps, and reaches the result through this weight
-    sync_warp();                          // the last batch has been read
+    weights.elements[0] += taps.initial();  // a NaN location has no taps, and reaches the result through this weight
+    sync_warp();                            // the last batch has been read
     shared.pixels[thread_index()] = pixels, shared.weights[thread_index()] = weights;
     sync_warp();
     return {taps, factor, number};

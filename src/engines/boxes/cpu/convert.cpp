@@ -1,4 +1,4 @@
-#include "core/cpu/tasks.h"
+#include "core/portable/tasks.h"
 #include "engines/boxes/job.h"
 
 namespace foveal::cpu::FOVEAL_ISA {

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "core/cpu/simd.h"
-#include "core/cpu/tasks.h"
+#include "core/portable/tasks.h"
 #include "core/routes.h"
 #include "engines/convolution/job.h"
 
@@ -23,7 +23,7 @@ struct ColumnBlock {
 template <typename T>
 std::vector<ColumnBlock> column_blocks(const DeformConvJob& job, int64_t rows) {
   const int64_t channels = job.input.size[1], per_group = channels / job.offset_groups, window = job.window();
-  if (takes_route("small blocks", /*is_preferred=*/false)) rows = 1;
+  if (takes_route(Route::kSmallColumnBlocks, /*is_preferred=*/false)) rows = 1;
   // A block has at least one vector of channels. The kernel window is split too only if the block would be far too
   // large.
   const int64_t steps = std::min(window, std::max<int64_t>(4 * rows / kLanes<T>, 3));

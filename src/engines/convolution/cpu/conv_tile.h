@@ -7,8 +7,8 @@
 #pragma once
 
 #include "engines/convolution/cpu/conv_products.h"
-#include "engines/points/cpu/modulated_taps.h"
-#include "engines/points/cpu/packed_maps.h"
+#include "engines/points/cpu/across_channels/modulated_taps.h"
+#include "engines/points/cpu/taps/packed_maps.h"
 
 namespace foveal::cpu::FOVEAL_ISA {
 

@@ -58,7 +58,7 @@ void multiply(int64_t rows, int64_t columns, int64_t depth, Matrix<T> a, Matrix<
   constexpr int64_t kSmallestForPyTorch = 1024;
 #endif
   if constexpr (std::is_same_v<T, float>) {
-    if (takes_route("PyTorch's product", rows * depth >= kSmallestForPyTorch)) {
+    if (takes_route(Route::kPyTorchsProduct, rows * depth >= kSmallestForPyTorch)) {
       return services.sgemm(rows, columns, depth, a.data, a.stride, b.data, b.stride, c.data, c.stride, adds);
     }
   }

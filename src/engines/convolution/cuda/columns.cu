@@ -48,7 +48,7 @@ struct SampleColumns : Kernel {
     if constexpr (!kIsBackward) {
       if (!teams.has_point()) return;
       teams.for_each_pack([&](Offset channel, int count) {
-        auto values = Variant::Values::filled(taps.blank());
+        auto values = Variant::Values::filled(taps.initial());
         taps.gather(job.input, in_input, channel, count, values);
         Variant::write(columns.entries, entry + channel * entry_stride, entry_stride, count, values);
       });
@@ -63,16 +63,16 @@ struct SampleColumns : Kernel {
         if (sums.is_wanted()) taps.scatter(sums, in_sums, channel, count, values);
       });
       if (!contracts) return;
-      Real slopes[1 + kRank];  // the mask's, and then the offsets'
+      Real derivatives[1 + kRank];  // the mask's, and then the offsets'
       FOVEAL_DEVICE_UNROLL
-      for (int i = 0; i <= kRank; ++i) slopes[i] = taps.derivative(i - 1, products);
-      teams.sum(slopes, shared);
+      for (int i = 0; i <= kRank; ++i) derivatives[i] = taps.derivative(i - 1, products);
+      teams.sum(derivatives, shared);
       if (!teams.is_leader()) return;
-      if (job.mask_gradient.data != nullptr) write_any(job.mask_gradient, plane_start + position, slopes[0]);
+      if (job.mask_gradient.data != nullptr) write_any(job.mask_gradient, plane_start + position, derivatives[0]);
       if (job.offset_gradient.data == nullptr) return;
       FOVEAL_DEVICE_UNROLL
       for (int axis = 0; axis < kRank; ++axis)
-        write_any(job.offset_gradient, along_x - axis * area, factor * slopes[1 + axis]);
+        write_any(job.offset_gradient, along_x - axis * area, factor * derivatives[1 + axis]);
     }
   }
 

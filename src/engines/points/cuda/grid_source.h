@@ -4,23 +4,23 @@
 
 namespace foveal::cuda {
 
-/// The backward kernel for a grid or a flow. A team reduces its point's slopes, and stores them.
+/// The backward kernel for a grid or a flow. A team reduces its point's derivatives, and stores them.
 template <typename Base>
-struct StoreSlopes : Base {
+struct StoreDerivatives : Base {
   using Base::teams, Base::source;
   using Real = typename Base::Real;
   using Shared = typename Teams<typename Base::Variant>::Shared;
 
   FOVEAL_PORTABLE void operator()(Shared& shared) const {
     const auto point = this->point_at(teams.point());
-    Real slopes[Base::kRank] = {};
-    if (teams.has_point()) this->differentiate(point, slopes);
+    Real derivatives[Base::kRank] = {};
+    if (teams.has_point()) this->differentiate(point, derivatives);
     if (!this->job.contracts) return;
-    teams.sum(slopes, shared);
+    teams.sum(derivatives, shared);
     if (!teams.is_leader()) return;
     Real* gradient = source.job.grid_gradient.template as<Real>() + source.offset_of(point);
     FOVEAL_DEVICE_UNROLL
-    for (int axis = 0; axis < Base::kRank; ++axis) store(gradient + axis * source.job.axis_stride(), slopes[axis]);
+    for (int axis = 0; axis < Base::kRank; ++axis) store(gradient + axis * source.job.axis_stride(), derivatives[axis]);
   }
 };
 
@@ -53,7 +53,7 @@ struct GridSource {
 
   template <typename Base>
   void backward(Device device, const Base& kernel) const {
-    launch(device, kernel.teams.blocks(), StoreSlopes<Base>{kernel});
+    launch(device, kernel.teams.blocks(), StoreDerivatives<Base>{kernel});
   }
 
   template <typename Offset, int kRank>

@@ -4,7 +4,7 @@
 //     directions_at<Variant>(point)   an object like StoredDirections
 //     kHasSubsamples                  whether it can antialias, and so has first_subsample<Real>(point)
 //     is_small()                      whether its own offsets fit the lean variants
-//     backward(device, kernel)        launches a kernel that extends a BackwardKernel, and takes its slopes
+//     backward(device, kernel)        launches a kernel that extends a BackwardKernel, and takes its derivatives
 #pragma once
 
 #include "engines/points/cuda/point_taps.h"
@@ -89,7 +89,7 @@ struct PointKernel : Kernel {
 
   FOVEAL_PORTABLE Values sample(const OwnPoint& point, const Taps& taps, Real fill_weight, Offset channel,
                                 int count) const {
-    Values values = Values::filled(taps.blank());
+    Values values = Values::filled(taps.initial());
     taps.gather(job.input, place_in<kRank>(job.input, point.entry), channel, count, values);
     if (fill_weight != 0) values.add_times(fill_weight, fill_of(channel, count));
     return values;
@@ -133,9 +133,9 @@ struct BackwardKernel : Base {
       : Base(own, source), teams(this->teams_for(sums.is_wanted() ? own.input_gradient : own.input)), sums(sums) {}
 
   /// Scatters this member's channels of a point into `sums`, if that is wanted. If the job contracts, it also sets
-  /// `slopes` to their share of the coordinates' gradient. A slope beyond the rank is the recession's.
-  template <int kSlopes>
-  FOVEAL_PORTABLE void differentiate(const typename Base::OwnPoint& point, Real (&slopes)[kSlopes]) const {
+  /// `derivatives` to their share of the coordinates' gradient. A derivative beyond the rank is the recession's.
+  template <int kDerivatives>
+  FOVEAL_PORTABLE void differentiate(const typename Base::OwnPoint& point, Real (&derivatives)[kDerivatives]) const {
     const typename Base::Taps taps = this->taps_at(point);
     const bool shows_fill = job.contracts && this->shows_fill(taps);
     typename Base::Taps::Weights products = {};
@@ -153,10 +153,10 @@ struct BackwardKernel : Base {
     });
     if (!job.contracts) return;
     FOVEAL_DEVICE_UNROLL
-    for (int axis = 0; axis < kSlopes; ++axis) {
+    for (int axis = 0; axis < kDerivatives; ++axis) {
       if (axis == kRank && !job.contracts_recession()) break;
-      slopes[axis] = taps.derivative(axis, products);
-      if (shows_fill) slopes[axis] += Fill::times(taps.out_of_bounds_weight(axis), fill_product);
+      derivatives[axis] = taps.derivative(axis, products);
+      if (shows_fill) derivatives[axis] += Fill::times(taps.out_of_bounds_weight(axis), fill_product);
     }
   }
 

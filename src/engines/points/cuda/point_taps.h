@@ -64,7 +64,7 @@ class PointTaps {
     for_each_tap([&](int tap) { weights_[tap] = exists(tap) ? factor * weights_[tap] : Real(0); });
   }
 
-  FOVEAL_PORTABLE Real blank() const { return stencil_.blank(); }
+  FOVEAL_PORTABLE Real initial() const { return stencil_.initial(); }
 
   FOVEAL_PORTABLE void gather(const View& map, const Where& place, Offset channel, int count, Values& sums) const {
     for_each_tap([&](int tap) { sums.add_times(weights_[tap], read(map, place, tap, channel, count)); });
@@ -91,7 +91,7 @@ class PointTaps {
   FOVEAL_PORTABLE Real derivative(int axis, const Weights& products) const {
     Weights weights;
     weigh(axis, weights);
-    Real sum = blank();
+    Real sum = initial();
     for_each_tap([&](int tap) { sum = std::fma(weights[tap], products[tap], sum); });
     return sum;
   }

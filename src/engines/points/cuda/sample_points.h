@@ -40,7 +40,7 @@ struct GatherPoints : PointKernel<Variant, Source, kRank, kWidth> {
     if (kWidth == 1 && !Variant::kIsLean && !is_floating(job.input.element)) {
       return teams.for_each_pack([&](Offset channel, int /*count*/) {
         copy_label(job.input, taps.offset_or_none(place_in<kRank>(job.input, point.entry), 0, channel), job.samples,
-                   this->offset_in_samples(point, channel), job.fill.of(channel) + taps.blank());
+                   this->offset_in_samples(point, channel), job.fill.of(channel) + taps.initial());
       });
     }
     const auto fill_weight = this->fill_weight(taps);
@@ -80,7 +80,7 @@ void gather_points(Device device, const PointsJob& job, const Source& source) {
   if constexpr (kRank == 2) {
     const bool is_picture = job.samples.element == Element::kUInt8 && job.samples.size[1] <= kMostPictureChannels;
     const bool fills_tiles = std::min(job.samples.size[2], job.samples.size[3]) >= 8;
-    if (is_picture && choice.is_lean && takes_route("picture tiles", fills_tiles)) {
+    if (is_picture && choice.is_lean && takes_route(Route::kPictureTiles, fills_tiles)) {
       return job.with_width([&]<int kWidth>() {
         job.averages ? SamplePicture<Source, kWidth, Source::kHasSubsamples>(job, source).start(device)
                      : SamplePicture<Source, kWidth, false>(job, source).start(device);

@@ -28,12 +28,12 @@ class BoxProducts {
   }
 
   /// Reduces a box's partial sums into its gradient. Each coordinate owns an equal, consecutive range of the terms.
-  void finish(int64_t box, T blank) const {
+  void finish(int64_t box, T initial) const {
     const int64_t columns = job_.rois.size[1], per_column = terms_ / (columns - 1);
     T* gradient = job_.rois_gradient.as<T>() + box * columns;
     gradient[0] = 0;
     for (int64_t column = 1; column < columns; ++column) {
-      double sum = blank;
+      double sum = initial;
       for (int64_t i = 0; i < slots_ * per_column; ++i)
         sum += sums_[(box * slots_ + i / per_column) * terms_ + (column - 1) * per_column + i % per_column];
       gradient[column] = T(sum);
@@ -54,18 +54,19 @@ class BinResults {
   BinResults(const LinearRegionJob& job, int terms, BoxProducts<T>* products)
       : terms_(terms),
         products_(products),
-        streams_(products == nullptr && takes_route("streams", job.samples.stored_bytes() >= tuning::kStreamedBytes)) {}
+        streams_(products == nullptr &&
+                 takes_route(Route::kStreams, job.samples.stored_bytes() >= tuning::kStreamedBytes)) {}
 
   bool streams() const { return streams_; }
   FOVEAL_INLINE void stream_some(int64_t steps) { streamer_.step(steps); }
 
   bool gathers_one_term() const { return products_ == nullptr && terms_ == 1; }
 
-  /// Fills the output of a box that has no taps with `blank`.
-  void emit_blank(const Block& samples, int64_t width, T blank) {
+  /// Fills the output of a box that has no taps with `initial`.
+  void emit_initial(const Block& samples, int64_t width, T initial) {
     if (products_ != nullptr) return;
     const int64_t count = samples.rows * samples.columns * width;
-    std::fill_n(bins_.reserve(count), count, blank);
+    std::fill_n(bins_.reserve(count), count, initial);
     deinterleave(bins_.data(), width, samples);
   }
 

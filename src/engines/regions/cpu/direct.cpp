@@ -3,8 +3,8 @@
 #include <cstring>
 #include <vector>
 
-#include "core/cpu/memory.h"
 #include "core/cpu/simd.h"
+#include "core/portable/memory.h"
 #include "engines/regions/cpu/direct_bins.h"
 
 namespace foveal::cpu::FOVEAL_ISA {
@@ -83,10 +83,10 @@ struct DirectBins {
     if (channel < channels.end) walk.template operator()<1>(channel);
   }
 
-  FOVEAL_FLATTEN void gather(T blank) const {
+  FOVEAL_FLATTEN void gather(T initial) const {
     for_each_bin([&]<int kChannels>(const Stored* plane, Stored* sample, int64_t row, int64_t column) {
       T sums[kChannels];
-      std::fill_n(sums, kChannels, blank);
+      std::fill_n(sums, kChannels, initial);
       box.for_each_tap(row, column, row_stride, column_stride, [&](int64_t offset, T weight) {
         for (int k = 0; k < kChannels; ++k) sums[k] += weight * T(plane[offset + k * channel_step]);
       });
@@ -128,13 +128,12 @@ struct TaskPart {
   Range along[4];
 };
 
-/// Whether to block the loops by plane: all boxes visit a few planes while the next ones are prefetched. That pays for
-/// position-sensitive inputs that exceed the cache, if the boxes touch most of their cache lines.
+/// That pays for position-sensitive inputs that exceed the cache, if the boxes touch most of their cache lines.
 bool blocks_by_plane(const LinearRegionJob& job) {
   const View& map = job.levels[0].map;
   const double pixels = double(map.size[2]) * double(map.size[3]);
   return job.groups() > 1 && map.stride[3] == 1 && map.stride[1] == map.size[2] * map.size[3] &&
-         takes_route("plane by plane",
+         takes_route(Route::kPlaneByPlane,
                      double(map.size[1]) * pixels * double(bytes_of(map.element)) > 2 * tuning::kLastLevelBytes &&
                          double(job.rois.size[0]) * tuning::kPixelsPerBoxToStream >= double(map.size[0]) * pixels);
 }
@@ -142,10 +141,9 @@ bool blocks_by_plane(const LinearRegionJob& job) {
 /// Calls `visit(bins, box)` until the task's part is covered. Each plane sees the boxes in their order.
 template <typename T, typename Stored, typename Bins, typename Visit>
 FOVEAL_INLINE void for_each_piece_of(const LinearRegionJob& job, const LinearBoxes<T>& boxes, const TaskPart& owned,
-                                     const Visit& visit) {
+                                     bool is_by_planes, const Visit& visit) {
   const View &map = job.levels[0].map, &samples = job.samples;
   const auto [own_boxes, images, channels, rows] = owned.along;
-  const bool is_by_planes = blocks_by_plane(job);
   const size_t table_bytes = is_by_planes ? tuning::kL2Bytes / 2 : tuning::kL1Bytes / 4;
   const int64_t channel_step = is_by_planes ? kUnroll : channels.size(), row_step = is_by_planes ? 1 : rows.size();
   DirectBins<T, Stored, Bins> bins{job};
@@ -186,22 +184,21 @@ FOVEAL_INLINE void for_each_piece_of(const LinearRegionJob& job, const LinearBox
 
 /// Parallelises over boxes, and over channels if there are too few boxes or the loops are blocked by plane.
 template <typename T, typename Stored, typename Bins>
-void gather(const LinearRegionJob& job, int64_t workers) {
+void gather(const LinearRegionJob& job, int64_t workers, bool is_by_planes) {
   const LinearBoxes<T> boxes = job.boxes<T>();
-  const int64_t most_parts =
-      blocks_by_plane(job) ? divide_up(workers, divide_up(job.samples.size[1], kUnroll)) : 4 * workers;
+  const int64_t most_parts = is_by_planes ? divide_up(workers, divide_up(job.samples.size[1], kUnroll)) : 4 * workers;
   const int64_t parts = std::min(job.rois.size[0], most_parts), slabs = divide_up(workers, parts);
   run_tasks(parts * slabs, workers, [&](int64_t task) {
     const TaskPart owned =
         TaskPart(job).part(TaskPart::kBoxes, parts, task / slabs).part(TaskPart::kChannels, slabs, task % slabs);
-    for_each_piece_of<T, Stored, Bins>(job, boxes, owned,
-                                       [&](const auto& bins, int64_t box) { bins.gather(boxes.blank(box)); });
+    for_each_piece_of<T, Stored, Bins>(job, boxes, owned, is_by_planes,
+                                       [&](const auto& bins, int64_t box) { bins.gather(boxes.initial(box)); });
   });
 }
 
 /// Each task writes disjoint planes. The split is by image, by channel or, if position-sensitive, by bin row.
 template <typename T, typename Bins>
-void scatter(const LinearRegionJob& job, int64_t workers) {
+void scatter(const LinearRegionJob& job, int64_t workers, bool is_by_planes) {
   const LinearBoxes<T> boxes = job.boxes<T>();
   const View& map = job.levels[0].map;
   const int64_t elements = map.stored_bytes() / int64_t{sizeof(T)}, fillers = workers_for(double(elements) / 4);
@@ -218,7 +215,7 @@ void scatter(const LinearRegionJob& job, int64_t workers) {
                                                         : TaskPart::kChannels;
   const int64_t parts = std::min(all.along[cut].size(), workers);
   run_tasks(parts, workers, [&](int64_t task) {
-    for_each_piece_of<T, T, Bins>(job, boxes, all.part(cut, parts, task),
+    for_each_piece_of<T, T, Bins>(job, boxes, all.part(cut, parts, task), is_by_planes,
                                   [](const auto& bins, int64_t /*box*/) { bins.scatter(); });
   });
 }
@@ -226,27 +223,34 @@ void scatter(const LinearRegionJob& job, int64_t workers) {
 }  // namespace
 
 template <typename T>
-bool try_directly(const LinearRegionJob& job) {
-  // Only a 2D, single-level gather or scatter without directions is cheap enough to gain. A 16-bit scatter needs a
-  // canvas, to accumulate in float32.
+DirectPlan choose_direct(const LinearRegionJob& job) {
+  // Only a 2D, single-level gather or scatter without directions is cheap enough to gain. A 16-bit scatter needs
+  // float32 accumulators.
   const bool is_plain =
       job.levels.size() == 1 && job.rank() == 2 && job.pass != Pass::kContract && job.directions.size[0] == 0;
-  if (!is_plain || (job.pass == Pass::kScatter && job.samples.element != kElementOf<T>)) return false;
+  if (!is_plain || (job.pass == Pass::kScatter && job.samples.element != kElementOf<T>)) return {};
   const Estimate cost = estimate<T>(job);
-  if (!takes_route("direct", cost.direct_cycles < cost.sorted_cycles)) return false;
+  if (!takes_route(Route::kDirect, cost.direct_cycles < cost.sorted_cycles)) return {};
   const double planning =
       tuning::kCyclesToPlanBin * double(job.rois.size[0]) * double(job.samples.size[2] + job.samples.size[3]);
-  const int64_t workers = workers_for(cost.direct_cycles + planning);
-  const auto run = [&]<typename Bins>() {
-    if (job.pass == Pass::kScatter) return scatter<T, Bins>(job, workers);
-    dispatch_pixel_type<T>(job.samples.element,
-                           [&]<typename Stored>(Stored) { gather<T, Stored, Bins>(job, workers); });
-  };
-  job.binning.averages_pixels ? run.template operator()<AveragedBins<T>>() : run.template operator()<SampledBins<T>>();
-  return true;
+  return {blocks_by_plane(job) ? DirectPlan::Order::kPlaneByPlane : DirectPlan::Order::kBoxByBox,
+          workers_for(cost.direct_cycles + planning)};
 }
 
-template bool try_directly<float>(const LinearRegionJob&);
-template bool try_directly<double>(const LinearRegionJob&);
+template <typename T>
+void run_directly(const LinearRegionJob& job, DirectPlan plan) {
+  const bool is_by_planes = plan.order == DirectPlan::Order::kPlaneByPlane;
+  const auto run = [&]<typename Bins>() {
+    if (job.pass == Pass::kScatter) return scatter<T, Bins>(job, plan.workers, is_by_planes);
+    dispatch_pixel_type<T>(job.samples.element,
+                           [&]<typename Stored>(Stored) { gather<T, Stored, Bins>(job, plan.workers, is_by_planes); });
+  };
+  job.binning.averages_pixels ? run.template operator()<AveragedBins<T>>() : run.template operator()<SampledBins<T>>();
+}
+
+template DirectPlan choose_direct<float>(const LinearRegionJob&);
+template void run_directly<float>(const LinearRegionJob&, DirectPlan);
+template DirectPlan choose_direct<double>(const LinearRegionJob&);
+template void run_directly<double>(const LinearRegionJob&, DirectPlan);
 
 }  // namespace foveal::cpu::FOVEAL_ISA

@@ -8,8 +8,21 @@
 
 namespace foveal::cpu::FOVEAL_ISA {
 
-/// Does the job and returns true, unless another route would be faster.
+struct DirectPlan {
+  enum class Order : uint8_t {
+    kNone,  // another route is faster
+    kBoxByBox,
+    kPlaneByPlane,  // all boxes visit a few planes while the next ones are prefetched
+  };
+
+  Order order = Order::kNone;
+  int64_t workers = 1;
+};
+
 template <typename T>
-bool try_directly(const LinearRegionJob& job);
+DirectPlan choose_direct(const LinearRegionJob& job);
+
+template <typename T>
+void run_directly(const LinearRegionJob& job, DirectPlan plan);
 
 }  // namespace foveal::cpu::FOVEAL_ISA

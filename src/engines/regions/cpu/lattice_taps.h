@@ -5,8 +5,8 @@
 
 #include <vector>
 
-#include "engines/regions/cpu/schedule.h"
 #include "engines/regions/cpu/slab.h"
+#include "engines/regions/portable/schedule.h"
 #include "geometry/rotated_bins.h"
 
 namespace foveal::cpu::FOVEAL_ISA {

@@ -22,8 +22,8 @@ struct BoxBins {
 
 /// The taps, footprint and cost of each box. They are computed once, and shared by all threads.
 template <typename T>
-struct Plan {
-  explicit Plan(const LinearRegionJob& job)
+struct PlacedBoxes {
+  explicit PlacedBoxes(const LinearRegionJob& job)
       : job(job),
         boxes(job.boxes<T>()),
         terms(boxes.terms()),
@@ -71,11 +71,12 @@ struct Plan {
 template <typename T>
 class Reader {
  public:
-  Reader(const Plan<T>& plan, BoxProducts<T>* products) : plan_(plan), results_(plan.job, plan.terms, products) {}
+  Reader(const PlacedBoxes<T>& placed, BoxProducts<T>* products)
+      : placed_(placed), results_(placed.job, placed.terms, products) {}
 
   void read(int64_t box, const ChannelSlice& lanes, const Slab<T>& slab) {
-    if (plan_.job.groups() > 1 && results_.gathers_one_term()) return read_one_bin(box, lanes, slab);
-    const auto [taps, samples] = plan_.bins_of(box, lanes, scratch_);
+    if (placed_.job.groups() > 1 && results_.gathers_one_term()) return read_one_bin(box, lanes, slab);
+    const auto [taps, samples] = placed_.bins_of(box, lanes, scratch_);
     Prefetcher results = results_.streams() ? Prefetcher() : samples.prefetcher(taps.rows);
     for_each_piece<T>({0, taps.rows}, taps.columns, slab.width, [&, &taps = taps, &samples = samples](Range rows) {
       emit(box, lanes, samples.crop(rows), slab.width, [&](int term, bool adds, T* bins) {
@@ -89,7 +90,7 @@ class Reader {
   }
 
   void read(int64_t box, const ChannelSlice& lanes, const Block& planes) {
-    const auto [taps, samples] = plan_.bins_of(box, lanes, scratch_);
+    const auto [taps, samples] = placed_.bins_of(box, lanes, scratch_);
     plane_taps_.start_box(taps, planes.column_stride);
     for_each_lines<T>(samples, {0, taps.rows}, [&, &taps = taps](const Lines& lines) {
       emit(box, lanes, lines.samples, kLanes<T>, [&](int term, bool adds, T* bins) {
@@ -101,9 +102,9 @@ class Reader {
  private:
   /// A fast path for the position-sensitive gather, where the general path's overhead would dominate the work per box.
   FOVEAL_INLINE void read_one_bin(int64_t box, const ChannelSlice& lanes, const Slab<T>& slab) {
-    const auto [taps, samples] = plan_.bins_of(box, lanes, scratch_);
-    const bool has_taps = !plan_.placements[box].footprint.empty();
-    Vec<T> sum(has_taps ? 0 : plan_.boxes.blank(box));
+    const auto [taps, samples] = placed_.bins_of(box, lanes, scratch_);
+    const bool has_taps = !placed_.placements[box].footprint.empty();
+    Vec<T> sum(has_taps ? 0 : placed_.boxes.initial(box));
     const std::span<const Tap<T>> columns = taps.x()[0];
     for (const Tap<T>& y : has_taps ? taps.y()[0] : std::span<const Tap<T>>()) {
       const T* row = slab.row(y.index);
@@ -122,28 +123,29 @@ class Reader {
   template <typename Compute>
   FOVEAL_INLINE void emit(int64_t box, const ChannelSlice& lanes, const Block& samples, int64_t width,
                           const Compute& compute) {
-    if (plan_.placements[box].footprint.empty()) return results_.emit_blank(samples, width, plan_.boxes.blank(box));
+    if (placed_.placements[box].footprint.empty())
+      return results_.emit_initial(samples, width, placed_.boxes.initial(box));
     results_.emit(box, lanes, samples, width, compute);
   }
 
-  const Plan<T>& plan_;
+  const PlacedBoxes<T>& placed_;
   BinResults<T> results_;
   TapTable<T> scratch_;
   PlaneTaps<T> plane_taps_;
 };
 
-/// Scatters the output gradient into a canvas. Terms are the outer loop, so the summation order does not depend on the
-/// split into bands.
+/// Scatters the output gradient into an accumulator. Terms are the outer loop, so the summation order does not depend
+/// on the split into bands.
 template <typename T>
 class Writer {
  public:
-  explicit Writer(const Plan<T>& plan) : plan_(plan) {}
+  explicit Writer(const PlacedBoxes<T>& placed) : placed_(placed) {}
 
   /// Prefetches an upcoming box's output gradient, which the hardware prefetcher cannot predict. If position-sensitive,
   /// each lane of the one bin is in a different cache line.
   FOVEAL_INLINE void prepare(int64_t box, const ChannelSlice& lanes) {
-    const View& samples = plan_.job.samples;
-    if (plan_.job.groups() == 1) {
+    const View& samples = placed_.job.samples;
+    if (placed_.job.groups() == 1) {
       prefetcher_.finish();
       prefetcher_ = Block::of(samples, box, lanes.channels).prefetcher(/*steps=*/samples.size[2]);
       return;
@@ -154,34 +156,35 @@ class Writer {
     }
   }
 
-  void write(int64_t box, const ChannelSlice& lanes, const Canvas<T>& canvas) {
-    if (plan_.job.groups() > 1 && plan_.terms == 1 && canvas.is_interleaved()) return write_one_bin(box, lanes, canvas);
-    const auto [taps, samples] = plan_.bins_of(box, lanes, scratch_);
-    const Range rows = taps.y().bins_within(canvas.band());
-    if (!canvas.is_interleaved()) plane_taps_.start_box(taps, /*column_stride=*/1);
-    for (int term = 0; term < plan_.terms; ++term) {
-      if (canvas.is_interleaved()) {
-        write_slab(samples, rows, taps.y(term), taps.x(term), canvas);
+  void write(int64_t box, const ChannelSlice& lanes, const Accumulator<T>& accumulator) {
+    if (placed_.job.groups() > 1 && placed_.terms == 1 && accumulator.is_interleaved())
+      return write_one_bin(box, lanes, accumulator);
+    const auto [taps, samples] = placed_.bins_of(box, lanes, scratch_);
+    const Range rows = taps.y().bins_within(accumulator.band());
+    if (!accumulator.is_interleaved()) plane_taps_.start_box(taps, /*column_stride=*/1);
+    for (int term = 0; term < placed_.terms; ++term) {
+      if (accumulator.is_interleaved()) {
+        write_slab(samples, rows, taps.y(term), taps.x(term), accumulator);
         continue;
       }
       for_each_lines<T>(samples, rows, [&, &taps = taps](const Lines& lines) {
         interleave(lines.samples, bins_.reserve(taps.columns * kLanes<T>), kLanes<T>);
-        plane_taps_.scatter(canvas, lines, taps.y(term), taps.x(term), bins_.data());
+        plane_taps_.scatter(accumulator, lines, taps.y(term), taps.x(term), bins_.data());
       });
     }
   }
 
  private:
   /// The transpose of read_one_bin().
-  FOVEAL_INLINE void write_one_bin(int64_t box, const ChannelSlice& lanes, const Canvas<T>& canvas) {
-    const auto [taps, samples] = plan_.bins_of(box, lanes, scratch_);
+  FOVEAL_INLINE void write_one_bin(int64_t box, const ChannelSlice& lanes, const Accumulator<T>& accumulator) {
+    const auto [taps, samples] = placed_.bins_of(box, lanes, scratch_);
     T values[kLanes<T>] = {};
     dispatch_storage_type<T>(samples.element, [&, &samples = samples]<typename Stored>(Stored) {
       for (int64_t lane = 0; lane < samples.lanes; ++lane) values[lane] = T(samples.template at<Stored>(lane, 0, 0));
     });
-    const Slab<T> slab = canvas.layer();
+    const Slab<T> slab = accumulator.layer();
     const std::span<const Tap<T>> columns = taps.x()[0];
-    for (const Tap<T> y : taps.y().within(0, canvas.band())) {
+    for (const Tap<T> y : taps.y().within(0, accumulator.band())) {
       T* row = slab.row(y.index);
       const Vec<T> line = Vec<T>(y.weight) * load<T>(values);
       for (const Tap<T> x : columns) {
@@ -192,19 +195,19 @@ class Writer {
   }
 
   void write_slab(const Block& samples, Range rows, const AxisTaps<T>& y, const AxisTaps<T>& x,
-                  const Canvas<T>& canvas) {
-    const Slab<T> slab = canvas.layer();
+                  const Accumulator<T>& accumulator) {
+    const Slab<T> slab = accumulator.layer();
     for_each_piece<T>(rows, x.bins, slab.width, [&](Range piece) {
       T* bins = bins_.reserve(piece.size() * x.bins * slab.width);
       interleave(samples.crop(piece), bins, slab.width);
       for (int64_t row = piece.begin; row < piece.end; ++row, bins += x.bins * slab.width) {
         prefetcher_.step();
-        scatter_bin_row(slab, y.within(row, canvas.band()), x, bins);
+        scatter_bin_row(slab, y.within(row, accumulator.band()), x, bins);
       }
     });
   }
 
-  const Plan<T>& plan_;
+  const PlacedBoxes<T>& placed_;
   TapTable<T> scratch_;
   PlaneTaps<T> plane_taps_;
   Buffer<T> bins_;
@@ -216,14 +219,15 @@ class Writer {
 template <>
 FOVEAL_KERNEL_API void run(const LinearRegionJob& job) {
   dispatch_compute_type(job.samples.element, [&]<typename T>(T) {
-    if (try_directly<T>(job)) return;
-    const Plan<T> plan(job);
+    const DirectPlan direct = choose_direct<T>(job);
+    if (direct.order != DirectPlan::Order::kNone) return run_directly<T>(job, direct);
+    const PlacedBoxes<T> placed(job);
     if (job.pass == Pass::kScatter)
-      return write_regions<T>(job.levels, job.groups(), plan.placements, [&] { return Writer<T>(plan); });
+      return write_regions<T>(job.levels, job.groups(), placed.placements, [&] { return Writer<T>(placed); });
     read_bins<T>(
-        job, plan.terms, [&](int64_t box) { return plan.boxes.blank(box); },
+        job, placed.terms, [&](int64_t box) { return placed.boxes.initial(box); },
         [&](BoxProducts<T>* products) {
-          read_regions<T>(job.levels, job.groups(), plan.placements, [&] { return Reader<T>(plan, products); });
+          read_regions<T>(job.levels, job.groups(), placed.placements, [&] { return Reader<T>(placed, products); });
         });
   });
 }

@@ -6,7 +6,7 @@
 
 #include <vector>
 
-#include "engines/regions/cpu/canvas.h"
+#include "engines/regions/cpu/accumulator.h"
 #include "engines/regions/cpu/tap_table.h"
 
 namespace foveal::cpu::FOVEAL_ISA {
@@ -94,8 +94,9 @@ class PlaneTaps {
     });
   }
 
-  /// The transpose of gather(), into a planar canvas.
-  void scatter(const Canvas<T>& canvas, const Lines& lines, const AxisTaps<T>& y, const AxisTaps<T>& x, const T* bins) {
+  /// The transpose of gather(), into a planar accumulator.
+  void scatter(const Accumulator<T>& accumulator, const Lines& lines, const AxisTaps<T>& y, const AxisTaps<T>& x,
+               const T* bins) {
     std::fill_n(across_.data(), columns_ * kLanes<T>, T(0));
     for (int64_t bin = 0; bin < x.bins; ++bin, bins += kLanes<T>) {
       for (const Tap<T>& tap : x[bin]) {
@@ -105,8 +106,8 @@ class PlaneTaps {
     }
     deinterleave(across_.data(), kLanes<T>, lines_block(lines));
     for_each_line(lines, y.bins, [&](int64_t channel, int64_t row, const T* line) {
-      for (const Tap<T>& tap : y.within(row, canvas.band())) {
-        add_line(line, tap.weight, canvas.layer(channel).row(tap.index));
+      for (const Tap<T>& tap : y.within(row, accumulator.band())) {
+        add_line(line, tap.weight, accumulator.layer(channel).row(tap.index));
       }
     });
   }

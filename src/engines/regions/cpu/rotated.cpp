@@ -8,8 +8,8 @@ namespace foveal::cpu::FOVEAL_ISA {
 namespace {
 
 template <typename T>
-struct RotatedPlan {
-  explicit RotatedPlan(const RotatedRegionJob& job)
+struct RotatedBoxes {
+  explicit RotatedBoxes(const RotatedRegionJob& job)
       : job(job), boxes(job.rotated_boxes<T>()), lattices(job.rois.size[0]), placements(job.rois.size[0]) {
     const double bins = double(job.samples.size[2] * job.samples.size[3]);
     const auto lanes = double(std::clamp<int64_t>(job.samples.size[1], 1, kLanes<T>));
@@ -34,8 +34,8 @@ struct RotatedPlan {
 template <typename T>
 class RotatedReader {
  public:
-  RotatedReader(const RotatedPlan<T>& plan, BoxProducts<T>* products)
-      : plan_(plan), results_(plan.job, plan.boxes.terms(), products), taps_(plan.job.tile) {}
+  RotatedReader(const RotatedBoxes<T>& placed, BoxProducts<T>* products)
+      : placed_(placed), results_(placed.job, placed.boxes.terms(), products), taps_(placed.job.tile) {}
 
   void read(int64_t box, const ChannelSlice& lanes, const Slab<T>& slab) { read(box, lanes, slab, slab.width); }
   void read(int64_t box, const ChannelSlice& lanes, const Block& planes) { read(box, lanes, planes, kLanes<T>); }
@@ -43,16 +43,16 @@ class RotatedReader {
  private:
   template <typename Pixels>
   void read(int64_t box, const ChannelSlice& lanes, const Pixels& pixels, int64_t width) {
-    const Block samples = Block::of(plan_.job.samples, box, lanes.channels);
-    const Footprint& footprint = plan_.placements[box].footprint;
+    const Block samples = Block::of(placed_.job.samples, box, lanes.channels);
+    const Footprint& footprint = placed_.placements[box].footprint;
     for_each_piece<T>({0, samples.rows}, samples.columns, width, [&](Range rows) {
-      if (footprint.empty()) return results_.emit_blank(samples.crop(rows), width, plan_.lattices[box].blank());
+      if (footprint.empty()) return results_.emit_initial(samples.crop(rows), width, placed_.lattices[box].initial());
       results_.emit(box, lanes, samples.crop(rows), width, [&](int term, bool /*adds*/, T* bins) {
         const int64_t count = rows.size() * samples.columns * width;
-        const bool is_large = plan_.lattices[box].has_large_bins();
+        const bool is_large = placed_.lattices[box].has_large_bins();
         std::memset(bins, 0, count * sizeof(T));
         if (is_large) totals_.assign(count, 0);
-        taps_.for_each_batch(plan_.lattices[box], plan_.boxes.directions_of(box, term), rows, samples.columns,
+        taps_.for_each_batch(placed_.lattices[box], placed_.boxes.directions_of(box, term), rows, samples.columns,
                              footprint.rows, [&] {
                                taps_.gather(pixels, bins);
                                const Range added = is_large ? taps_.bins() : Range{0, 0};
@@ -64,7 +64,7 @@ class RotatedReader {
     });
   }
 
-  const RotatedPlan<T>& plan_;
+  const RotatedBoxes<T>& placed_;
   BinResults<T> results_;
   LatticeTaps<T> taps_;
   std::vector<double> totals_;  // float64 accumulators across batches, for large bins
@@ -73,29 +73,30 @@ class RotatedReader {
 template <typename T>
 class RotatedWriter {
  public:
-  explicit RotatedWriter(const RotatedPlan<T>& plan) : plan_(plan), taps_(plan.job.tile) {}
+  explicit RotatedWriter(const RotatedBoxes<T>& placed) : placed_(placed), taps_(placed.job.tile) {}
 
   void prepare(int64_t box, const ChannelSlice& lanes) const {
-    Block::of(plan_.job.samples, box, lanes.channels).prefetcher(/*steps=*/1).step();
+    Block::of(placed_.job.samples, box, lanes.channels).prefetcher(/*steps=*/1).step();
   }
 
-  void write(int64_t box, const ChannelSlice& lanes, const Canvas<T>& canvas) {
-    const Block samples = Block::of(plan_.job.samples, box, lanes.channels);
-    const int64_t width = canvas.is_interleaved() ? canvas.layer().width : kLanes<T>;
+  void write(int64_t box, const ChannelSlice& lanes, const Accumulator<T>& accumulator) {
+    const Block samples = Block::of(placed_.job.samples, box, lanes.channels);
+    const int64_t width = accumulator.is_interleaved() ? accumulator.layer().width : kLanes<T>;
     for_each_piece<T>({0, samples.rows}, samples.columns, width, [&](Range rows) {
       T* bins = bins_.reserve(rows.size() * samples.columns * width);
       interleave(samples.crop(rows), bins, width);
-      taps_.for_each_batch(plan_.lattices[box], plan_.boxes.directions_of(box, 0), rows, samples.columns, canvas.band(),
-                           [&] {
-                             if (canvas.is_interleaved()) return taps_.scatter(canvas.layer(), canvas.band(), bins);
+      taps_.for_each_batch(placed_.lattices[box], placed_.boxes.directions_of(box, 0), rows, samples.columns,
+                           accumulator.band(), [&] {
+                             if (accumulator.is_interleaved())
+                               return taps_.scatter(accumulator.layer(), accumulator.band(), bins);
                              for (int64_t lane = 0; lane < samples.lanes; ++lane)
-                               taps_.scatter_to_plane(canvas.layer(lane), canvas.band(), bins + lane);
+                               taps_.scatter_to_plane(accumulator.layer(lane), accumulator.band(), bins + lane);
                            });
     });
   }
 
  private:
-  const RotatedPlan<T>& plan_;
+  const RotatedBoxes<T>& placed_;
   LatticeTaps<T> taps_;
   Buffer<T> bins_;
 };
@@ -105,13 +106,13 @@ class RotatedWriter {
 template <>
 FOVEAL_KERNEL_API void run(const RotatedRegionJob& job) {
   dispatch_compute_type(job.samples.element, [&]<typename T>(T) {
-    const RotatedPlan<T> plan(job);
+    const RotatedBoxes<T> placed(job);
     if (job.pass == Pass::kScatter)
-      return write_regions<T>(job.levels, 1, plan.placements, [&] { return RotatedWriter<T>(plan); });
+      return write_regions<T>(job.levels, 1, placed.placements, [&] { return RotatedWriter<T>(placed); });
     read_bins<T>(
-        job, plan.boxes.terms(), [&](int64_t box) { return plan.lattices[box].blank(); },
+        job, placed.boxes.terms(), [&](int64_t box) { return placed.lattices[box].initial(); },
         [&](BoxProducts<T>* products) {
-          read_regions<T>(job.levels, 1, plan.placements, [&] { return RotatedReader<T>(plan, products); });
+          read_regions<T>(job.levels, 1, placed.placements, [&] { return RotatedReader<T>(placed, products); });
         });
   });
 }

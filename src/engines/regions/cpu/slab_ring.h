@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "core/cpu/memory.h"
-#include "engines/regions/cpu/schedule.h"
+#include "core/portable/memory.h"
 #include "engines/regions/cpu/slab.h"
+#include "engines/regions/portable/schedule.h"
 
 namespace foveal::cpu::FOVEAL_ISA {
 

@@ -4,8 +4,8 @@
 #include <utility>
 #include <vector>
 
-#include "core/cpu/tuning.h"
 #include "core/cpu/vec.h"
+#include "core/portable/tuning.h"
 #include "core/routes.h"
 #include "engines/regions/cpu/tap_table.h"
 #include "engines/regions/job.h"

@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "engines/regions/cpu/schedule.h"
+#include "engines/regions/portable/schedule.h"
 #include "geometry/portable.h"
 
 namespace foveal::cpu::FOVEAL_ISA {

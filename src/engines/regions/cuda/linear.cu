@@ -193,9 +193,9 @@ struct ContractCorners : Base {
     for (Index item = thread_index(); item < one_box.threads; item += kThreads) {
       auto bin = one_box.at(item);
       bin.box = own_box;
-      auto slope = Variant::Values::filled(0);
-      for (int32_t term = 0; term < per_corner; ++term) this->add_bin(bin, box, slot + term, slope);
-      product = slope.dot(this->read_samples(bin), product);
+      auto derivative = Variant::Values::filled(0);
+      for (int32_t term = 0; term < per_corner; ++term) this->add_bin(bin, box, slot + term, derivative);
+      product = derivative.dot(this->read_samples(bin), product);
     }
     shared.store_sum(product, gradient + (this->tables.first_box + own_box) * (1 + corners),
                      int32_t(block_index()) % corners);

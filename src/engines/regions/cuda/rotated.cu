@@ -55,7 +55,7 @@ struct RotatedKernel : Kernel {
 
   FOVEAL_PORTABLE Values gather(const Bin& bin, int term) const {
     // Uses a partial sum per row, because one accumulator for a large bin would build up rounding error.
-    Values sum = Values::filled(planned[bin.box].lattice.blank()), of_row = Values::filled(0);
+    Values sum = Values::filled(planned[bin.box].lattice.initial()), of_row = Values::filled(0);
     const auto add = [&](Offset offset, Real weight) {
       of_row.add_times(weight, Variant::read(map, offset, Offset(map.stride[1]), bin.count));
     };
@@ -113,7 +113,7 @@ struct ContractRotated : RotatedKernel<Variant> {
   FOVEAL_PORTABLE void operator()(Shared& shared) const {
     const int64_t box = block_index() / this->boxes.terms();
     const auto term = int(block_index() % this->boxes.terms());
-    Real product = this->planned[box].lattice.blank();
+    Real product = this->planned[box].lattice.initial();
     FOVEAL_DEVICE_LOOP
     for (typename Variant::Index item = thread_index(); item < this->threads.threads; item += kThreads) {
       auto bin = this->threads.at(item);

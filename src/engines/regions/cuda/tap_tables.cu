@@ -177,7 +177,7 @@ void with_tap_tables(Device device, const LinearRegionJob& job, bool transposes,
     taps += own_taps * (transposes ? 2 : 1);
   }
 
-  const int64_t most_bytes = takes_route("small blocks", /*is_preferred=*/false) ? 1 << 12 : 1 << 24;
+  const int64_t most_bytes = takes_route(Route::kSmallTapTables, /*is_preferred=*/false) ? 1 << 12 : 1 << 24;
   const int64_t slot_bytes = 2 * sizeof(AxisHeader) + lines * sizeof(Line) + taps * sizeof(TableTap<T>);
   const int64_t count = job.rois.size[0];
   const int64_t boxes_per_chunk = std::max<int64_t>(std::min(most_bytes / (slot_bytes * tables.terms), count), 1);

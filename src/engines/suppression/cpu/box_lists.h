@@ -6,8 +6,8 @@
 #include <limits>
 #include <utility>
 
-#include "core/cpu/memory.h"
 #include "core/cpu/simd.h"
+#include "core/portable/memory.h"
 
 namespace foveal::cpu::FOVEAL_ISA {
 

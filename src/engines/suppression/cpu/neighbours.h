@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "core/cpu/tasks.h"
+#include "core/portable/tasks.h"
 #include "core/routes.h"
 #include "engines/suppression/cpu/box_lists.h"
 #include "engines/suppression/cpu/grid.h"
@@ -34,7 +34,7 @@ class Neighbours {
     const List first = lists_.make_lists(std::ssize(class_sizes));
     for (const int64_t size : class_sizes) {
       // A negative threshold is exceeded even by boxes that do not meet.
-      const bool has_grid = threshold >= 0 && takes_route("grid", std::min(size, most) > 2 * kFewBoxes);
+      const bool has_grid = threshold >= 0 && takes_route(Route::kGrid, std::min(size, most) > 2 * kFewBoxes);
       const int64_t buckets = std::min<int64_t>(divide_up(std::min(size, most), kBoxesPerBucket), UINT32_MAX);
       classes_.push_back({.unplaced = first + std::ssize(classes_), .buckets = has_grid ? buckets : 0});
     }

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "core/cpu/simd.h"
-#include "core/cpu/tasks.h"
+#include "core/portable/tasks.h"
 
 namespace foveal::cpu::FOVEAL_ISA {
 

@@ -4,7 +4,7 @@
 #include <memory>
 #include <span>
 
-#include "core/cpu/memory.h"
+#include "core/portable/memory.h"
 #include "engines/suppression/job.h"
 
 namespace foveal::cpu::FOVEAL_ISA {

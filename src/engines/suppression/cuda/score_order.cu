@@ -58,7 +58,7 @@ Memory order_by_score(Device device, const View& scores) {
   const int64_t count = scores.size[0];
   Memory memory = allocate_bytes(device, count * int64_t{sizeof(int32_t)});
   dispatch_compute_type(scores.element, [&]<typename T>(T) {
-    if (count <= kMaxRankSortSize && takes_route("counted ranks", /*is_preferred=*/true)) {
+    if (count <= kMaxRankSortSize && takes_route(Route::kCountedRanks, /*is_preferred=*/true)) {
       return launch(device, blocks_for(count * kWarpSize),
                     CountRanks<T>{{}, scores.as<T>(), int32_t(count), static_cast<int32_t*>(memory.get())});
     }

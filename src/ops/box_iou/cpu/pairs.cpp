@@ -1,9 +1,9 @@
 // SIMD lanes run along one box list, a tile at a time. Each box of the other list is broadcast against the whole tile.
 #include <vector>
 
-#include "core/cpu/memory.h"
 #include "core/cpu/simd.h"
-#include "core/cpu/tasks.h"
+#include "core/portable/memory.h"
+#include "core/portable/tasks.h"
 #include "ops/box_iou/job.h"
 
 namespace foveal::cpu::FOVEAL_ISA {
@@ -74,7 +74,7 @@ class Pairs {
     });
     T* gradient = job_.gradients[1 - vector_side_].template as<T>();
     for (int64_t i = 0; gradient != nullptr && i < images_ * per_part; ++i) {
-      gradient[i] = blank_of_box<Overlap>(other_boxes_[i / kColumns]);
+      gradient[i] = initial_of_box<Overlap>(other_boxes_[i / kColumns]);
       for (int64_t part = 0; part < parts; ++part)
         gradient[i] += sums[(i / per_part * parts + part) * per_part + i % per_part];
     }
@@ -84,12 +84,12 @@ class Pairs {
   static constexpr int64_t kTile = 256, kVectors = kTile / kLanes<T>;
   static constexpr int kColumns = Overlap::kColumns;
   using Boxes = typename Overlap::template Box<Vec<T>>;
-  using Slopes = Vec<T>[kColumns];
+  using Derivatives = Vec<T>[kColumns];
 
   /// The boxes of both lists, in structure-of-arrays layout. A side whose step is 0 holds one broadcast box.
   struct Tile {
     Boxes boxes[2][kVectors];
-    Slopes slopes[2][kVectors];
+    Derivatives derivatives[2][kVectors];
     alignas(64) T values[kTile];
     int64_t steps[2];
     int64_t image, vectors;
@@ -152,7 +152,7 @@ class Pairs {
     for (int64_t v = 0; v < vectors; ++v, a += steps[0], b += steps[1]) {
       if constexpr (Overlap::kIsCostly) {
         if (!any_greater(Vec<T>(0), Overlap::gap(*a, *b))) {
-          store(overlaps + v * kLanes<T>, blank_of_box<Overlap>(*a) + blank_of_box<Overlap>(*b));
+          store(overlaps + v * kLanes<T>, initial_of_box<Overlap>(*a) + initial_of_box<Overlap>(*b));
           continue;
         }
       }
@@ -164,8 +164,8 @@ class Pairs {
   void differentiate(Tile& tile, T* other_sums) const {
     for (int side = 0; side < 2; ++side) {
       for (int64_t v = 0; v < (tile.steps[side] == 0 ? 1 : tile.vectors); ++v) {
-        for (Vec<T>& slope : tile.slopes[side][v])
-          slope = tile.steps[side] == 0 ? Vec<T>(0) : blank_of_box<Overlap>(tile.boxes[side][v]);
+        for (Vec<T>& derivative : tile.derivatives[side][v])
+          derivative = tile.steps[side] == 0 ? Vec<T>(0) : initial_of_box<Overlap>(tile.boxes[side][v]);
       }
     }
     store(tile.values + (tile.vectors - 1) * kLanes<T>, Vec<T>(0));
@@ -174,37 +174,38 @@ class Pairs {
       const T* in_place = overlaps_in_place(tile, other);
       if (in_place == nullptr)
         for_each_overlap(tile, other, [&](auto overlap, int64_t i) { tile.values[i] = T(overlap); });
-      if (!add_slopes(tile, in_place != nullptr ? in_place : tile.values) || job_.is_paired) continue;
+      if (!add_derivatives(tile, in_place != nullptr ? in_place : tile.values) || job_.is_paired) continue;
       for (int column = 0; column < kColumns; ++column) {
         other_sums[other * kColumns + column] +=
-            reduce_add(std::exchange(tile.slopes[1 - vector_side_][0][column], Vec<T>(0)));
+            reduce_add(std::exchange(tile.derivatives[1 - vector_side_][0][column], Vec<T>(0)));
       }
     }
     for (int side = 0; side < 2; ++side) {
       if (tile.steps[side] == 0 || job_.gradients[side].data == nullptr) continue;
       T* gradient = job_.gradients[side].template as<T>() + (tile.image * length_ + tile.members.begin) * kColumns;
       for (int column = 0; column < kColumns; ++column) {
-        for (int64_t v = 0; v < tile.vectors; ++v) store(tile.values + v * kLanes<T>, tile.slopes[side][v][column]);
+        for (int64_t v = 0; v < tile.vectors; ++v)
+          store(tile.values + v * kLanes<T>, tile.derivatives[side][v][column]);
         for (int64_t i = 0; i < tile.members.size(); ++i) gradient[i * kColumns + column] = tile.values[i];
       }
     }
   }
 
   /// Accumulates the vjp into the tile. Returns false if no pair intersects. Pairs with a non-finite box add nothing.
-  __attribute__((noinline)) FOVEAL_FLATTEN bool add_slopes(Tile& tile, const T* gradient) const {
+  __attribute__((noinline)) FOVEAL_FLATTEN bool add_derivatives(Tile& tile, const T* gradient) const {
     bool has_added = false;
     for (int64_t v = 0; v < tile.vectors; ++v) {
       const Boxes &a = tile.boxes[0][v * tile.steps[0]], &b = tile.boxes[1][v * tile.steps[1]];
       if (!any_greater(Vec<T>(0), Overlap::gap(a, b))) continue;
       has_added = true;
-      Slopes slopes[2];
-      overlap_.differentiate(a, b, slopes[0], slopes[1]);
+      Derivatives derivatives[2];
+      overlap_.differentiate(a, b, derivatives[0], derivatives[1]);
       const Vec<T> factor = load<T>(gradient + v * kLanes<T>),
-                   blank = blank_of_box<Overlap>(a) + blank_of_box<Overlap>(b);
+                   initial = initial_of_box<Overlap>(a) + initial_of_box<Overlap>(b);
       for (int side = 0; side < 2; ++side) {
-        Slopes& sums = tile.slopes[side][v * tile.steps[side]];
+        Derivatives& sums = tile.derivatives[side][v * tile.steps[side]];
         for (int column = 0; column < kColumns; ++column) {
-          sums[column] = sums[column] + select_less(blank, Vec<T>(1), factor * slopes[side][column], Vec<T>(0));
+          sums[column] = sums[column] + select_less(initial, Vec<T>(1), factor * derivatives[side][column], Vec<T>(0));
         }
       }
     }

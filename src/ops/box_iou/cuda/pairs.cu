@@ -62,18 +62,18 @@ struct DifferentiatePairs : PairKernel<Overlap, T> {
     for (int64_t other = member; has_work && other < others; other += int64_t(members.divider.divisor)) {
       const auto box = this->box_at(job.boxes[1 - kSide], image, job.is_paired ? index : other);
       if (!(Overlap::gap(own, box) < 0)) continue;  // also skips non-finite boxes
-      T slopes[2][kColumns];
-      this->overlap.differentiate(kSide == 0 ? own : box, kSide == 0 ? box : own, slopes[0], slopes[1]);
+      T derivatives[2][kColumns];
+      this->overlap.differentiate(kSide == 0 ? own : box, kSide == 0 ? box : own, derivatives[0], derivatives[1]);
       const bool is_row = kSide == 0 || job.is_paired;
       const int64_t offset = offset_in<int64_t>(job.overlaps, image, is_row ? index : other, is_row ? other : index, 0);
       const T factor = job.overlaps.element == Element::kDouble ? T(load(job.overlaps.as<double>() + offset))
                                                                 : T(load(job.overlaps.as<float>() + offset));
       FOVEAL_DEVICE_UNROLL
-      for (int column = 0; column < kColumns; ++column) total[column] += factor * slopes[kSide][column];
+      for (int column = 0; column < kColumns; ++column) total[column] += factor * derivatives[kSide][column];
     }
     FOVEAL_DEVICE_UNROLL
     for (int column = 0; column < kColumns; ++column) {
-      const T sum = warp_sum(total[column], lanes) + blank_of_box<Overlap>(own);
+      const T sum = warp_sum(total[column], lanes) + initial_of_box<Overlap>(own);
       if (has_work && member % lanes == 0)
         sums.add((image * job.boxes[kSide].size[1] + index) * kColumns + column, sum);
     }

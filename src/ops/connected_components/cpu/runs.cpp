@@ -6,8 +6,8 @@
 #include <numeric>
 #include <vector>
 
-#include "core/cpu/memory.h"
-#include "core/cpu/tasks.h"
+#include "core/portable/memory.h"
+#include "core/portable/tasks.h"
 #include "core/routes.h"
 #include "ops/connected_components/job.h"
 
@@ -156,7 +156,7 @@ template <>
 FOVEAL_KERNEL_API void run(const ComponentsJob& job) {
   const int64_t workers = workers_for(2.0 * double(job.images * job.pixels())), rows = job.rows();
   // Images go to threads whole if they keep all busy. Otherwise the threads share one image after another.
-  const bool shares_images = takes_route("shared images", job.images < 4 * workers && job.images % workers != 0);
+  const bool shares_images = takes_route(Route::kSharedImages, job.images < 4 * workers && job.images % workers != 0);
   const int64_t parts = shares_images ? std::min(workers, rows) : 1;
   run_tasks(job.images, shares_images ? 1 : workers, [&](int64_t index) {
     Image image(job, index);

@@ -48,12 +48,12 @@ void write_windows(const CorrelationJob& job) {
   const bool is_in_place = PackedMaps<T>::is_packed(gradient);
   run_workers(images * bands, workers, [&](TaskQueue& queue) {
     LookupTile<T> tile(job);
-    Buffer<T> canvas;
+    Buffer<T> accumulator;
     for (int64_t task = 0; queue.pop(task);) {
       const Range band = Range::part(gradient.size[2], bands, task % bands);
       const Block target = Block::of(gradient, task / bands, {0, channels}).crop(band);
       const int64_t count = band.size() * strides.along[1];
-      T* sums = is_in_place ? static_cast<T*>(target.data) : canvas.reserve(count + kLanes<T>);
+      T* sums = is_in_place ? static_cast<T*>(target.data) : accumulator.reserve(count + kLanes<T>);
       std::fill_n(sums, count, T(0));
       for (int64_t index = 0; index < LookupTile<T>::per_image(job); ++index) {
         tile.start(task / bands, index);

@@ -10,7 +10,7 @@
 
 #include "core/cpu/bfloat16_product.h"
 #include "core/routes.h"
-#include "engines/points/cpu/packed_maps.h"
+#include "engines/points/cpu/taps/packed_maps.h"
 #include "ops/correlation/job.h"
 
 namespace foveal::cpu::FOVEAL_ISA {
@@ -68,9 +68,9 @@ class LookupTile {
     for (int v = 0; v < kVectors; ++v) {
       Weights weights;
       weigh(v, -1, weights);
-      const Vec<T> blank = stencils_[v].blank();
+      const Vec<T> initial = stencils_[v].initial();
       for_each_step(v, [&](T* step, T* const(&cells)[4]) {
-        Vec<T> sum = blank;
+        Vec<T> sum = initial;
         for (int tap = 0; tap < 4; ++tap) sum = fmadd(weights[tap], load<T>(cells[tap]), sum);
         store(step, sum);
       });
@@ -94,7 +94,7 @@ class LookupTile {
       });
       for (int axis = 0; axis < 2; ++axis) {
         weigh(v, axis, weights);
-        store(gradient[axis] + v * kLanes<T>, weighted_sum(weights, products, stencils_[v].blank()));
+        store(gradient[axis] + v * kLanes<T>, weighted_sum(weights, products, stencils_[v].initial()));
       }
     }
     copy_from_planes(gradient[0], kPixels, part_of(job_.coordinates_gradient));
@@ -267,8 +267,8 @@ class LookupTile {
     // A dot product takes about a third of the time in the GEMM, and less with few channels.
     const double advantage = 2.5 + 40 / double(channels_);
     const bool fits = window_.dilation == 1 && area * kPixels <= 16 * own;
-    fits&& takes_route("shared cells", area * kPixels <= advantage * own) ? multiply_as_gemm(second, strides)
-                                                                          : multiply_per_pixel(second, strides);
+    fits&& takes_route(Route::kSharedCells, area * kPixels <= advantage * own) ? multiply_as_gemm(second, strides)
+                                                                               : multiply_per_pixel(second, strides);
   }
 
   FOVEAL_FLATTEN void multiply_per_pixel(const T* second, const PixelStrides& strides) {

@@ -115,7 +115,7 @@ struct Blend : Base {
     if (!this->find(own)) return;
     const int dy = int(own.number) / job.window.side(0), dx = int(own.number) % job.window.side(0);
     const auto stencil = this->stencil_of(own);
-    T weights[4], sum = stencil.blank();
+    T weights[4], sum = stencil.initial();
     this->weigh(stencil, own, -1, weights);
     FOVEAL_DEVICE_UNROLL
     for (int tap = 0; tap < 4; ++tap) sum = std::fma(weights[tap], this->product(own, dy, dx, tap), sum);
@@ -166,7 +166,7 @@ struct Contract : Base {
     const auto stencil = this->stencil_of(own);
     FOVEAL_DEVICE_UNROLL
     for (int axis = 0; axis < 2; ++axis) {
-      T weights[4], sum = stencil.blank();
+      T weights[4], sum = stencil.initial();
       this->weigh(stencil, own, axis, weights);
       FOVEAL_DEVICE_UNROLL
       for (int tap = 0; tap < 4; ++tap) sum = std::fma(weights[tap], products[tap], sum);

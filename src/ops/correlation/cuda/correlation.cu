@@ -54,7 +54,7 @@ FOVEAL_KERNEL_API void run(const CorrelationJob& job, Device device) {
     VariantChoice choice{job.first.element, /*vector_width=*/1};
     choice.require_small({&job.first, &job.second, &job.coordinates, &job.samples, &cells});
     choice.require(std::is_same_v<T, float> && (!job.window.blends || job.window.dilation == 1));
-    if (!choice.is_lean || !takes_route("lean kernels", job.window.blends || VolumeKernel::pays(job)))
+    if (!choice.is_lean || !takes_route(Route::kLeanKernels, job.window.blends || VolumeKernel::pays(job)))
       return correlate<T, false>(device, job, cells);
     job.window.blends ? correlate<float, true>(device, job, cells) : cost_volume_in_tiles(device, job);
   });

@@ -230,14 +230,14 @@ struct TileGradient : LookupKernel {
   }
 
   FOVEAL_PORTABLE void stage_features(const Windows& own, Shared& shared) const {
-    float blank = 0;
+    float initial = 0;
     (kIsForSecond ? first : second)
         .template stage<kThreads, kShort, kLong>(shared.feature_offsets, own.part * kLong,
                                                  [&](int pixel, int channel, const Four& four) {
-                                                   blank = four.dot(Four::filled(0), blank);
+                                                   initial = four.dot(Four::filled(0), initial);
                                                    put_four(shared.features[pixel] + channel, four);
                                                  });
-    const unsigned lanes = ballot(blank != 0);
+    const unsigned lanes = ballot(initial != 0);
     if (lane_id() == 0) shared.saw_non_finite.elements[thread_index() / kWarpSize] = lanes != 0 ? 1 : 0;
   }
 

@@ -1,9 +1,9 @@
 // A thread solves one problem at a time, on a copy of its costs in which each agent's are contiguous.
 #include <algorithm>
 
-#include "core/cpu/memory.h"
 #include "core/cpu/simd.h"
-#include "core/cpu/tasks.h"
+#include "core/portable/memory.h"
+#include "core/portable/tasks.h"
 #include "ops/linear_assignment/job.h"
 
 namespace foveal::cpu::FOVEAL_ISA {

@@ -5,7 +5,7 @@
 
 #include "core/cpu/interleave.h"
 #include "core/cpu/simd.h"
-#include "engines/suppression/cpu/score_order.h"
+#include "engines/suppression/portable/score_order.h"
 
 namespace foveal::cpu::FOVEAL_ISA {
 

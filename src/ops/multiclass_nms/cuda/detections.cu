@@ -103,7 +103,8 @@ FOVEAL_KERNEL_API void run(const DetectionJob& job, Device device) {
                                  Axis<uint32_t>(job.scores.size[has_boxes_innermost ? 1 : 2]),
                                  lists});
   });
-  const int slots = takes_route("small blocks", /*is_preferred=*/false) ? 704 : 4096;  // 48 KB, which any GPU has
+  const int slots =
+      takes_route(Route::kFewCandidateSlots, /*is_preferred=*/false) ? 704 : 4096;  // 48 KB, which any GPU has
   job.measure.visit_ratio([&]<typename Overlap>(const Overlap& overlap) {
     dispatch_box_type<Overlap>(job.boxes.element, [&]<typename T>(T) {
       using Box = Candidate<Overlap, T>;

@@ -5,9 +5,9 @@
 
 #include "core/routes.h"
 #include "engines/suppression/cpu/classes.h"
-#include "engines/suppression/cpu/score_order.h"
 #include "engines/suppression/cpu/strips.h"
 #include "engines/suppression/cpu/suppressor.h"
+#include "engines/suppression/portable/score_order.h"
 
 namespace foveal::cpu::FOVEAL_ISA {
 namespace {
@@ -50,7 +50,7 @@ class GreedySuppression {
     // Strips cannot stop early, and each has a table of all classes.
     const int64_t wanted =
         std::min(count_, job_.rule.max_output * 4) / std::max(kBoxesPerStrip, 4 * std::ssize(classes_.sizes));
-    if (!(job_.rule.threshold >= 0 && count_ <= INT32_MAX && takes_route("strips", wanted > 2))) return;
+    if (!(job_.rule.threshold >= 0 && count_ <= INT32_MAX && takes_route(Route::kStrips, wanted > 2))) return;
     const std::span<const T> rows(job_.boxes.as<T>(), count_ * Overlap::kColumns);
     const Strips<Overlap, T> cuts(overlap, rows, std::max<int64_t>(round_up(wanted, 2), 2));
     if (cuts.count() <= 1) return;

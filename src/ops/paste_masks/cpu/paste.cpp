@@ -106,12 +106,12 @@ void paste(const PasteJob& job, int64_t box, Range band, Range piece) {
   const int64_t bytes = job.flags != nullptr ? 1 : bytes_of(job.pictures.element);
   char* picture = (job.flags != nullptr ? reinterpret_cast<char*>(job.flags) : job.pictures.as<char>()) +
                   box * height * width * bytes;
-  const T blank = job.pasted<T>().blank(box),
+  const T initial = job.pasted<T>().initial(box),
           threshold = std::max(T(job.threshold), std::numeric_limits<T>::denorm_min());
   std::vector<MaskResizer<T>> terms;
   for (uint32_t term = 0; term < job.pasted<T>().terms(); ++term) terms.emplace_back(job, box, term, piece);
-  const Range rows = blank == 0 ? terms[0].rows().within(band) : band,
-              columns = blank == 0 ? terms[0].columns() : piece;
+  const Range rows = initial == 0 ? terms[0].rows().within(band) : band,
+              columns = initial == 0 ? terms[0].columns() : piece;
 
   std::vector<T> pixels(columns.size());
   int64_t written = band.begin * width + piece.begin;
@@ -119,8 +119,8 @@ void paste(const PasteJob& job, int64_t box, Range band, Range piece) {
     if (!job.is_cleared) std::memset(picture + written * bytes, 0, (pixel - written) * bytes);
   };
   for (int64_t row = rows.begin; row < rows.end; ++row) {
-    std::ranges::fill(pixels, blank);
-    for (size_t term = 0; term < terms.size() && blank == 0; ++term) terms[term].gather(row, pixels.data());
+    std::ranges::fill(pixels, initial);
+    for (size_t term = 0; term < terms.size() && initial == 0; ++term) terms[term].gather(row, pixels.data());
     clear_up_to(row * width + columns.begin);
     written = row * width + columns.end;
     if (job.flags == nullptr) {

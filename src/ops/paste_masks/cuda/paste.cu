@@ -14,15 +14,15 @@ struct PasteRows : Kernel {
     const auto row = int32_t(rows.take(rest)), width = int32_t(job.pictures.size[2]);
     const auto box = int64_t(rest);
     if (box >= boxes.count) return;
-    const T blank = boxes.blank(box);
+    const T initial = boxes.initial(box);
     const geometry::Span down = boxes.axis(box, 1, 0).reach(0, boxes.cells[1] - 1, int32_t(job.pictures.size[1]));
-    if (blank == 0 && (row < down.begin || row >= down.end)) return;
+    if (initial == 0 && (row < down.begin || row >= down.end)) return;
     const geometry::Span across =
-        blank == 0 ? boxes.axis(box, 0, 0).reach(0, boxes.cells[0] - 1, width) : geometry::Span{0, width};
+        initial == 0 ? boxes.axis(box, 0, 0).reach(0, boxes.cells[0] - 1, width) : geometry::Span{0, width};
     for (int32_t column = across.begin + lane_id(); column < across.end; column += kWarpSize) {
-      T sum = blank;
+      T sum = initial;
       FOVEAL_DEVICE_LOOP
-      for (uint32_t term = 0; blank == 0 && term < boxes.terms(); ++term) {
+      for (uint32_t term = 0; initial == 0 && term < boxes.terms(); ++term) {
         const auto x = boxes.axis(box, 0, term).taps(column), y = boxes.axis(box, 1, term).taps(row);
         FOVEAL_DEVICE_UNROLL
         for (int k = 0; k < 2; ++k) {

@@ -3,10 +3,10 @@
 #include <cstring>
 
 #include "core/cpu/interleave.h"
-#include "core/cpu/memory.h"
 #include "core/cpu/simd.h"
+#include "core/portable/memory.h"
 #include "core/routes.h"
-#include "engines/regions/cpu/schedule.h"
+#include "engines/regions/portable/schedule.h"
 #include "ops/roi_pool/job.h"
 
 namespace foveal::cpu::FOVEAL_ISA {
@@ -69,7 +69,7 @@ void gather(const ArgmaxJob& job) {
   run_tasks(job.rois.size[0], workers_for_samples(job.samples), [&](int64_t box) {
     const auto roi = geometry::Roi<T>::at(job.rois.as<T>(), box);
     const Block planes = Block::of(job.map, roi.image(), channels);
-    const auto blank = Stored(roi.is_finite() ? T(0) : T(NAN));
+    const auto initial = Stored(roi.is_finite() ? T(0) : T(NAN));
     const Block samples = Block::of(job.samples, box, channels), argmax = Block::of(job.argmax, box, channels);
     dispatch_index_type(argmax.element, [&]<typename Index>(Index) {
       for (int64_t lane = 0; lane < samples.lanes; ++lane) {
@@ -77,7 +77,7 @@ void gather(const ArgmaxJob& job) {
           for (int64_t j = 0; j < samples.columns; ++j) {
             const int64_t pixel = argmax.at<Index>(lane, i, j);
             samples.at<Stored>(lane, i, j) =
-                pixel < 0 ? blank : planes.at<Stored>(lane, pixel / planes.columns, pixel % planes.columns);
+                pixel < 0 ? initial : planes.at<Stored>(lane, pixel / planes.columns, pixel % planes.columns);
           }
         }
       }
@@ -120,7 +120,7 @@ void scatter(const ArgmaxJob& job) {
     constexpr int64_t kFewPerBox = 64, kBoxesOfOneThread = 1024;
     const bool is_small = job.samples.elements() <= kFewPerBox * std::min(job.rois.size[0], kBoxesOfOneThread) &&
                           map.stored_bytes() <= tuning::kL2Bytes;
-    if (takes_route("direct", is_small)) return scatter_directly<T>(job);
+    if (takes_route(Route::kDirect, is_small)) return scatter_directly<T>(job);
   }
   std::vector<Placement> placements(job.rois.size[0]);
   for (int64_t box = 0; box < job.rois.size[0]; ++box) {

@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "core/cpu/simd.h"
-#include "core/cpu/tasks.h"
-#include "core/cpu/tuning.h"
+#include "core/portable/tasks.h"
+#include "core/portable/tuning.h"
 #include "core/routes.h"
 #include "geometry/pixel_bins.h"
 #include "ops/roi_pool/job.h"
@@ -62,7 +62,7 @@ template <typename T>
 bool try_pooling_directly(const RoiPoolJob& job) {
   const bool has_long_indices = job.argmax.data != nullptr && job.argmax.element != Element::kInt32;
   if (job.samples.element != kElementOf<T> || has_long_indices) return false;
-  if (!takes_route("direct", prefers_direct_pooling<T>(job))) return false;
+  if (!takes_route(Route::kDirect, prefers_direct_pooling<T>(job))) return false;
   constexpr double kCyclesPerBin = 60;
   const int64_t boxes = job.rois.size[0];
   tally("samples of boxes", boxes * (job.samples.size[2] + job.samples.size[3]));

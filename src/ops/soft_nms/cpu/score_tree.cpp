@@ -3,8 +3,8 @@
 #include <bit>
 #include <limits>
 
-#include "core/cpu/memory.h"
 #include "core/cpu/simd.h"
+#include "core/portable/memory.h"
 #include "core/routes.h"
 #include "ops/soft_nms/cpu/spatial_order.h"
 #include "ops/soft_nms/job.h"

@@ -5,9 +5,9 @@
 #include <span>
 #include <vector>
 
-#include "core/cpu/tasks.h"
+#include "core/portable/tasks.h"
 #include "engines/suppression/cpu/classes.h"
-#include "engines/suppression/cpu/score_order.h"
+#include "engines/suppression/portable/score_order.h"
 #include "geometry/overlap.h"
 
 namespace foveal::cpu {

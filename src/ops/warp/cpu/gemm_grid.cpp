@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "engines/points/cpu/source.h"
+#include "engines/points/cpu/sources/source.h"
 
 namespace foveal::cpu::FOVEAL_ISA {
 namespace {

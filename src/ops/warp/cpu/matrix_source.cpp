@@ -1,7 +1,7 @@
 // A warp's points are computed from its matrix, a run at a time.
 #include <vector>
 
-#include "engines/points/cpu/source.h"
+#include "engines/points/cpu/sources/source.h"
 #include "ops/warp/job.h"
 
 namespace foveal::cpu::FOVEAL_ISA {

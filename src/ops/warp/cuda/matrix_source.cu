@@ -35,7 +35,7 @@ struct MatrixTerms {
 /// The backward kernel. A block takes one *part* of an image's points. Each thread accumulates the matrix's gradient in
 /// registers over many points, and the block reduces those once.
 template <typename Base>
-struct SumSlopes : Base {
+struct SumDerivatives : Base {
   using Base::teams, Base::source, Base::kRank;
   using Real = typename Base::Real;
   using Index = typename Base::Index;
@@ -64,10 +64,11 @@ struct SumSlopes : Base {
   }
 
   FOVEAL_PORTABLE void add_terms(const typename Base::OwnPoint& point, Terms& terms) const {
-    Real slopes[Base::Variant::kIsLean ? kRank : 3] = {};
-    this->differentiate(point, slopes);
+    Real derivatives[Base::Variant::kIsLean ? kRank : 3] = {};
+    this->differentiate(point, derivatives);
     if (!this->job.contracts) return;
-    geometry::Triple<Real> gradient{{slopes[0], slopes[1], std::size(slopes) == 3 ? slopes[std::size(slopes) - 1] : 0}};
+    geometry::Triple<Real> gradient{
+        {derivatives[0], derivatives[1], std::size(derivatives) == 3 ? derivatives[std::size(derivatives) - 1] : 0}};
     if (kRank == 2 && this->job.is_projected)
       gradient = geometry::Projection<Real>(source.template homogeneous<Real>(point)).pull(gradient);
     const geometry::Triple<Real> pixel = pixel_of<Real>(point);
@@ -156,7 +157,7 @@ struct MatrixSource {
     using Index = typename Base::Index;
     constexpr int64_t kTerms = MatrixTerms<Real, Base::kRank>::kCount;
     // About two waves on the largest GPUs. More blocks would only reduce more often.
-    const int64_t wanted_blocks = takes_route("small blocks", /*is_preferred=*/false) ? 3 : 2048;
+    const int64_t wanted_blocks = takes_route(Route::kFewMatrixBlocks, /*is_preferred=*/false) ? 3 : 2048;
     const int64_t entries = job.points.samples.size[0], points = kernel.points_per_entry(),
                   step = kernel.teams.per_block();
     const int64_t points_per_part = step * blocks_for(points, step * blocks_for(wanted_blocks, entries));
@@ -165,7 +166,7 @@ struct MatrixSource {
         job.points.contracts ? allocate_bytes(device, blocks * kTerms * int64_t{sizeof(Real)}) : Memory();
     auto* partial_sums = static_cast<Real*>(memory.get());
     launch(device, blocks,
-           SumSlopes<Base>{kernel, Axis<uint32_t>(parts), Index(points_per_part), Index(points), partial_sums});
+           SumDerivatives<Base>{kernel, Axis<uint32_t>(parts), Index(points_per_part), Index(points), partial_sums});
     if (!job.points.contracts) return;
     const int64_t numbers = job.matrix.elements(), per_matrix = job.rows() * (Base::kRank + 1);
     launch(device, blocks_for(numbers * kWarpSize),

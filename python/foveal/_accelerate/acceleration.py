@@ -1,0 +1,173 @@
+"""accelerate() and its report, as a program sees them."""
+
+import functools
+import mmap
+import os
+import warnings
+from collections.abc import Iterable
+
+import torch
+
+from foveal import _library
+from foveal._accelerate.report import LEDGER_BYTES, UNKNOWN, Report, read_ledger, report_of
+from foveal._accelerate.stand_in import StandIn
+from foveal._accelerate.state import Choice, libraries, state
+from foveal._features import optional
+
+
+def _open_ledger(memory: mmap.mmap) -> mmap.mmap:
+    torch.ops.foveal._open_ledger(torch.frombuffer(memory, dtype=torch.uint8))
+    return memory
+
+
+def _count_worker() -> None:
+    if state.active:
+        torch.ops.foveal._count("worker", "", "", 0.0)
+
+
+os.register_at_fork(after_in_child=_count_worker)
+
+
+@functools.cache
+def _ledger_of(process: int) -> mmap.mmap:
+    """Its forked workers share the memory, and so add their counts."""
+    return _open_ledger(mmap.mmap(-1, LEDGER_BYTES))
+
+
+@optional("the report on the GPU's driver")
+def _note_gpu_problem() -> None:
+    if problem := torch.ops.foveal._gpu_problem():
+        state.facts.add(("cuda", UNKNOWN + problem))
+        torch.ops.foveal._count("adapter", "cuda", UNKNOWN + problem, 0.0)
+
+
+@functools.cache
+@optional("the report on the GPU's driver")
+def _watch_gpu() -> None:
+    """The driver is asked only once the program has started CUDA itself. Starting it here would break later forks."""
+    if torch.version.cuda is not None:
+        torch.cuda._lazy_call(_note_gpu_problem)
+
+
+@functools.cache
+def _warn_of_missing_library() -> None:
+    warnings.warn(f"foveal.accelerate() does nothing. {_library.problem}", RuntimeWarning, stacklevel=4)
+
+
+def checked_names(argument: str, given: str | Iterable[str]) -> list[str]:
+    names = [given] if isinstance(given, str) or not isinstance(given, Iterable) else list(given)
+    operators = sorted({operator for patch in state.patches() for operator in patch.operators})
+    for name in names:
+        if name not in [*libraries(), *operators]:
+            raise ValueError(
+                f"accelerate: {argument} must name libraries ({', '.join(libraries())}) or operators "
+                f"({', '.join(operators)}), but holds {name!r}"
+            )
+    return sorted(names)
+
+
+def top_level_stand_ins(only: list[str] | None, skip: list[str] | None) -> list[str]:
+    stand_ins = [patch for patch in state.patches() if isinstance(patch, StandIn) and "." not in patch.module]
+    return [own.module for own in stand_ins if Choice(False, only, skip or []).includes(own)]
+
+
+class Acceleration:
+    """One call of :func:`accelerate`. It holds until :meth:`undo`, or the end of its ``with`` block."""
+
+    def __init__(
+        self, box_gradients: bool, only: str | Iterable[str] | None = None, skip: str | Iterable[str] | None = None
+    ) -> None:
+        self.box_gradients = box_gradients
+        self._last_report: Report | None = None
+        if not _library.is_loaded:
+            self._last_report = Report({}, dict.fromkeys(libraries(), f"left alone: {_library.problem}"))
+            state.ended = self
+            _warn_of_missing_library()
+            return
+        chosen = None if only is None else checked_names("only", only)
+        self._choice = Choice(box_gradients, chosen, [] if skip is None else checked_names("skip", skip))
+        with state.lock:
+            self._ledger = _ledger_of(os.getpid())
+            self._earlier = read_ledger(self._ledger)
+            state.start(self)
+        _watch_gpu()
+
+    def undo(self) -> None:
+        """Takes this call back. With the last one, all libraries are as they were."""
+        with state.lock:
+            if self in state.active:
+                self._last_report = self.report()
+                state.end(self)
+
+    def report(self) -> Report:
+        """The calls that foveal served and left, and the state of each adapter.
+
+        It covers all threads of this process, and the workers that are forked from it, from the call of
+        :func:`accelerate` until now, or until it was undone.
+        """
+        with state.lock:
+            return self._last_report or report_of(
+                read_ledger(self._ledger, self._earlier), state.facts_for(self._choice)
+            )
+
+    def __enter__(self) -> "Acceleration":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.undo()
+
+
+def accelerate(
+    *, box_gradients: bool = False, only: str | Iterable[str] | None = None, skip: str | Iterable[str] | None = None
+) -> Acceleration:
+    """Moves the work of PyTorch, torchvision, transformers, Ultralytics, kornia and MONAI to foveal, in this process.
+
+    It takes effect at once, also for models that exist already, and for libraries that are imported later. It also
+    stands in for compiled extensions that are missing, such as mmcv's and detectron2's.
+    Call it plainly, or in a ``with`` statement. Calls nest, and the innermost decides.
+    On a GPU it takes only the kinds of call that gain there, each after one check of its kernels against the CPU.
+    Beside a version of torch that this foveal was not built for, it warns once and changes nothing.
+
+    Args:
+        box_gradients: Let gradients reach the boxes. By default they stay constants, as in torchvision.
+        only: Take over nothing but these libraries, such as ``"transformers"``, and operators, such as ``"nms"``.
+        skip: Leave these libraries and operators alone.
+
+    Example:
+        >>> with foveal.accelerate(skip="kornia") as acceleration:
+        ...     _ = torch.nn.functional.grid_sample(torch.rand(1, 3, 8, 8), torch.rand(1, 4, 4, 2), align_corners=False)
+        >>> acceleration.report().operators["grid_sample"].calls
+        1
+    """
+    return Acceleration(box_gradients, only, skip)
+
+
+def report() -> Report:
+    """The report of the outermost :func:`accelerate` that holds, or else of the last one that ended.
+
+    Under ``foveal run`` it covers all the program's processes.
+
+    Example:
+        >>> with foveal.accelerate():
+        ...     _ = torch.nn.functional.grid_sample(torch.rand(1, 3, 8, 8), torch.rand(1, 4, 4, 2), align_corners=False)
+        >>> foveal.report().operators["grid_sample"].calls
+        1
+    """
+    with state.lock:
+        known = state.active[0] if state.active else state.ended
+        return known.report() if known else Report({}, dict.fromkeys(libraries(), "accelerate() was not called"))
+
+
+def join_run(ledger: str, is_first: bool, only: list[str] | None, skip: list[str] | None) -> None:
+    """Accelerates one process of `foveal run`. All of them count in one file."""
+    _library.require()
+    try:
+        with open(ledger, "r+b") as file:
+            memory = _open_ledger(mmap.mmap(file.fileno(), LEDGER_BYTES))
+    except OSError:  # there is no report, or this process has started after it, or as another user
+        accelerate(only=only, skip=skip)
+    else:
+        if not is_first:
+            torch.ops.foveal._count("worker", "", "", 0.0)
+        acceleration = accelerate(only=only, skip=skip)
+        acceleration._ledger, acceleration._earlier = memory, {}

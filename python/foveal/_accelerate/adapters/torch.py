@@ -1,0 +1,5 @@
+"""PyTorch's native operators."""
+
+from foveal._accelerate.patches import Operator
+
+PATCHES = Operator.all_of("torch", "aten")

@@ -1,0 +1,79 @@
+"""InternImage's extension."""
+
+import importlib
+import sys
+import traceback
+from importlib.machinery import ModuleSpec
+from types import FrameType, ModuleType, SimpleNamespace
+from typing import Any
+
+from torch import Tensor
+
+from foveal._accelerate.stand_in import StandIn
+from foveal._accelerate.stand_ins._shared.aggregation import Window
+from foveal._imports import after_import
+
+_VERSION = "1.1"  # the first that takes remove_center
+_EXTENSION = StandIn("DCNv3")
+
+
+def _by_group(window: Window, offset: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+    return offset.unflatten(3, (window.groups, window.taps, 2)), mask.unflatten(3, (window.groups, window.taps))
+
+
+@_EXTENSION.serves("deform_aggregate")
+def dcnv3_forward(input: Tensor, offset: Tensor, mask: Tensor, *options: Any) -> Tensor:
+    """After the window come im2col_step and, from version 1.1 on, remove_center."""
+    window = Window(*options[:11], *options[12:])
+    return window.aggregate(input, *_by_group(window, offset, mask))
+
+
+@_EXTENSION.serves("deform_aggregate")
+def dcnv3_backward(input: Tensor, offset: Tensor, mask: Tensor, *options: Any) -> list[Tensor]:
+    """Here the result's gradient comes before im2col_step."""
+    window = Window(*options[:11], *options[13:])
+    return [own.flatten(3) for own in window.aggregate_back(options[11], input, *_by_group(window, offset, mask))]
+
+
+def _add_distribution() -> None:
+    resources = sys.modules["pkg_resources"]
+    if hasattr(resources, "working_set"):
+        own = resources.Distribution(__file__, project_name="DCNv3", version=_VERSION)
+        resources.working_set.add(own, insert=False, replace=True)
+
+
+class _VersionAlone:
+    """Imports a pkg_resources that knows only this version. Other libraries that test for it do not find it."""
+
+    @staticmethod
+    def _caller() -> FrameType | None:
+        frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()) if frame.f_globals is not globals())
+        caller = next((frame for frame in frames if "pkg_resources" in frame.f_code.co_names), None)
+        return caller if caller is not None and "DCNv3" in (*caller.f_code.co_names, *caller.f_code.co_consts) else None
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        loader: Any = self
+        return ModuleSpec(name, loader) if name == "pkg_resources" and self._caller() else None
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        """Python then makes an empty one."""
+
+    def exec_module(self, module: ModuleType) -> None:
+        def get_distribution(name: str) -> SimpleNamespace:
+            if sys.modules.get(module.__name__) is module:
+                del sys.modules[module.__name__]
+            return SimpleNamespace(
+                version=_VERSION if name == "DCNv3" else importlib.import_module("importlib.metadata").version(name)
+            )
+
+        vars(module).update(get_distribution=get_distribution)
+
+
+@_EXTENSION.prepares
+def _declare_version(_: ModuleType) -> None:
+    """Its callers ask pkg_resources for the installed version. Recent releases of setuptools lack that module."""
+    after_import("pkg_resources", _add_distribution)
+    sys.meta_path.append(_VersionAlone())
+
+
+PATCHES = [_EXTENSION]

@@ -1,0 +1,195 @@
+"""Warps, flow and correlation."""
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from foveal._plain.samples import Sample
+
+Sizes = int | Sequence[int]
+Fill = float | Sequence[float]
+
+
+def each_axis(value: Sizes, rank: int) -> list[int]:
+    return [value] * rank if isinstance(value, int) else list(value)
+
+
+def own_places(sizes: Sequence[int], like: Tensor) -> Tensor:
+    """(rank, *sizes), with x first."""
+    return torch.stack(torch.meshgrid([torch.arange(n).to(like) for n in sizes], indexing="ij")).flip(0)
+
+
+def tricubic(x: Tensor, grid: Tensor, mode: str, padding: str, corners: bool) -> Tensor:
+    """PyTorch's bicubic on every slice, and then along z, as an image of one column."""
+    images, channels, depth = x.shape[:3]
+    points = grid.flatten(1, 3)
+    slices = functional.grid_sample(x.flatten(1, 2), points[:, None, :, :2], mode, padding, corners)
+    columns = slices.view(images, channels, depth, -1).permute(0, 3, 1, 2).flatten(0, 1)[..., None]
+    along_z = functional.pad(points[..., 2].reshape(-1, 1, 1, 1), (1, 0))
+    values = functional.grid_sample(columns, along_z, mode, padding, corners)
+    return values.view(images, -1, channels).transpose(1, 2).reshape(images, channels, *grid.shape[1:4])
+
+
+def read_at(input: Tensor, points: Tensor, mode: str = "bilinear", padding: str = "zeros", fill: Fill = 0.0) -> Tensor:
+    """`points` is (N, rank, ...), in pixels."""
+    pixels = input if input.is_floating_point() else input.float()
+    points = points.movedim(1, -1).to(pixels)
+    if padding == "circular":
+        points = (points + (points.round() - points).detach() if mode == "nearest" else points) % _extents(pixels) + 2
+        for axis in range(2, input.dim()):
+            pixels = pixels.index_select(
+                axis, torch.arange(-2, input.size(axis) + 3).to(input.device) % input.size(axis)
+            )
+        padding, fill = "zeros", 0.0
+    grid = (points + 0.5) * (2 / _extents(pixels)) - 1
+    torch_lacks_it = mode == "bicubic" and input.dim() == 5 and torch.__version__ < "2.16"
+    sample = tricubic if torch_lacks_it else functional.grid_sample
+    if fill != 0:
+        backdrop = pixels.new_tensor(fill).view([-1] + [1] * (input.dim() - 2))
+        samples = sample(pixels - backdrop, grid, mode, padding, False) + backdrop
+    else:
+        samples = sample(pixels, grid, mode, padding, False)
+    return _rounded_to(input.dtype, samples)
+
+
+def _extents(maps: Tensor) -> Tensor:
+    return maps.new_tensor(maps.shape[2:][::-1])
+
+
+def _rounded_to(dtype: torch.dtype, samples: Tensor) -> Tensor:
+    if dtype.is_floating_point:
+        return samples
+    return samples.round().clamp(torch.iinfo(dtype).min, torch.iinfo(dtype).max).to(dtype)
+
+
+def _transformed(matrix: Tensor, places: Tensor) -> Tensor:
+    """`places` is (rank, P)."""
+    rank = len(places)
+    points = matrix[..., :rank] @ places + matrix[..., rank:]
+    return points[..., :rank, :] / points[..., rank:, :] if matrix.size(-2) > rank else points
+
+
+def _antialiased(image: Tensor, matrix: Tensor, size: list[int], *options: Any) -> Tensor:
+    """Samples one image more finely, and averages."""
+    exact = matrix.detach().double()
+    pixels, nudges = own_places(size, exact).flatten(1), 1e-4 * torch.eye(len(size)).to(exact)[..., None]
+    ahead, behind = (_transformed(exact, pixels + sign * nudges) for sign in (1, -1))
+    counts = ((ahead - behind).norm(dim=1).amax(1) / 2e-4 * (1 - 2**-16)).ceil().clamp(1, 64)
+    depths = exact[len(size) :, :-1] @ pixels + exact[len(size) :, -1:]
+    if len(depths) and depths.min() <= 0 <= depths.max():  # the horizon crosses the result
+        counts.fill_(64)
+    layout = list(zip(size, counts.flip(0).long().tolist(), strict=True))
+    finer = [extent * count for extent, count in layout]
+    places = (own_places(finer, matrix).flatten(1) + 0.5) / counts[:, None].to(matrix) - 0.5
+    samples = read_at(image[None], _transformed(matrix, places).unflatten(1, finer)[None], *options)
+    return samples.view(len(image), *itertools.chain(*layout)).mean(list(range(2, 1 + 2 * len(size), 2)))
+
+
+def warp(
+    input: Tensor,
+    matrix: Tensor,
+    size: Sizes,
+    mode: str = "bilinear",
+    padding_mode: str = "zeros",
+    fill: Fill = 0.0,
+    antialias: bool = False,
+) -> Tensor:
+    size, matrix = each_axis(size, input.dim() - 2), matrix.expand(len(input), -1, -1)
+    if antialias:
+        pairs = zip(input if input.is_floating_point() else input.float(), matrix, strict=True)
+        return _rounded_to(
+            input.dtype, torch.stack([_antialiased(*own, size, mode, padding_mode, fill) for own in pairs])
+        )
+    points = _transformed(matrix, own_places(size, matrix).flatten(1))
+    return read_at(input, points.unflatten(2, size), mode, padding_mode, fill)
+
+
+def flow_warp(
+    input: Tensor, flow: Tensor, mode: str = "bilinear", padding_mode: str = "zeros", fill: Fill = 0.0
+) -> Tensor:
+    return read_at(input, own_places(flow.shape[2:], flow) + flow, mode, padding_mode, fill)
+
+
+def splat(input: Tensor, flow: Tensor, weight: Tensor | None = None) -> Tensor:
+    if weight is not None:
+        shares = splat(weight, flow)
+        return splat(input * weight, flow) / shares.masked_fill(shares == 0, math.inf)
+    sizes = input.shape[2:]
+    targets = (own_places(sizes, flow) + flow).flatten(2)
+    extents = flow.new_tensor(sizes[::-1])[:, None]
+    strides = extents.long().cumprod(0) // extents.long()
+    low, sums = targets.detach().floor(), input.new_zeros(input.shape).flatten(2)
+    for corner in itertools.product([False, True], repeat=len(sizes)):
+        is_high = flow.new_tensor(corner)[:, None]
+        pixel = low + is_high
+        shares = ((targets - low) * (2 * is_high - 1) + 1 - is_high) * ((pixel >= 0) & (pixel < extents))
+        places = (pixel.clamp(min=0).minimum(extents - 1).long() * strides).sum(1, keepdim=True)
+        sums = sums.scatter_add(2, places.expand_as(sums), input.flatten(2) * math.prod(shares.split(1, 1)))
+    return sums.view(input.shape)
+
+
+def correlation(
+    input1: Tensor, input2: Tensor, radius: Sizes, coordinates: Tensor | None = None, dilation: int = 1
+) -> Tensor:
+    """With coordinates it reads a volume of all pairs, as RAFT does."""
+    images, _, rows, columns = input1.shape
+    radii = each_axis(radius, 2)
+    sides, reaches = [2 * own + 1 for own in radii], [own * dilation for own in radii[::-1]]
+    if coordinates is None:
+        windows = functional.pad(input2, [reaches[0]] * 2 + [reaches[1]] * 2)
+        shifted = [
+            windows.narrow(2, dy * dilation, rows).narrow(3, dx * dilation, columns)
+            for dy, dx in itertools.product(*map(range, sides))
+        ]
+        return torch.stack([(input1 * own).sum(1) for own in shifted], 1).view(images, *sides, rows, columns)
+    pairs = torch.einsum("ncp,ncyx->npyx", input1.flatten(2), input2).flatten(0, 1)[:, None]
+    steps = own_places(sides, coordinates) * dilation - coordinates.new_tensor(reaches)[:, None, None]
+    read = read_at(pairs, coordinates.flatten(2).mT.flatten(0, 1)[..., None, None] + steps)
+    return read.view(images, rows * columns, *sides).movedim(1, 3).unflatten(3, (rows, columns)).contiguous()
+
+
+def _grid_sample(label: str, mode: str, padding: str, shape: Callable[[int], list[int]]) -> Sample:
+    def inputs(scale: int) -> list[Tensor]:
+        sizes = [2, *shape(scale)]
+        rank = len(sizes) - 2
+        theta = torch.eye(rank, rank + 1) + 0.2 * torch.rand(2, rank, rank + 1)
+        return [torch.rand(sizes), functional.affine_grid(theta, sizes, align_corners=False)]
+
+    return Sample("grid_sample", lambda f, *x: f(*x, mode, padding, False), inputs, functional.grid_sample, label)
+
+
+def _photos_and_matrices(scale: int) -> list[Tensor]:
+    side = 20 * scale + 8 * scale**2
+    return [
+        torch.rand(2, 3, side, side),
+        torch.eye(3) + torch.rand(2, 3, 3) * torch.tensor([[0.2], [0.2], [0.1 / side]]),
+    ]
+
+
+def _frames_and_flow(scale: int) -> list[Tensor]:
+    side = 16 * scale + 4 * scale**2
+    flow = functional.interpolate(4 * torch.randn(2, 2, 4, 4), (side, side), mode="bilinear")
+    return [torch.rand(2, 4, side, side), flow]
+
+
+def _maps_and_centres(scale: int) -> list[Tensor]:
+    first, second = torch.rand(2, 2, 8 * scale, 8 * scale, 10 * scale)
+    places = own_places(first.shape[2:], first)
+    return [first, second, places + torch.rand(2, *places.shape)]
+
+
+SAMPLES = [
+    _grid_sample("of features", "bilinear", "zeros", lambda n: [8 * n, 24 * n, 24 * n]),
+    _grid_sample("of photos", "bicubic", "reflection", lambda n: [3, *[20 * n + 8 * n**2] * 2]),
+    _grid_sample("of volumes", "bilinear", "border", lambda n: [2, *[12 * n] * 3]),
+    Sample("warp", lambda f, x, matrix: f(x, matrix, tuple(x.shape[2:])), _photos_and_matrices, warp),
+    Sample("flow_warp", lambda f, *x: f(*x), _frames_and_flow, flow_warp),
+    Sample("splat", lambda f, *x: f(*x), _frames_and_flow, splat),
+    Sample("correlation", lambda f, *x: f(*x, 2), lambda n: _maps_and_centres(n)[:2], correlation),
+    Sample("correlation", lambda f, a, b, at: f(a, b, 2, at), _maps_and_centres, correlation, "as a lookup"),
+]

@@ -1,3 +1,0 @@
-#include "engines/points/cpu/across_points_kernels.h"
-
-template class foveal::cpu::FOVEAL_ISA::AcrossPoints<double>;

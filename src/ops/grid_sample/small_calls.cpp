@@ -1,0 +1,64 @@
+#include "ops/grid_sample/small_calls.h"
+
+#include "layer/autograd/autograd.h"
+#include "layer/finite.h"
+#include "layer/tensors.h"
+#include "layer/torch_versions.h"
+
+namespace foveal::ops::grid_sample {
+namespace small_calls {
+
+constexpr int64_t kBilinear = 0, kNearest = 1, kBicubic = 2, kReflection = 2;
+
+// The limits lie near where the two break even on an AMD Zen 3. They come from timing both on 1 to 8 images of 1 to 12
+// channels, and on the grid_sample calls within the random programs of `make sweep`.
+
+/// Beyond this size, clearing the map's gradient hides the fixed cost, which is about 13 µs.
+constexpr int64_t kLargestMap = 1 << 18;
+
+/// Whether boxed autograd costs more than the kernels save.
+bool is_short_with_gradient(const at::Tensor& input, int64_t samples, int64_t mode) {
+  // The grid's gradient in nearest mode is zero, so a backward pass for it alone has nothing to gain.
+  if (input.dim() == 4 && mode == kNearest && !input.requires_grad()) return samples <= 1 << 19;
+  if (input.numel() > kLargestMap) return false;
+  if (input.dim() == 4 && mode != kBicubic) return samples <= 1 << (mode == kBilinear ? 13 : 15);
+  return samples <= 1 << (mode == kNearest ? 14 : 9);
+}
+
+/// Whether setting up each of many images costs more than the kernels save on its few samples.
+bool has_many_short_images(const at::Tensor& input, int64_t samples, int64_t mode) {
+  return input.dim() == 4 && mode != kBicubic && input.size(0) >= 32 && samples < 40 * input.size(0);
+}
+
+/// Whether the call is that small, and PyTorch takes its arguments and has the derivatives that it may need.
+bool is_small(c10::ArrayRef<c10::IValue> arguments) {
+  const at::Tensor &input = arguments[0].toTensor(), &grid = arguments[1].toTensor();
+  const bool is_tracked = needs_gradient(arguments);
+  if ((is_tracked && !kDifferentiatesGridSampleTwice) || has_tangent(arguments)) return false;
+  const auto is_plain = [&](const at::Tensor& tensor) {
+    return tensor.defined() && is_checked_on_host(tensor) && !is_wrapper(tensor) && tensor.dim() >= 4 &&
+           tensor.scalar_type() == compute_type(input) && tensor.numel() > 0;
+  };
+  if (!is_plain(input) || !is_plain(grid) || input.size(0) != grid.size(0)) return false;
+  const int64_t mode = arguments[2].toInt(), padding = arguments[3].toInt();
+  if (padding > kReflection || (input.dim() == 5 && mode == kBicubic)) return false;
+  const int64_t samples = grid.numel() / grid.size(-1) * input.size(1);
+  return has_many_short_images(input, samples, mode) || (is_tracked && is_short_with_gradient(input, samples, mode));
+}
+
+/// PyTorch turns infinite and huge coordinates into NaN or a crash.
+bool coordinates_below_1024(c10::ArrayRef<c10::IValue> arguments) {
+  const at::Tensor& given = arguments[1].toTensor();
+  const at::Tensor grid = given.is_non_overlapping_and_dense() ? given : given.detach().contiguous();
+  return grid.scalar_type() == at::kFloat ? is_below<float>(grid, 1024) : is_below<double>(grid, 1024);
+}
+
+}  // namespace small_calls
+
+bool is_too_small(c10::ArrayRef<c10::IValue> arguments, bool is_above_autograd) {
+  // The grid is read once: above autograd if there is a gradient, and otherwise below it.
+  return small_calls::is_small(arguments) &&
+         (needs_gradient(arguments) != is_above_autograd || small_calls::coordinates_below_1024(arguments));
+}
+
+}  // namespace foveal::ops::grid_sample
