@@ -102,11 +102,12 @@ format: $(VENV)/requirements.stamp
 clean:
 	rm -rf $(BUILD) $(BUILD)-arm $(BUILD)-fuzz $(BUILD)-wheel dist out python/foveal/lib python/foveal/include
 
-$(VENV)/requirements.stamp: requirements-dev.txt requirements-excluded.txt
+$(VENV)/requirements.stamp: requirements-dev.txt requirements-excluded.txt requirements-alone.txt
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet uv
 	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --requirements requirements-dev.txt \
 	  --excludes requirements-excluded.txt
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --no-deps --requirements requirements-alone.txt
 	echo "$(CURDIR)/python" > "$$($(BIN)/python -c 'import site; print(site.getsitepackages()[0])')/foveal-source.pth"
 	printf '#!$(BIN)/python\nfrom foveal.__main__ import main\nmain()\n' > $(BIN)/foveal && chmod +x $(BIN)/foveal
 	touch $@

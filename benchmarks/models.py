@@ -124,9 +124,9 @@ def random_perspective() -> Work:
     return lambda: transform(images)
 
 
-def accelerated_milliseconds(work: Work) -> dict[str, float]:
+def accelerated_milliseconds(work: Work, count: int) -> dict[str, float]:
     turns = []
-    for _ in range(5):
+    for _ in range(count):
         turns.append(milliseconds({"plain": work}, rounds=1))
         with foveal.accelerate():
             turns[-1] |= milliseconds({"fast": work}, rounds=1)
@@ -134,12 +134,12 @@ def accelerated_milliseconds(work: Work) -> dict[str, float]:
 
 
 @torch.no_grad()
-def print_table() -> None:
+def print_table(title: str, rows: dict[str, Callable[[], Work]], turns: int = 5) -> None:
     os.environ.update(HF_HUB_OFFLINE="1", USE_HUB_KERNELS="0", YOLO_OFFLINE="true")
     os.environ.update(YOLO_CONFIG_DIR=tempfile.gettempdir(), YOLO_VERBOSE="false")
-    print("| Model | Plain, ms | Accelerated, ms | Gain |\n|---|--:|--:|--:|")
-    for name in progress(list(ROWS)):
+    print(f"| {title} | Plain, ms | Accelerated, ms | Gain |\n|---|--:|--:|--:|")
+    for name in progress(list(rows)):
         torch.manual_seed(0)
-        times = accelerated_milliseconds(ROWS[name]())
+        times = accelerated_milliseconds(rows[name](), turns)
         plain, fast = (f"{time:.{0 if time >= 10 else 1}f}" for time in times.values())
         print(f"| {name} | {plain} | {fast} | {times['plain'] / times['fast']:.1f}x |", flush=True)

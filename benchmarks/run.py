@@ -9,6 +9,7 @@ import chart
 import cv2
 import models
 import torch
+from jobs import JOBS
 from measure import (
     agrees,
     checked_jobs,
@@ -118,8 +119,10 @@ def main() -> None:
         print("Skipped:", "no GPU is visible" if torch.ops.foveal._has_cuda() else "this build has no CUDA back end")
         return
     chosen = [row for row in ROWS if row.name.startswith(tuple(arguments.prefixes))]
-    has_models = arguments.device == "cpu" and "models".startswith(tuple(arguments.prefixes))
-    if not chosen and not has_models:
+    has_models, has_jobs = (
+        arguments.device == "cpu" and own.startswith(tuple(arguments.prefixes)) for own in ("models", "jobs")
+    )
+    if not (chosen or has_models or has_jobs):
         parser.error("no row's name starts like that")
     torch.set_num_threads(arguments.threads)
     cv2.setNumThreads(arguments.threads)
@@ -138,7 +141,11 @@ def main() -> None:
         chart.draw(speedups, machine())
     if has_models:
         print()
-        models.print_table()
+        models.print_table("Model", models.ROWS)
+    if has_jobs:
+        print()
+        torch.set_num_threads(1)
+        models.print_table("Job", JOBS, turns=2)
 
 
 if __name__ == "__main__":

@@ -12,13 +12,16 @@ import contextlib
 import datetime
 import functools
 import importlib
+import inspect
+import io
 import json
 import multiprocessing
 import re
 import sys
+import tarfile
 import warnings
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import ModuleType, SimpleNamespace
 from typing import Any
@@ -37,14 +40,16 @@ _PROJECTS = {"mmcv": "mmcv-lite"}
 _FEWEST_RELEASES = 4  # of a library that has had none lately
 
 
-def wheels_of(library: str, folder: Path) -> Iterator[tuple[Version, Path]]:
-    """From the oldest on."""
+def releases_of(library: str, folder: Path) -> Iterator[tuple[Version, Path]]:
+    """From the oldest on. Each is a wheel, or its sources if it has none."""
     since = datetime.datetime.now(datetime.timezone.utc) - datetime.timedelta(days=2 * 365)
     with PyPISimple() as index:
+        packages = index.get_project_page(_PROJECTS.get(library, library)).packages
         wheels = {
             Version(package.version or ""): package
-            for package in index.get_project_page(_PROJECTS.get(library, library)).packages
-            if re.search(r"(none-any|linux.*x86_64)\.whl$", package.filename)
+            for pattern in (r"\.tar\.gz$", r"(none-any|linux.*x86_64)\.whl$")
+            for package in packages
+            if re.search(pattern, package.filename)
         }
         versions = sorted(version for version in wheels if not version.is_prerelease)
         for version in versions:
@@ -55,10 +60,21 @@ def wheels_of(library: str, folder: Path) -> Iterator[tuple[Version, Path]]:
                 yield version, folder / package.filename
 
 
-def read_from(wheel: zipfile.ZipFile, name: str) -> tuple[str, bool] | None:
+@contextlib.contextmanager
+def files_in(path: Path) -> Iterator[Callable[[str], bytes]]:
+    if path.suffix == ".whl":
+        with zipfile.ZipFile(io.BytesIO(path.read_bytes())) as wheel:  # a forked trial would move a file's position
+            yield wheel.read
+        return
+    with tarfile.open(path) as archive:
+        files = {own.name.partition("/")[2]: archive.extractfile(own) for own in archive if own.name.endswith(".py")}
+        yield {name: file.read() for name, file in files.items() if file}.__getitem__
+
+
+def read_from(read: Callable[[str], bytes], name: str) -> tuple[str, bool] | None:
     for ending in ("/__init__.py", ".py"):
         with contextlib.suppress(KeyError):
-            return wheel.read(name.replace(".", "/") + ending).decode(), ending != ".py"
+            return read(name.replace(".", "/") + ending).decode(), ending != ".py"
     return None
 
 
@@ -104,15 +120,38 @@ def graft(library: Library, closure: Closure) -> None:
                         setattr(_module(module), name, _value_of(target))
 
 
+def swap_code(library: Library, closure: Closure) -> None:
+    """For a closure of chosen names. Its functions stay the same objects, which the rest of the library holds."""
+    for own in (own for own in closure.definitions if isinstance(own.node, ast.FunctionDef)):
+        node: Any = own.node
+        namespace, made = vars(_module(own.module)), dict[str, Any]()
+        for reference in library.study(own, frozenset(_unbound_in(node, namespace)))[1]:
+            if isinstance(target := library.find(f"{own.module}.{reference.path[0]}"), str):
+                namespace[reference.path[0]] = _value_of(target)
+        node.decorator_list = []
+        exec(compile(ast.Module([node], []), own.module, "exec", __future__.annotations.compiler_flag), namespace, made)
+        function: Any = inspect.unwrap(functools.reduce(getattr, own.name.split("."), _module(own.module)))  # type: ignore[arg-type]
+        for name in ("__code__", "__defaults__", "__kwdefaults__"):
+            setattr(function, name, getattr(made[node.name], name))
+
+
+def _unbound_in(node: ast.AST, namespace: dict[str, Any]) -> set[str]:
+    return {own.id for own in ast.walk(node) if isinstance(own, ast.Name)} - {"self", *namespace}
+
+
 def _try(patch: Function, library: Library, closure: Closure) -> None:
     with foveal.accelerate(only="sigmoid_focal_loss"):  # which is the stand-in that mmcv's modules import, and no more
-        graft(library, closure)
+        (graft if patch.names is None else swap_code)(library, closure)
     for own in state.patches():
-        if isinstance(own, Function) and own.module == patch.module:
+        # One that runs the library's own code may rely on its siblings in other modules.
+        is_sibling = patch.names is not None and own.library == patch.library and own.module in sys.modules
+        if isinstance(own, Function) and (own.module == patch.module or is_sibling):
             find = functools.partial(functools.reduce, getattr, own.name.split("."), sys.modules[own.module])
+            if own.names is not None:
+                find = functools.partial(lambda function: function, inspect.unwrap(find()))
             watch: Any = SimpleNamespace(find=find, current=find, changed=lambda: None, methods=())
-            code = find().__code__
-            fits = code.co_varnames[: code.co_argcount] == own.parameters
+            names, _, rest = inspect.getargs(find().__code__)
+            fits = own.parameters in (None, (*names, *filter(None, [rest])))
             own.watch, own._verdict = watch, "" if fits else "this release gives it other parameters"
     try:
         importlib.import_module("adapters.comparison").assert_same_as_original(patch)
@@ -123,7 +162,8 @@ def _try(patch: Function, library: Library, closure: Closure) -> None:
 def passes(patch: Function, library: Library, closure: Closure) -> bool:
     node: Any = closure.definitions[0].node
     arguments = node.args
-    if tuple(x.arg for x in arguments.args) != patch.parameters or arguments.kwonlyargs or arguments.vararg:
+    names = tuple(x.arg for x in (*arguments.args, *arguments.kwonlyargs, arguments.kwarg) if x)
+    if patch.parameters not in (None, names) or arguments.vararg:
         print("    it has other parameters")
         return False
     trial = multiprocessing.get_context("fork").Process(target=_try, args=(patch, library, closure))
@@ -136,12 +176,12 @@ def digests_of(name: str, functions: list[Function], folder: Path) -> dict[str, 
     """For each function, the releases that have each of its tested digests."""
     verdicts: dict[tuple[str, str], bool] = {}
     releases: dict[str, dict[str, list[Version]]] = {patch.title: {} for patch in functions}
-    for version, path in wheels_of(name, folder):
-        with zipfile.ZipFile(path) as wheel:
-            library = Library(name, functools.partial(read_from, wheel))
+    for version, path in releases_of(name, folder):
+        with files_in(path) as read:
+            library = Library(name, functools.partial(read_from, read))
             for patch in functions:
                 with contextlib.suppress(MissingDefinition):
-                    closure = Closure(library, patch.roots)
+                    closure = Closure(library, patch.roots, patch.names)
                     if (key := (patch.title, closure.digest())) not in verdicts:
                         print(f"{name} {version}: {patch.title}", flush=True)
                         verdicts[key] = passes(patch, library, closure)
@@ -156,7 +196,7 @@ def main() -> None:
     parser.add_argument("libraries", nargs="*", help="or the starts of functions' full names; by default, all")
     options = parser.parse_args()
     options.folder.mkdir(parents=True, exist_ok=True)
-    warnings.simplefilter("ignore", FutureWarning)
+    warnings.simplefilter("ignore")
     torch.set_num_threads(1)  # so that a fork is safe
     comparison = importlib.import_module("adapters.comparison")
     functions = [patch for patch in state.patches() if isinstance(patch, Function)]

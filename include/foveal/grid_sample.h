@@ -11,12 +11,12 @@ namespace foveal {
 
 /// Reads an image (N, C, H, W) or a volume (N, C, D, H, W) at the points of `grid`, (N, H', W', 2) or
 /// (N, D', H', W', 3). A point is (x, y[, z]), and the map spans -1 to 1. The arguments are at::grid_sampler()'s:
-/// `interpolation_mode` is 0 (bilinear), 1 (nearest) or 2 (bicubic), and `padding_mode` is 0 (zeros), 1 (border),
-/// 2 (reflection) or foveal's own 3 (circular). Returns (N, C, [D',] H', W'). Differentiable to any order in `input`
-/// and `grid`.
+/// `interpolation_mode` is 0 (bilinear), 1 (nearest), 2 (bicubic), or foveal's own 3 (label) or 4 (spline).
+/// `padding_mode` is 0 (zeros), 1 (border), 2 (reflection), or foveal's own 3 (circular) or 4 (mirror). Returns
+/// (N, C, [D',] H', W'). Differentiable to any order in `input` and `grid`.
 ///
-/// One image may serve any number of grids. `input` may be uint8, int16 or uint16, and in nearest mode of any integer
-/// type or bool.
+/// One image may serve any number of grids. `input` may be uint8, int16 or uint16, and in the nearest and label modes
+/// of any integer type or bool.
 FOVEAL_API at::Tensor grid_sample(const at::Tensor& input, const at::Tensor& grid, int64_t interpolation_mode,
                                   int64_t padding_mode, bool align_corners);
 

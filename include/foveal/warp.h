@@ -14,8 +14,8 @@ namespace foveal {
 /// `matrix` takes output pixels to input pixels, with x first and whole numbers at pixel centres. It is (N, 2, 3), or
 /// (N, 3, 3) for a perspective, or (N, 3, 4) or an affine (N, 4, 4) for a volume; without N it serves all images. The
 /// two modes are grid_sample()'s. `fill` replaces the zeros of the padding: no number, one, or one for each channel.
-/// `input` may be uint8, int16 or uint16, and in nearest mode of any integer type or bool. With `antialias`, a pixel is
-/// the mean of samples that are spread over its square, at most one input pixel apart; nearest mode refuses that.
+/// `input` may have the types that grid_sample() takes. With `antialias`, a bilinear or bicubic pixel is the mean of
+/// samples that are spread over its square, at most one input pixel apart.
 /// Differentiable to any order in `input` and `matrix`.
 FOVEAL_API at::Tensor warp(const at::Tensor& input, const at::Tensor& matrix, at::IntArrayRef size,
                            int64_t interpolation_mode = 0, int64_t padding_mode = 0, at::ArrayRef<double> fill = {},

@@ -19,6 +19,7 @@ from foveal._ops.multiclass_nms import multiclass_nms
 from foveal._ops.nms import batched_nms, nms
 from foveal._ops.paste_masks import paste_masks
 from foveal._ops.position_sensitive import PSRoIAlign, PSRoIPool, ps_roi_align, ps_roi_pool
+from foveal._ops.resize import resize
 from foveal._ops.roi_align import RoIAlign, roi_align
 from foveal._ops.roi_align_rotated import RoIAlignRotated, roi_align_rotated
 from foveal._ops.roi_pool import RoIPool, roi_pool
@@ -59,6 +60,7 @@ __all__ = [
     "ps_roi_align",
     "ps_roi_pool",
     "report",
+    "resize",
     "roi_align",
     "roi_align_rotated",
     "roi_pool",

@@ -43,12 +43,19 @@ def triple(operator: str, name: str, value: _size_2_t) -> tuple[int, int, int]:
     return value[0], value[1], value[2]
 
 
-def is_triple(value: _size_2_t) -> bool:
+def _is_triple(value: _size_2_t) -> bool:
     if not torch.jit.is_scripting():  # noqa: SIM102, as above
         if not isinstance(value, (list, tuple)):
             value = _as_list(value, 2)
     assert not isinstance(value, int)
     return len(value) == 3
+
+
+def spatial_size(operator: str, input: Tensor, size: _size_2_t) -> list[int]:
+    """Two sizes for pictures, or three for volumes. Three sizes make a 4-D input one volume."""
+    if input.dim() == 5 or (input.dim() == 4 and _is_triple(size)):
+        return list(triple(operator, "size", size))
+    return list(pair(operator, "size", size))
 
 
 def _is_eager(features: Tensor) -> bool:

@@ -114,7 +114,7 @@ _TYPE_CHECKS: dict[Any, tuple[str, Callable[[Any], bool]]] = {
 # Arguments that take more than TorchScript lets their annotation say.
 _ALSO_ALLOWED = {"matrix": [("an array of numbers", lambda value: _is_sequence(value) and _is_nested_numbers(value))]}
 # Arguments that take less. In scikit-image, a 1 in this place means the opposite of True.
-_ONLY_ALLOWED = {"diagonal": [("True or False", _is_bool)]}
+_ONLY_ALLOWED: dict[str, list[tuple[str, Callable[[Any], bool]]]] = {"diagonal": [("True or False", _is_bool)]}
 # TorchScript needs both types in a union, but a message need only name the wider.
 _WIDER: dict[Any, Any] = {int: float, list[int]: list[float]}
 

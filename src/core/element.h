@@ -5,6 +5,7 @@
 #include <c10/util/Half.h>
 
 #include <cstdint>
+#include <cstring>
 #include <limits>
 #include <type_traits>
 
@@ -147,6 +148,20 @@ FOVEAL_PORTABLE Stored stored_as(T value) {
     return std::isnan(whole) ? Stored(0) : Stored(whole);
   } else {
     return Stored(value);
+  }
+}
+
+/// A number for a label of any type, which compares as the labels do. All NaNs are one label, the highest.
+template <typename Stored>
+FOVEAL_PORTABLE uint64_t label_key(Stored label) {
+  constexpr uint64_t kTop = uint64_t{1} << 63;
+  if constexpr (std::is_integral_v<Stored>) {
+    return std::is_signed_v<Stored> ? uint64_t(int64_t(label)) ^ kTop : uint64_t(label);
+  } else {
+    const double value = double(label) + 0.0;  // which makes -0 positive
+    uint64_t bits = 0;
+    memcpy(&bits, &value, sizeof(bits));
+    return std::isnan(value) ? ~uint64_t{0} : (value < 0 ? ~bits : bits | kTop);
   }
 }
 

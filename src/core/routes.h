@@ -34,6 +34,10 @@
   X(kSlabs, "slabs")                            \
   X(kSmallTiles, "small tiles")                 \
   X(kStreams, "streams")                        \
+  /* The separable engine */                    \
+  X(kRowsFirst, "rows first")                   \
+  X(kSlicesFirst, "slices first")               \
+  X(kSmallRowBuffers, "small row buffers")      \
   /* Boxes and masks */                         \
   X(kGrid, "grid")                              \
   X(kSharedImages, "shared images")             \

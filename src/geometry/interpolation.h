@@ -53,7 +53,7 @@ struct AxisStencil {
       return around(at, map.extent, [&](F index) { return select_less(index, map.extent, index, index - map.extent); });
     }
     if (kWidth < 4) return around(at, map.extent);
-    if (map.padding != Padding::kReflection) at = near_map(at, map.extent);
+    if (!map.reflects()) at = near_map(at, map.extent);
     return around(at, map.extent, [&](F index) {
       // On a very long axis, float32 may reflect an index to between two pixels.
       return round_down(map.pad({index, F(0)}).position);
@@ -79,25 +79,27 @@ struct AxisStencil {
     }
   }
 
-  /// Keys' kernel with A = -0.75, at the distances t and t + 1. `speed` is the derivative of t.
-  FOVEAL_PORTABLE static void cubic_pair(int order, F t, F speed, F& near, F& far) {
+  /// The B-spline, or Keys' kernel with A = -0.75, at the distances t and t + 1. `speed` is the derivative of t.
+  FOVEAL_PORTABLE void cubic_pair(int order, F t, F speed, F& near, F& far) const {
+    const auto either = [&](double spline, double keys) { return is_spline ? F(spline) : F(keys); };
     if (order == 0) {
-      near = (F(1.25) * t - F(2.25)) * t * t + F(1);
-      far = F(-0.75) * t * (t - F(1)) * (t - F(1));
+      near = (either(0.5, 1.25) * t - either(1, 2.25)) * t * t + either(2.0 / 3, 1);
+      far = either(-1.0 / 6, -0.75) * (t - either(1, 0)) * (t - F(1)) * (t - F(1));
     } else if (order == 1) {
-      near = (F(3.75) * t - F(4.5)) * t * speed;
-      far = ((F(-2.25) * t + F(3)) * t - F(0.75)) * speed;
+      near = (either(1.5, 3.75) * t - either(2, 4.5)) * t * speed;
+      far = ((either(-0.5, -2.25) * t + either(1, 3)) * t - either(0.5, 0.75)) * speed;
     } else if (order == 2) {
-      near = (F(7.5) * t - F(4.5)) * speed * speed;
-      far = (F(-4.5) * t + F(3)) * speed * speed;
+      near = (either(3, 7.5) * t - either(2, 4.5)) * speed * speed;
+      far = (either(-1, -4.5) * t + either(1, 3)) * speed * speed;
     } else {
-      near = F(7.5) * speed * speed * speed;
-      far = F(-4.5) * speed * speed * speed;
+      near = either(3, 7.5) * speed * speed * speed;
+      far = either(-1, -4.5) * speed * speed * speed;
     }
   }
 
   F index[kWidth];  // -1 where there is no pixel
   F fraction, derivative;
+  bool is_spline = false;  // for four taps
 };
 
 /// The taps of one point. Axis 0 is x, and tap t lies at step(t, axis) of each axis' stencil.

@@ -5,7 +5,8 @@
 
 namespace foveal::geometry {
 
-enum class Padding : uint8_t { kZeros, kBorder, kReflection, kCircular };
+/// A mirror reflects about the outer pixels' centres, and a reflection about whatever -1 and 1 are, or else the edges.
+enum class Padding : uint8_t { kZeros, kBorder, kReflection, kCircular, kMirror };
 
 /// The coordinate convention.
 enum class Units : uint8_t {
@@ -32,7 +33,16 @@ struct MapAxis {
   /// PyTorch's: its 2D kernel uses a fused multiply-add (kFuses), and its 3D kernel does not.
   template <bool kFuses, bool kIsNearest = false>
   FOVEAL_PORTABLE Location<F> locate(F coordinate) const {
-    if (units == Units::kPixels) return {within_one_period(coordinate), F(1)};
+    if (margin == 0 && padding != Padding::kMirror) return unnormalise<kFuses, kIsNearest>(coordinate);
+    const MapAxis inner{extent - F(2 * margin), padding, units};
+    const Location<F> at = inner.template unnormalise<kFuses, kIsNearest>(coordinate);
+    return {(margin > 0 ? at.position + F(margin) : within_one_period(at.position)), at.derivative};
+  }
+
+  template <bool kFuses, bool kIsNearest>
+  FOVEAL_PORTABLE Location<F> unnormalise(F coordinate) const {
+    if (units == Units::kPixels)
+      return {padding == Padding::kReflection ? within_one_period(coordinate) : coordinate, F(1)};
     const bool align_corners = units == Units::kCentres;
     // Reflection has a period of 4. Reducing modulo 4 is exact, and keeps a huge coordinate from overflowing.
     // PyTorch does not reduce, and so rounds otherwise. foveal follows it near the map, where that loses few bits, and
@@ -42,7 +52,7 @@ struct MapAxis {
       coordinate = select_less(magnitude(coordinate), F(kIsNearest ? 0x1p24 : 16), coordinate, reduced);
     }
     // An infinity has no place in a period, and becomes NaN.
-    if (padding == Padding::kCircular) coordinate = coordinate + nan_unless_finite(&coordinate, 1);
+    if (padding >= Padding::kCircular) coordinate = coordinate + nan_unless_finite(&coordinate, 1);
     const F half = (align_corners ? extent - F(1) : extent) * F(0.5);
     const F from_start = greater(lesser(coordinate, F(0x1p60)), F(-0x1p60)) + F(1);
     if (align_corners) return {from_start * half, half};
@@ -50,8 +60,8 @@ struct MapAxis {
   }
 
   FOVEAL_PORTABLE F within_one_period(F position) const {
-    if (padding != Padding::kReflection || is_within) return position;
-    const F period = F(2) * extent, rest = multiply_add(round_to_zero(position / period), -period, position);
+    if (is_within) return position;
+    const F period = reflections_period(), rest = multiply_add(round_to_zero(position / period), -period, position);
     return greater(lesser(rest, period), -period);  // because the quotient of a huge position is not exact
   }
 
@@ -66,7 +76,7 @@ struct MapAxis {
   FOVEAL_PORTABLE Location<F> pad(Location<F> at) const {
     if (padding == Padding::kZeros) return at;
     if (padding == Padding::kCircular) return {wrap(at.position), at.derivative};
-    if (padding == Padding::kReflection) at = reflect(at);
+    if (reflects()) at = reflect(at);
     const F last = last_pixel();
     return {greater(lesser(at.position, last), F(0)),
             select_less(F(0), at.position, select_less(at.position, last, at.derivative, F(0)), F(0))};
@@ -79,11 +89,10 @@ struct MapAxis {
   }
 
   FOVEAL_PORTABLE Location<F> reflect(Location<F> at) const {
-    const bool align_corners = units == Units::kCentres;
-    const F mirror(align_corners ? 0 : -0.5);
+    const F mirror(reflects_about_centres() ? 0 : -0.5);
     const F offset = at.position - mirror;
     if (is_within) return {offset + mirror, at.derivative};  // which rounds as the general case does
-    const F period = greater(F(2) * (align_corners ? extent - F(1) : extent), F(1));
+    const F period = reflections_period();
     const F distance = greater(offset, -offset);
     const F outward = multiply_add(round_to_zero(distance / period), -period, distance);
     const F back = period - outward;
@@ -91,9 +100,18 @@ struct MapAxis {
     return {lesser(outward, back) + mirror, select_less(back, outward, -derivative, derivative)};
   }
 
+  FOVEAL_PORTABLE bool reflects() const { return padding == Padding::kReflection || padding == Padding::kMirror; }
+  FOVEAL_PORTABLE bool reflects_about_centres() const {
+    return padding == Padding::kMirror || units == Units::kCentres;
+  }
+  FOVEAL_PORTABLE F reflections_period() const {
+    return greater(F(2) * (reflects_about_centres() ? extent - F(1) : extent), F(1));
+  }
+
   F extent;
   Padding padding;
   Units units;
+  int margin = 0;          // pixels at each end that coordinates do not count, as a spline's coefficients have
   bool is_within = false;  // whether excess() is known to be negative, so reflection can be skipped
 };
 

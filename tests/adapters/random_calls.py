@@ -25,6 +25,8 @@ class Call:
     has_gradients: bool = True
     has_tangents: bool = True  # in the original
     original: Callable | None = None  # if the library's own cannot run on a CPU
+    are_labels: bool = False  # of which one in 10,000 may differ
+    levels: int = 0  # by which integers that are wider than a byte may differ
 
 
 def floating(draw):

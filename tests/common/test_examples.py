@@ -45,6 +45,13 @@ def test_halfway_frame(tmp_path):
     assert PIL.Image.open(tmp_path / "halfway.png").width > 800
 
 
+def test_resample_scan(tmp_path):
+    output = run(sys.executable, ROOT / "examples/resample_scan.py", "--output", tmp_path / "scan.png")
+    assert number_after("in the image", output) < 1e-5
+    assert number_after("that differ", output) < 1e-4
+    assert PIL.Image.open(tmp_path / "scan.png").width > 1000
+
+
 def test_fine_tune_detr(tmp_path):
     """With a tiny model from a folder, in place of the trained one."""
     transformers = pytest.importorskip("transformers")

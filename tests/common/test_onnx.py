@@ -342,3 +342,44 @@ def test_a_number_that_must_be_constant_is_never_frozen_silently(argument, model
         export(model, traced, other, "torchscript")
     assert_near(export(model, traced, traced, "torchscript")(*traced), [model(*traced)])
     assert_near([trace(model, traced)(*other)], [model(*other)])
+
+
+@both
+@pytest.mark.parametrize(
+    ("rank", "dtype", "options"),
+    [
+        (2, torch.int64, ("nearest",)),
+        (3, torch.float32, ("area",)),
+        (3, torch.float32, ("bicubic", True)),
+        (2, torch.uint8, ("bicubic",)),
+        (3, torch.float32, ("bilinear", False, True)),
+    ],
+)
+def test_resize_to_the_size_of_another_input(exporter, rank, dtype, options):
+    def call(x, like):
+        return foveal.resize(x, like.shape[2:], *options)
+
+    def inputs(*sizes):
+        return tuple((255 * torch.rand(2, 3, *own[:rank])).to(dtype) for own in sizes)
+
+    other = inputs((13, 9, 6), (39, 4, 11))
+    (actual,) = export(call, inputs((5, 6, 7), (8, 3, 4)), other, exporter, opset_version=18)(*other)
+    assert actual.dtype == dtype
+    assert (actual.double() - call(*other)).abs().max() <= (1 if dtype == torch.uint8 else 2e-3)
+
+
+@both
+@pytest.mark.parametrize("corners", [False, True])
+def test_mirror_padding(exporter, corners):
+    def call(x, grid):
+        return foveal.grid_sample(x, grid, "bilinear", "mirror", corners)
+
+    inputs = torch.rand(2, 3, 5, 7), 2 * torch.randn(2, 4, 4, 2)
+    assert_near(export(call, inputs, inputs, exporter)(*inputs), [call(*inputs)])
+
+
+@pytest.mark.parametrize("mode", ["label", "spline"])
+def test_a_warp_in_a_mode_that_onnx_lacks_is_refused(mode):
+    inputs = torch.rand(1, 1, 4, 4), torch.rand(1, 2, 4, 4)
+    with pytest.raises(RuntimeError, match="neither the label mode nor the spline mode"):
+        export(lambda *t: foveal.flow_warp(*t, mode), inputs, inputs, "torchscript")

@@ -92,7 +92,8 @@ def test_backward_operators_refuse_what_does_not_fit(entry):
                     message = str(error)
                 else:
                     # The call is another valid one, as for a taller map. A gradient's boxes or images are never free.
-                    assert names[index] != "grad" or (misfit.dim(), len(misfit)) == (x.dim(), len(x))
+                    is_alone = sum(map(torch.is_tensor, arguments)) == 1  # so that nothing else counts the images
+                    assert names[index] != "grad" or is_alone or (misfit.dim(), len(misfit)) == (x.dim(), len(x))
                     assert all(result.isfinite().all() for result in results)
                     continue
                 assert operator._opname in message

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import torch
 from scipy import ndimage
+from skimage import measure
 
 import foveal
 from support import refused, watching, with_layout
@@ -77,3 +78,18 @@ def test_vmap():
 def test_one_mask_without_a_batch_is_refused():
     with refused("connected_components", "masks", "(N, H, W)"):
         foveal.connected_components(torch.ones(3, 3))
+
+
+@pytest.mark.parametrize("diagonal", [True, False])
+@pytest.mark.parametrize("rank", [2, 3])
+def test_by_value_is_scikit_images(rank, diagonal):
+    for draw in seeded(20):
+        shape = [draw.choice([1, 2, 5, 9]) for _ in range(rank - 1)] + [draw.choice([1, 7, 70])]
+        values = torch.randint(-1, 3, (1, *shape)).repeat_interleave(draw.choice([1, 3]), -1)
+        given = with_layout(
+            values.to(draw.choice([torch.int8, torch.int64, torch.float16, torch.float32])), draw.choice(LAYOUTS)
+        )
+        labels, areas = foveal.connected_components(given * draw.choice([1, -1]), diagonal, by_value=True)
+        expected = measure.label(values[0].numpy(), connectivity=rank if diagonal else 1)
+        assert np.array_equal(labels[0], expected)
+        assert np.array_equal(areas[0], np.bincount(expected.ravel())[expected] * (expected > 0))

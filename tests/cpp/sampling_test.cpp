@@ -26,6 +26,15 @@ TEST_F(Operators, Warp) {
   EXPECT_TRUE(is_close(for_matrix, rows_of(3, {1, 0, 2, 0, 0, 0})));
 }
 
+TEST_F(Operators, Resize) {
+  const at::Tensor input = random({2, 3, 6, 37}), resized = at::upsample_bicubic2d(input, {9, 20}, false);
+  EXPECT_TRUE(is_close(resize(input, {9, 20}, "bicubic"), resized));
+  EXPECT_TRUE(is_close(resize_backward(resized, {6, 37}),
+                       at::upsample_bilinear2d_backward(resized, {9, 20}, input.sizes(), false)));
+  EXPECT_TRUE(at::equal(resize_threshold(input, {9, 20}, 0.5, "bicubic"), resized.gt(0.5)));
+  EXPECT_TRUE(at::equal(resize_argmax(input, {9, 20}, "bicubic"), resized.argmax(1)));
+}
+
 TEST_F(Operators, FlowWarp) {
   const at::Tensor flow = at::full({1, 2, 2, 2}, 0.25, at::kDouble);
   EXPECT_TRUE(is_close(flow_warp(ramp(), flow)[0][0], rows_of(2, {0.25, 1.25, 0.25, 1.25})));

@@ -5,7 +5,7 @@ namespace {
 
 /// All but the points. Those have `sizes`, which start with the batch.
 Arguments sampling_arguments(Draw& draw, Sizes& sizes) {
-  const int64_t images = draw.one_of<int64_t>({1, 2, 0}), channels = draw.count(), mode = draw.between(0, 2);
+  const int64_t images = draw.one_of<int64_t>({1, 2, 0}), channels = draw.count(), mode = draw.between(0, 4);
   Sizes map{images, channels, draw.extent(), draw.extent()};
   sizes = {images, draw.between(1, 5), std::max<int64_t>(draw.count(), 1)};
   if (draw.flag()) {
@@ -15,14 +15,14 @@ Arguments sampling_arguments(Draw& draw, Sizes& sizes) {
   Sizes samples = sizes;
   samples.insert(samples.begin() + 1, channels);
   const bool is_whole = draw.takes_pictures && draw.flag();
-  const at::ScalarType type = is_whole
-                                  ? (mode == 1 ? draw.whole_type() : draw.one_of({at::kByte, at::kShort, at::kUInt16}))
-                                  : draw.feature_type();
+  const at::ScalarType type =
+      is_whole ? (mode == 1 || mode == 3 ? draw.whole_type() : draw.one_of({at::kByte, at::kShort, at::kUInt16}))
+               : draw.feature_type();
   const auto fills = size_t(draw.one_of<int64_t>({0, 1, channels}));
   return {{"input", is_whole ? draw.laid_out(at::randint(256, map), type) : draw.tensor(map, type)},
           {"grad", draw.tensor(samples, is_whole ? at::kFloat : type)},
           {"interpolation_mode", mode},
-          {"padding_mode", draw.between(0, 3)},
+          {"padding_mode", draw.between(0, 4)},
           {"fill", std::vector<double>(fills, draw.one_of({7.5, -1e30, 300.0}))},
           {"output_mask", draw.flags(2)},
           {"channels_last", draw.flag()},
@@ -78,6 +78,36 @@ Arguments flow_call(Draw& draw) {
 }
 
 const Family flow_warp("flow_warp", flow_call);
+
+Arguments resize_call(Draw& draw) {
+  Sizes map{draw.one_of<int64_t>({1, 2, 0}), draw.count(), draw.extent(), draw.extent()};
+  Sizes size{draw.extent(), draw.one_of<int64_t>({draw.extent(), map[3], 2 * map[3], 70})};
+  if (draw.flag()) {
+    map.insert(map.begin() + 2, draw.between(1, 5));
+    size.insert(size.begin(), draw.between(1, 7));
+  }
+  Sizes resized = size;
+  resized.insert(resized.begin(), map.begin(), map.begin() + 2);
+  const std::string mode = draw.one_of({"bilinear", "bicubic", "nearest", "nearest-exact", "area", "label", "spline"});
+  const bool is_whole = draw.takes_pictures && draw.flag(), copies = mode[0] == 'n' || mode == "label";
+  const at::ScalarType type = !is_whole ? draw.feature_type()
+                              : copies  ? draw.whole_type()
+                                        : draw.one_of({at::kByte, at::kShort, at::kUInt16});
+  const std::vector<double> scales(size.size(), draw.one_of({0.0, 0.3, 1.0, 2.5, 1e8}));
+  return {{"input", is_whole ? draw.laid_out(at::randint(4, map), type) : draw.tensor(map, type)},
+          {"grad", draw.tensor(resized, is_whole ? at::kFloat : type)},
+          {"size", size},
+          {"input_size", Sizes(map.begin() + 2, map.end())},
+          {"threshold", 0.3},
+          {"mode", mode},
+          {"align_corners", mode[0] != 'n' && mode != "area" && draw.flag()},
+          {"antialias", mode[0] == 'b' && draw.flag()},
+          {"scales", (mode[0] == 'b' || mode[0] == 'n') && draw.one_in(3) ? c10::IValue(scales) : c10::IValue()},
+          {"pixelwise", draw.flag()},
+          {"channels_last", draw.flag()}};
+}
+
+const Family resize("resize", resize_call);
 
 Arguments splat_call(Draw& draw) {
   Sizes sizes{draw.one_of<int64_t>({1, 2, 0}), draw.count(), draw.extent(), draw.extent()};

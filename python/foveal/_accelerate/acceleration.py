@@ -120,8 +120,9 @@ class Acceleration:
 def accelerate(
     *, box_gradients: bool = False, only: str | Iterable[str] | None = None, skip: str | Iterable[str] | None = None
 ) -> Acceleration:
-    """Moves the work of PyTorch, torchvision, transformers, Ultralytics, kornia and MONAI to foveal, in this process.
+    """Moves the work of PyTorch and of the libraries around it to foveal, in this process.
 
+    They are torchvision, transformers, Ultralytics, kornia, MONAI, nnU-Net with its batchgenerators, and SciPy.
     It takes effect at once, also for models that exist already, and for libraries that are imported later. It also
     stands in for compiled extensions that are missing, such as mmcv's and detectron2's.
     Call it plainly, or in a ``with`` statement. Calls nest, and the innermost decides.

@@ -100,7 +100,7 @@ class Operator(Patch):
     """Sends the calls of an operator in torch's dispatcher to one of foveal's."""
 
     def __init__(self, module: str, original: str, replacement: str) -> None:
-        super().__init__(module, replacement.removeprefix("foveal::"))
+        super().__init__(module, replacement.removeprefix("foveal::").removesuffix("_backward"))
         self.original, self.is_redirected = original, False
 
     @staticmethod
@@ -167,16 +167,24 @@ _is_intact._dynamo_marked_constant = _gpu_refusal._dynamo_marked_constant = True
 
 
 @functools.cache
-def _forwarding_code(key: str, parameters: tuple[str, ...]) -> CodeType:
+def _forwarding_code(key: str, original: CodeType) -> CodeType:
     """It runs with the globals of another library's function, so it imports what it uses."""
-    names, scope = ", ".join(parameters), dict[str, Any]()
+    (names, _, rest), scope = inspect.getargs(original), dict[str, Any]()
+    positional, keywords = names[: original.co_argcount], names[original.co_argcount :]
+    further = [f"**{rest}"] if rest else []
+    parameters = ", ".join([*positional, *["*"][: len(keywords)], *keywords, *further])
+    arguments = ", ".join([*positional, *[f"{name}={name}" for name in keywords], *further])
     source = f"""
-def {key.rpartition(".")[2]}({names}):
+def {key.rpartition(".")[2]}({parameters}):
     import foveal._accelerate.patches
-    return foveal._accelerate.patches.functions[{key!r}].call({names})
+    return foveal._accelerate.patches.functions[{key!r}].call({arguments})
 """
     exec(compile(source, f"<foveal's {key}>", "exec"), {}, scope)
     return scope.popitem()[1].__code__
+
+
+def note_left(operator: str, reason: str) -> None:
+    _count("left", operator, reason, 0.0)
 
 
 class Function(Patch):
@@ -185,9 +193,12 @@ class Function(Patch):
     Args:
         name: Within the module, with its class if it has one.
         serve: Does the work, or raises Unserved. It has the names of the original's parameters.
-        pays: Says at a glance whether a call is large enough to gain. It has the same parameters, the first a tensor.
+        pays: Says at a glance whether a call is large enough to gain. It has the same positional parameters.
+        judged: The type of the first arguments that `pays` can judge.
         selects: Computes a call's selection, for the operator's policy on a GPU. It has the same parameters.
         relies_on: The (module, name) of what callers hand to the original, and `serve` stands for too.
+        names: The only helpers that must be known, if `serve` calls the others as they are.
+        subclass: The (module, name) of the library's own kind of tensor, if `serve` takes that too.
         compiles: Whether torch.compile can follow `serve`.
         exports: Whether an exported graph should hold foveal's operator too.
     """
@@ -202,17 +213,22 @@ class Function(Patch):
         serve: Callable[..., Any],
         *,
         pays: Callable[..., bool] | None = None,
+        judged: type = Tensor,
         selects: Callable[..., int] = lambda *_: 0,
         relies_on: Sequence[tuple[str, str]] = (),
+        names: Sequence[str] | None = None,
+        subclass: tuple[str, str] | None = None,
         compiles: bool = False,
         exports: bool = False,
     ) -> None:
         super().__init__(module, operator)
         self.name, self.title, self.roots = name, f"{module}.{name}", [(module, name), *relies_on]
         self.serve, self.pays, self.selects, self.compiles, self.exports = serve, pays, selects, compiles, exports
-        self.parameters = tuple(inspect.signature(serve).parameters)
-        self.types = Tensor, torch.nn.Parameter, *(_FAKE_TENSORS if compiles else ())
+        self.judged, self.names, self.subclass = judged, names, subclass
+        self.parameters: tuple[str, ...] | None = tuple(inspect.signature(serve).parameters)
+        self.types: tuple[type, ...] = Tensor, torch.nn.Parameter, *(_FAKE_TENSORS if compiles else ())
         self.original: Any = None  # a working copy, which outlives undo(), as a call in progress may
+        self._forwarding: CodeType | None = None
         self._verdict: str | None = None  # on its source, which is read only once
         functions[self.title] = self
 
@@ -225,37 +241,37 @@ class Function(Patch):
             return ""
         return _gpu_refusal(self.operators[0], first.device, first.dtype, self.selects(*arguments))
 
-    def call(self, *arguments: Any) -> Any:
+    def call(self, *arguments: Any, **keywords: Any) -> Any:
         if torch.compiler.is_compiling():
-            return self._call_in_graph(arguments)
+            return self._call_in_graph(arguments, keywords)
         operator = self.operators[0]
         try:
             # Under torch.fx and torch.jit.trace, sizes are no numbers to branch on.
             if (
                 self.pays is None
-                or not isinstance(arguments[0], Tensor)
+                or not isinstance(arguments[0], self.judged)
                 or torch.jit.is_tracing()
                 or self.pays(*arguments)
             ):
-                return self._serve_and_count(operator, arguments)
+                return self._serve_and_count(operator, arguments, keywords)
             failure = None
         except Exception as error:
             if not isinstance(error, Unserved) and is_user_exception(error):
                 raise
             failure = _failure(error)
-        result = self.original(*arguments)  # if this raises too, the call was at fault, and the original says how
+        result = self.original(*arguments, **keywords)  # if this raises too, the call was at fault, and it says how
         if failure is None:
             _count_small(operator)
         else:
             _count(failure[0], operator, failure[1], 0.0)
         return result
 
-    def _serve_and_count(self, operator: str, arguments: tuple[Any, ...]) -> Any:
+    def _serve_and_count(self, operator: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         self._require_plain_call(arguments)
         start = time.perf_counter()
         try:
             _serve(operator)
-            result = as_no_view(self.serve(*arguments))
+            result = as_no_view(self.serve(*arguments, **keywords))
         finally:
             _serve("")
         _count("served", operator, "", time.perf_counter() - start)
@@ -268,20 +284,20 @@ class Function(Patch):
         if name := self.watch.changed() or (self.watch.methods and self.watch.override_in(arguments[0])):
             raise Unserved(f"{name} has been replaced or overridden")
 
-    def _call_in_graph(self, arguments: tuple[Any, ...]) -> Any:
+    def _call_in_graph(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         may_serve = self.compiles and COMPILED not in lost and (self.exports or not is_exporting())
         if may_serve and not self.refusal(arguments) and _is_intact(self.title):
             try:
-                return self.serve(*arguments)
+                return self.serve(*arguments, **keywords)
             except (Unserved, RuntimeError, TypeError, ValueError, LookupError, AttributeError) as error:
                 if not torch.compiler.is_dynamo_compiling() and is_user_exception(error):
                     raise
-        return self.original(*arguments)
+        return self.original(*arguments, **keywords)
 
     def _find(self) -> FunctionType:
         if self._verdict is None:
             try:
-                self.watch, self._verdict = Watch(self.roots), ""
+                self.watch, self._verdict = Watch(self.roots, self.names), ""
             except Unknown as error:
                 self._verdict = str(error)
         if self._verdict:
@@ -289,17 +305,25 @@ class Function(Patch):
         require_native_within(self.operators[0])
         return self.watch.find()
 
+    def forwards(self, function: Any) -> bool:
+        """Whether this function's calls come here."""
+        return self._forwarding is not None and getattr(function, "__code__", None) is self._forwarding
+
     def state(self) -> str:
-        code = getattr(self.watch.current(), "__code__", None)
-        is_in_place = code is _forwarding_code(self.title, self.parameters)
-        return ACTIVE if is_in_place else f"{UNKNOWN}{self.title} has been replaced"
+        return ACTIVE if self.forwards(self.watch.current()) else f"{UNKNOWN}{self.title} has been replaced"
 
     def apply(self) -> Undo:
         function = self._find()
-        code, forwarding = function.__code__, _forwarding_code(self.title, self.parameters)
+        code = function.__code__
+        self._forwarding = forwarding = _forwarding_code(self.title, code)
+        if self.subclass and len(self.types) == 2:
+            self.types += (getattr(sys.modules[self.subclass[0]], self.subclass[1]),)
         if self.original is None or self.original.__code__ is not code:
             self.original = FunctionType(code, function.__globals__, function.__name__, function.__defaults__)
-            self.original.__annotations__ = function.__annotations__
+            self.original.__annotations__, self.original.__kwdefaults__ = (
+                function.__annotations__,
+                function.__kwdefaults__,
+            )
         # What is scripted meanwhile must outlive the routing. It still reaches foveal through the operators.
         marks = {"__wrapped__": self.original, "__prepare_scriptable__": lambda: self.original}
         function.__code__ = forwarding
@@ -330,7 +354,7 @@ class Noted(Patch):
         @functools.wraps(original)
         def noted(*arguments: Any, **keywords: Any) -> Any:
             if not torch.compiler.is_compiling():
-                _count("left", self.operators[0], self.reason, 0.0)
+                note_left(self.operators[0], self.reason)
             return original(*arguments, **keywords)
 
         namespace[self.name] = noted

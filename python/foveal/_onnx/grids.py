@@ -8,9 +8,7 @@ import torch
 
 from foveal._onnx.arithmetic import Arithmetic, Term
 from foveal._onnx.graph import INTEGER_PICTURES, Graph, Value
-from foveal._ops._sampling import BICUBIC, NEAREST
-
-CIRCULAR = 3  # a value of padding_mode
+from foveal._ops._sampling import BICUBIC, CIRCULAR, MIRROR, NEAREST, REFLECTION
 
 
 def grid_sample_node(
@@ -84,6 +82,12 @@ def sample_grid(
     """
     m, dtype, sizes = Arithmetic(g, g.compute_type(input)), g.dtype(input), g.sizes(input)
     rank, options = len(sizes) - 2, (mode, padding, align_corners)
+    if mode > BICUBIC:
+        raise g.unsupported("GridSample has neither the label mode nor the spline mode")
+    if padding == MIRROR:  # which is how GridSample reflects if the corners are aligned
+        extents = m.term(g.Concat(*reversed(spatial_sizes(g, input)), axis=0))
+        grid = grid if align_corners else (m.term(grid) * extents / m.maximum(extents - 1, 1)).value
+        options = mode, REFLECTION, True
     if rank == 3:
         g.require_opset(20, "a volume")
         if mode == BICUBIC:

@@ -37,7 +37,7 @@ def refuse_export(operator: str, reason: str) -> None:
 
 def mapped_operators() -> list[str]:
     """Loads all mappings, and returns the names of their operators."""
-    from foveal._onnx import boxes, deformable, regions, sampling  # noqa: F401
+    from foveal._onnx import boxes, deformable, regions, resizing, sampling  # noqa: F401
 
     return list(_MAPPINGS)
 

@@ -9,7 +9,8 @@ from foveal._front import ArgumentError
 from foveal._rules import BatchedCall
 from foveal._trees import tree_leaves, tree_map
 
-NEAREST, BICUBIC = 1, 2  # values of interpolation_mode
+BILINEAR, NEAREST, BICUBIC, LABEL, SPLINE = range(5)  # the values of interpolation_mode
+ZEROS, BORDER, REFLECTION, CIRCULAR, MIRROR = range(5)  # and those of padding_mode
 
 
 def _enum_value(operator: str, name: str, value: str, choices: list[str]) -> int:
@@ -23,8 +24,8 @@ def mode_enums(operator: str, mode: str, padding_mode: str) -> tuple[int, int]:
     if mode == "bilinear" and padding_mode == "zeros":
         return 0, 0
     return (
-        _enum_value(operator, "mode", mode, ["bilinear", "nearest", "bicubic"]),
-        _enum_value(operator, "padding_mode", padding_mode, ["zeros", "border", "reflection", "circular"]),
+        _enum_value(operator, "mode", mode, ["bilinear", "nearest", "bicubic", "label", "spline"]),
+        _enum_value(operator, "padding_mode", padding_mode, ["zeros", "border", "reflection", "circular", "mirror"]),
     )
 
 

@@ -23,8 +23,8 @@ def flow_warp(
     Differentiable to any order in ``input`` and ``flow``.
 
     Args:
-        input: (N, C, H, W), or (N, C, D, H, W). It may be uint8, int16 or uint16, and in nearest mode of any integer
-            type or bool.
+        input: (N, C, H, W), or (N, C, D, H, W). It may be uint8, int16 or uint16, and in the nearest and label modes
+            of any integer type or bool.
         flow: (N, 2, H', W') or (N, 3, D', H', W'), in pixels and with x first.
         mode: As for :func:`warp`.
         padding_mode: Likewise.

@@ -20,11 +20,12 @@ def grid_sample(
 
     Args:
         input: (N, C, H, W), or (N, C, D, H, W). One image may serve any number of grids. It may be uint8, int16 or
-            uint16, and in nearest mode of any integer type or bool.
+            uint16, and in the nearest and label modes of any integer type or bool.
         grid: (N, H', W', 2), or (N, D', H', W', 3). A point is (x, y) or (x, y, z), and the input spans -1 to 1.
-        mode: ``"bilinear"``, ``"nearest"`` or ``"bicubic"``, for volumes too.
-        padding_mode: What lies beyond the input: ``"zeros"``, its ``"border"``, its ``"reflection"``, or with
-            ``"circular"`` the input itself again.
+        mode: ``"bilinear"``, ``"nearest"`` or ``"bicubic"``, for volumes too, or :func:`warp`'s ``"label"`` or
+            ``"spline"``.
+        padding_mode: What lies beyond the input: ``"zeros"``, its ``"border"``, its ``"reflection"``, its
+            ``"mirror"`` image about the outer pixels' centres, or with ``"circular"`` the input itself again.
         align_corners: Whether -1 and 1 are the centres of the outer pixels. By default they are their outer edges.
 
     Returns:

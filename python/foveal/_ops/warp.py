@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from foveal._arguments import _size_2_t, is_triple, pair, triple
+from foveal._arguments import _size_2_t, spatial_size
 from foveal._front import public
 from foveal._ops._sampling import fill_values, mode_enums
 from foveal._rules import GRID_SAMPLERS, BatchedCall, Policy, always, policies, register_vmap
@@ -34,18 +34,19 @@ def warp(
 
     Args:
         input: (N, C, H, W), (N, C, D, H, W), one picture as (C, H, W), or with three sizes one volume as (C, D, H, W).
-            It may be uint8, int16 or uint16, and in nearest mode of any integer type or bool.
+            It may be uint8, int16 or uint16, and in the nearest and label modes of any integer type or bool.
         matrix: From output pixels to input pixels, with x first and whole numbers at pixel centres. It is (N, 2, 3),
             or (N, 3, 3) for a perspective, or (N, 3, 4) or an affine (N, 4, 4) for a volume. Without N it applies to
             all images. It may also be a NumPy array or a nested list.
         size: The result's (H, W) or (D, H, W), or one number for all.
-        mode: ``"bilinear"``, ``"nearest"`` or ``"bicubic"``.
-        padding_mode: What lies beyond the input: ``"zeros"``, its ``"border"``, its ``"reflection"``, or with
-            ``"circular"`` the input itself again.
+        mode: ``"bilinear"``, ``"nearest"``, ``"bicubic"``, ``"label"`` or ``"spline"``. A label is the value whose
+            bilinear taps weigh most together. The spline is SciPy's of order 3.
+        padding_mode: What lies beyond the input: ``"zeros"``, its ``"border"``, its ``"reflection"`` about the edges,
+            its ``"mirror"`` image about the outer pixels' centres, or with ``"circular"`` the input itself again.
         fill: The padding value for ``"zeros"``: a number, or one for each channel.
         antialias: Make each pixel the mean of samples that are spread over its square, so that a picture shrinks
-            without aliasing. Along each axis they are at most one input pixel apart, and at most 64. Nearest mode
-            refuses it.
+            without aliasing. Along each axis they are at most one input pixel apart, and at most 64. Only the
+            bilinear and bicubic modes take it.
 
     Returns:
         ``(N, C, *size)``, or ``(C, *size)`` for one picture or volume, in the type and memory format of ``input``.
@@ -56,8 +57,7 @@ def warp(
         tensor([[[[20, 30, 99]]]], dtype=torch.uint8)
     """
     interpolation, padding = mode_enums("warp", mode, padding_mode)
-    is_volume = input.dim() == 5 or (input.dim() == 4 and is_triple(size))
-    sizes = list(triple("warp", "size", size)) if is_volume else list(pair("warp", "size", size))
+    sizes = spatial_size("warp", input, size)
     if not torch.jit.is_scripting():  # noqa: SIM102, because TorchScript only skips a bare `if`
         if not isinstance(matrix, Tensor):
             matrix = _as_matrix(matrix, input)

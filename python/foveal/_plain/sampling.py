@@ -1,4 +1,4 @@
-"""Warps, flow and correlation."""
+"""Resizing, warps, flow and correlation."""
 
 import itertools
 import math
@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from foveal._plain.samples import Sample
+from foveal._plain.taps import read_labels, read_spline
 
 Sizes = int | Sequence[int]
 Fill = float | Sequence[float]
@@ -38,6 +39,11 @@ def tricubic(x: Tensor, grid: Tensor, mode: str, padding: str, corners: bool) ->
 def read_at(input: Tensor, points: Tensor, mode: str = "bilinear", padding: str = "zeros", fill: Fill = 0.0) -> Tensor:
     """`points` is (N, rank, ...), in pixels."""
     pixels = input if input.is_floating_point() else input.float()
+    backdrop = pixels.new_tensor(fill).view([-1] + [1] * (input.dim() - 2))
+    if mode == "label":
+        return read_labels(input, points, points.round().long(), padding, backdrop.to(input.dtype))
+    if mode == "spline":
+        return _rounded_to(input.dtype, read_spline(pixels, points.to(pixels), padding, backdrop))
     points = points.movedim(1, -1).to(pixels)
     if padding == "circular":
         points = (points + (points.round() - points).detach() if mode == "nearest" else points) % _extents(pixels) + 2
@@ -46,14 +52,16 @@ def read_at(input: Tensor, points: Tensor, mode: str = "bilinear", padding: str 
                 axis, torch.arange(-2, input.size(axis) + 3).to(input.device) % input.size(axis)
             )
         padding, fill = "zeros", 0.0
-    grid = (points + 0.5) * (2 / _extents(pixels)) - 1
+    if corners := padding == "mirror":
+        grid, padding = points * (2 / (_extents(pixels) - 1).clamp(min=1)) - 1, "reflection"
+    else:
+        grid = (points + 0.5) * (2 / _extents(pixels)) - 1
     torch_lacks_it = mode == "bicubic" and input.dim() == 5 and torch.__version__ < "2.16"
     sample = tricubic if torch_lacks_it else functional.grid_sample
     if fill != 0:
-        backdrop = pixels.new_tensor(fill).view([-1] + [1] * (input.dim() - 2))
-        samples = sample(pixels - backdrop, grid, mode, padding, False) + backdrop
+        samples = sample(pixels - backdrop, grid, mode, padding, corners) + backdrop
     else:
-        samples = sample(pixels, grid, mode, padding, False)
+        samples = sample(pixels, grid, mode, padding, corners)
     return _rounded_to(input.dtype, samples)
 
 
@@ -65,6 +73,50 @@ def _rounded_to(dtype: torch.dtype, samples: Tensor) -> Tensor:
     if dtype.is_floating_point:
         return samples
     return samples.round().clamp(torch.iinfo(dtype).min, torch.iinfo(dtype).max).to(dtype)
+
+
+def _resized(input: Tensor, size: list[int], mode: str, align_corners: bool, antialias: bool) -> Tensor:
+    if mode in ("label", "spline"):
+        places = own_places(size, input.new_empty(0, dtype=torch.float64))[None].expand(len(input), -1, *size)
+        old, new = (places.new_tensor(x[::-1]).view([-1] + [1] * len(size)) for x in (input.shape[2:], size))
+        points = (
+            places * (old - 1) / (new - 1).clamp(min=1) if align_corners else ((2 * places + 1) * old - new) / (2 * new)
+        )
+        if mode == "spline":
+            return read_at(input, points, mode, "border")
+        if align_corners:
+            return read_labels(input, points, (points + 0.5).long(), "border", input)
+        nearest = _resized(
+            own_places(input.shape[2:], torch.empty(0, device=input.device))[None], size, "nearest-exact", False, False
+        )
+        return read_labels(input, points, nearest.long().expand_as(points), "border", input)
+    pixels = input if input.is_floating_point() else input.double()
+    options: dict[str, Any] = {"align_corners": align_corners or None, "antialias": antialias}
+    saturates = mode == "bicubic" and input.dtype == torch.uint8
+    if mode in ("bilinear", "trilinear", "bicubic") and (len(size) == 3 or saturates):
+        for axis in range(-1, -1 - len(size), -1):  # as pictures of one row
+            rows = pixels.movedim(axis, -1)
+            lines = functional.interpolate(
+                rows.flatten(1, -2)[:, :, None], (1, size[axis]), mode=mode.replace("tri", "bi"), **options
+            )
+            pixels = lines.view(*rows.shape[:-1], size[axis]).movedim(-1, axis)
+            pixels = pixels.clamp(0, 255) if saturates and axis == -1 else pixels
+        return _rounded_to(input.dtype, pixels.contiguous())
+    pixels = functional.interpolate(pixels, size, mode=mode, **options)
+    return pixels.to(input.dtype) if mode.startswith("nearest") else _rounded_to(input.dtype, pixels)
+
+
+def resize(
+    input: Tensor,
+    size: Sizes,
+    mode: str = "bilinear",
+    align_corners: bool = False,
+    antialias: bool = False,
+    threshold: float | None = None,
+    argmax: bool = False,
+) -> Tensor:
+    resized = _resized(input, each_axis(size, input.dim() - 2), mode, align_corners, antialias)
+    return resized > threshold if threshold is not None else resized.argmax(1) if argmax else resized
 
 
 def _transformed(matrix: Tensor, places: Tensor) -> Tensor:
@@ -187,6 +239,9 @@ SAMPLES = [
     _grid_sample("of features", "bilinear", "zeros", lambda n: [8 * n, 24 * n, 24 * n]),
     _grid_sample("of photos", "bicubic", "reflection", lambda n: [3, *[20 * n + 8 * n**2] * 2]),
     _grid_sample("of volumes", "bilinear", "border", lambda n: [2, *[12 * n] * 3]),
+    Sample(
+        "resize", lambda f, x: f(x, (2 * x.size(2) - 1, x.size(3) - 3)), lambda n: _photos_and_matrices(n)[:1], resize
+    ),
     Sample("warp", lambda f, x, matrix: f(x, matrix, tuple(x.shape[2:])), _photos_and_matrices, warp),
     Sample("flow_warp", lambda f, *x: f(*x), _frames_and_flow, flow_warp),
     Sample("splat", lambda f, *x: f(*x), _frames_and_flow, splat),

@@ -14,12 +14,24 @@ struct Interpolation {
   /// The stencil along one axis (0 is x) of a map of this rank.
   template <int kRank, int kWidth, typename F>
   FOVEAL_PORTABLE geometry::AxisStencil<F, kWidth> stencil(F coordinate, F extent) const {
-    return geometry::AxisStencil<F, kWidth>::template at_coordinate<kRank == 2>(coordinate, {extent, padding, units});
+    auto taps = geometry::AxisStencil<F, kWidth>::template at_coordinate<kRank == 2>(coordinate, axis<kWidth>(extent));
+    taps.is_spline = kWidth == 4 && is_spline;
+    return taps;
+  }
+
+  template <int kWidth, typename F>
+  FOVEAL_PORTABLE geometry::MapAxis<F> axis(F extent) const {
+    return {extent, padding, units, kWidth == 4 ? margin : 0};
   }
 
   int width;  // the taps along one axis
   geometry::Padding padding;
   geometry::Units units;
+  bool is_spline = false;  // whether the map holds a spline's coefficients
+  uint8_t margin = 0;      // as in MapAxis
+  /// Whether two taps along each axis vote, as in geometry/labels.h. A coarse vote rounds its sums as nnU-Net's
+  /// augmentation does, to float16 in thousandths.
+  enum class Vote : uint8_t { kNone, kExact, kCoarse } vote = Vote::kNone;
 };
 
 /// The value of out-of-bounds pixels under zero padding.
@@ -82,8 +94,9 @@ struct PointsJob {
   bool contracts = false;    // whether the coordinates' gradient is wanted
   int64_t order = 0;         // the number of directions
   Fill fill = {};
-  bool is_projected = false;  // whether directions have a recession, as in geometry/projection.h
-  bool averages = false;      // whether a sample is the mean of subsamples, which the source places
+  bool is_projected = false;   // whether directions have a recession, as in geometry/projection.h
+  bool spares_memory = false;  // whether it replaces a call that makes no copy of its input
+  bool averages = false;       // whether a sample is the mean of subsamples, which the source places
 };
 
 /// Takes its points from a tensor: a grid of coordinates, or a flow of displacements from each output pixel.
@@ -101,7 +114,7 @@ struct GridJob {
   FOVEAL_PORTABLE F placed(F coordinate) const {
     using geometry::select_less, geometry::lesser, geometry::magnitude;
     const F size = magnitude(coordinate);
-    const bool reflects = points.options.padding == geometry::Padding::kReflection;
+    const bool reflects = points.options.axis<1>(size).reflects();
     return select_less(reflects ? size : lesser(size, F(1)), F(INFINITY), coordinate, F(nan_coordinate));
   }
 

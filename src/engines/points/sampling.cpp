@@ -1,5 +1,7 @@
 #include "engines/points/sampling.h"
 
+#include <ATen/ops/zeros.h>
+
 #include <cmath>
 #include <utility>
 
@@ -16,10 +18,12 @@ Sampling::Sampling(const Checks& checks, const Tensor& input, int64_t mode, int6
     : checks(checks), input(input), directions(directions), fill_(fill.value_or(at::ArrayRef<double>())) {
   checks.rank("input", input, input.defined() && input.dim() == 5 ? 5 : 4, "(N, C, H, W) or (N, C, D, H, W)");
   checks.map_extents("input", input.sym_sizes().slice(2));
-  checks.that(mode >= 0 && mode <= 2, "interpolation_mode must be 0 (bilinear), 1 (nearest) or 2 (bicubic), but is ",
+  checks.that(mode >= 0 && mode <= kSplineMode,
+              "interpolation_mode must be 0 (bilinear), 1 (nearest), 2 (bicubic), 3 (label) or 4 (spline), but is ",
               mode);
-  checks.that(padding >= 0 && padding <= 3,
-              "padding_mode must be 0 (zeros), 1 (border), 2 (reflection) or 3 (circular), but is ", padding);
+  checks.that(padding >= 0 && padding <= 4,
+              "padding_mode must be 0 (zeros), 1 (border), 2 (reflection), 3 (circular) or 4 (mirror), but is ",
+              padding);
   check_type(mode);
   if (fill_.size() > 1) {
     checks.that(input.sym_size(1).sym_eq(std::ssize(fill_)), "fill must be one number or one for each of the ",
@@ -29,22 +33,26 @@ Sampling::Sampling(const Checks& checks, const Tensor& input, int64_t mode, int6
     checks.that(input.is_floating_point() || !std::isnan(value), "fill must be a number for an input of ",
                 input.scalar_type(), ", but is NaN");
   }
-  constexpr int kWidths[] = {2, 1, 4};
-  options_ = {kWidths[mode], geometry::Padding(padding), units};
+  constexpr int kWidths[] = {2, 1, 4, 2, 4};
+  options_ = {kWidths[mode], geometry::Padding(padding), units, mode == kSplineMode};
+  if (options_.is_spline && options_.padding <= geometry::Padding::kBorder) options_.margin = Spline::kWideMargin;
+  if (mode == kLabelMode) options_.vote = Interpolation::Vote::kExact;
 }
 
 void Sampling::check_type(int64_t mode) const {
   if (directions && directions->defined()) return checks.floating("input", input);
   const bool is_whole = at::isIntegralType(input.scalar_type(), /*includeBool=*/true);
   if (!is_whole) return checks.picture("input", input);
-  checks.that(mode == 1 || is_integer_picture(input.scalar_type()),
-              "input must be floating, uint8, int16 or uint16 unless the mode is nearest, but is ",
+  checks.that(mode == kNearestMode || mode == kLabelMode || is_integer_picture(input.scalar_type()),
+              "input must be floating, uint8, int16 or uint16 unless the mode is nearest or label, but is ",
               input.scalar_type());
 }
 
 void Sampling::average_subsamples() {
   checks.that(options_.width > 1,
               "antialias must be false in nearest mode, whose labels a mean would mix, but is true");
+  checks.that(!options_.is_spline && options_.vote == Interpolation::Vote::kNone,
+              "antialias must be false in the label and spline modes, but is true");
   averages_ = true;
 }
 
@@ -102,17 +110,34 @@ Fill Sampling::fill_for_job() {
   return Fill::from(clamped_fill_);
 }
 
-PointsJob Sampling::job(const Tensor& samples, at::TensorList gradients) {
+Spline Sampling::spline() const {
+  const bool is_mirror =
+      options_.padding == geometry::Padding::kReflection && options_.units == geometry::Units::kCentres;
+  return {is_mirror ? geometry::Padding::kMirror : options_.padding, options_.margin};
+}
+
+void Sampling::run(const Tensor& samples, at::TensorList gradients,
+                   c10::function_ref<void(const PointsJob&)> launch_job) {
   PointsJob job{!gradients.empty(), options_, view_of(input), view_of(samples)};
   job.order = directions && directions->defined() ? directions->size(0) : 0;
   job.fill = fill_for_job();
   job.averages = averages_;
-  if (job.is_backward) {
-    job.input_gradient = view_of(gradients[0]);
-    job.contracts = gradients[1].defined();
+  job.contracts = job.is_backward && gradients[1].defined();
+  if (options_.vote != Interpolation::Vote::kNone && (job.is_backward || job.order > 0))
+    return fill_with_zeros(job.is_backward ? gradients : at::TensorList(samples));
+  Tensor coefficients, sums = job.is_backward ? gradients[0] : Tensor();
+  if (options_.is_spline) {
+    if (sums.defined()) sums = spline().allocate_for(input);
+    // A scatter alone reads no pixels, and needs only their sizes.
+    coefficients = job.is_backward && !job.contracts
+                       ? sums
+                       : spline().coefficients(input, clamped_fill_.empty() ? fill_ : clamped_fill_);
+    job.input = view_of(coefficients);
   }
+  job.input_gradient = view_of(sums);
   if (job.input.size[0] == 1) job.input.stride[0] = job.input_gradient.stride[0] = 0;
-  return job;
+  launch_job(job);
+  if (options_.is_spline && sums.defined()) spline().pull_back(sums, gradients[0]);
 }
 
 void Sampling::run_grid(const Tensor& samples, at::TensorList gradients) {
@@ -121,8 +146,10 @@ void Sampling::run_grid(const Tensor& samples, at::TensorList gradients) {
   for (int64_t* numbers : {grid.size, grid.stride}) {
     if (is_flow_) std::rotate(numbers + 1, numbers + 2, numbers + grid.rank);
   }
-  launch(input.device(), GridJob{job(samples, gradients), is_flow_, points.numel() / points.size(0) / rank(), grid,
-                                 view_of(moves), gradients.empty() ? View() : view_of(gradients[1]), nan_coordinate});
+  run(samples, gradients, [&](const PointsJob& job) {
+    launch(input.device(), GridJob{job, is_flow_, points.numel() / points.size(0) / rank(), grid, view_of(moves),
+                                   gradients.empty() ? View() : view_of(gradients[1]), nan_coordinate});
+  });
 }
 
 Tensor Sampling::gather_grid(bool contiguous) {
@@ -147,6 +174,12 @@ std::tuple<Tensor, Tensor> Sampling::backward_grid(const Tensor& grad, const c10
 
 Form sampling_form(const char* forward, const char* backward, Name coordinates) {
   const auto partials = [=](Call&& call, const Wanted& wanted) {
+    if (wanted.has(kOutput) && call.has("interpolation_mode") &&
+        call["interpolation_mode"].toInt() == kLabelMode) {  // which is not linear, but flat
+      Values values = fused_partials(forward, backward, {"input", coordinates}, Call(call), wanted.without(kOutput));
+      values.set(kOutput, at::zeros_symint(call.layout(kOutput).sizes, call.layout(kOutput).options));
+      return values;
+    }
     call.set("channels_last", call.keeps_channels_last(call.layout("input")));
     return fused_partials(forward, backward, {"input", coordinates}, std::move(call), wanted);
   };

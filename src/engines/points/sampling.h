@@ -7,10 +7,14 @@
 #include <vector>
 
 #include "engines/points/job.h"
+#include "engines/separable/splines.h"
 #include "layer/autograd/form.h"
 #include "layer/checks.h"
 
 namespace foveal {
+
+/// The values of `interpolation_mode`.
+enum SamplingMode : uint8_t { kBilinearMode, kNearestMode, kBicubicMode, kLabelMode, kSplineMode };
 
 using MaybeFill = std::optional<at::ArrayRef<double>>;
 
@@ -27,6 +31,8 @@ class Sampling {
   void read_grid(const char* name, const at::Tensor& points, bool is_flow);
   /// Sets the output's batch size and spatial sizes, for points that do not come from a grid or a flow.
   void set_points(const c10::SymInt& entries, c10::SymIntArrayRef sizes);
+  /// See Interpolation::Vote.
+  void vote_coarsely() { options_.vote = Interpolation::Vote::kCoarse; }
   /// Antialiases. The source must be one that has subsamples.
   void average_subsamples();
 
@@ -36,8 +42,9 @@ class Sampling {
                                                const c10::List<bool>& output_mask,
                                                std::optional<bool> channels_last) const;
 
-  /// `gradients` are those for the input and the coordinates, in a backward pass. The job must not outlive this.
-  PointsJob job(const at::Tensor& samples, at::TensorList gradients);
+  /// Makes a job, which `launch_job` completes and launches. `gradients` are those for the input and the coordinates,
+  /// in a backward pass.
+  void run(const at::Tensor& samples, at::TensorList gradients, c10::function_ref<void(const PointsJob&)> launch_job);
   /// Launches a job for the points of read_grid().
   void run_grid(const at::Tensor& samples, at::TensorList gradients = {});
 
@@ -55,6 +62,7 @@ class Sampling {
  private:
   void check_type(int64_t mode) const;
   Fill fill_for_job();
+  Spline spline() const;
   /// Whether the grid's gradient is known to be zero without a kernel: in nearest mode, only a NaN makes it otherwise.
   bool grid_gradient_is_zero() const;
 

@@ -38,8 +38,11 @@ std::vector<Redirect>& offers() {
 
 /// An offer that accelerate() has taken up.
 struct Redirection {
-  /// The replacement's name, without its namespace.
-  std::string_view name() const { return Name(replacement.schema().name()).substr(std::size("foveal:")); }
+  /// The replacement's name, without its namespace. A backward operator counts under that of its forward operator.
+  std::string_view name() const {
+    const Name own = Name(rules.replacement).substr(std::size("foveal:"));
+    return own.substr(0, own.find("_backward"));
+  }
 
   c10::OperatorHandle original, replacement;
   const Redirect& rules;
@@ -118,13 +121,21 @@ std::optional<Failure> replace(const Redirection& redirection, DispatchKeySet ke
   const ledger::Clock::time_point start = ledger::Clock::now();
   const bool is_traced = keys.has(DispatchKey::Python);  // fake tensors do no work
   const ledger::Serving serving(is_traced ? "" : redirection.name());
-  Stack call = translated(redirection, arguments_of(redirection, stack));
+  Stack call;
+  if (!redirection.rules.translate) {
+    call = translated(redirection, arguments_of(redirection, stack));
+  } else if (const char* refusal = redirection.rules.translate(arguments_of(redirection, stack), call)) {
+    return Failure{"left", refusal};
+  }
   if (redirection.constant && !gives_box_gradients.load(std::memory_order_relaxed))
     call[*redirection.constant] = redirection.rules.make_constant(call[*redirection.constant].toTensor());
   if (auto failure = call_replacement(redirection, call)) return failure;
   torch::jit::drop(stack, redirection.original.schema().arguments().size());
-  for (const c10::IValue& result : call) stack.emplace_back(result.toTensor().contiguous());
-  if (!is_traced) ledger::count("served", redirection.name(), {}, ledger::Clock::now() - start);
+  for (const c10::IValue& result : call)
+    stack.emplace_back(redirection.rules.translate ? result.toTensor() : result.toTensor().contiguous());
+  const bool is_backward = redirection.rules.replacement.ends_with("_backward");
+  if (!is_traced)
+    ledger::count(is_backward ? "backward" : "served", redirection.name(), {}, ledger::Clock::now() - start);
   return std::nullopt;
 }
 
@@ -215,7 +226,8 @@ bool redirect(std::string original_name, std::string selector) {
     return a.name() == b.name() && a.type()->isSubtypeOf(*b.type());
   };
   if (theirs.returns().size() != ours.returns().size() ||
-      std::ranges::mismatch(theirs.arguments(), ours.arguments(), is_alike).in1 != theirs.arguments().end()) {
+      (!rules->translate &&
+       std::ranges::mismatch(theirs.arguments(), ours.arguments(), is_alike).in1 != theirs.arguments().end())) {
     return false;
   }
 
@@ -234,7 +246,7 @@ bool redirect(std::string original_name, std::string selector) {
   library->impl(original_name.c_str(), DispatchKey::BackendSelect,
                 torch::CppFunction::makeFromBoxedFunction<above_backend>());
   for (const DispatchKey key : {DispatchKey::AutogradCPU, DispatchKey::AutogradCUDA}) {
-    if (original.hasKernelForDispatchKey(DispatchKey::Autograd))
+    if (!rules->translate && original.hasKernelForDispatchKey(DispatchKey::Autograd))
       library->impl(original_name.c_str(), key, torch::CppFunction::makeFromBoxedFunction<above_autograd>());
   }
   return true;  // NOLINT(clang-analyzer-cplusplus.NewDeleteLeaks): the library lives as long as the process

@@ -3,6 +3,7 @@
 
 #include <ATen/core/stack.h>
 
+#include <functional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -23,7 +24,10 @@ struct Redirect {
   at::Tensor (*make_constant)(const at::Tensor&) = nullptr;
   /// Whether foveal's fixed costs would exceed its gain. It gets the original's arguments, once above autograd if the
   /// call passes there, and once below if it is still the original's.
-  bool (*is_too_small)(Arguments, bool is_above_autograd) = nullptr;
+  std::function<bool(Arguments, bool is_above_autograd)> is_too_small = {};
+  /// For an original with other arguments, which is then replaced only below autograd. It makes all the replacement's
+  /// arguments, or returns why the original keeps the call.
+  std::function<const char*(Arguments, torch::jit::Stack& call)> translate = {};
 };
 
 /// Call it as the library loads. Nothing changes until accelerate() asks.

@@ -16,11 +16,12 @@ geometry::Units units_of(bool align_corners) {
   return align_corners ? geometry::Units::kCentres : geometry::Units::kEdges;
 }
 
+const std::optional<Tensor> kNoDirections;
 constexpr int64_t kBilinear = 0, kBicubic = 2, kZeros = 0;
 
 /// The coordinate that PyTorch's CPU kernels in effect substitute for a NaN, or NaN if they propagate it.
 float nan_in_pytorch(int64_t rank, int64_t mode, int64_t padding) {
-  if (mode == kBicubic || (rank == 2 && mode == kBilinear && padding == kZeros)) return NAN;
+  if (mode >= kBicubic || (rank == 2 && mode == kBilinear && padding == kZeros)) return NAN;
   if (padding == kZeros) return -INFINITY;
   return rank == 2 ? -1 : 1;
 }
@@ -70,6 +71,15 @@ std::tuple<Tensor, Tensor> backward(const Tensor& grad, const Tensor& input, con
   return gradients;
 }
 
+/// The label mode as in nnU-Net's augmentation, for its adapter.
+Tensor coarse_labels(const Tensor& input, const Tensor& grid, int64_t padding, bool align_corners, double fill) {
+  Sampling sampling(Checks("grid_sample"), input, kLabelMode, padding, units_of(align_corners),
+                    at::ArrayRef<double>(fill), kNoDirections);
+  sampling.read_grid("grid", grid, /*is_flow=*/false);
+  sampling.vote_coarsely();
+  return sampling.gather_grid(/*contiguous=*/true);
+}
+
 /// The result has the type that PyTorch's has under autocast: float32 on a CPU, and the wider argument's on a GPU.
 std::optional<at::ScalarType> widen_input(std::span<c10::IValue> arguments, c10::DeviceType device) {
   const at::Tensor &input = arguments[0].toTensor(), &grid = arguments[1].toTensor();
@@ -78,13 +88,21 @@ std::optional<at::ScalarType> widen_input(std::span<c10::IValue> arguments, c10:
   return std::nullopt;
 }
 
+/// PyTorch's operator has no modes beyond its three, so foveal's further ones must be refused.
+void keep_to_pytorchs_modes(torch::jit::Stack& call) {
+  if (call[2].toInt() > kBicubic || call[3].toInt() > 2) call[2] = -1;
+}
+
 TORCH_LIBRARY_FRAGMENT(foveal, library) {
   for (const char* original : {"aten::grid_sampler_2d", "aten::grid_sampler_3d"}) {
     offer({.original = original,
            .replacement = "foveal::grid_sample",
            .fixed = {{"contiguous", true}, {"propagate_nan", false}},
+           .adapt = keep_to_pytorchs_modes,
            .is_too_small = is_too_small});
   }
+  library.def("_coarse_labels(Tensor input, Tensor grid, int padding_mode, bool align_corners, float fill) -> Tensor",
+              coarse_labels);
   const Form form = sampling_form("foveal::grid_sample", "foveal::grid_sample_backward", "grid");
   define<forward>(library,
                   {.schema = "grid_sample(Tensor input, Tensor grid, int interpolation_mode, int padding_mode, "

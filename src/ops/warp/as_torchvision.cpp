@@ -61,9 +61,12 @@ Tensor warp_nearest(const Tensor& input, at::ArrayRef<double> matrix, at::ArrayR
   Sampling sampling(checks, input, /*mode=*/1, /*padding=*/0, geometry::Units::kEdges, fill, no_directions);
   sampling.set_points(input.sym_size(0), c10::fromIntArrayRefKnownNonNegative(size));
   Tensor output = sampling.allocate_samples(/*contiguous=*/true);
-  GemmGridJob job{sampling.job(output, {}), {float(origin[0]), float(origin[1])}, {}, matrix.size() == 9, fuses};
-  for (size_t i = 0; i < matrix.size(); ++i) job.matrix[i / 3][i % 3] = float(matrix[i]);
-  if (needs_values(output)) launch_on_cpu(job);
+  if (!needs_values(output)) return output;
+  sampling.run(output, {}, [&](const PointsJob& points) {
+    GemmGridJob job{points, {float(origin[0]), float(origin[1])}, {}, matrix.size() == 9, fuses};
+    for (size_t i = 0; i < matrix.size(); ++i) job.matrix[i / 3][i % 3] = float(matrix[i]);
+    launch_on_cpu(job);
+  });
   return output;
 }
 

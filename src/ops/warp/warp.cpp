@@ -91,11 +91,13 @@ void run(Sampling& sampling, const Tensor& matrix, const Tensor& samples, at::Te
   const Tensor for_matrix = gradients.empty() ? Tensor() : gradients[1], for_rows = used_rows(for_matrix);
   const Tensor scales = is_projected ? rescale(matrix, numbers) : Tensor();
   if (scales.defined() && moves.defined()) moves = packed(sampling.directions.value_or(moves).div(scales), type);
-  WarpJob job{sampling.job(samples, gradients), view_of(numbers), view_of(moves), view_of(for_rows)};
-  job.points.is_projected = is_projected;
-  launch(samples.device(), job);
-  if (scales.defined() && job.points.contracts) for_matrix.div_(scales);
-  if (!has_spare_row || !job.points.contracts) return;
+  if (has_spare_row) fill_with_zeros(for_rows);  // which the label mode leaves as it is
+  sampling.run(samples, gradients, [&](PointsJob points) {
+    points.is_projected = is_projected;
+    launch(samples.device(), WarpJob{points, view_of(numbers), view_of(moves), view_of(for_rows)});
+  });
+  if (scales.defined() && for_matrix.defined()) for_matrix.div_(scales);
+  if (!has_spare_row || !for_matrix.defined()) return;
   for_matrix.narrow(-2, 0, 3).copy_(for_rows);
   for_matrix.select(-2, 3).zero_();
 }

@@ -12,7 +12,7 @@ from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
-from foveal._accelerate.known.source import Closure, Definition, Library, MissingDefinition, Reference
+from foveal._accelerate.known.source import PLUMBING, Closure, Definition, Library, MissingDefinition, Reference
 
 DIGESTS = Path(__file__).with_name("digests.json")
 
@@ -83,6 +83,11 @@ def _home_of(value: Any) -> str:
     return str(name).partition(".")[0]
 
 
+def _only_guards(wrapper: Any) -> bool:
+    """Whether a decorator has made it that passes its call on, as no_grad() and transformers' requires() do."""
+    return _home_of(wrapper) == "torch" or getattr(wrapper, "__globals__", {}).get("__name__") in PLUMBING
+
+
 def _without_fx(value: Any) -> Any:
     """While torch.fx or torch.export traces, it wraps the functions that a library has marked with torch.fx.wrap."""
     while isinstance(value, FunctionType) and value.__globals__.get("__name__") == "torch.fx._symbolic_trace":
@@ -95,14 +100,15 @@ class Watch:
 
     Args:
         roots: Its (module, name), and then those of functions that its callers hand to it.
+        names: The only helpers that matter, if not all do.
     """
 
-    def __init__(self, roots: Sequence[tuple[str, str]]) -> None:
+    def __init__(self, roots: Sequence[tuple[str, str]], names: Sequence[str] | None = None) -> None:
         self.module, self.name = roots[0]
         self.library, self.title = self.module.partition(".")[0], ".".join(roots[0])
         library = installed(self.library)
         try:
-            closure = Closure(library, roots)
+            closure = Closure(library, roots, names)
         except MissingDefinition as error:
             raise Unknown(f"{error} is missing, or has no source") from None
         if closure.digest() not in _tested().get(self.title, ()):
@@ -132,7 +138,7 @@ class Watch:
         function: Any = sys.modules.get(self.module)
         for part in self.name.split("."):
             function = getattr(function, part, None)
-        while hasattr(function, "__wrapped__") and _home_of(function) == "torch" != self.library:  # as for no_grad()
+        while hasattr(function, "__wrapped__") and _only_guards(function):
             function = function.__wrapped__
         return function
 
@@ -205,6 +211,7 @@ class Watch:
         """For a method, the name of a helper for which this instance has another."""
         owner = getattr(sys.modules[self.module], self.name.partition(".")[0])
         for name in self.methods:
-            if getattr(getattr(instance, name), "__func__", None) is not vars(owner)[name]:
+            own, known = getattr(instance, name), vars(owner)[name]
+            if getattr(own, "__func__", own) is not getattr(known, "__func__", known):
                 return name
         return None

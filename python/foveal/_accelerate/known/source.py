@@ -10,12 +10,15 @@ from typing import Any
 Reader = Callable[[str], tuple[str, bool] | None]
 """From a module's name, its text and whether it is a package."""
 
+Names = frozenset[str] | None
+"""The only names whose uses are followed, or None for all."""
+
 _FUNCTIONS = ast.FunctionDef, ast.AsyncFunctionDef
 _SCOPES = *_FUNCTIONS, ast.ClassDef
 _WITHOUT_EFFECT = "annotation", "returns", "type_comment", "type_params", "kind", "ctx"
 # These modules and functions only convert, look up or dispatch, and lead to much of their libraries. They are known by
 # their names, as another library's would be.
-_PLUMBING = (
+PLUMBING = (
     "monai.utils.type_conversion",
     "torchvision.transforms.v2._utils",
     "torchvision.transforms.v2.functional._misc.gaussian_blur",
@@ -137,7 +140,7 @@ class Library:
     def __init__(self, name: str, read: Reader) -> None:
         self.name, self._read = name, read
         self._modules: dict[str, Module | None] = {}
-        self._studied: dict[Definition, tuple[str, list[Reference]]] = {}
+        self._studied: dict[tuple[Definition, Names], tuple[str, list[Reference]]] = {}
 
     def module(self, name: str) -> Module | None:
         if name not in self._modules:
@@ -145,21 +148,27 @@ class Library:
             self._modules[name] = found and Module(name, *found)
         return self._modules[name]
 
-    def find(self, dotted: str) -> Definition | str | None:
+    def find(self, dotted: str, asking: tuple[str, ...] = ()) -> Definition | str | None:
         """What a full name stands for, after all imports are followed. None if it is bound more than once."""
         parent, _, name = dotted.rpartition(".")
-        if not parent or parent.partition(".")[0] != self.name or parent in _PLUMBING or dotted in _PLUMBING:
+        if not parent or parent.partition(".")[0] != self.name or parent in PLUMBING or dotted in PLUMBING:
             return dotted
-        module = self.module(parent)
+        if dotted in asking:  # a compiled module, which its package's own modules import and export again
+            return None
+        module, asking = self.module(parent), (*asking, dotted)
         bindings = set(module.bindings.get(name, ())) if module else set()
         if len(bindings) > 1:
             return None
         if bindings and (binding := bindings.pop()) != dotted:
-            return Definition(parent, name, binding) if isinstance(binding, ast.stmt) else self.find(str(binding))
+            return (
+                Definition(parent, name, binding) if isinstance(binding, ast.stmt) else self.find(str(binding), asking)
+            )
         if self._read(dotted) is not None:
             return dotted
         return (
-            next(filter(None, (self.find(f"{origin}.{name}") for origin in module.starred)), None) if module else None
+            next(filter(None, (self.find(f"{origin}.{name}", asking) for origin in module.starred)), None)
+            if module
+            else None
         )
 
     def definition(self, module: str, name: str) -> Definition:
@@ -172,16 +181,18 @@ class Library:
                 return Definition(found.module, name, node)
         raise MissingDefinition(f"{module}.{name}")
 
-    def study(self, definition: Definition) -> tuple[str, list[Reference]]:
+    def study(self, definition: Definition, names: Names = None) -> tuple[str, list[Reference]]:
         """Its canonical text, and what it uses. A library's functions share most of their helpers."""
-        if definition not in self._studied:
-            self._studied[definition] = repr(canonical(definition.node)), list(self._references(definition))
-        return self._studied[definition]
+        if (key := (definition, names)) not in self._studied:
+            self._studied[key] = repr(canonical(definition.node)), list(self._references(definition, names))
+        return self._studied[key]
 
-    def _references(self, definition: Definition) -> Iterator[Reference]:
+    def _references(self, definition: Definition, names: Names) -> Iterator[Reference]:
         module, owner = self.module(definition.module), definition.name.rpartition(".")[0]
         local = _local_names(definition.node)
         for first, *attributes in dict.fromkeys(_paths(definition.node)):
+            if names is not None and first not in names:
+                continue
             if first == "self" and owner and attributes:
                 try:
                     method = self.definition(definition.module, f"{owner}.{attributes[0]}")
@@ -197,9 +208,9 @@ class Library:
 
 
 class Closure:
-    """Some definitions, given as (module, name), with all that they use in their library."""
+    """Some definitions, given as (module, name), with all that they use in their library, or use by these `names`."""
 
-    def __init__(self, library: Library, roots: Sequence[tuple[str, str]]) -> None:
+    def __init__(self, library: Library, roots: Sequence[tuple[str, str]], names: Sequence[str] | None = None) -> None:
         self.definitions = [library.definition(*root) for root in roots]
         self.references = [
             Reference(module, tuple(name.split(".")), definition)
@@ -207,7 +218,7 @@ class Closure:
         ]
         self._texts: list[str] = []
         for definition in self.definitions:  # which grows meanwhile
-            text, references = library.study(definition)
+            text, references = library.study(definition, None if names is None else frozenset(names))
             self._texts.append(text)
             for reference in references:
                 self.references.append(reference)

@@ -88,7 +88,9 @@ def _start_reporter(ledger: str) -> int:
     with ours, reporters:
         reporter = [sys.executable, "-I", "-S", str(_FOLDER / "reporter.py"), ledger, str(os.getpid())]
         channel = fcntl.fcntl(ours, fcntl.F_DUPFD, _LEAST_DESCRIPTOR)
-        subprocess.run(reporter, stdin=reporters, stdout=subprocess.DEVNULL, start_new_session=True, check=True)
+        subprocess.run(
+            reporter, stdin=reporters.fileno(), stdout=subprocess.DEVNULL, start_new_session=True, check=True
+        )
     return channel
 
 

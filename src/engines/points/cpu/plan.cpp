@@ -113,6 +113,8 @@ PointsPlan choose(const PointsJob& job, const Survey& coordinates) {
 
   if (copies) {
     plan.read = Read::kCopies;
+  } else if (job.options.vote != Interpolation::Vote::kNone) {
+    plan.read = Read::kLabels;
   } else if (std::is_same_v<T, float> && can_blend_bytes(job) && takes_route(Route::kBytes, /*is_preferred=*/true)) {
     plan.read = Read::kBytes;
     // One load fetches all channels of interleaved pixels, which repays a copy of densely sampled planes.
@@ -124,7 +126,7 @@ PointsPlan choose(const PointsJob& job, const Survey& coordinates) {
   if (plan.read == Read::kAcrossChannels) choose_packing<T>(job, plan);
   // Loading integers window by window is slow, so a densely sampled image is first converted to float32 planes.
   if (plan.read == Read::kAcrossPoints && std::is_same_v<T, float> && is_integer_picture(job.input.element) &&
-      takes_route(Route::kWidened, reads_most(job, plan)))
+      takes_route(Route::kWidened, reads_most(job, plan) && !job.spares_memory))
     plan.staging = Staging::kWidened;
   if (job.input_gradient.data == nullptr) return plan;
 

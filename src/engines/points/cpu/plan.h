@@ -9,7 +9,7 @@ struct PointsPlan {
   /// A copy of the input that is made first. The job on that copy gets a plan of its own.
   enum class Staging : uint8_t { kNone, kInterleavedBytes, kWidened };
   /// A gather or a contraction.
-  enum class Read : uint8_t { kNone, kCopies, kBytes, kAcrossPoints, kAcrossChannels, kOwnImages };
+  enum class Read : uint8_t { kNone, kCopies, kLabels, kBytes, kAcrossPoints, kAcrossChannels, kOwnImages };
   /// A scatter. A fused one also contracts, so that each point is planned once for both gradients.
   enum class Write : uint8_t { kNone, kAcrossPoints, kFused, kAcrossChannels };
 

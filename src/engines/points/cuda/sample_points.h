@@ -3,6 +3,7 @@
 
 #include "engines/points/cuda/fill.h"
 #include "engines/points/cuda/picture_tiles.h"
+#include "engines/points/labels.h"
 
 namespace foveal::cuda {
 
@@ -52,13 +53,36 @@ struct GatherPoints : PointKernel<Variant, Source, kRank, kWidth> {
   Teams<Variant> teams;
 };
 
+template <typename T, typename Source, int kRank>
+struct VoteOnLabels : PointKernel<General<T>, Source, kRank, 2> {
+  using Base = PointKernel<General<T>, Source, kRank, 2>;
+  using Base::job;
+
+  VoteOnLabels(const PointsJob& own, const Source& source) : Base(own, source), teams(this->teams_for(own.input)) {}
+
+  FOVEAL_PORTABLE void operator()(Kernel::Shared& /*shared*/) const {
+    if (!teams.has_point()) return;
+    const auto point = this->point_at(teams.number());
+    const LabelTaps<T, kRank> taps(job, this->source.template locate<T>(point));
+    teams.for_each_pack([&](int64_t channel, int /*count*/) {
+      const int64_t plane = place_in<kRank>(job.input, point.entry, channel).origin;
+      dispatch_element_type(job.input.element, [&]<typename Stored>(Stored) {
+        store(job.samples.template as<Stored>() + this->offset_in_samples(point, channel),
+              taps.winner(job, job.input.template as<Stored>() + plane, job.fill.of(channel)));
+      });
+    });
+  }
+
+  Teams<General<T>> teams;
+};
+
 template <typename Source>
 VariantChoice choice_for(const PointsJob& job, const Source& source) {
   const bool reads_input = !job.is_backward || job.contracts;
   VariantChoice choice{is_floating(job.samples.element) ? job.samples.element : Element::kUInt8,
                        std::min(vector_width(reads_input ? job.input : View()), vector_width(job.input_gradient))};
   choice.require_small({&job.input, &job.samples, &job.input_gradient});
-  choice.require(source.is_small() && job.order == 0);
+  choice.require(source.is_small() && job.order == 0 && !job.options.is_spline);
   return choice;
 }
 
@@ -77,6 +101,12 @@ void with_variant(const PointsJob& job, const VariantChoice& choice, const Body&
 template <int kRank, typename Source>
 void gather_points(Device device, const PointsJob& job, const Source& source) {
   VariantChoice choice = choice_for(job, source);
+  if (job.options.vote != Interpolation::Vote::kNone) {
+    return dispatch_compute_type(choice.element, [&]<typename T>(T) {
+      const VoteOnLabels<T, Source, kRank> work(job, source);
+      launch(device, work.teams.blocks(), work);
+    });
+  }
   if constexpr (kRank == 2) {
     const bool is_picture = job.samples.element == Element::kUInt8 && job.samples.size[1] <= kMostPictureChannels;
     const bool fills_tiles = std::min(job.samples.size[2], job.samples.size[3]) >= 8;

@@ -31,28 +31,33 @@ uint64_t nonzero_bits(const uint8_t* bytes, int64_t count) {
   return bits;
 }
 
-/// Reads a row's runs from its *edges*: a bit for each pixel that differs from the one before it.
+/// A row has two sets of *edges*, with a bit for each pixel: where a run begins, and where one has just ended.
+struct Edges {
+  uint64_t begins, ends;
+};
+
 class RunReader {
  public:
-  explicit RunReader(const uint64_t* edges) : word_(edges), bits_(*edges) {}
+  explicit RunReader(const Edges* edges) : begins_{&edges->begins, edges->begins}, ends_{&edges->ends, edges->ends} {}
 
   /// There must be one.
-  Range next() {
-    const int64_t begin = next_edge();
-    return {begin, next_edge()};
-  }
+  Range next() { return {begins_.next(), ends_.next()}; }
 
  private:
-  int64_t next_edge() {
-    for (; bits_ == 0; first_ += kWordBits) bits_ = *++word_;
-    const int64_t edge = first_ + std::countr_zero(bits_);
-    bits_ &= bits_ - 1;
-    return edge;
-  }
+  struct Bits {
+    int64_t next() {
+      for (; bits == 0; first += kWordBits) bits = *(word += 2);
+      const int64_t edge = first + std::countr_zero(bits);
+      bits &= bits - 1;
+      return edge;
+    }
 
-  const uint64_t* word_;
-  uint64_t bits_;
-  int64_t first_ = 0;
+    const uint64_t* word;
+    uint64_t bits;
+    int64_t first = 0;
+  };
+
+  Bits begins_, ends_;
 };
 
 class Image {
@@ -65,17 +70,21 @@ class Image {
         first_run_(job.rows() + 1) {}
 
   void find_edges(Range rows) {
+    std::vector<uint8_t> flags(job_.value_bytes > 0 ? 2 * job_.width : 0);
     for (int64_t row = rows.begin; row < rows.end; ++row) {
-      const uint8_t* pixels = job_.masks + offset_ + row * job_.width;
+      const uint8_t* pixels = job_.masks + (offset_ + row * job_.width) * std::max(job_.value_bytes, 1);
+      if (job_.value_bytes > 0) compare_values(std::exchange(pixels, flags.data()), flags.data());
       uint64_t last_pixel = 0;
       int64_t count = 0;
       for (int64_t word = 0; word < words_; ++word) {
-        const uint64_t bits =
-            nonzero_bits(pixels + word * kWordBits, std::min<int64_t>(job_.width - word * kWordBits, kWordBits));
-        count += std::popcount(edges_[row * words_ + word] = bits ^ (bits << 1 | last_pixel));
+        const int64_t size = std::min<int64_t>(job_.width - word * kWordBits, kWordBits);
+        const uint64_t bits = nonzero_bits(pixels + word * kWordBits, size), before = bits << 1 | last_pixel;
+        const uint64_t changes = job_.value_bytes > 0 ? nonzero_bits(pixels + job_.width + word * kWordBits, size) : 0;
+        edges_[row * words_ + word] = {bits & (~before | changes), before & (~bits | changes)};
+        count += std::popcount(edges_[row * words_ + word].begins);
         last_pixel = bits >> (kWordBits - 1);
       }
-      first_run_[row + 1] = int32_t(count / 2);
+      first_run_[row + 1] = int32_t(count);
     }
   }
 
@@ -109,6 +118,17 @@ class Image {
   }
 
  private:
+  /// Writes whether each pixel of a row is set, and then whether each differs from the one before it.
+  void compare_values(const uint8_t* row, uint8_t* __restrict flags) const {
+    const auto compare = [&, width = job_.width]<typename Word>(Word) {
+      const auto* values = reinterpret_cast<const Word*>(row);
+      for (int64_t x = 0; x < width; ++x) flags[x] = values[x] != 0;
+      for (int64_t x = 1; x < width; ++x) flags[width + x] = values[x] != values[x - 1];
+    };
+    if (job_.value_bytes <= 2) return job_.value_bytes == 1 ? compare(uint8_t{}) : compare(uint16_t{});
+    job_.value_bytes == 4 ? compare(uint32_t{}) : compare(uint64_t{});
+  }
+
   template <typename Visit>
   void for_each_run(int64_t row, const Visit& visit) const {
     RunReader reader(&edges_[row * words_]);
@@ -121,11 +141,18 @@ class Image {
     const int32_t a_end = first_run_[row + 1], b_end = first_run_[earlier + 1], reach = job_.is_diagonal ? 1 : 0;
     if (a == a_end || b == b_end) return;
     RunReader own(&edges_[row * words_]), other(&edges_[earlier * words_]);
+    const auto join_if_touching = [&](int32_t upper, Range x, int32_t lower, Range y) {
+      if (x.begin >= y.end + reach || y.begin >= x.end + reach) return;
+      if (job_.value_bytes > 0 && !job_.are_equal(offset_ + int64_t{row} * job_.width + x.begin,
+                                                  offset_ + int64_t{earlier} * job_.width + y.begin))
+        return;
+      const int32_t first = root_of(upper), second = root_of(lower);
+      parents_[std::max(first, second)] = std::min(first, second);
+    };
     for (Range x = own.next(), y = other.next();;) {
-      if (x.begin < y.end + reach && y.begin < x.end + reach) {
-        const int32_t first = root_of(a), second = root_of(b);
-        parents_[std::max(first, second)] = std::min(first, second);
-      }
+      join_if_touching(a, x, b, y);
+      // Runs of different values can abut. If two end together, each may touch the other's successor at a corner.
+      if (x.end == y.end && job_.value_bytes > 0 && a + 1 < a_end) join_if_touching(a + 1, RunReader(own).next(), b, y);
       if (x.end < y.end) {
         if (++a == a_end) return;
         x = own.next();
@@ -144,7 +171,7 @@ class Image {
 
   const ComponentsJob& job_;
   int64_t offset_, words_, steps_ = 0;
-  Buffer<uint64_t> edges_;          // [row][word], with room for an edge after the last pixel
+  Buffer<Edges> edges_;             // [row][word], with room for an edge after the last pixel
   std::vector<int32_t> first_run_;  // of each row
   Buffer<int32_t> parents_;         // of each run
   std::vector<int32_t> areas_;      // of each label

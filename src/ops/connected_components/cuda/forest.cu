@@ -22,17 +22,20 @@ struct PixelKernel : Kernel {
     auto row = uint32_t(index);
     const int32_t x = columns.take(row);
     const int64_t origin = int64_t{image} * job.pixels();
-    return {origin,
-            index,
-            int32_t(row),
-            x,
-            index < job.pixels(),
-            index < job.pixels() && load(job.masks + origin + index) != 0};
+    return {
+        origin, index, int32_t(row), x, index < job.pixels(), index < job.pixels() && job.bits_at(origin + index) != 0};
   }
 
   /// The lanes that continue a run of set pixels which began in a lower lane. All lanes must call it.
-  FOVEAL_PORTABLE static unsigned continuing_lanes(const Pixel& own) {
-    return ballot(own.is_set && own.x > 0) & ballot(own.is_set) << 1;
+  FOVEAL_PORTABLE unsigned continuing_lanes(const Pixel& own) const {
+    return ballot(own.is_set && lane_id() > 0 && is_like(own, own.row, own.x - 1));
+  }
+
+  /// Whether a pixel exists, and could be joined to this set one.
+  FOVEAL_PORTABLE bool is_like(const Pixel& own, int32_t row, int32_t x) const {
+    if (x < 0 || x >= job.width) return false;
+    const int64_t other = own.origin + row * job.width + x;
+    return job.value_bytes > 0 ? job.are_equal(other, own.origin + own.index) : load(job.masks + other) != 0;
   }
 
   /// With path halving. Other threads change parents meanwhile, but only ever to another ancestor.
@@ -67,9 +70,7 @@ struct JoinNeighbours : PixelKernel {
   FOVEAL_PORTABLE void operator()(Shared& /*shared*/) const {
     const Pixel own = own_pixel();
     if (!own.is_set) return;
-    const auto is_set = [&](int32_t row, int32_t x) {
-      return x >= 0 && x < job.width && load(job.masks + own.origin + row * job.width + x) != 0;
-    };
+    const auto is_set = [&](int32_t row, int32_t x) { return is_like(own, row, x); };
     const bool has_left = is_set(own.row, own.x - 1), has_right = is_set(own.row, own.x + 1);
     if (has_left && lane_id() == 0) join(own, own.index - 1);
     // Where two runs touch along a stretch, only its first pixel joins them.

@@ -40,13 +40,20 @@ struct SumDerivatives : Base {
   using Real = typename Base::Real;
   using Index = typename Base::Index;
   using Terms = MatrixTerms<Real, kRank>;
-  using Shared = BlockReduce<Terms, Base::kThreads>;
+  /// In float64, the 64 taps of a volume leave no registers for that, so there each thread uses shared memory.
+  static constexpr bool kLacksRegisters = sizeof(Real) == 8 && Base::Taps::Stencil::kTaps == 64;
+  struct Shared {
+    BlockReduce<Terms, Base::kThreads> block;
+    Terms of_thread[kLacksRegisters ? Base::kThreads : 1];
+  };
 
   FOVEAL_PORTABLE void operator()(Shared& shared) const {
     uint32_t entry = block_index();
     const Index first = Index(parts.take(entry)) * points_per_part;
     const Index end = geometry::lesser(first + points_per_part, points_per_entry);
-    Terms terms{};
+    Terms in_registers;
+    Terms& terms = kLacksRegisters ? shared.of_thread[thread_index()] : in_registers;
+    terms = {};
     FOVEAL_DEVICE_LOOP
     for (Index number = first + teams.in_block(); number < end; number += teams.per_block()) {
       auto point = this->point_at(entry * points_per_entry + number);
@@ -56,7 +63,7 @@ struct SumDerivatives : Base {
       while (!Base::Variant::kIsLean && point.subsample.advance());
     }
     if (!this->job.contracts) return;
-    terms = shared.sum(terms);
+    terms = shared.block.sum(terms);
     FOVEAL_DEVICE_UNROLL
     for (int i = 0; i < Terms::kCount; ++i) {
       if (thread_index() == 0) store(partial_sums + (int64_t{block_index()} * Terms::kCount + i), terms.entries[i]);

@@ -1,4 +1,4 @@
-"""The deformable attention of transformers, of which each model has its own copy, and its detectors' losses."""
+"""The deformable attention of transformers, of which each model has its own copy, with its losses and masks."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 from torch import Tensor
 
 from foveal._accelerate.adapters._attention import attend, attend_to_levels
-from foveal._accelerate.adapters.transformers import losses
+from foveal._accelerate.adapters.transformers import losses, masks
 from foveal._accelerate.patches import Function, require
 
 
@@ -54,4 +54,4 @@ ATTENTION = [
     *_in_models("multi_scale_deformable_attention", attend_to_levels, "mask2former oneformer"),
     *_in_models("multi_scale_deformable_attention_v2", _attend_with_counts, "d_fine deimv2 rt_detr_v2"),
 ]
-PATCHES = [*ATTENTION, *losses.PATCHES]
+PATCHES = [*ATTENTION, *losses.PATCHES, *masks.PATCHES]

@@ -45,10 +45,11 @@ class InteriorPlan {
 
   struct Axis {
     FOVEAL_INLINE void weights(int order, Vec<T>* out) const {
-      geometry::AxisStencil<Vec<T>, kWidth>{{}, fraction, derivative}.weights(order, out);
+      geometry::AxisStencil<Vec<T>, kWidth>{{}, fraction, derivative, is_spline}.weights(order, out);
     }
 
     Vec<T> fraction, derivative;
+    bool is_spline;
   };
 
   struct Stencil : geometry::Stencil<Vec<T>, kRank, kWidth, Axis> {
@@ -111,13 +112,13 @@ class InteriorPlan {
         // A scatter gives the overlapping points no weight, as it does to the edge's spare cells.
         const bool is_edge = !all_true(is_inside) || (is_backward && first != index * kLanes<T>);
         if (is_edge) [[unlikely]] {
-          if (!takes_edges || !are_numbers(fractions)) continue;
+          if ((!takes_edges && options.padding != geometry::Padding::kZeros) || !are_numbers(fractions)) continue;
           if (skips_off_map && lie_off_map(starts, extents)) {
             taken[index] = true;
             off_map_[off_map++] = int(first);
             continue;
           }
-          if (!are_finite(gradient, first)) continue;
+          if (!takes_edges || !are_finite(gradient, first)) continue;
           FOVEAL_UNROLL
           for (int axis = 0; axis < kRank; ++axis)
             move_inside(starts[axis], fractions[axis], derivatives[axis], last_starts[axis], next->has[axis]);
@@ -143,10 +144,11 @@ class InteriorPlan {
   /// The first points of the batches that were taken and have no taps at all. No loop visits them.
   FOVEAL_INLINE std::span<const int> off_map() const { return {off_map_, size_t(off_map_count_)}; }
 
-  FOVEAL_INLINE static Stencil stencil_of(const Batch& batch) {
+  FOVEAL_INLINE Stencil stencil_of(const Batch& batch) const {
     Stencil stencil;
     for (int axis = 0; axis < kRank && kWidth > 1; ++axis)
-      stencil.axes[axis] = {load<T>(batch.fractions[axis]), load<T>(batch.derivatives[axis])};
+      stencil.axes[axis] = {load<T>(batch.fractions[axis]), load<T>(batch.derivatives[axis]),
+                            kWidth == 4 && job_.options.is_spline};
     return stencil;
   }
 

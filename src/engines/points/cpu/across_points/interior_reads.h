@@ -47,7 +47,7 @@ class InteriorReads {
         FOVEAL_UNROLL
         for (int tap = 0; tap < kTaps; ++tap) products[tap] = batch.masked(products[tap], tap);
       }
-      plan_.points.find_gradient(Plan::stencil_of(batch), batch.first, products);
+      plan_.points.find_gradient(plan_.stencil_of(batch), batch.first, products);
     }
   }
 

@@ -342,7 +342,8 @@ View interleave_bytes(const View& planes, Buffer<uint8_t>& memory) {
 
 bool can_blend_bytes(const PointsJob& job) {
   const View& map = job.input;
-  if (map.element != Element::kUInt8 || job.rank() != 2 || job.options.width != 2) return false;
+  if (map.element != Element::kUInt8 || job.samples.element != map.element || job.rank() != 2 || job.options.width != 2)
+    return false;
   const int64_t together = interleaved_channels(map);
   const bool is_dense = together == 1 || (together <= 4 && together == map.size[1] && map.stride[1] == 1);
   return is_dense && job.extent(0) >= 2 && job.extent(1) >= 2 && strides_of(map).span < INT32_MAX - 4;

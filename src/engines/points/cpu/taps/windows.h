@@ -18,7 +18,7 @@ namespace foveal::cpu::FOVEAL_ISA {
 template <int kRank, int kWidth, typename T>
 FOVEAL_INLINE geometry::Location<Vec<T>> interior_location(const Interpolation& options, Vec<T> coordinate,
                                                            Vec<T> extent) {
-  geometry::MapAxis<Vec<T>> map{extent, options.padding, options.units};
+  geometry::MapAxis<Vec<T>> map = options.axis<kWidth>(extent);
   map.is_within = map.padding == geometry::Padding::kReflection && all_true(map.excess(coordinate) < Vec<T>(0));
   return geometry::AxisStencil<Vec<T>, kWidth>::template locate<kRank == 2>(coordinate, map);
 }
@@ -36,7 +36,7 @@ FOVEAL_INLINE geometry::AxisStencil<Vec<T>, kWidth> interior_stencil(const Inter
 template <int kWidth, typename Body>
 FOVEAL_INLINE auto with_constant_options(const Interpolation options, const Body& body) {
   using geometry::Padding, geometry::Units;
-  if (options.padding != Padding::kZeros) return body(options);
+  if (options.padding != Padding::kZeros || (kWidth == 4 && options.margin > 0)) return body(options);
   if (options.units == Units::kEdges) return body(Interpolation{kWidth, Padding::kZeros, Units::kEdges});
   if (options.units == Units::kCentres) return body(Interpolation{kWidth, Padding::kZeros, Units::kCentres});
   return body(Interpolation{kWidth, Padding::kZeros, Units::kPixels});
@@ -60,6 +60,7 @@ struct WindowAxis {
     }
     fraction = taps.fraction;
     derivative = taps.derivative;
+    is_spline = taps.is_spline;
     shift_weights(taps.index[0] - start);
     for (int k = 0; k < kWidth && kWidth == 4; ++k) cell_of_tap[k] = taps.index[k] - start;
     return start;
@@ -88,7 +89,7 @@ struct WindowAxis {
 
   /// The weight of a masked cell is unspecified.
   FOVEAL_INLINE void weights(int order, Vec<T>* out) const {
-    const geometry::AxisStencil<Vec<T>, kWidth> taps{{}, fraction, derivative};
+    const geometry::AxisStencil<Vec<T>, kWidth> taps{{}, fraction, derivative, is_spline};
     if constexpr (kWidth < 4) {
       taps.weights(order, out);
     } else {
@@ -103,6 +104,7 @@ struct WindowAxis {
 
   Vec<T> fraction, derivative;
   std::array<Vec<T>, kWidth == 4 ? 4 : 0> cell_of_tap;
+  bool is_spline = false;
 };
 
 /// The byte offsets of windows in a planar map. A window's *row* runs along x, and its *corner* is its first pixel.

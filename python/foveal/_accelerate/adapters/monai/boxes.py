@@ -10,6 +10,7 @@ from torch import Tensor
 
 from foveal._accelerate.adapters._boxes import LEAST_AREA, as_compared, upright_overlap
 from foveal._accelerate.adapters._guards import is_tracked, values_of
+from foveal._accelerate.adapters.monai._meta import META_TENSOR, converted, is_meta, without_meta
 from foveal._accelerate.patches import Function, require
 
 _BOXES = "monai.data.box_utils"
@@ -17,6 +18,7 @@ _FORMATS = {4: "xyxy", 6: "xyzxyz"}
 
 
 def _as_tensors(*given: Any) -> list[Tensor]:
+    given = tuple(map(without_meta, given))
     require(len({type(own) for own in given}) == 1, "both arrays and tensors")
     if isinstance(given[0], Tensor):
         return list(given)
@@ -26,6 +28,8 @@ def _as_tensors(*given: Any) -> list[Tensor]:
 
 
 def _as_given(result: Tensor, given: Any) -> Any:
+    if is_meta(given):
+        return converted(result, given, result.dtype)
     return result if isinstance(given, Tensor) else result.numpy()
 
 
@@ -66,8 +70,8 @@ def _nms(boxes: Any, scores: Any, nms_thresh: float, max_proposals: int, box_ove
 
 
 PATCHES = [
-    Function(_BOXES, "box_iou", "box_iou", _overlap("iou")),
-    Function(_BOXES, "box_giou", "box_iou", _overlap("giou")),
-    Function(_BOXES, "box_pair_giou", "box_iou", _overlap("giou", paired=True)),
-    Function(_BOXES, "non_max_suppression", "nms", _nms),
+    Function(_BOXES, "box_iou", "box_iou", _overlap("iou"), subclass=META_TENSOR),
+    Function(_BOXES, "box_giou", "box_iou", _overlap("giou"), subclass=META_TENSOR),
+    Function(_BOXES, "box_pair_giou", "box_iou", _overlap("giou", paired=True), subclass=META_TENSOR),
+    Function(_BOXES, "non_max_suppression", "nms", _nms, subclass=META_TENSOR),
 ]

@@ -1,0 +1,63 @@
+"""Serving a call with the original's own code, in which a few names stand for foveal's parts.
+
+The original then still checks the arguments and keeps the metadata, so an adapter repeats none of that.
+"""
+
+from collections.abc import Callable, Sequence
+from types import FunctionType
+from typing import Any
+
+from foveal._accelerate.patches import Function
+
+
+def rebound(function: Any, **names: Any) -> Any:
+    """A copy of a function, for which these global names have other values."""
+    copy = FunctionType(function.__code__, function.__globals__ | names, function.__name__, function.__defaults__)
+    copy.__kwdefaults__ = function.__kwdefaults__
+    return copy
+
+
+class Overlay:
+    """Stands for an object or a module, except in some attributes."""
+
+    def __init__(self, base: Any, /, **attributes: Any) -> None:
+        vars(self).update(attributes, _base=base)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._base, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(self._base, name, value)
+
+
+class Invocation:
+    """One call of an original. An adapter may change its arguments, which go by name."""
+
+    def __init__(self, original: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
+        self.original, self.module = original, original.__globals__
+        self.arguments = dict(zip(original.__code__.co_varnames, arguments, strict=False)) | keywords
+
+    def run(self, **names: Any) -> Any:
+        return rebound(self.original, **names)(**self.arguments)
+
+
+class Rerun(Function):
+    """`serve` takes an Invocation. It may raise Unserved only while the original has changed nothing yet.
+
+    `names` are those that it replaces, or of whose meaning it must be sure.
+    """
+
+    def __init__(
+        self,
+        module: str,
+        name: str,
+        operator: str,
+        serve: Callable[[Invocation], Any],
+        names: Sequence[str],
+        **options: Any,
+    ) -> None:
+        def invoke(*arguments: Any, **keywords: Any) -> Any:
+            return serve(Invocation(self.original, arguments, keywords))
+
+        super().__init__(module, name, operator, invoke, judged=object, names=names, **options)
+        self.parameters = None  # it takes whichever the original has
