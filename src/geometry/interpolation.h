@@ -3,6 +3,8 @@
 // kWidth is the number of taps per axis: 1 is nearest, 2 is linear and 4 is cubic.
 #pragma once
 
+#include <type_traits>
+
 #include "geometry/location.h"
 #include "geometry/projection.h"
 
@@ -99,7 +101,11 @@ struct AxisStencil {
 
   F index[kWidth];  // -1 where there is no pixel
   F fraction, derivative;
-  bool is_spline = false;  // for four taps
+  /// A flag would keep GCC from holding a narrower stencil in registers, which doubles the time of a uint8 warp.
+  struct NoChoice {
+    FOVEAL_PORTABLE constexpr NoChoice(bool /*is_spline*/) {}
+  };
+  [[no_unique_address]] std::conditional_t<kWidth == 4, bool, NoChoice> is_spline = false;
 };
 
 /// The taps of one point. Axis 0 is x, and tap t lies at step(t, axis) of each axis' stencil.

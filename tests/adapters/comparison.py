@@ -71,7 +71,7 @@ def assert_same(call, actual, expected):
         assert ((got != want) & ~(got.isnan() & want.isnan())).sum() <= 1 + want.numel() / 10_000
         return
     is_rounded = want.dtype == torch.uint8 or (call.levels and not want.is_floating_point())
-    if is_rounded:  # A level differs only near a tie. Truncating would lower half of them.
+    if is_rounded and not call.rounds_twice:  # A level differs only near a tie. Truncating would lower half of them.
         assert abs(float((got.double() - want).sum())) <= 3 + 0.05 * want.numel()
     is_double = call.tensors[0].dtype == want.dtype == torch.float64
     for name, want in expected.items():

@@ -26,6 +26,7 @@ class Call:
     has_tangents: bool = True  # in the original
     original: Callable | None = None  # if the library's own cannot run on a CPU
     are_labels: bool = False  # of which one in 10,000 may differ
+    rounds_twice: bool = False  # the original, and upwards, which makes its bytes brighter on average
     levels: int = 0  # by which integers that are wider than a byte may differ
 
 

@@ -64,7 +64,11 @@ def interpolation(mode, rank, antialias=False, is_backward=False):
             options |= {"align_corners": draw.random() < 0.3, "antialias": antialias}
         x = (255 * x).to(dtype)
         return Call(
-            lambda x: interpolate(x, mode=mode, **options), [x], mode.startswith("nearest"), has_tangents=mode != "area"
+            lambda x: interpolate(x, mode=mode, **options),
+            [x],
+            mode.startswith("nearest"),
+            has_tangents=mode != "area",
+            rounds_twice=True,
         )
 
     return make

@@ -84,7 +84,8 @@ print("all fired")
 @needs_torch_with_cuda
 def test_lean_kernels_keep_their_arrays_in_registers():
     """Spills fail the build. An array that is indexed at run time goes to local memory without being one."""
-    lean = {name: usage for name, usage in kernel_resources().items() if "General" not in name and "double" not in name}
+    general = "General", "double", "VoteOnLabels", "CopyPixels"  # labels have no lean variant
+    lean = {name: usage for name, usage in kernel_resources().items() if not any(word in name for word in general)}
     if not lean:
         pytest.skip("this build has no code for sm_90")
     assert len(lean) > 100

@@ -250,8 +250,8 @@ def test_bad_arguments():
             foveal.grid_sample(*arguments)
     with pytest.raises(ValueError, match=r"grid_sample: padding_mode.*border.*'wrap'"):
         foveal.grid_sample(x, grid, padding_mode="wrap")
-    with refused("grid_sample", "interpolation_mode", 3):
-        torch.ops.foveal.grid_sample(x, grid, 3, 0, False)
+    with refused("grid_sample", "interpolation_mode", 5):
+        torch.ops.foveal.grid_sample(x, grid, 5, 0, False)
     with refused("grid_sample_backward", "grad", "[2, 3, 5, 5]"):
         torch.ops.foveal.grid_sample_backward(x, x, grid, 0, 0, False, [True, True])
     with refused("grid_sample_backward", "output_mask", 2, 1):

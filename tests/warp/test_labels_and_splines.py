@@ -48,6 +48,7 @@ def test_values_and_gradients_are_the_definitions(rank, mode, padding):
 
 
 @each_padding
+@pytest.mark.repeatable
 def test_a_spline_has_every_derivative(padding):
     x, matrix = torch.rand(1, 1, 3, 4, dtype=torch.float64).requires_grad_(), near_identity(1, 2).requires_grad_()
 

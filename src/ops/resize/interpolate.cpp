@@ -61,11 +61,12 @@ const char* translate(const Kernel& kernel, bool is_backward, Arguments argument
   for (size_t axis = 0; axis < kernel.rank && !pools; ++axis) {
     const c10::IValue& scale = arguments[arguments.size() - kernel.rank + axis];
     if (scale.isNone() || !(scale.toDouble() > 0)) continue;
+    // Some of PyTorch's backward kernels then disagree with their forward kernels.
+    if (is_backward && scale.toDouble() != 1 && given.size(2 + int64_t(axis)) == size[axis])
+      return "a scale factor that leaves a size as it is";
     if (!scales) scales.emplace(kernel.rank);
     (*scales)[axis] = scale.toDouble();
   }
-  // Some of PyTorch's backward kernels then copy, whatever their forward kernels did.
-  if (is_backward && scales && given.sizes().slice(2).equals(size)) return "a scale factor that changes no size";
   const c10::IValue& corners = arguments[pools ? 0 : arguments.size() - kernel.rank - 1];
   const at::MemoryFormat interleaved =
       kernel.rank == 2 ? at::MemoryFormat::ChannelsLast : at::MemoryFormat::ChannelsLast3d;

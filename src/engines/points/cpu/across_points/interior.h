@@ -49,7 +49,7 @@ class InteriorPlan {
     }
 
     Vec<T> fraction, derivative;
-    bool is_spline;
+    [[no_unique_address]] decltype(geometry::AxisStencil<Vec<T>, kWidth>::is_spline) is_spline = false;
   };
 
   struct Stencil : geometry::Stencil<Vec<T>, kRank, kWidth, Axis> {

@@ -104,7 +104,7 @@ struct WindowAxis {
 
   Vec<T> fraction, derivative;
   std::array<Vec<T>, kWidth == 4 ? 4 : 0> cell_of_tap;
-  bool is_spline = false;
+  [[no_unique_address]] decltype(geometry::AxisStencil<Vec<T>, kWidth>::is_spline) is_spline = false;
 };
 
 /// The byte offsets of windows in a planar map. A window's *row* runs along x, and its *corner* is its first pixel.
