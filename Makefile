@@ -17,7 +17,7 @@ export PATH := $(BIN):$(PATH)
 
 CXX_FILES := $(shell find include src tests examples -name '*.h' -o -name '*.cpp' -o -name '*.cu')
 
-.PHONY: configure build demo test test-arm gpu-check bench sweep counts host-cost known fuzz compatibility wheel docs lint mypy tidy format clean
+.PHONY: configure build demo test test-arm test-windows gpu-check bench sweep counts host-cost known fuzz compatibility wheel docs lint mypy tidy format clean
 
 # The libraries are installed into the source package, which then has the layout of a wheel.
 INSTALL = cmake --install $(BUILD) --prefix python/foveal > /dev/null
@@ -46,6 +46,9 @@ endif
 test-arm: build $(BUILD)-arm/build.ninja
 	cmake --build $(BUILD)-arm --target foveal_tests foveal_replay --parallel $(JOBS)
 	tests/arm/run $(BUILD)-arm
+
+test-windows: build
+	tests/windows/run $(BUILD)-windows
 
 gpu-check: ONLY_ISA = $(NATIVE_ISA)
 gpu-check: build
@@ -76,8 +79,8 @@ fuzz: $(BUILD)-fuzz/build.ninja
 wheel: $(VENV)/requirements.stamp
 	python tools/build_wheel.py $(BUILD)-wheel dist
 
-compatibility: $(if $(WHEEL),$(VENV)/requirements.stamp,wheel)
-	python tools/compatibility.py $(or $(WHEEL),dist/foveal-*.whl) $(OPTIONS)
+compatibility: build $(if $(WHEEL),,wheel)
+	python tools/compatibility.py $(or $(WHEEL),dist/foveal-*manylinux*.whl) $(OPTIONS)
 
 docs: build
 	sphinx-build --quiet --fail-on-warning --fresh-env docs/api out/api
@@ -100,7 +103,7 @@ format: $(VENV)/requirements.stamp
 	ruff format
 
 clean:
-	rm -rf $(BUILD) $(BUILD)-arm $(BUILD)-fuzz $(BUILD)-wheel dist out python/foveal/lib python/foveal/include
+	rm -rf $(BUILD) $(BUILD)-arm $(BUILD)-fuzz $(BUILD)-wheel $(BUILD)-windows dist out python/foveal/lib python/foveal/include
 
 $(VENV)/requirements.stamp: requirements-dev.txt requirements-excluded.txt requirements-alone.txt
 	$(PYTHON) -m venv $(VENV)

@@ -1,4 +1,4 @@
-"""Builds the one wheel that serves every supported torch: build_wheel.py WORK_FOLDER OUTPUT_FOLDER
+"""Builds the wheel for Linux on x86-64, and the one for all other systems: build_wheel.py WORK_FOLDER OUTPUT_FOLDER
 
 The compilers come from conda-forge, so the wheel does not depend on the system that it is built on.
 """
@@ -87,6 +87,7 @@ def main(work: Path, output: Path) -> None:
     print(f"{wheel}: {wheel.stat().st_size / 1e6:.1f} MB")
     if wheel.stat().st_size > PYPI_LIMIT_BYTES:
         raise SystemExit("That is more than PyPI accepts.")
+    run(*build[:-1], output, cwd=ROOT, FOVEAL_NATIVE="0")
 
 
 if __name__ == "__main__":

@@ -60,13 +60,24 @@ def try_environment(name: str, wheel: Path, pytest_options: list[str]) -> None:
         run(python, "-m", "pytest", *pytest_options, cwd=sources, PATH=path, OMP_WAIT_POLICY="PASSIVE")
 
 
+def try_plain(wheel: Path) -> None:
+    """The wheel without the C++ library, beside the oldest torch."""
+    folder = from_conda_forge(ROOT / ".venv-plain", "python=3.10", "pytorch-cpu=2.0", "numpy<2", "pip", "pytest")
+    run(folder / "bin/python", "-m", "pip", "install", "--quiet", "--no-deps", "--force-reinstall", wheel)
+    for python, step in ((sys.executable, "write"), (folder / "bin/python", "check")):
+        run(python, ROOT / "tests/plain/recorded.py", step, folder / "recorded.pt", PYTHONPATH=str(ROOT / "tests"))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, epilog="Other options go to pytest.")
     parser.add_argument("wheel", type=Path)
-    parser.add_argument("--only", choices=ENVIRONMENTS, action="append")
+    parser.add_argument("--only", choices=[*ENVIRONMENTS, "plain"], action="append")
     arguments, pytest_options = parser.parse_known_args()
-    for name in arguments.only or ENVIRONMENTS:
-        try_environment(name, arguments.wheel.resolve(), pytest_options)
+    for name in arguments.only or [*ENVIRONMENTS, "plain"]:
+        if name == "plain":
+            try_plain(next(arguments.wheel.resolve().parent.glob("foveal-*-any.whl")))
+        else:
+            try_environment(name, arguments.wheel.resolve(), pytest_options)
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ import re
 import subprocess
 import sys
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +16,11 @@ from scikit_build_core.build import *  # noqa: F403 (the hooks that stay as they
 
 OLDEST_TORCH = 2, 11
 _REMEDY = f"""
-foveal is compiled against the torch that you run, and found no torch 2.11 or newer for {sys.executable}.
-  With pip: run `pip install 'torch>=2.11'` first, then install foveal again.
+foveal is compiled against the torch that you run, and found none for {sys.executable}.
+  With pip: run `pip install torch` first, then install foveal again.
   With uv: run `uv pip install torch scikit-build-core cmake ninja` first, and pass --no-build-isolation.
   With a torch elsewhere: set FOVEAL_TORCH_ROOT to its folder, the one that holds include/ and lib/.
+  To compile nothing, and run in plain PyTorch: set FOVEAL_NATIVE=0.
 """
 
 
@@ -58,9 +59,7 @@ def _version_of(root: str) -> tuple[int, int]:
     for name, pattern in sources.items():
         path = Path(root, name)
         if root and path.exists() and (found := re.search(pattern, path.read_text(), re.DOTALL)):
-            version = int(found[1]), int(found[2])
-            if version >= OLDEST_TORCH:
-                return version
+            return int(found[1]), int(found[2])
     raise SystemExit(_REMEDY)
 
 
@@ -71,8 +70,19 @@ def find_torch() -> tuple[str, tuple[int, int]]:
     return root, _version_of(root)
 
 
+def why_plain() -> str | None:
+    """The reason to compile nothing."""
+    if os.environ.get("FOVEAL_NATIVE") == "0":
+        return "FOVEAL_NATIVE=0 is set"
+    if sys.platform == "win32":
+        return "it has no C++ library for Windows"
+    return (
+        "its C++ library needs torch {}.{} or newer".format(*OLDEST_TORCH) if find_torch()[1] < OLDEST_TORCH else None
+    )
+
+
 class Metadata:
-    """A wheel requires the versions of torch that it has layers for. With one layer, its own version names that."""
+    """A wheel takes any torch, and runs in plain PyTorch where it has no layer. One built for one torch says so."""
 
     is_source = False
 
@@ -81,14 +91,10 @@ class Metadata:
 
     def dynamic_metadata(self, settings: Mapping[str, Any], project: Mapping[str, Any]) -> dict[str, Any]:
         (version,) = re.findall(r'__version__ = "(.*)"', Path("python/foveal/__init__.py").read_text())
-        if self.is_source:
-            return {"version": version, "dependencies": ["torch>={}.{}".format(*OLDEST_TORCH)]}
-        others = os.environ.get("FOVEAL_OTHER_TORCH_ROOTS")
-        if not others:
-            major, minor = find_torch()[1]
-            return {"version": f"{version}+torch{major}.{minor}", "dependencies": [f"torch=={major}.{minor}.*"]}
-        oldest, *_, newest = sorted([find_torch()[1], *map(_version_of, others.split(os.pathsep))])
-        return {"version": version, "dependencies": ["torch>={}.{},<{}.{}".format(*oldest, newest[0], newest[1] + 1)]}
+        if self.is_source or why_plain() or os.environ.get("FOVEAL_OTHER_TORCH_ROOTS"):
+            return {"version": version, "dependencies": ["torch>=2.0"]}
+        major, minor = find_torch()[1]
+        return {"version": f"{version}+torch{major}.{minor}", "dependencies": [f"torch=={major}.{minor}.*"]}
 
     def dynamic_wheel(self, settings: Mapping[str, Any]) -> dict[str, bool]:
         return {"dependencies": True}
@@ -126,13 +132,37 @@ def showing_progress(terminal: str = "/dev/tty") -> Iterator[None]:
         os.close(screen)
 
 
-def build_wheel(*arguments: Any, **keywords: Any) -> str:  # type: ignore[no-redef]
-    os.environ["FOVEAL_TORCH_ROOT"] = find_torch()[0]
-    with showing_progress():
-        return build.build_wheel(*arguments, **keywords)
+def _prepare() -> None:
+    if reason := why_plain():
+        os.environ.update(
+            SKBUILD_WHEEL_CMAKE="false",
+            SKBUILD_WHEEL_PLATLIB="false",
+            SKBUILD_WHEEL_EXCLUDE="foveal/lib;foveal/include",
+        )
+        print(f"foveal will run in plain PyTorch, because {reason}.", flush=True)
+        with contextlib.suppress(OSError), open("CON" if sys.platform == "win32" else "/dev/tty", "w") as terminal:
+            print(
+                f"\n  foveal will run in plain PyTorch, because {reason}.", file=terminal
+            )  # installers hide the other
+    else:
+        os.environ["FOVEAL_TORCH_ROOT"] = find_torch()[0]
 
 
-def build_editable(*arguments: Any, **keywords: Any) -> str:  # type: ignore[no-redef]
-    os.environ["FOVEAL_TORCH_ROOT"] = find_torch()[0]
-    with showing_progress():
-        return build.build_editable(*arguments, **keywords)
+def get_requires_for_build_wheel(*arguments: Any, **keywords: Any) -> list[str]:  # type: ignore[no-redef]
+    return [] if why_plain() else build.get_requires_for_build_wheel(*arguments, **keywords)
+
+
+def get_requires_for_build_editable(*arguments: Any, **keywords: Any) -> list[str]:  # type: ignore[no-redef]
+    return [] if why_plain() else build.get_requires_for_build_editable(*arguments, **keywords)
+
+
+def _prepared(hook: Callable[..., str]) -> Callable[..., str]:
+    def call(*arguments: Any, **keywords: Any) -> str:
+        _prepare()
+        with contextlib.nullcontext() if why_plain() else showing_progress():
+            return hook(*arguments, **keywords)
+
+    return call
+
+
+build_wheel, build_editable = _prepared(build.build_wheel), _prepared(build.build_editable)

@@ -33,7 +33,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        torch: [oldest, newest, cpu-only]
+        torch: [oldest, newest, cpu-only, plain]
     steps:
       - uses: actions/checkout@v4
       - uses: ./.github/prepare
@@ -41,7 +41,7 @@ jobs:
         with:
           name: dist
           path: dist
-      - run: make compatibility WHEEL="$(ls dist/*.whl)" OPTIONS="--only ${{ matrix.torch }}"
+      - run: make compatibility WHEEL="$(ls dist/*manylinux*.whl)" OPTIONS="--only ${{ matrix.torch }}"
 
   publish:
     needs: test

@@ -69,8 +69,10 @@ __all__ = [
     "warp",
 ]
 
-from foveal import _earlier_paths, _library, _onnx
+from foveal import _earlier_paths, _library
 
 _earlier_paths.restore()
 if _library.is_loaded:
+    from foveal import _onnx
+
     _onnx.register()

@@ -1,13 +1,16 @@
-"""The command line: `foveal check`, `foveal gpu-check` and `foveal run`, or the same after `python -m`."""
+"""The command line: `foveal check`, `gpu-check`, `install` and `run`, or the same after `python -m`."""
 
 import argparse
 import sys
 
 from foveal import _library
 from foveal._accelerate import run
-from foveal._accelerate.acceleration import checked_names, top_level_stand_ins
+from foveal._accelerate.acceleration import checked_names, checked_replacements, modules_with_stand_ins
+from foveal._accelerate.run.install import install
 from foveal._check.device import gpu_check
 from foveal._check.operators import check, print_timings
+
+_OPTIONS = "--only", "--skip", "--replace"
 
 
 def _names(text: str) -> list[str]:
@@ -16,11 +19,13 @@ def _names(text: str) -> list[str]:
 
 def _split(words: list[str]) -> tuple[list[str], list[str]]:
     """foveal's own words, and the program's. argparse would take options out of the program's, and drop a `--`."""
+    if words[:1] == ["install"] and not {"-h", "--help"} & set(words):
+        return words[:1], words[1:]
     if words[:1] != ["run"]:
         return words, []
     end = 1
-    while end < len(words) and words[end].partition("=")[0] in ("--only", "--skip", "-h", "--help"):
-        end += 2 if words[end] in ("--only", "--skip") else 1
+    while end < len(words) and words[end].partition("=")[0] in (*_OPTIONS, "-h", "--help"):
+        end += 2 if words[end] in _OPTIONS else 1
     return words[:end], words[end + (words[end : end + 1] == ["--"]) :]
 
 
@@ -33,13 +38,24 @@ def main() -> None:
     proving.add_argument("--device", default="cuda:0", help="the GPU (default: %(default)s)")
     proving.add_argument("--report", default="foveal-gpu-check.md", help="the Markdown file (default: %(default)s)")
     proving.add_argument("--minutes", type=float, default=7.5, help="when to stop starting work (default: %(default)s)")
+    commands.add_parser(
+        "install", usage="foveal install [pip's arguments]", help="install without compiling what has a stand-in"
+    )
     running = commands.add_parser(
         "run",
-        usage="foveal run [--only A,B] [--skip A,B] (script.py | -m module | command) [argument ...]",
+        usage="foveal run [--only A,B] [--skip A,B] [--replace A,B=C] (script.py | -m module | command) [argument ...]",
         help="run an unmodified program under accelerate(), and print the report",
     )
     for name, meaning in (("only", "take over nothing but"), ("skip", "leave alone")):
         running.add_argument(f"--{name}", type=_names, metavar="A,B", help=f"{meaning} these libraries and operators")
+    running.add_argument(
+        "--replace",
+        type=_names,
+        action="extend",
+        default=[],
+        metavar="A,B=C",
+        help="serve these stand-ins even if their modules import, or serve C as B",
+    )
     own, program = _split(sys.argv[1:])
     options = parser.parse_args(own)
     if options.command == "check":
@@ -54,16 +70,18 @@ def main() -> None:
             sys.exit(0 if gpu_check(options.device, options.report, options.minutes) else 1)
         except (RuntimeError, OSError) as error:
             sys.exit(f"foveal gpu-check: {error}")
+    if options.command == "install":
+        sys.exit(install(program))
     if not program:
         running.error("name a script, a module after -m, or a command")
     try:
-        if not _library.is_loaded:
-            print(f"foveal run: the program is not accelerated. {_library.problem}", file=sys.stderr, flush=True)
-            run.become(run.command_for(program), {})
         for name in ("only", "skip"):
             checked_names(name, getattr(options, name) or ())
         choice = options.only, options.skip
-        run.run(run.command_for(program), *choice, top_level_stand_ins(*choice))
+        replace = checked_replacements([own for own in options.replace if "=" not in own])
+        replace |= checked_replacements(dict(own.split("=", 1) for own in options.replace if "=" in own))
+        early = [own.module for own in modules_with_stand_ins(*choice) if "." not in own.module and not own.importer]
+        run.run(run.command_for(program), *choice, replace, early)
     except (RuntimeError, ValueError) as error:
         running.error(str(error))
 

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from foveal._backend import has_kernels, is_compiling
 from foveal._front import ArgumentError
 
 # TorchScript recognises this exact name, and broadcasts an int to a list of two for it.
@@ -59,7 +60,7 @@ def spatial_size(operator: str, input: Tensor, size: _size_2_t) -> list[int]:
 
 
 def _is_eager(features: Tensor) -> bool:
-    return not (torch.compiler.is_compiling() or torch.jit.is_tracing()) and features.dim() > 0
+    return not (is_compiling() or torch.jit.is_tracing()) and features.dim() > 0 and has_kernels(features)
 
 
 def join_boxes(operator: str, boxes: list[Tensor], features: Tensor, width: int = 4) -> Tensor:

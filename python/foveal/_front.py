@@ -17,8 +17,9 @@ from typing import Any, ParamSpec, TypeVar
 import torch
 from torch import Tensor
 
+from foveal import _backend
+from foveal._backend import is_compiling
 from foveal._features import optional
-from foveal._library import require
 from foveal._tracing import TracedNumbers
 from foveal._trees import tree_leaves
 
@@ -33,13 +34,16 @@ with optional("torch.fx"):
     _fx = torch.fx._symbolic_trace
 
 
+_KNOWS_EXPORT = hasattr(getattr(torch, "compiler", None), "is_exporting")  # from torch 2.7
+
+
 def is_fx_tracing() -> bool:
     return _fx.is_fx_symbolic_tracing()
 
 
 def is_exporting() -> bool:
     # In torch 2.11, Dynamo always evaluates is_exporting() as true, so read the flag behind it too.
-    return torch.compiler.is_exporting() and getattr(torch.compiler, "_is_exporting_flag", True)
+    return _KNOWS_EXPORT and torch.compiler.is_exporting() and getattr(torch.compiler, "_is_exporting_flag", True)
 
 
 class ArgumentError(RuntimeError, ValueError):
@@ -152,7 +156,7 @@ def constructor(init: Callable[_P, None]) -> Callable[_P, None]:
 
     @functools.wraps(init)
     def checked(*arguments: _P.args, **keywords: _P.kwargs) -> None:
-        if not torch.compiler.is_compiling():
+        if not is_compiling():
             _check_types(type(arguments[0]).__name__, init, arguments, keywords)
         init(*arguments, **keywords)
 
@@ -181,15 +185,18 @@ def public(name: str = "", **names_in_python: str) -> Callable[[Callable[_P, _R]
                 value = arguments[place] if place < len(arguments) else keywords.get(flag, True)
                 if type(value) is not bool and (flag in _ONLY_ALLOWED or not _is_flag(value)):
                     _check_types(name or function.__name__, function, arguments, keywords)
+            is_usual = (
+                arguments and type(arguments[0]) is Tensor and arguments[0].is_cpu and "cpu" in _backend.device_types
+            )
+            chosen = function if is_usual else _backend.chosen_for(function, arguments, keywords)
             try:
                 if torch.jit.is_tracing():
                     with TracedNumbers():
-                        return function(*arguments, **keywords)
-                return function(*arguments, **keywords)
+                        return chosen(*arguments, **keywords)
+                return chosen(*arguments, **keywords)
             except ArgumentError:
                 raise
             except (AttributeError, LookupError, OverflowError, RuntimeError, TypeError, ValueError) as error:
-                require()
                 _check_types(name or function.__name__, function, arguments, keywords)
                 if type(error) is RuntimeError:
                     error.args = (re.sub(r"\w+", lambda word: names_in_python.get(word[0], word[0]), str(error)),)

@@ -15,12 +15,37 @@ if TYPE_CHECKING:
     from types import ModuleType
     from typing import Any
 
-    Provider = Callable[[ModuleSpec | None], ModuleType]
+    Provider = Callable[[str, ModuleSpec | None], ModuleType]
 
 _actions: dict[str, list[Callable[[], None]]] = {}
 
 providers: dict[str, Provider] = {}
-"""By a module's name, what makes its stand-in. It gets the spec of the compiled module, if one is installed."""
+"""By a module's name, what makes its stand-in. It gets the name, and the compiled module's spec if there is one.
+
+Projects copy each other into their folders, so a name with a dot also stands for those that end in it.
+"""
+
+replacements: dict[str, Provider] = {}
+"""Likewise, for modules that get their stand-in whatever is installed."""
+
+sole_importers: dict[str, str] = {}
+"""For a name that anybody may use, how that of the only module that gets its stand-in starts."""
+
+
+def stands_for(key: str, name: str) -> bool:
+    return name == key or ("." in key and f".{name}".endswith("." + key.lstrip(".")))
+
+
+def provider_in(table: dict[str, Provider], name: str) -> Provider | None:
+    return table.get(name) or next((own for key, own in list(table.items()) if stands_for(key, name)), None)
+
+
+def _importer() -> str:
+    """The last name of the module that is importing."""
+    frame: Any = sys._getframe()
+    while frame and (frame.f_globals is globals() or frame.f_globals.get("__name__", "").startswith("importlib")):
+        frame = frame.f_back
+    return frame.f_globals.get("__name__", "").rpartition(".")[2] if frame else ""
 
 
 class _ProviderLoader:
@@ -31,7 +56,7 @@ class _ProviderLoader:
         """Python then makes a placeholder."""
 
     def exec_module(self, placeholder: ModuleType) -> None:
-        sys.modules[placeholder.__name__] = self.provider(self.compiled)
+        sys.modules[placeholder.__name__] = self.provider(placeholder.__name__, self.compiled)
 
     def get_code(self, name: str) -> None:
         """As a compiled module has none for `python -m`."""
@@ -45,14 +70,14 @@ def _complete_folder(name: str, provider: Provider) -> None:
     def member(attribute: str) -> Any:
         if not attribute.startswith("_") and not PathFinder.find_spec(f"{name}.{attribute}", folder.__path__):
             try:
-                return vars(folder).setdefault(attribute, vars(provider(None))[attribute])
+                return vars(folder).setdefault(attribute, vars(provider(name, None))[attribute])
             except (KeyError, ImportError):
                 pass
         raise AttributeError(f"module {name!r} has no attribute {attribute!r}")
 
     vars(folder)["__getattr__"] = member
     if "torch" in sys.modules:  # or else the provider would import it, which the folder's own files may not want yet
-        provider(None)
+        provider(name, None)
 
 
 def _with_provider(name: str, provider: Provider, found: ModuleSpec | None) -> ModuleSpec:
@@ -89,7 +114,11 @@ class _Watcher:
         self.searches: set[tuple[int, str]] = set()
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        search, provider = (_thread.get_ident(), name), providers.get(name)
+        if replacement := provider_in(replacements, name):
+            return _with_provider(name, replacement, None)
+        search, provider = (_thread.get_ident(), name), provider_in(providers, name)
+        if name in sole_importers and not _importer().startswith(sole_importers[name]):
+            provider = None
         if (name not in _actions and provider is None) or search in self.searches:
             return None
         self.searches.add(search)
@@ -100,7 +129,9 @@ class _Watcher:
         finally:
             self.searches.remove(search)
         if provider is not None:
-            spec = _with_provider(name, provider, spec)
+            is_missing, spec = spec is None, _with_provider(name, provider, spec)
+            if is_missing and name in sole_importers:
+                _at_end(spec, lambda: sys.modules.__delitem__(name))
         if spec is not None and name in _actions:
             _at_end(spec, lambda: _act(name))
         return spec

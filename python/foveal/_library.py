@@ -1,4 +1,4 @@
-"""Loads the C++ layer for the running torch. Importing foveal never fails for the lack of it: the first call does."""
+"""Loads the C++ layer for the running torch. Without it, foveal runs in plain PyTorch."""
 
 import atexit
 import os
@@ -9,6 +9,7 @@ import torch
 
 _SOURCE = Path(__file__).resolve().parent
 _RUNNING = ".".join(torch.__version__.split(".")[:2])
+TORCH_VERSION, OLDEST_TORCH = tuple(map(int, _RUNNING.split("."))), (2, 11)
 _FILE_NAME = "libfoveal.dylib" if sys.platform == "darwin" else "libfoveal.so"
 
 
@@ -37,14 +38,18 @@ def _remedy(layers: list[str]) -> str:
     rebuild = "`pip install --force-reinstall --no-deps --no-cache-dir <foveal's wheel, folder or git URL>`"
     if not layers or _RUNNING in layers:
         return f"Install it again with {rebuild}."
-    if [int(number) for number in _RUNNING.split(".")] < [2, 11]:
-        return f"Run `pip install 'torch=={layers[-1]}.*'`."
     return f"Install a foveal for this torch with {rebuild}, or run `pip install 'torch=={layers[-1]}.*'`."
 
 
 def _try_loading() -> str | None:
     """Returns what went wrong, if anything, and what to do about it."""
     layers = _layers(_PACKAGE)
+    if os.environ.get("FOVEAL_NATIVE") == "0":
+        return "FOVEAL_NATIVE=0 has turned off foveal's C++ library."
+    if sys.platform == "win32":
+        return "foveal has no C++ library for Windows."
+    if TORCH_VERSION < OLDEST_TORCH:
+        return "foveal's C++ library needs torch {}.{} or newer, but this is torch {}.".format(*OLDEST_TORCH, _RUNNING)
     if not layers:
         cause = f"foveal's C++ library is not built: {_PACKAGE / 'lib'} does not hold it"
     elif _RUNNING not in layers:

@@ -274,8 +274,6 @@ def test_synchronised_batch_normalisation(ops):
 def test_other_operators_say_that_foveal_lacks_them(ops):
     with pytest.raises(NotImplementedError, match=r"foveal .* lacks convex_iou"):
         ops.convex_iou(torch.rand(2, 18), torch.rand(2, 8))
-    with pytest.raises(NotImplementedError, match="lacks roi_align with pool_mode='max'"):
-        ops.RoIAlign(2, pool_mode="max")(torch.rand(1, 1, 4, 4), torch.zeros(1, 5))
 
 
 def calls_of_the_extension(ops, count):

@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -18,11 +19,11 @@ from support import LIBTORCH, ROOT, run
 from support.gpu import operator_names
 
 FIRST_CALL = """
-import foveal, torch
-try:
-    foveal.nms(torch.ones(1, 4), torch.ones(1), 0.5)
-except RuntimeError as error:
-    print(error)
+import foveal, torch, warnings
+with warnings.catch_warnings(record=True) as caught:
+    assert foveal.nms(torch.ones(1, 4), torch.ones(1), 0.5).tolist() == [0]
+for warning in caught:
+    print(warning.message)
 """
 
 
@@ -64,30 +65,26 @@ def test_other_torch_imports_and_explains(for_other_torches):
     assert "pip install 'torch==2.10.*'" in message
 
 
-def test_beside_another_torch_accelerate_warns_once_and_changes_nothing(for_other_torches):
+def test_beside_another_torch_accelerate_leaves_libraries_alone(for_other_torches):
     program = """
-import warnings, foveal, torch, torchvision
+import foveal, torch, torchvision
 code, boxes = torchvision.ops.box_iou.__code__, torch.tensor([[0.0, 0, 2, 2]])
-with warnings.catch_warnings(record=True) as caught:
-    warnings.simplefilter("always")
-    foveal.accelerate()
-    with foveal.accelerate(only="nms") as acceleration:
-        assert torchvision.ops.box_iou.__code__ is code
-        assert torchvision.ops.nms(boxes, torch.ones(1), 0.5).tolist() == [0]
-    acceleration.undo()
-assert foveal.report() == acceleration.report()
-print(*[f"{own.filename} {own.message}" for own in caught], foveal.report().adapters["torch"], sep="\\n")
+foveal.accelerate()
+with foveal.accelerate(only="ps_roi_pool", skip="torchvision") as acceleration:
+    assert torchvision.ops.box_iou.__code__ is code
+    assert torchvision.ops.nms(boxes, torch.ones(1), 0.5).tolist() == [0]
+print(foveal.report().backend, foveal.report().adapters["torchvision"], sep="\\n")
 """
-    warning, state = run(sys.executable, "-c", program, cwd=for_other_torches).splitlines()
-    assert re.match(r"<string> foveal.accelerate\(\) does nothing.* built for torch 2.9, 2.10.*pip install", warning)
-    assert state.startswith("left alone: This foveal was built for")
+    backend, state = run(sys.executable, "-c", program, cwd=for_other_torches).splitlines()
+    assert re.match(r"plain PyTorch.* built for torch 2.9, 2.10.*pip install", backend)
+    assert state.startswith("left alone")
 
 
 def test_beside_another_torch_foveal_run_still_runs_the_program(for_other_torches):
     command = [sys.executable, "-m", "foveal", "run", "--only", "nms", "-c", "import torch; print('ran'); exit(3)"]
     done = subprocess.run(command, cwd=for_other_torches, capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (3, "ran\n")
-    assert done.stderr.count("is not accelerated") == 1
+    assert "Back end: plain PyTorch" in done.stderr
 
 
 def test_an_editable_install_loads_the_library_from_its_second_folder(tmp_path):
@@ -128,14 +125,21 @@ def test_a_wheel_is_for_the_torch_that_its_user_imports(tmp_path):
     assert {f"Version: {foveal.__version__}+torch2.99", "Requires-Dist: torch==2.99.*"} <= set(lines)
 
 
-def test_a_wheel_with_several_layers_requires_their_range(tmp_path):
+def test_a_wheel_with_several_layers_takes_any_torch(tmp_path):
     others = os.pathsep.join(fake_torch(tmp_path / version, version) for version in ("2.12.0", "2.11.0"))
     lines = wheel_metadata(tmp_path, "2.13.1", FOVEAL_OTHER_TORCH_ROOTS=others).splitlines()
-    assert {f"Version: {foveal.__version__}", "Requires-Dist: torch<2.14,>=2.11"} <= set(lines)
+    assert {f"Version: {foveal.__version__}", "Requires-Dist: torch>=2.0"} <= set(lines)
 
 
-def test_pip_with_too_old_a_torch_says_what_to_do(tmp_path):
-    assert "run `pip install 'torch>=2.11'` first" in wheel_metadata(tmp_path, "2.3.0")
+def test_beside_an_old_torch_the_wheel_is_plain_python(tmp_path):
+    fake_torch(tmp_path, "2.3.0")
+    hook = f"import foveal_backend; foveal_backend.build_wheel('{tmp_path}')"
+    output = run(sys.executable, "-c", hook, cwd=ROOT, PYTHONPATH=f"{tmp_path}{os.pathsep}tools")
+    assert "will run in plain PyTorch" in output
+    with zipfile.ZipFile(tmp_path / f"foveal-{foveal.__version__}-py3-none-any.whl") as wheel:
+        assert b"Requires-Dist: torch>=2.0" in wheel.read(f"foveal-{foveal.__version__}.dist-info/METADATA")
+        assert "foveal/_plain/operators/boxes.py" in wheel.namelist()
+        assert not [name for name in wheel.namelist() if ".so" in name]
 
 
 def test_progress_reaches_the_terminal(tmp_path):

@@ -1,7 +1,7 @@
 import pytest
 
+from foveal import _backend
 from foveal._accelerate import gpu as _gpu
-from foveal._accelerate import stand_in
 from foveal._check import probes
 from support.gpu import on_real_cpu
 
@@ -19,7 +19,7 @@ def gpu(request, monkeypatch):
     monkeypatch.setattr(_gpu, "why_no_gpu", lambda: None)
     monkeypatch.setattr(_gpu, "is_capturing", lambda device: False)
     monkeypatch.setattr(probes, "on_cpu", on_real_cpu(probes.on_cpu))
-    monkeypatch.setattr(stand_in, "on_cpu", on_real_cpu(stand_in.on_cpu))
+    monkeypatch.setattr(_backend, "on_cpu", on_real_cpu(_backend.on_cpu))
     return "cpu"
 
 

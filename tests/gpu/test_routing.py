@@ -237,14 +237,14 @@ def test_the_kernels_that_only_stand_ins_use_pass_their_check(gpu, operator, dty
 
 @pytest.mark.usefixtures("simulated")
 @pytest.mark.parametrize("cause", ["check failed", "no CUDA back end"])
-def test_a_stand_in_turns_to_the_cpu(monkeypatch, cause):
+def test_a_stand_in_turns_to_plain_pytorch(monkeypatch, cause):
     inputs = attention_inputs(2, 5, 2, 8, [(4, 3), (2, 2)], 3)
     monkeypatch.setenv("FOVEAL_WRONG_KERNEL", "Attend")
     monkeypatch.setattr(_gpu, "why_no_gpu", lambda: cause if "CUDA" in cause else None)
     with foveal.accelerate() as acceleration:
         assert_near([attention.ms_deform_attn_forward(*inputs)], [_plain.deform_attn(*inputs)])
     (reason,) = acceleration.report().operators["deform_attn"].left
-    assert reason.startswith("computed on the CPU")
+    assert reason.startswith("computed in plain PyTorch")
     assert cause in reason
 
 

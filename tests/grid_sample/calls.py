@@ -2,11 +2,21 @@ import torch
 from torch.nn import functional
 
 import foveal
-from foveal._plain import tricubic
 from support.descriptions import Description, Entry, randn
 from support.draws import AROUND_VECTORS, Case, far_away, maps, spoil
 from support.regions import map_and_boxes
 from support.sampling import POINT_ROUTES
+
+
+def tricubic(x, grid, mode, padding, corners):
+    """PyTorch's bicubic on every slice, and then along z, as an image of one column."""
+    images, channels, depth = x.shape[:3]
+    points = grid.flatten(1, 3)
+    slices = functional.grid_sample(x.flatten(1, 2), points[:, None, :, :2], mode, padding, corners)
+    columns = slices.view(images, channels, depth, -1).permute(0, 3, 1, 2).flatten(0, 1)[..., None]
+    along_z = functional.pad(points[..., 2].reshape(-1, 1, 1, 1), (1, 0))
+    values = functional.grid_sample(columns, along_z, mode, padding, corners)
+    return values.view(images, -1, channels).transpose(1, 2).reshape(images, channels, *grid.shape[1:4])
 
 
 def grid_sample(x, grid):

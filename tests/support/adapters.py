@@ -1,14 +1,17 @@
 """Comparing another library's results without and with accelerate()."""
 
+import contextlib
 import importlib
 import os
 import tempfile
+import warnings
 from unittest import mock
 
 import torch
 from torch.utils._pytree import tree_leaves
 
 import foveal
+from foveal import _backend
 from support import assert_near
 
 
@@ -69,3 +72,11 @@ def move_samples(model):
             if "sampling_offsets" in name or "attention_weights" in name or "conv_offset" in name:
                 parameter.add_(0.05 * torch.randn_like(parameter))
     return model
+
+
+@contextlib.contextmanager
+def in_plain_pytorch():
+    """As if no device had kernels."""
+    with mock.patch.object(_backend, "device_types", set()), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "foveal runs in plain PyTorch")
+        yield

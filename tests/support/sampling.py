@@ -9,7 +9,9 @@ from support.descriptions import randn
 
 MODES, PADDINGS = ["bilinear", "nearest", "bicubic"], ["zeros", "border", "reflection", "circular"]
 each_mode, each_padding = pytest.mark.parametrize("mode", MODES), pytest.mark.parametrize("padding", PADDINGS)
-each_picture_type = pytest.mark.parametrize("dtype", [torch.uint8, torch.int16, torch.uint16], ids=str)
+each_picture_type = pytest.mark.parametrize(
+    "dtype", [torch.uint8, torch.int16, getattr(torch, "uint16", None)], ids=str
+)
 each_rank = pytest.mark.parametrize("rank", [2, 3])
 POINT_ROUTES = [
     {"across channels": True, "tiles": True, "hardware gather": False, "own images": False, "cached packs": True},

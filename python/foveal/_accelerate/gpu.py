@@ -9,6 +9,7 @@ from torch import Tensor
 
 from foveal._check.probes import PROBES, first_difference
 from foveal._features import describe, optional
+from foveal._library import is_loaded
 from foveal._rules import Policy, policies
 
 NO_GAIN = "a GPU, where this kind of call is not known to gain"
@@ -31,6 +32,8 @@ def is_cuda(tensor: Tensor) -> bool:
 
 
 def why_no_gpu() -> str | None:
+    if not is_loaded:
+        return "there is no C++ library"
     if torch.version.hip is not None:  # whose devices are called "cuda" too
         return "this torch is built for ROCm, and foveal has no kernels for it"
     if not torch.ops.foveal._has_cuda():

@@ -11,10 +11,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from foveal._accelerate import gpu
+from foveal._accelerate import gpu, ledger
 from foveal._accelerate.known.kernels import require_native, require_native_within
 from foveal._accelerate.known.live import Unknown, Watch
 from foveal._accelerate.report import ACTIVE, UNKNOWN
+from foveal._backend import is_compiling
 from foveal._features import called_packages, describe, is_user_exception, lost, optional
 from foveal._front import is_exporting
 from foveal._library import is_loaded
@@ -48,6 +49,8 @@ def require(holds: Any, otherwise: str) -> None:
 
 class Patch:
     """One change to another library, which can be made once `module` has been imported."""
+
+    needs_kernels = True  # whether it is pointless without the C++ library
 
     def __init__(self, module: str, *operators: str, library: str = "") -> None:
         self.module, self.operators = module, operators
@@ -91,9 +94,7 @@ if is_loaded:
     _kernels = torch.library.Library("foveal", "IMPL")
     _kernels.impl("_gpu_verdict", _gpu_verdict, "CPU")
     _kernels.impl("_serves_subclass", _serves_subclass, "CPU")
-    _count, _count_small, _serve = (
-        getattr(torch.ops.foveal, name).default.op for name in ("_count", "_count_small", "_serve")
-    )
+    _count_small = torch.ops.foveal._count_small.default.op
 
 
 class Operator(Patch):
@@ -150,7 +151,7 @@ def _failure(error: Exception) -> tuple[str, str]:
     """Its kind, as the report's ledger has it, and its reason."""
     if isinstance(error, Unserved):
         return "left", str(error)
-    refusal = torch.ops.foveal._last_refusal()
+    refusal = torch.ops.foveal._last_refusal() if is_loaded else ""
     return ("left", refusal) if refusal and refusal in str(error) else ("fault", describe(error))
 
 
@@ -184,7 +185,7 @@ def {key.rpartition(".")[2]}({parameters}):
 
 
 def note_left(operator: str, reason: str) -> None:
-    _count("left", operator, reason, 0.0)
+    ledger.count("left", operator, reason, 0.0)
 
 
 class Function(Patch):
@@ -242,7 +243,7 @@ class Function(Patch):
         return _gpu_refusal(self.operators[0], first.device, first.dtype, self.selects(*arguments))
 
     def call(self, *arguments: Any, **keywords: Any) -> Any:
-        if torch.compiler.is_compiling():
+        if is_compiling():
             return self._call_in_graph(arguments, keywords)
         operator = self.operators[0]
         try:
@@ -263,18 +264,18 @@ class Function(Patch):
         if failure is None:
             _count_small(operator)
         else:
-            _count(failure[0], operator, failure[1], 0.0)
+            ledger.count(failure[0], operator, failure[1], 0.0)
         return result
 
     def _serve_and_count(self, operator: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         self._require_plain_call(arguments)
         start = time.perf_counter()
         try:
-            _serve(operator)
+            ledger.serve(operator)
             result = as_no_view(self.serve(*arguments, **keywords))
         finally:
-            _serve("")
-        _count("served", operator, "", time.perf_counter() - start)
+            ledger.serve("")
+        ledger.count("served", operator, "", time.perf_counter() - start)
         return result
 
     def _require_plain_call(self, arguments: tuple[Any, ...]) -> None:
@@ -353,7 +354,7 @@ class Noted(Patch):
 
         @functools.wraps(original)
         def noted(*arguments: Any, **keywords: Any) -> Any:
-            if not torch.compiler.is_compiling():
+            if not is_compiling():
                 note_left(self.operators[0], self.reason)
             return original(*arguments, **keywords)
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 LEDGER_BYTES = 1 << 19
+KERNELS = "the C++ kernels"
 TOO_SMALL = "a call with too little work to gain"
 
 Counts = dict[tuple[str, str, str], tuple[int, float]]
@@ -15,11 +16,12 @@ Counts = dict[tuple[str, str, str], tuple[int, float]]
 - "served", "backward", "left" and "fault", for the calls of one of foveal's operators;
 - "small", which is read as "left" for the reason TOO_SMALL;
 - "worker", for each accelerated process besides the ledger's owner;
-- "adapter", for what became of a library: one of STATES, or UNKNOWN, FAULT or STAND_IN with the details.
+- "adapter", for what became of a library: one of STATES, or UNKNOWN, FAULT, STAND_IN or RESTORED with the details;
+- "plain", for the cause of a process having no C++ library.
 """
 
 STATES = ACTIVE, IDLE, SKIPPED, ABSENT = "active", "imported, but no part that foveal serves", "skipped", "not imported"
-UNKNOWN, FAULT, STAND_IN = "unknown: ", "fault: ", "stand-in: "
+UNKNOWN, FAULT, STAND_IN, RESTORED = "unknown: ", "fault: ", "stand-in: ", "active, giving back "
 
 
 def read_ledger(memory: Any, since: Counts | None = None) -> Counts:
@@ -66,11 +68,13 @@ class Report:
         adapters: For each library, ``"active"``, ``"not imported"`` or ``"skipped"``, or what was left alone and why,
             or which of its modules foveal stands in for.
         workers: How many other processes were accelerated, and so could add to these counts.
+        backend: What serves the calls, and why if that is not the C++ library.
     """
 
     operators: Mapping[str, Tally]
     adapters: Mapping[str, str]
     workers: int = 0
+    backend: str = KERNELS
 
     def __repr__(self) -> str:
         served = [
@@ -92,6 +96,7 @@ class Report:
             absent = [name for name, state in self.adapters.items() if state == ABSENT]
             lines += ["Adapters", *(f"  {name:<23} {own}" for name, own in self.adapters.items() if own != ABSENT)]
             lines += [f"  {ABSENT}: {', '.join(absent)}"] if absent else []
+        lines += [] if self.backend == KERNELS else [f"Back end: {self.backend}"]
         workers = f"{self.workers or 'no'} worker{'' if self.workers == 1 else 's'}"
         return "\n".join([*lines, f"Counted in the main process and {workers}. Compiled graphs are not counted."])
 
@@ -105,7 +110,8 @@ def _state(facts: set[str]) -> str:
     if replaced := sorted(fact.removeprefix(STAND_IN) for fact in facts if fact.startswith(STAND_IN)):
         return ", and ".join([f"active, as a stand-in for {'; '.join(replaced)}", *notes])
     if not notes:
-        return next(state for state in (*STATES, *facts) if state in facts)
+        restored = [fact for fact in facts if fact.startswith(RESTORED)]
+        return next(state for state in (*restored, *STATES, *facts) if state in facts)
     return ("active, but " if ACTIVE in facts else "") + ", and ".join(notes)
 
 
@@ -122,9 +128,10 @@ def report_of(counts: Counts, adapters: Iterable[tuple[str, str]] = ()) -> Repor
         served, backward = (counts.get((kind, name, ""), (0, 0.0)) for kind in ("served", "backward"))
         return Tally(*served, dict(reasons["left", name]), dict(reasons["fault", name]), *backward)
 
-    operators = sorted({name for kind, name, _ in counts if kind not in ("adapter", "worker")})
+    operators = sorted({name for kind, name, _ in counts if kind not in ("adapter", "plain", "worker")})
     return Report(
         {name: tally(name) for name in operators},
         {library: _state(facts[library]) for library in sorted(facts)},
         reasons["worker", ""].total(),
+        " ".join(["plain PyTorch.", *reasons["plain", ""]]) if reasons["plain", ""] else KERNELS,
     )

@@ -4,30 +4,10 @@ The original then still checks the arguments and keeps the metadata, so an adapt
 """
 
 from collections.abc import Callable, Sequence
-from types import FunctionType
 from typing import Any
 
 from foveal._accelerate.patches import Function
-
-
-def rebound(function: Any, **names: Any) -> Any:
-    """A copy of a function, for which these global names have other values."""
-    copy = FunctionType(function.__code__, function.__globals__ | names, function.__name__, function.__defaults__)
-    copy.__kwdefaults__ = function.__kwdefaults__
-    return copy
-
-
-class Overlay:
-    """Stands for an object or a module, except in some attributes."""
-
-    def __init__(self, base: Any, /, **attributes: Any) -> None:
-        vars(self).update(attributes, _base=base)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._base, name)
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        setattr(self._base, name, value)
+from foveal._overlays import rebound
 
 
 class Invocation:

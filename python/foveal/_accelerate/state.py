@@ -12,18 +12,21 @@ from typing import TYPE_CHECKING, NamedTuple
 import torch
 
 import foveal
-from foveal._accelerate import adapters, stand_ins
+from foveal import _imports, _library
+from foveal._accelerate import adapters, ledger, stand_ins
 from foveal._accelerate.known.live import Unknown, installed
 from foveal._accelerate.patches import COMPILED, Patch, Undo
 from foveal._accelerate.report import ABSENT, ACTIVE, FAULT, IDLE, SKIPPED, UNKNOWN
+from foveal._accelerate.stand_in import StandIn
 from foveal._features import describe, is_user_exception, optional
 from foveal._imports import after_import
 
 if TYPE_CHECKING:
     from foveal._accelerate.acceleration import Acceleration
 
-with optional(COMPILED):
-    import torch.compiler.config
+if _library.is_loaded:
+    with optional(COMPILED):
+        import torch.compiler.config
 
 
 class Choice(NamedTuple):
@@ -32,6 +35,7 @@ class Choice(NamedTuple):
     box_gradients: bool
     only: list[str] | None
     skip: list[str]
+    replace: dict[str, str]  # for the name of a module, that of the stand-in which serves whether or not it imports
 
     def includes(self, patch: Patch) -> bool:
         return patch.library not in self.skip and any(
@@ -73,7 +77,7 @@ class State:
 
     def start(self, call: "Acceleration") -> None:
         with self.lock:
-            if not self.active:
+            if not self.active and _library.is_loaded:
                 with optional(COMPILED):
                     self._compiler_cache.callback(self._tag_compiler_cache())
             if not self._is_watching:
@@ -96,7 +100,10 @@ class State:
     def facts_for(self, choice: Choice) -> set[tuple[str, str]]:
         """What has become of each library in this process."""
         chosen = list(filter(choice.includes, self.patches()))
-        facts = {(library, SKIPPED) for library in libraries().keys() - {patch.library for patch in chosen}}
+        known = {patch.library for patch in self.patches()}
+        facts = {(library, SKIPPED) for library in known - {patch.library for patch in chosen}}
+        for library in libraries().keys() - known - {library for library, _ in self.facts}:
+            facts.add((library, UNKNOWN + "there are no kernels to gain by" if sys.modules.get(library) else ABSENT))
         facts |= {(patch.library, IDLE if sys.modules.get(patch.library) else ABSENT) for patch in chosen}
         for patch in filter(self._outcomes.__contains__, chosen):
             holds = patch in self._applied and self._outcomes[patch] == ACTIVE
@@ -104,8 +111,11 @@ class State:
         return facts | self.facts
 
     def _load(self, library: str) -> list[Patch]:
+        if not _library.is_loaded and library != "torch" and libraries()[library].startswith(adapters.__name__):
+            return []  # they may need a newer torch
         try:
-            return importlib.import_module(libraries()[library]).PATCHES
+            patches = importlib.import_module(libraries()[library]).PATCHES
+            return [patch for patch in patches if _library.is_loaded or not patch.needs_kernels]
         except Exception as error:
             if is_user_exception(error):
                 raise
@@ -144,7 +154,14 @@ class State:
         """Makes and takes back patches, until they are those that the last active call wants."""
         choice = self.active[-1]._choice if self.active else None
         self.box_gradients = bool(choice and choice.box_gradients)
-        torch.ops.foveal._give_box_gradients(self.box_gradients)
+        if _library.is_loaded:
+            torch.ops.foveal._give_box_gradients(self.box_gradients)
+        else:
+            ledger.count("plain", "", _library.problem or "", 0.0)
+        by_module = {patch.module: patch for patch in self.patches() if isinstance(patch, StandIn)}
+        _imports.replacements = {
+            name: by_module[own].replacement(name) for name, own in (choice.replace.items() if choice else ())
+        }
         for patch in self._ready:
             if not (choice and choice.includes(patch)):
                 if patch in self._applied:
@@ -154,7 +171,7 @@ class State:
                 self._apply(patch)
         installed.cache_clear()
         for library, fact in self.facts_for(choice) if choice else ():  # for a process that started this one
-            torch.ops.foveal._count("adapter", library, fact, 0.0)
+            ledger.count("adapter", library, fact, 0.0)
 
     def _tag_compiler_cache(self) -> Undo:
         """torch.compile's cache on disk cannot see the routing, so its keys get a tag.
@@ -183,4 +200,7 @@ class State:
 
 
 state = State()
-os.register_at_fork(before=state.lock.acquire, after_in_parent=state.lock.release, after_in_child=state.lock.release)
+if sys.platform != "win32":
+    os.register_at_fork(
+        before=state.lock.acquire, after_in_parent=state.lock.release, after_in_child=state.lock.release
+    )

@@ -6,6 +6,7 @@ import itertools
 import statistics
 import sys
 import time
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -16,7 +17,7 @@ import foveal
 from foveal._accelerate.gpu import why_no_gpu
 from foveal._check.probes import TOLERANCES, is_close
 from foveal._features import lost
-from foveal._library import require
+from foveal._library import problem
 from foveal._plain import SAMPLES
 from foveal._plain.samples import Sample
 
@@ -43,7 +44,7 @@ def outcomes(device: str, dtypes: Sequence[torch.dtype] = (torch.float32, torch.
         if results[0].is_floating_point():
             derivatives = torch.autograd.grad(results[0].sin().sum(), trainable, create_graph=True)
             results += derivatives
-            if dtype.itemsize > 2:  # in 16 bits, the penalty would overflow
+            if torch.finfo(dtype).bits > 16:  # in 16 bits, the penalty would overflow
                 results += torch.autograd.grad([derivative.square().sum() for derivative in derivatives], trainable)
         found[f"{sample.name}, {dtype}, {layout}"] = [result.detach().cpu() for result in results]
     return found
@@ -120,32 +121,30 @@ def versions() -> str:
     return f"foveal {foveal.__version__}, torch {torch.__version__}, Python {sys.version.split()[0]}"
 
 
+def _judge(device: str, wrong: list[str], peer: str) -> bool:
+    print(f"{device}: " + (f"DIFFERS from {peer} in: {'; '.join(wrong)}" if wrong else f"all cases agree with {peer}"))
+    return not wrong
+
+
 def check() -> bool:
     print(versions())
-    try:
-        require()
-    except RuntimeError as error:
-        print(error)
-        return False
+    if problem:
+        print(f"Back end: plain PyTorch, which is slow. {problem}")
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", RuntimeWarning)
+            return _judge("cpu", wrong_on_cpu(), "their definitions")
     print(f"Instruction set: {torch.ops.foveal._cpu_instruction_set()}")
     print(f"Back ends: {'CPU, CUDA' if torch.ops.foveal._has_cuda() else 'CPU'}")
     for feature, cause in lost.items():
         print(f"Not available with this torch: {feature} ({cause})")
-
-    def judge(device: str, wrong: list[str], peer: str) -> bool:
-        print(
-            f"{device}: " + (f"DIFFERS from {peer} in: {'; '.join(wrong)}" if wrong else f"all cases agree with {peer}")
-        )
-        return not wrong
-
-    passes = judge("cpu", wrong_on_cpu(), "plain PyTorch")
+    passes = _judge("cpu", wrong_on_cpu(), "plain PyTorch")
     if reason := why_no_gpu():
         print(f"cuda: skipped, because {reason}")
         return passes
     expected = outcomes("cpu")
     for index in range(torch.cuda.device_count()):
         wrong = disagreements(outcomes(f"cuda:{index}"), expected)
-        passes &= judge(f"cuda:{index} ({torch.cuda.get_device_name(index)})", wrong, "the CPU")
+        passes &= _judge(f"cuda:{index} ({torch.cuda.get_device_name(index)})", wrong, "the CPU")
     return passes
 
 

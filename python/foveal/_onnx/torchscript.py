@@ -47,8 +47,8 @@ def _read_constant(value: Any) -> Any:
 
 
 def symbolic(name: str, context: Any, *arguments: Any) -> Value:
-    """The symbolic function of an operator. Each argument is a torch.Value or an int."""
-    unpacked = [x if isinstance(x, int) else _unpack(x) for x in arguments]
+    """The symbolic function of an operator. Each argument is a torch.Value, an int or a string."""
+    unpacked = [x if isinstance(x, (int, str)) else _unpack(x) for x in arguments]
     return translate(_TorchScriptGraph(name, context), unpacked, _read_constant)
 
 

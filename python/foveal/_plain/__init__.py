@@ -1,6 +1,7 @@
 """The operators in plain tensor operations, as a user would write them without foveal, and sample calls of each.
 
-`foveal check` and the tests compare with these, and the benchmarks time them. `import foveal` does not load them.
+`foveal check` and the tests compare with these, the benchmarks time them, and `operators/` makes them the last back
+end. `import foveal` does not load them.
 """
 
 from foveal._plain import boxes, deformable, regions, sampling

@@ -2,10 +2,11 @@
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
+from foveal._plain.grids import sample_grid
 from foveal._plain.samples import Sample
 from foveal._plain.sampling import Sizes, each_axis, own_places, read_at
+from foveal._plain.tamed import is_tame
 
 
 def deform_conv3d(
@@ -18,25 +19,24 @@ def deform_conv3d(
     dilation: Sizes = 1,
     mask: Tensor | None = None,
 ) -> Tensor:
-    step, margin, spacing = (offset.new_tensor(each_axis(v, 3)[::-1])[:, None] for v in (stride, padding, dilation))
+    """For pictures too. The offsets decide the result's size."""
+    rank = input.dim() - 2
+    step, margin, spacing = (offset.new_tensor(each_axis(v, rank)[::-1])[:, None] for v in (stride, padding, dilation))
     window = own_places(weight.shape[2:], offset).flatten(1) * spacing
     corners = own_places(offset.shape[2:], offset).flatten(1) * step - margin
-    moves = offset.flatten(2).unflatten(1, (-1, window.size(1), 3)).flatten(0, 1).transpose(1, 2).flip(1)
+    moves = offset.flatten(2).unflatten(1, (-1, window.size(1), rank)).flatten(0, 1).transpose(1, 2).flip(1)
     maps = input.unflatten(1, (offset.size(1) // window.numel(), -1)).flatten(0, 1)
-    columns = read_at(maps, (corners[:, None] + window[..., None] + moves)[:, :, None])
+    points = corners[:, None] + window[..., None] + moves
+    columns = read_at(maps, points[:, :, None] if rank == 3 else points)
     if mask is not None:
         columns = columns * mask.reshape(len(maps), 1, *columns.shape[2:])
-    columns = columns.view(len(input), input.size(1) * window.size(1), *offset.shape[2:])
-    return functional.conv3d(
-        columns, weight.flatten(1)[..., None, None, None], bias, groups=input.size(1) // weight.size(1)
-    )
+    groups = input.size(1) // weight.size(1)
+    sums = weight.flatten(1).unflatten(0, (groups, -1)) @ columns.reshape(len(input), groups, -1, corners.size(1))
+    sums = sums.flatten(1, 2) if bias is None else sums.flatten(1, 2) + bias[:, None]
+    return sums.unflatten(2, offset.shape[2:])
 
 
-def deform_conv2d(input: Tensor, offset: Tensor, weight: Tensor, bias: Tensor, padding: int, mask: Tensor) -> Tensor:
-    """As a volume of one slice."""
-    moves = functional.pad(offset.unflatten(1, (-1, 2)), (0, 0, 0, 0, 1, 0)).flatten(1, 2)
-    input, moves, weight, mask = (x.unsqueeze(2) for x in (input, moves, weight, mask))
-    return deform_conv3d(input, moves, weight, bias, 1, (0, padding, padding), 1, mask)[:, :, 0]
+deform_conv2d = deform_conv3d
 
 
 def deform_attn(
@@ -61,8 +61,10 @@ def deform_attn(
         if mode == "discrete":
             pixels = (place * place.new_tensor([width, height]) + 0.5).trunc()
             samples = read_at(plane, pixels.movedim(3, 1), "nearest", "border")
+        elif is_tame(place):
+            samples = sample_grid(plane, 2 * place - 1)
         else:
-            samples = functional.grid_sample(plane, 2 * place - 1, align_corners=False)
+            samples = read_at(plane, (place * place.new_tensor([width, height]) - 0.5).movedim(3, 1))
         total = total + (samples * weight[:, None]).sum(-1)
     return total.reshape(batch, heads * depth, queries).transpose(1, 2)
 

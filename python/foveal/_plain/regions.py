@@ -1,6 +1,5 @@
 """The region operators."""
 
-import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -10,7 +9,13 @@ from torch import Tensor
 from torch.nn import functional
 
 from foveal._ops.multi_scale_roi_align import level_of
+from foveal._plain.grids import sample_grid
 from foveal._plain.samples import Sample, random_boxes, random_rotated_boxes
+from foveal._plain.sampling import Sizes, each_axis
+
+
+def images_of(rois: Tensor) -> Tensor:
+    return (rois[:, 0].detach() + 0.001).floor().long()
 
 
 def _mean_of_samples(
@@ -23,23 +28,26 @@ def _mean_of_samples(
 ) -> Tensor:
     """`locate(boxes, offsets)` turns offsets from the boxes' centres along their sides into pixels. x comes first."""
     rank = input.dim() - 2
-    bins = [output_size] * rank if isinstance(output_size, int) else list(output_size)
+    bins = each_axis(output_size, rank)
     extent = sides.new_tensor(input.shape[2:][::-1])
     counts = (sides.detach().flip(1) / sides.new_tensor(bins)).ceil().long()
     counts = counts.fill_(sampling_ratio) if sampling_ratio > 0 else counts
-    kinds = torch.cat([rois[:, :1].detach().round().long(), counts], 1)
-    result = input.new_zeros(len(rois), input.size(1), *bins)
+    kinds = torch.cat([images_of(rois)[:, None], counts], 1)
+    images, members = input.split(1), [(counts.amin(1) <= 0).nonzero()[:, 0]]
+    nothing = input.flatten()[:0].sum() + sides[:0].sum()  # by which even zeros have a gradient
+    crops = [nothing.expand(len(members[0]), input.size(1), *bins)]
     for kind in kinds[counts.amin(1) > 0].unique(dim=0):
         boxes, (image, *per_bin) = (kinds == kind).all(1).nonzero()[:, 0], kind.tolist()
         lattice = [count * samples for count, samples in zip(bins, per_bin, strict=True)]
         fractions = torch.cartesian_prod(*[(torch.arange(n).to(sides) + 0.5) / n - 0.5 for n in lattice]).flip(1)
         points = locate(boxes, fractions * sides[boxes, None])
         grid = ((2 * points + 1) / extent - 1).reshape([1] * (rank - 1) + list(points.shape))
-        samples = functional.grid_sample(input[None, image], grid, padding_mode="border", align_corners=False)
+        samples = sample_grid(images[image], grid, padding="border")
         samples = samples.flatten(0, -3) * ((points >= -1) & (points <= extent)).all(2)
         pool = functional.avg_pool2d if rank == 2 else functional.avg_pool3d
-        result = result.index_copy(0, boxes, pool(samples.transpose(0, 1).unflatten(2, lattice), per_bin))
-    return result
+        crops.append(pool(samples.transpose(0, 1).unflatten(2, lattice), per_bin))
+        members.append(boxes)
+    return torch.cat(crops)[torch.cat(members).argsort()]
 
 
 def roi_align(
@@ -77,33 +85,82 @@ def _own_channels(crops: Tensor) -> Tensor:
     return crops.reshape(count, -1, rows * columns, rows * columns).diagonal(0, 2, 3).unflatten(2, (rows, columns))
 
 
-def ps_roi_align(input: Tensor, boxes: Tensor, output_size: int) -> Tensor:
-    return _own_channels(roi_align(input, boxes, output_size, aligned=True))
+def ps_roi_align(
+    input: Tensor, boxes: Tensor, output_size: Sizes, spatial_scale: float = 1.0, sampling_ratio: int = -1
+) -> Tensor:
+    return _own_channels(roi_align(input, boxes, output_size, spatial_scale, sampling_ratio, aligned=True))
 
 
-def _pool(input: Tensor, boxes: Tensor, bins: int, margin: int, reduce: Callable[[Tensor], Tensor]) -> Tensor:
+Spans = list[tuple[Tensor, Tensor]]
+"""Along y and along x, the first pixel of each box's bins and the one after their last: (K, bins) each."""
+
+
+def rounded_spans(input: Tensor, boxes: Tensor, output_size: Sizes, spatial_scale: float, margin: int) -> Spans:
     """With a margin of 1, a box includes its high corner, and may read the map's last row and column."""
-    corners = (boxes[:, 1:].detach().abs() + 0.5).floor() * boxes[:, 1:].detach().sign()
-    steps = ((corners[:, 2:] - corners[:, :2] + margin).clamp(min=1) / bins)[..., None]
-    edges, last = steps * torch.arange(bins + 1).to(steps), steps.new_tensor(input.shape[:1:-1])[:, None] - 1 + margin
-    low, high = (
-        (corners[:, :2, None] + own).clamp(min=0).minimum(last).long().tolist()
-        for own in (edges[..., :-1].floor(), edges[..., 1:].ceil())
+    scaled, spans = boxes[:, 1:].detach() * spatial_scale, []
+    corners = (scaled.abs() + 0.5).floor() * scaled.sign()
+    for axis, bins in zip((1, 0), each_axis(output_size, 2), strict=True):
+        low, last = corners[:, axis, None], input.size(3 - axis) - 1 + margin
+        edges = (corners[:, axis + 2, None] - low + margin).clamp(min=1) / bins * torch.arange(bins + 1).to(low)
+        spans.append(((low + edges[:, :-1].floor()).clamp(0, last), (low + edges[:, 1:].ceil()).clamp(0, last)))
+    return spans
+
+
+def unrounded_spans(input: Tensor, boxes: Tensor, output_size: Sizes, spatial_scale: float) -> Spans:
+    """mmcv's."""
+    corners, spans = boxes[:, 1:].detach(), []
+    for axis, bins in zip((1, 0), each_axis(output_size, 2), strict=True):
+        low, high = corners[:, axis, None] * spatial_scale, (corners[:, axis + 2, None] + 1) * spatial_scale
+        edges = ((high - low) / bins * torch.arange(bins + 1).to(low) + low).clamp(0, input.size(3 - axis))
+        spans.append((edges[:, :-1].floor(), edges[:, 1:].ceil() * (high > low)))
+    return spans
+
+
+def greatest_places(input: Tensor, boxes: Tensor, spans: Spans) -> Tensor:
+    """Within its plane, the place of each bin's first greatest pixel, or -1."""
+    pixels = input.detach().masked_fill(input.isnan(), -math.inf)
+    places = pixels.new_full((len(boxes), input.size(1), *(own[0].size(1) for own in spans)), -1, dtype=torch.long)
+    bounds = [torch.stack(own, 2).long().tolist() for own in spans]
+    for result, image, rows, columns in zip(places, images_of(boxes).tolist(), *bounds, strict=True):
+        top, bottom = rows[0][0], rows[-1][1]
+        used = [(j, left, right) for j, (left, right) in enumerate(columns) if right > left]
+        if not used or bottom <= top:
+            continue
+        along_x = [pixels[image, :, top:bottom, left:right].max(2) for _, left, right in used]
+        values, xs = (torch.stack(own, 2) for own in zip(*along_x, strict=True))
+        bins, lefts, _ = places.new_tensor(used).T
+        for i, (first, end) in enumerate(rows):
+            if end > first:
+                ys = values[:, first - top : end - top].argmax(1) + first
+                result[:, i, bins] = ys * input.size(3) + lefts + xs.gather(1, ys[:, None] - top)[:, 0]
+    return places
+
+
+def pixels_at(input: Tensor, boxes: Tensor, places: Tensor) -> Tensor:
+    channels = torch.arange(input.size(1), device=input.device)[:, None, None]
+    pixels = input.flatten(2)[images_of(boxes)[:, None, None, None], channels, places.long().clamp(min=0)]
+    return pixels.masked_fill(places < 0, 0) + boxes[:0].sum()
+
+
+def roi_pool(input: Tensor, boxes: Tensor, output_size: Sizes, spatial_scale: float = 1.0) -> Tensor:
+    return pixels_at(
+        input, boxes, greatest_places(input, boxes, rounded_spans(input, boxes, output_size, spatial_scale, 1))
     )
-    values = []
-    for image, (lefts, tops), (rights, bottoms) in zip(boxes[:, 0].long().tolist(), low, high, strict=True):
-        for i, j in itertools.product(range(bins), repeat=2):
-            pixels = input[image, :, tops[i] : bottoms[i], lefts[j] : rights[j]].flatten(1)
-            values.append(reduce(pixels) if pixels.numel() else pixels.sum(1))
-    return torch.stack(values).view(-1, bins, bins, input.size(1)).permute(0, 3, 1, 2)
 
 
-def roi_pool(input: Tensor, boxes: Tensor, output_size: int) -> Tensor:
-    return _pool(input, boxes, output_size, 1, lambda pixels: pixels.max(1).values)
-
-
-def ps_roi_pool(input: Tensor, boxes: Tensor, output_size: int) -> Tensor:
-    return _own_channels(_pool(input, boxes, output_size, 0, lambda pixels: pixels.mean(1)))
+def ps_roi_pool(input: Tensor, boxes: Tensor, output_size: Sizes, spatial_scale: float = 1.0) -> Tensor:
+    """As two matrix products, with the bins' shares of each row and each column."""
+    shares, images = [], images_of(boxes)
+    for (low, high), extent in zip(
+        rounded_spans(input, boxes, output_size, spatial_scale, 0), input.shape[2:], strict=True
+    ):
+        pixels = torch.arange(extent).to(low)
+        shares.append(((pixels >= low[..., None]) & (pixels < high[..., None])) / (high - low).clamp(min=1)[..., None])
+    crops, order = [], images.argsort(stable=True)
+    for planes, own in zip(input, order.split(images.bincount(minlength=len(input)).tolist()), strict=True):
+        rows = torch.einsum("cijyx,kjx->kcijy", planes.unflatten(0, (-1, *each_axis(output_size, 2))), shares[1][own])
+        crops.append((rows * shares[0][own][:, None, :, None]).sum(4))
+    return torch.cat(crops)[order.argsort()] + boxes[:0].sum()
 
 
 def multi_scale_roi_align(

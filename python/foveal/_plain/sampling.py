@@ -9,8 +9,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from foveal._plain.grids import sample_grid
 from foveal._plain.samples import Sample
-from foveal._plain.taps import read_labels, read_spline
+from foveal._plain.tamed import FAR, is_tame, poison, poisoned
+from foveal._plain.taps import read_labels, read_spline, read_taps
 
 Sizes = int | Sequence[int]
 Fill = float | Sequence[float]
@@ -25,44 +27,63 @@ def own_places(sizes: Sequence[int], like: Tensor) -> Tensor:
     return torch.stack(torch.meshgrid([torch.arange(n).to(like) for n in sizes], indexing="ij")).flip(0)
 
 
-def tricubic(x: Tensor, grid: Tensor, mode: str, padding: str, corners: bool) -> Tensor:
-    """PyTorch's bicubic on every slice, and then along z, as an image of one column."""
-    images, channels, depth = x.shape[:3]
-    points = grid.flatten(1, 3)
-    slices = functional.grid_sample(x.flatten(1, 2), points[:, None, :, :2], mode, padding, corners)
-    columns = slices.view(images, channels, depth, -1).permute(0, 3, 1, 2).flatten(0, 1)[..., None]
-    along_z = functional.pad(points[..., 2].reshape(-1, 1, 1, 1), (1, 0))
-    values = functional.grid_sample(columns, along_z, mode, padding, corners)
-    return values.view(images, -1, channels).transpose(1, 2).reshape(images, channels, *grid.shape[1:4])
+def _by_grid(pixels: Tensor, points: Tensor, mode: str, padding: str) -> Tensor:
+    if padding in ("zeros", "border") and mode == "bilinear" and points.requires_grad:
+        if padding == "border":
+            last, padding = _extents(pixels).view([-1] + [1] * (points.dim() - 2)) - 1, "zeros"
+            points = points.where((points > 0) & (points < last), points.detach().clamp(min=0).minimum(last))
+        # With extents that are powers of two, a point on a pixel stays there, and so keeps its right-hand slope.
+        margins = [(0, (1 << (extent - 1).bit_length()) - extent) for extent in reversed(pixels.shape[2:])]
+        pixels = functional.pad(pixels, list(itertools.chain(*margins)))
+    points, extents = points.movedim(1, -1), _extents(pixels)
+    if padding == "mirror":
+        return sample_grid(pixels, points * (2 / (extents - 1).clamp(min=1)) - 1, mode, "reflection", corners=True)
+    return sample_grid(pixels, (points + 0.5) * (2 / extents) - 1, mode, padding)
 
 
 def read_at(input: Tensor, points: Tensor, mode: str = "bilinear", padding: str = "zeros", fill: Fill = 0.0) -> Tensor:
     """`points` is (N, rank, ...), in pixels."""
+    if not is_tame(points):
+        is_bad = points.isnan() if padding in ("zeros", "border") else ~points.isfinite()
+        reach = FAR + max(input.shape[2:]) if padding in ("zeros", "border") else 1e15
+        samples = _read_tame(input, points.masked_fill(is_bad, 0).clamp(-reach, reach), mode, padding, fill)
+        places = points.detach() if mode == "label" else points  # whose slopes are always zero
+        poisons = poison(places, is_bad.any(1, keepdim=True).expand_as(points)).sum(1, keepdim=True)
+        return (
+            poisoned(samples, poisons)
+            if input.is_floating_point()
+            else samples.where(~poisons.isnan(), samples.new_zeros(()))
+        )
+    return _read_tame(input, points, mode, padding, fill)
+
+
+def _read_tame(input: Tensor, points: Tensor, mode: str, padding: str, fill: Fill) -> Tensor:
+    backdrop = torch.tensor(fill, dtype=torch.float64, device="cpu").view([-1] + [1] * (input.dim() - 2))
+    if not input.is_floating_point():
+        limits = (0, 1) if input.dtype == torch.bool else (torch.iinfo(input.dtype).min, torch.iinfo(input.dtype).max)
+        backdrop = backdrop.clamp(*limits)
+    if mode == "label" or (mode == "nearest" and not input.is_floating_point()):
+        labels = input if input.is_floating_point() else input.long()
+        backdrop = (backdrop if input.is_floating_point() else backdrop.round()).to(labels)
+        if mode == "nearest":
+            return read_taps(labels, points, mode, padding, backdrop).to(input.dtype)
+        winners = read_labels(labels, points, points.round().long(), padding, backdrop).to(input.dtype)
+        return _flat_in(winners, input, points)
     pixels = input if input.is_floating_point() else input.float()
-    backdrop = pixels.new_tensor(fill).view([-1] + [1] * (input.dim() - 2))
-    if mode == "label":
-        return read_labels(input, points, points.round().long(), padding, backdrop.to(input.dtype))
+    points, has_fill = points.to(pixels), padding == "zeros" and bool(backdrop.any())
     if mode == "spline":
-        return _rounded_to(input.dtype, read_spline(pixels, points.to(pixels), padding, backdrop))
-    points = points.movedim(1, -1).to(pixels)
-    if padding == "circular":
-        points = (points + (points.round() - points).detach() if mode == "nearest" else points) % _extents(pixels) + 2
-        for axis in range(2, input.dim()):
-            pixels = pixels.index_select(
-                axis, torch.arange(-2, input.size(axis) + 3).to(input.device) % input.size(axis)
-            )
-        padding, fill = "zeros", 0.0
-    if corners := padding == "mirror":
-        grid, padding = points * (2 / (_extents(pixels) - 1).clamp(min=1)) - 1, "reflection"
+        samples = read_spline(pixels, points, padding, backdrop.to(pixels))
+    elif padding == "circular" or has_fill or mode == "nearest":
+        samples = read_taps(pixels, points, mode, padding, backdrop.to(pixels))
     else:
-        grid = (points + 0.5) * (2 / _extents(pixels)) - 1
-    torch_lacks_it = mode == "bicubic" and input.dim() == 5 and torch.__version__ < "2.16"
-    sample = tricubic if torch_lacks_it else functional.grid_sample
-    if fill != 0:
-        samples = sample(pixels - backdrop, grid, mode, padding, corners) + backdrop
-    else:
-        samples = sample(pixels, grid, mode, padding, corners)
+        samples = _by_grid(pixels, points, mode, padding)
     return _rounded_to(input.dtype, samples)
+
+
+def _flat_in(result: Tensor, *arguments: Tensor) -> Tensor:
+    """With derivatives of zero."""
+    zeros = [own.flatten()[:0].sum().to(result.dtype) for own in arguments if own.is_floating_point()]
+    return sum(zeros, result) if result.is_floating_point() else result
 
 
 def _extents(maps: Tensor) -> Tensor:
@@ -85,11 +106,11 @@ def _resized(input: Tensor, size: list[int], mode: str, align_corners: bool, ant
         if mode == "spline":
             return read_at(input, points, mode, "border")
         if align_corners:
-            return read_labels(input, points, (points + 0.5).long(), "border", input)
+            return _flat_in(read_labels(input, points, (points + 0.5).long(), "border", input), input)
         nearest = _resized(
             own_places(input.shape[2:], torch.empty(0, device=input.device))[None], size, "nearest-exact", False, False
         )
-        return read_labels(input, points, nearest.long().expand_as(points), "border", input)
+        return _flat_in(read_labels(input, points, nearest.long().expand_as(points), "border", input), input)
     pixels = input if input.is_floating_point() else input.double()
     options: dict[str, Any] = {"align_corners": align_corners or None, "antialias": antialias}
     saturates = mode == "bicubic" and input.dtype == torch.uint8
@@ -123,7 +144,10 @@ def _transformed(matrix: Tensor, places: Tensor) -> Tensor:
     """`places` is (rank, P)."""
     rank = len(places)
     points = matrix[..., :rank] @ places + matrix[..., rank:]
-    return points[..., :rank, :] / points[..., rank:, :] if matrix.size(-2) > rank else points
+    if matrix.size(-2) == rank or rank == 3:
+        return points[..., :rank, :]
+    is_horizon = points[..., rank:, :] == 0
+    return (points[..., :rank, :] / points[..., rank:, :].masked_fill(is_horizon, 1)).masked_fill(is_horizon, 1e7)
 
 
 def _antialiased(image: Tensor, matrix: Tensor, size: list[int], *options: Any) -> Tensor:
@@ -172,7 +196,7 @@ def splat(input: Tensor, flow: Tensor, weight: Tensor | None = None) -> Tensor:
         shares = splat(weight, flow)
         return splat(input * weight, flow) / shares.masked_fill(shares == 0, math.inf)
     sizes = input.shape[2:]
-    targets = (own_places(sizes, flow) + flow).flatten(2)
+    targets = (own_places(sizes, flow) + flow.nan_to_num(-1e8).clamp(-1e8, 1e8)).flatten(2)
     extents = flow.new_tensor(sizes[::-1])[:, None]
     strides = extents.long().cumprod(0) // extents.long()
     low, sums = targets.detach().floor(), input.new_zeros(input.shape).flatten(2)
@@ -188,7 +212,6 @@ def splat(input: Tensor, flow: Tensor, weight: Tensor | None = None) -> Tensor:
 def correlation(
     input1: Tensor, input2: Tensor, radius: Sizes, coordinates: Tensor | None = None, dilation: int = 1
 ) -> Tensor:
-    """With coordinates it reads a volume of all pairs, as RAFT does."""
     images, _, rows, columns = input1.shape
     radii = each_axis(radius, 2)
     sides, reaches = [2 * own + 1 for own in radii], [own * dilation for own in radii[::-1]]
@@ -199,10 +222,17 @@ def correlation(
             for dy, dx in itertools.product(*map(range, sides))
         ]
         return torch.stack([(input1 * own).sum(1) for own in shifted], 1).view(images, *sides, rows, columns)
-    pairs = torch.einsum("ncp,ncyx->npyx", input1.flatten(2), input2).flatten(0, 1)[:, None]
+    poisons = poison(coordinates, coordinates.isnan().any(1, keepdim=True).expand_as(coordinates)).sum(1)
+    coordinates = coordinates.masked_fill(coordinates.isnan(), 0)
     steps = own_places(sides, coordinates) * dilation - coordinates.new_tensor(reaches)[:, None, None]
-    read = read_at(pairs, coordinates.flatten(2).mT.flatten(0, 1)[..., None, None] + steps)
-    return read.view(images, rows * columns, *sides).movedim(1, 3).unflatten(3, (rows, columns)).contiguous()
+    products = [
+        (
+            input1[:, :, None]
+            * read_at(input2, (coordinates[:, :, None] + row[..., None, None]).flatten(2, 3)).unflatten(2, (-1, rows))
+        ).sum(1)
+        for row in steps.unbind(1)
+    ]
+    return poisoned(torch.stack(products, 1), poisons[:, None, None])
 
 
 def _grid_sample(label: str, mode: str, padding: str, shape: Callable[[int], list[int]]) -> Sample:

@@ -1,4 +1,4 @@
-"""Labels and splines, which grid_sample lacks, read tap by tap. `points` is (N, rank, ...), in pixels with x first."""
+"""Samples, read tap by tap, for all that grid_sample lacks. `points` is (N, rank, ...), in pixels with x first."""
 
 import itertools
 import math
@@ -33,8 +33,9 @@ def _pixels_at(input: Tensor, indices: Tensor, padding: str, fill: Tensor) -> Te
 def _taps(points: Tensor, steps: Sequence[int]) -> Iterator[tuple[Tensor, Tensor]]:
     """Each one's indices, and its distances from the points."""
     for corner in itertools.product(steps, repeat=points.size(1)):
-        indices = points.detach().floor() + points.new_tensor(corner).view([-1] + [1] * (points.dim() - 2))
-        yield indices.long(), (points - indices).abs()
+        step = points.new_tensor(corner).view([-1] + [1] * (points.dim() - 2))
+        indices = points.detach().floor() + step
+        yield indices.long(), torch.where(step > 0, indices - points, points - indices)  # with right-hand slopes
 
 
 def read_labels(input: Tensor, points: Tensor, nearest: Tensor, padding: str, fill: Tensor) -> Tensor:
@@ -52,6 +53,25 @@ def read_labels(input: Tensor, points: Tensor, nearest: Tensor, padding: str, fi
     return winner
 
 
+def _cubic(distances: Tensor, is_spline: bool) -> Tensor:
+    if is_spline:
+        return ((2 - distances) ** 3 - 4 * (1 - distances).clamp(min=0) ** 3) / 6
+    near, far = (1.25 * distances - 2.25) * distances**2 + 1, -0.75 * (distances - 1) * (distances - 2) ** 2
+    return torch.where(distances < 1, near, far)
+
+
+def read_taps(input: Tensor, points: Tensor, mode: str, padding: str, fill: Tensor) -> Tensor:
+    """In spline mode, `input` holds the coefficients."""
+    if mode == "nearest":
+        nearest = _pixels_at(input, points.detach().round().long(), padding, fill)
+        return nearest + 0 * points[:, :1] if input.is_floating_point() else nearest
+    terms = []
+    for indices, distances in _taps(points, (0, 1) if mode == "bilinear" else (-1, 0, 1, 2)):
+        weights = 1 - distances if mode == "bilinear" else _cubic(distances, mode == "spline")
+        terms.append(_pixels_at(input, indices, padding, fill) * math.prod(weights.split(1, 1)))
+    return sum(terms[1:], terms[0])
+
+
 def read_spline(input: Tensor, points: Tensor, padding: str, fill: Tensor) -> Tensor:
     """Solves for the coefficients along each axis."""
     continuation = {"zeros": "mirror", "border": "reflection"}.get(padding, padding)
@@ -64,8 +84,4 @@ def read_spline(input: Tensor, points: Tensor, padding: str, fill: Tensor) -> Te
         unit, pixels = torch.eye(extent).to(input), torch.arange(extent, device=input.device)
         before, after = (unit[_extended(pixels + step, extent, continuation)] for step in (-1, 1))
         input = (input.movedim(axis, -1) @ torch.linalg.inv((before + 4 * unit + after) / 6).T).movedim(-1, axis)
-    terms = []
-    for indices, distances in _taps(points, (-1, 0, 1, 2)):
-        weights = ((2 - distances) ** 3 - 4 * (1 - distances).clamp(min=0) ** 3) / 6
-        terms.append(_pixels_at(input, indices, padding, fill) * math.prod(weights.split(1, 1)))
-    return sum(terms[1:], terms[0])
+    return read_taps(input, points, "spline", padding, fill)

@@ -46,6 +46,11 @@ def widened(boxes: Tensor) -> Tensor:
     return boxes.to(torch.promote_types(boxes.dtype, torch.float32))
 
 
+def grown(boxes: Tensor, offset: int) -> Tensor:
+    """With an offset of 1, a box includes the pixel at its high corner."""
+    return torch.cat([widened(boxes[:, :2]), widened(boxes[:, 2:]) + offset], 1) if offset else boxes
+
+
 def with_angles_times(boxes: Tensor, factor: float) -> Tensor:
     """For boxes whose last number is their angle. A tensor of factors would be copied to a GPU, and wait for it."""
     boxes = widened(boxes)

@@ -13,8 +13,8 @@ from foveal._accelerate.adapters._arrays import np, require_constant_on_cpu, req
 from foveal._accelerate.adapters._tables import Result, Table, apply_tables
 from foveal._accelerate.patches import require
 from foveal._accelerate.report import TOO_SMALL
-from foveal._accelerate.reruns import Overlay
 from foveal._ops._sampling import BORDER
+from foveal._overlays import Overlay
 
 _LEAST_RESULTS = 1 << 17
 

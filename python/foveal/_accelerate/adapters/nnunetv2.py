@@ -12,8 +12,9 @@ from foveal._accelerate.adapters._arrays import Array, as_tensor, np, require_fi
 from foveal._accelerate.adapters._edge_resize import checked_size, nearest_pixels, table_of
 from foveal._accelerate.adapters._tables import SPLINE_MARGIN, Result, Table, apply_tables, spline_coefficients
 from foveal._accelerate.patches import Function, require
-from foveal._accelerate.reruns import Invocation, Overlay, Rerun
+from foveal._accelerate.reruns import Invocation, Rerun
 from foveal._ops._sampling import BORDER
+from foveal._overlays import Overlay
 
 _RESAMPLING = "nnunetv2.preprocessing.resampling.default_resampling"
 _LABELS = "nnunetv2.utilities.label_handling.label_handling"

@@ -1,18 +1,15 @@
-"""`foveal run X` becomes `python X` by an exec, and leaves three things behind:
+"""`foveal run X` becomes `python X`, and leaves three things behind:
 
 - `site/sitecustomize.py`, on the PYTHONPATH, by which `process.py` accelerates every Python that imports torch;
 - a ledger, in which all of them count;
-- `reporter.py`, a process apart, which prints that ledger when the program ends, however it ends.
+- `reporter.py`, which prints that ledger when the program ends, however it ends.
 """
 
 import contextlib
-import fcntl
 import itertools
 import os
 import re
 import shutil
-import signal
-import socket
 import subprocess
 import sys
 import sysconfig
@@ -25,8 +22,12 @@ import torch
 from foveal import _at_start
 from foveal._accelerate.report import LEDGER_BYTES
 
+if sys.platform == "win32":
+    from foveal._accelerate.run import windows as system
+else:
+    from foveal._accelerate.run import posix as system
+
 _FOLDER = Path(__file__).resolve().parent
-_LEAST_DESCRIPTOR = 64  # clear of a closed stdin or stdout, and of those that shell scripts name
 
 
 def _interpreter() -> list[str]:
@@ -45,7 +46,7 @@ def _is_script(path: Path) -> bool:
         return path.exists()
     with path.open("rb") as file:
         line = file.readline(256)
-    return b"python" in line if line.startswith(b"#!") else not line.startswith(b"\x7fELF")
+    return b"python" in line if line.startswith(b"#!") else not line.startswith((b"\x7fELF", b"MZ"))
 
 
 def _shuts_foveal_out(words: list[str]) -> bool:
@@ -69,52 +70,37 @@ def command_for(words: list[str]) -> list[str]:
     return [program, *arguments]
 
 
-def become(command: list[str], variables: dict[str, str]) -> NoReturn:
-    """Replaces this process, and hands the program the state that it would have had without foveal."""
-    if _at_start.CORES:
-        os.sched_setaffinity(0, _at_start.CORES)
-    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # which this Python ignores, and a shell script should not
-        signal.signal(number, signal.SIG_DFL)
-    try:
-        os.execve(command[0], command, _at_start.ENVIRONMENT | variables)
-    except OSError as error:
-        raise ValueError(f"{command[0]} cannot be run: {error.strerror}") from None
+def environment_with(**variables: str) -> dict[str, str]:
+    """That of the user, in which every Python first runs site/sitecustomize.py."""
+    path = os.pathsep.join(filter(None, [str(_FOLDER / "site"), _at_start.ENVIRONMENT.get("PYTHONPATH")]))
+    return _at_start.ENVIRONMENT | variables | {"PYTHONPATH": path}
 
 
-def _start_reporter(ledger: str) -> int:
-    """Returns the descriptor of the socket to it, which the program inherits."""
-    Path(ledger).write_bytes(bytes(LEDGER_BYTES))  # a sparse file on a full disk would kill the process that maps it
-    ours, reporters = socket.socketpair()
-    with ours, reporters:
-        reporter = [sys.executable, "-I", "-S", str(_FOLDER / "reporter.py"), ledger, str(os.getpid())]
-        channel = fcntl.fcntl(ours, fcntl.F_DUPFD, _LEAST_DESCRIPTOR)
-        subprocess.run(
-            reporter, stdin=reporters.fileno(), stdout=subprocess.DEVNULL, start_new_session=True, check=True
-        )
-    return channel
-
-
-def run(command: list[str], only: list[str] | None, skip: list[str] | None, stand_ins: list[str]) -> NoReturn:
+def run(
+    command: list[str], only: list[str] | None, skip: list[str] | None, replace: dict[str, str], stand_ins: list[str]
+) -> NoReturn:
     """`stand_ins` are those that the program may import before torch."""
-    ledger, channel, inode = "", -1, 0
+    ledger, first = "", [os.getpid(), -1, 0]
     try:
         descriptor, ledger = tempfile.mkstemp(prefix="foveal-")
         os.close(descriptor)
-        channel = _start_reporter(ledger)
-        inode = os.fstat(channel).st_ino
+        Path(ledger).write_bytes(
+            bytes(LEDGER_BYTES)
+        )  # a sparse file on a full disk would kill the process that maps it
+        first = system.start_reporter(ledger)
     except (OSError, subprocess.CalledProcessError) as error:
         _remove(ledger)
         ledger = ""
         with contextlib.suppress(OSError):
             os.write(2, f"foveal run: there will be no report. {error}\n".encode())
-    names = ",".join(only or ()), ",".join(skip or ()), " ".join(stand_ins)
-    settings = "|".join(map(str, [os.getpid(), channel, inode, *names, torch.__file__, ledger]))
-    path = os.pathsep.join(filter(None, [str(_FOLDER / "site"), _at_start.ENVIRONMENT.get("PYTHONPATH")]))
+    names = ",".join(only or ()), ",".join(skip or ()), " ".join(map("=".join, replace.items())), " ".join(stand_ins)
     try:
-        become(command, {"FOVEAL_RUN": settings, "PYTHONPATH": path})
-    except ValueError:
+        system.become(
+            command, environment_with(FOVEAL_RUN="|".join(map(str, [*first, *names, torch.__file__, ledger]))), ledger
+        )
+    except OSError as error:
         _remove(ledger)
-        raise
+        raise ValueError(f"{command[0]} cannot be run: {error.strerror}") from None
 
 
 def _remove(ledger: str) -> None:

@@ -25,10 +25,10 @@ def _load(name: str) -> ModuleType:
     return module
 
 
-def _accelerate(ledger: str, is_first: bool, only: str, skip: str) -> None:
+def _accelerate(ledger: str, is_first: bool, only: str, skip: str, replace: dict[str, str]) -> None:
     try:
         join_run = importlib.import_module("foveal._accelerate.acceleration").join_run
-        join_run(ledger, is_first, *(names.split(",") if names else None for names in (only, skip)))
+        join_run(ledger, is_first, *(names.split(",") if names else None for names in (only, skip)), replace)
     except Exception as error:  # as in an environment without foveal
         if _load("_features").is_user_exception(error):
             raise
@@ -62,29 +62,28 @@ def _can_accelerate(checked_torch: str) -> bool:
 
 
 def join(settings: str) -> None:
-    first, channel, inode, only, skip, stand_ins, checked_torch, ledger = settings.split("|", 7)
+    first, channel, inode, only, skip, pairs, stand_ins, checked_torch, ledger = settings.split("|", 8)
+    replace = dict(pair.split("=") for pair in pairs.split())
     if ledger:
         atexit.register(_have_report_printed, int(first), int(channel), int(inode))  # the first handler runs last
     threading._register_atexit(_keep_script_path)  # type: ignore[attr-defined]  # before all exit handlers
     imports = sys.modules["foveal._imports"] = _load("_imports")
 
-    def provide_after_torch(name: str) -> None:
-        def provide(compiled: ModuleSpec | None) -> ModuleType:
-            importlib.import_module("torch")
-            if imports.providers.get(name, provide) is provide:
-                raise ModuleNotFoundError(f"No module named {name!r}", name=name)
-            return imports.providers[name](compiled)
-
-        imports.providers[name] = early[name] = provide
+    def provide_after_torch(name: str, compiled: ModuleSpec | None) -> ModuleType:
+        importlib.import_module("torch")
+        provider = imports.provider_in(imports.replacements, name) or imports.provider_in(imports.providers, name)
+        if provider in (None, provide_after_torch):
+            raise ModuleNotFoundError(f"No module named {name!r}", name=name)
+        return provider(name, compiled)
 
     def start() -> None:
-        for name, provider in early.items():
-            if imports.providers.get(name) is provider:  # and not the stand-in's own
-                del imports.providers[name]
-        _accelerate(ledger, os.getpid() == int(first), only, skip)
+        for table in (imports.providers, imports.replacements):
+            for name in [name for name, own in table.items() if own is provide_after_torch]:
+                del table[name]
+        _accelerate(ledger, os.getpid() == int(first), only, skip, replace)
 
-    early: dict[str, object] = {}  # a program may import a stand-in before torch
-    for name in stand_ins.split() if stand_ins and _can_accelerate(checked_torch) else ():
-        provide_after_torch(name)
+    if (stand_ins or replace) and _can_accelerate(checked_torch):  # a program may import a stand-in before torch
+        imports.providers.update(dict.fromkeys(stand_ins.split(), provide_after_torch))
+        imports.replacements.update(dict.fromkeys(replace, provide_after_torch))
     # It may be foveal itself that is importing torch.
     imports.after_import("torch", lambda: imports.after_import("foveal", start) if "foveal" in sys.modules else start())

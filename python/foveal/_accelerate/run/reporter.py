@@ -4,6 +4,7 @@ Its input is a socket. That process sends a byte as it exits, and waits for this
 Python, this one has to notice. The socket's end does not tell, because a background job may have inherited it.
 """
 
+import contextlib
 import os
 import runpy
 import select
@@ -29,13 +30,20 @@ def _wait_for(process: str) -> None:
             channels.clear()  # the program has closed its descriptors, and goes on
 
 
-if __name__ == "__main__" and os.fork() == 0:  # so that the program has no child that it did not start
-    ledger = Path(sys.argv[1])
+def print_report(ledger: Path, counts_first: bool = False) -> None:
+    """`counts_first` says that the first process is among the workers."""
     reporting = runpy.run_path(str(Path(__file__).parents[1] / "report.py"))
-    _wait_for(sys.argv[2])
-    if ledger.exists():  # unless the program could not be started
-        contents, size = ledger.read_bytes(), reporting["LEDGER_BYTES"]
+    contents, size = ledger.read_bytes(), reporting["LEDGER_BYTES"]
+    with contextlib.suppress(PermissionError):  # on Windows, while a worker that lives on has it open
         ledger.unlink()
-        counts = reporting["read_ledger"](contents[:size])
-        words = reporting["report_of"](counts) if counts else "foveal served no calls: no process was accelerated"
-        print(words, *dict.fromkeys(contents[size:].decode(errors="replace").splitlines()), sep="\n", file=sys.stderr)
+    counts = reporting["read_ledger"](contents[:size])
+    if counts_first and (worker := ("worker", "", "")) in counts:
+        counts[worker] = counts[worker][0] - 1, 0.0
+    words = reporting["report_of"](counts) if counts else "foveal served no calls: no process was accelerated"
+    print(words, *dict.fromkeys(contents[size:].decode(errors="replace").splitlines()), sep="\n", file=sys.stderr)
+
+
+if __name__ == "__main__" and os.fork() == 0:  # so that the program has no child that it did not start
+    _wait_for(sys.argv[2])
+    if os.path.exists(sys.argv[1]):  # unless the program could not be started
+        print_report(Path(sys.argv[1]))

@@ -7,32 +7,12 @@ from importlib.machinery import ModuleSpec
 from types import FrameType, ModuleType, SimpleNamespace
 from typing import Any
 
-from torch import Tensor
-
 from foveal._accelerate.stand_in import StandIn
-from foveal._accelerate.stand_ins._shared.aggregation import Window
+from foveal._accelerate.stand_ins._shared.aggregation import with_dcnv3
 from foveal._imports import after_import
 
 _VERSION = "1.1"  # the first that takes remove_center
-_EXTENSION = StandIn("DCNv3")
-
-
-def _by_group(window: Window, offset: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
-    return offset.unflatten(3, (window.groups, window.taps, 2)), mask.unflatten(3, (window.groups, window.taps))
-
-
-@_EXTENSION.serves("deform_aggregate")
-def dcnv3_forward(input: Tensor, offset: Tensor, mask: Tensor, *options: Any) -> Tensor:
-    """After the window come im2col_step and, from version 1.1 on, remove_center."""
-    window = Window(*options[:11], *options[12:])
-    return window.aggregate(input, *_by_group(window, offset, mask))
-
-
-@_EXTENSION.serves("deform_aggregate")
-def dcnv3_backward(input: Tensor, offset: Tensor, mask: Tensor, *options: Any) -> list[Tensor]:
-    """Here the result's gradient comes before im2col_step."""
-    window = Window(*options[:11], *options[13:])
-    return [own.flatten(3) for own in window.aggregate_back(options[11], input, *_by_group(window, offset, mask))]
+_EXTENSION = with_dcnv3(StandIn("DCNv3"))
 
 
 def _add_distribution() -> None:

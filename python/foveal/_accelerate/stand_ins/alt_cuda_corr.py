@@ -19,7 +19,8 @@ def forward(fmap1: Tensor, fmap2: Tensor, coords: Tensor, radius: int) -> list[T
 @_EXTENSION.serves("correlation")
 def backward(fmap1: Tensor, fmap2: Tensor, coords: Tensor, corr_grad: Tensor, radius: int) -> list[Tensor]:
     """As in the original, the coordinates get zeros."""
-    maps, sums = (fmap1.movedim(3, 1), fmap2.movedim(3, 1)), list[Tensor]()
+    maps = fmap1.movedim(3, 1), fmap2.movedim(3, 1)
+    sums: list[Tensor] = []
     for own, grad in zip(coords.unbind(1), corr_grad.unbind(1), strict=True):
         steps = grad.unflatten(1, (2 * radius + 1, -1)).transpose(1, 2)
         terms = kernels.correlation_backward(steps, *maps, radius, own.movedim(3, 1), 1, [True, True, False])[:2]

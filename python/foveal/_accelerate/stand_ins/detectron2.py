@@ -11,14 +11,13 @@ from torch import Tensor
 
 from foveal._accelerate.adapters._boxes import at_or_above
 from foveal._accelerate.stand_in import StandIn, counted, kernels
-from foveal._accelerate.stand_ins._shared import convolution, cuda_version
+from foveal._accelerate.stand_ins._shared import convolution, cuda_version, has_cuda
+from foveal._accelerate.stand_ins._shared.positional_convolutions import with_convolutions
 from foveal._arguments import pair
 from foveal._imports import after_import
 
 _EXTENSION = StandIn("detectron2._C")
-_EXTENSION.members.update(
-    get_compiler_version=lambda: "foveal", get_cuda_version=cuda_version, has_cuda=lambda: torch.ops.foveal._has_cuda()
-)
+_EXTENSION.members.update(get_compiler_version=lambda: "foveal", get_cuda_version=cuda_version, has_cuda=has_cuda)
 _SCHEMAS = [
     "nms_rotated(Tensor boxes, Tensor scores, float threshold) -> Tensor",
     "box_iou_rotated(Tensor boxes1, Tensor boxes2) -> Tensor",
@@ -51,38 +50,7 @@ def roi_align_rotated_backward(grad: Tensor, rois: Tensor, *options: Any) -> Ten
     return kernels.roi_align_rotated_backward(grad, rois, *options, True)
 
 
-def _window(numbers: tuple[int, ...]) -> list[Any]:
-    """From the kernel's size, the stride, the padding and the dilation, each with x first, and the two groups."""
-    return [*(numbers[i ^ 1] for i in range(2, 8)), *numbers[8:10], False]
-
-
-@_EXTENSION.serves("deform_conv2d")
-def deform_conv_forward(input: Tensor, weight: Tensor, offset: Tensor, output: Tensor, *others: Any) -> None:
-    convolution.convolve([input, weight, offset, None, None], _window(others[2:]), output)
-
-
-@_EXTENSION.serves("deform_conv2d")
-def deform_conv_backward_input(
-    input: Tensor, offset: Tensor, grad: Tensor, for_input: Tensor, for_offset: Tensor, weight: Tensor, *others: Any
-) -> None:
-    results = [for_input, None, for_offset, None, None]
-    convolution.convolve_back(grad, [input, weight, offset, None], _window(others[1:]), results)
-
-
-@_EXTENSION.serves("deform_conv2d")
-def deform_conv_backward_filter(input: Tensor, offset: Tensor, grad: Tensor, for_weight: Tensor, *others: Any) -> None:
-    convolution.find_weight_gradient(grad, input, offset, _window(others[2:]), others[12], for_weight)
-
-
-@_EXTENSION.serves("deform_conv2d")
-def modulated_deform_conv_forward(*arguments: Any) -> None:
-    """After the tensors come the kernel's size, a window with y first, and whether there is a bias."""
-    convolution.convolve_modulated(arguments[:8], [*arguments[10:18], True], arguments[18])
-
-
-@_EXTENSION.serves("deform_conv2d")
-def modulated_deform_conv_backward(*arguments: Any) -> None:
-    convolution.convolve_modulated_back(arguments[:13], [*arguments[15:23], True], arguments[23])
+with_convolutions(_EXTENSION, "deform_conv_backward_filter")
 
 
 def _convolve_on_cpu(
@@ -129,12 +97,24 @@ def _evaluate_with_pycocotools() -> None:
         module["COCOeval_opt"] = module["COCOeval"]
 
 
+def _map_to_onnx() -> None:
+    """A trace holds these operators, and not those that they call."""
+    symbolic = sys.modules["foveal._onnx.torchscript"].symbolic
+    mappings = {
+        "roi_align_rotated_forward": lambda graph, *given: symbolic("roi_align_rotated", graph, *given, True),
+        "box_iou_rotated": lambda graph, *given: symbolic("box_iou", graph, *given, "cxcywhr"),
+    }
+    for name, mapping in mappings.items():
+        torch.onnx.register_custom_op_symbolic(f"detectron2::{name}", mapping, 9)
+
+
 @_EXTENSION.prepares
 def _register(extension: ModuleType) -> None:
     _libraries.append(torch.library.Library("detectron2", "FRAGMENT"))
     for schema in _SCHEMAS:
         name = _libraries[0].define(schema)
         _libraries[0].impl(name, getattr(extension, name), "CompositeImplicitAutograd")
+    after_import("foveal._onnx.torchscript", _map_to_onnx)
     after_import("detectron2.layers.deform_conv", _let_cpus_convolve)
     after_import("detectron2.evaluation.fast_eval_api", _evaluate_with_pycocotools)
 

@@ -16,7 +16,8 @@ from foveal._accelerate.adapters.monai._affine import LEAST_POINTS, sample_affin
 from foveal._accelerate.adapters.monai._meta import META_TENSOR, as_result_of, converted, without_meta
 from foveal._accelerate.patches import Function, Unserved, note_left, require
 from foveal._accelerate.report import TOO_SMALL
-from foveal._accelerate.reruns import Invocation, Overlay, Rerun
+from foveal._accelerate.reruns import Invocation, Rerun
+from foveal._overlays import Overlay
 
 _ARRAY, _FUNCTIONAL = "monai.transforms.spatial.array", "monai.transforms.spatial.functional"
 _WIDE = torch.float32, torch.float64
@@ -184,6 +185,7 @@ class _RandomAffine(Overlay):
 
 def _random_affine(call: Invocation) -> Any:
     require(call.arguments["grid"] is None, "a given grid")
+    require(call.arguments["spatial_size"] is None or call.arguments["self"]._cached_grid is None, "a cached grid")
     call.arguments["self"] = _RandomAffine.of(call, call.arguments["self"])
     return call.run()
 

@@ -10,7 +10,8 @@ from foveal._accelerate.adapters._arrays import require_constant_on_cpu
 from foveal._accelerate.adapters._masks import DEFERRING, Resized, as_tensors
 from foveal._accelerate.adapters._tables import fill_around, run_of
 from foveal._accelerate.patches import require
-from foveal._accelerate.reruns import Invocation, Rerun, rebound
+from foveal._accelerate.reruns import Invocation, Rerun
+from foveal._overlays import rebound
 
 _LEAST_PIXELS = 1 << 16  # of a mask, which repay a step in Python for each
 

@@ -10,6 +10,12 @@ Arguments that only tune the original's kernels, or repeat a size, are passed ov
 
 import torch
 
+from foveal._library import is_loaded
+
+
+def has_cuda() -> bool:
+    return torch.ops.foveal._has_cuda() if is_loaded else torch.version.cuda is not None
+
 
 def cuda_version() -> str | None:
-    return torch.version.cuda if torch.ops.foveal._has_cuda() else "not available"
+    return torch.version.cuda if has_cuda() else "not available"

@@ -1,12 +1,12 @@
 """The core of DCNv3 and DCNv4."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from foveal._accelerate.adapters._boxes import widened
-from foveal._accelerate.stand_in import kernels
+from foveal._accelerate.stand_in import StandIn, kernels
 
 _OFF_THE_MAP = -6e4  # which float16 holds
 
@@ -73,3 +73,25 @@ class Window(NamedTuple):
             starts = (places * stride + (half - padding) - half * self.offset_scale).view(-1, *[1] * (3 - axis))
             is_off.append(starts + (steps * dilation + widened(offset[..., 1 - axis])) * self.offset_scale <= -1)
         return (is_off[0] | is_off[1]).unsqueeze(-1)
+
+
+def _by_group(window: Window, offset: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+    return offset.unflatten(3, (window.groups, window.taps, 2)), mask.unflatten(3, (window.groups, window.taps))
+
+
+def dcnv3_forward(input: Tensor, offset: Tensor, mask: Tensor, *options: Any) -> Tensor:
+    """After the window come im2col_step and, from version 1.1 on, remove_center."""
+    window = Window(*options[:11], *options[12:])
+    return window.aggregate(input, *_by_group(window, offset, mask))
+
+
+def dcnv3_backward(input: Tensor, offset: Tensor, mask: Tensor, *options: Any) -> list[Tensor]:
+    """Here the result's gradient comes before im2col_step."""
+    window = Window(*options[:11], *options[13:])
+    return [own.flatten(3) for own in window.aggregate_back(options[11], input, *_by_group(window, offset, mask))]
+
+
+def with_dcnv3(stand_in: StandIn) -> StandIn:
+    stand_in.serves("deform_aggregate")(dcnv3_forward)
+    stand_in.serves("deform_aggregate")(dcnv3_backward)
+    return stand_in

@@ -24,6 +24,8 @@ class _InLite(Function):
 class _WithoutOriginal(_InLite):
     """For a function whose own code ends in an operator that foveal lacks."""
 
+    needs_kernels = False
+
     def refusal(self, arguments: tuple[Any, ...]) -> str:
         return ""
 
@@ -48,8 +50,15 @@ PATCHES = [
         attend_to_levels,
         compiles=True,
     ),
-    _WithoutOriginal("mmcv.ops.diff_iou_rotated", "diff_iou_rotated_2d", "box_iou", _paired_overlap, compiles=True),
     _WithoutOriginal(
-        "mmcv.ops.diff_iou_rotated", "diff_iou_rotated_3d", "box_iou", _paired_cuboid_overlap, compiles=True
+        "mmcv.ops.diff_iou_rotated", "diff_iou_rotated_2d", "box_iou", _paired_overlap, compiles=True, exports=True
+    ),
+    _WithoutOriginal(
+        "mmcv.ops.diff_iou_rotated",
+        "diff_iou_rotated_3d",
+        "box_iou",
+        _paired_cuboid_overlap,
+        compiles=True,
+        exports=True,
     ),
 ]

@@ -1,21 +1,18 @@
 """Overlap and suppression."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
-from foveal._accelerate.adapters._boxes import as_compared, at_or_above, from_clockwise_radians, widened
+from foveal._accelerate.adapters._boxes import as_compared, at_or_above, from_clockwise_radians, grown
 from foveal._accelerate.stand_in import kernels
 from foveal._accelerate.stand_ins.mmcv.extension import EXTENSION
 
 
-def _grown(boxes: Tensor, offset: int) -> Tensor:
-    """With an offset of 1, a box includes the pixel at its high corner."""
-    return torch.cat([widened(boxes[:, :2]), widened(boxes[:, 2:]) + offset], 1) if offset else boxes
-
-
 @EXTENSION.serves("nms")
 def nms(boxes: Tensor, scores: Tensor, iou_threshold: float, offset: int) -> Tensor:
-    return kernels.nms(_grown(boxes, offset), scores, as_compared(iou_threshold, torch.float32))
+    return kernels.nms(grown(boxes, offset), scores, as_compared(iou_threshold, torch.float32))
 
 
 def _suppress_outright(boxes: Tensor, scores: Tensor, threshold: float, min_score: float) -> tuple[Tensor, Tensor]:
@@ -40,10 +37,10 @@ def softnms(
     offset: int,
 ) -> Tensor:
     if method == 0:
-        kept, lowered = _suppress_outright(_grown(boxes, offset), scores, iou_threshold, min_score)
+        kept, lowered = _suppress_outright(grown(boxes, offset), scores, iou_threshold, min_score)
     else:
         decay = "linear" if method == 1 else "gaussian"
-        kept, lowered = kernels.soft_nms(_grown(boxes, offset), scores, iou_threshold, sigma, min_score, decay)
+        kept, lowered = kernels.soft_nms(grown(boxes, offset), scores, iou_threshold, sigma, min_score, decay)
         # In mmcv, the first box stays even below min_score.
         first = torch.cat([scores, scores.new_full([1], -torch.inf)]).argmax(0, keepdim=True)[: scores.size(0)]
         kept, lowered = torch.cat([first, kept[1:]]), torch.cat([scores[first], lowered[1:]])
@@ -78,9 +75,9 @@ def _suppress_shapes(boxes: Tensor, scores: Tensor, threshold: float, fmt: str) 
 
 
 @EXTENSION.serves("nms")
-def nms_rotated(
-    dets: Tensor, scores: Tensor, _order: Tensor, _ranked: Tensor, _labels: Tensor, threshold: float, _has_labels: bool
-) -> Tensor:
+def nms_rotated(dets: Tensor, scores: Tensor, *others: Any) -> Tensor:
+    """After two tensors, or three from 1.7.1 on, come the threshold and whether there are labels."""
+    threshold = others[-2]
     return _suppress_shapes(from_clockwise_radians(dets[:, :5]), scores, threshold, "cxcywhr")
 
 
@@ -101,7 +98,7 @@ def _measure(first: Tensor, second: Tensor, fmt: str, is_over_first: int, aligne
 
 @EXTENSION.serves("box_iou")
 def bbox_overlaps(boxes1: Tensor, boxes2: Tensor, ious: Tensor, mode: int, aligned: bool, offset: int) -> None:
-    _measure(_grown(boxes1, offset), _grown(boxes2, offset), "xyxy", mode, aligned, ious)
+    _measure(grown(boxes1, offset), grown(boxes2, offset), "xyxy", mode, aligned, ious)
 
 
 @EXTENSION.serves("box_iou")

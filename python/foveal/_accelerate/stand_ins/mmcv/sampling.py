@@ -65,7 +65,8 @@ def _box_points(boxes: Tensor, size: torch.Size, spatial_scale: float, points: i
     """
     y, x, width, height, angle = widened(boxes).reshape(-1, *size, 5).unbind(3)
     rows, columns = (torch.arange(extent, device=boxes.device) for extent in size)
-    centre, offsets = torch.stack([x, y], 1) * spatial_scale, list[Any]([0])
+    centre = torch.stack([x, y], 1) * spatial_scale
+    offsets: list[Any] = [0]
     if points > 1:
         along = torch.stack([angle.cos(), angle.sin()], 1) * (width * spatial_scale / 2)[:, None]
         across = torch.stack([-angle.sin(), angle.cos()], 1) * (height * spatial_scale / 2)[:, None]
@@ -79,16 +80,18 @@ _BORDER = 1
 
 
 @EXTENSION.serves("flow_warp")
-def rotated_feature_align_forward(features: Tensor, boxes: Tensor, output: Tensor, **options: Any) -> None:
+def rotated_feature_align_forward(
+    features: Tensor, boxes: Tensor, output: Tensor, *values: Any, **options: Any
+) -> None:
     output.copy_(features)
-    for flow, is_read in _box_points(boxes, features.shape[2:], **options):
+    for flow, is_read in _box_points(boxes, features.shape[2:], *values, **options):
         output.addcmul_(kernels.flow_warp(features, flow, 0, _BORDER), is_read.to(output.dtype))
 
 
 @EXTENSION.serves("flow_warp")
-def rotated_feature_align_backward(grad: Tensor, boxes: Tensor, result: Tensor, **options: Any) -> None:
+def rotated_feature_align_backward(grad: Tensor, boxes: Tensor, result: Tensor, *values: Any, **options: Any) -> None:
     result.copy_(grad)
-    for flow, is_read in _box_points(boxes, grad.shape[2:], **options):
+    for flow, is_read in _box_points(boxes, grad.shape[2:], *values, **options):
         result += kernels.flow_warp_backward(grad * is_read, grad, flow, 0, _BORDER, [True, False])[0]
 
 

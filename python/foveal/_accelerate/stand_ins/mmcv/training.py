@@ -1,38 +1,56 @@
-"""The focal loss and synchronised batch normalisation, in plain tensor operations."""
+"""The focal losses and synchronised batch normalisation, in plain tensor operations."""
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from foveal._accelerate.adapters._boxes import widened
 from foveal._accelerate.stand_in import write_into
+from foveal._accelerate.stand_ins._shared.focal_loss import focal_loss, focal_slope
 from foveal._accelerate.stand_ins.mmcv.extension import EXTENSION
 
 
-def focal_loss(logits: Tensor, classes: Tensor, weights: Tensor, gamma: float, alpha: float) -> Tensor:
-    """For each logit. A class beyond the last is the background."""
-    is_target = classes[:, None] == torch.arange(logits.size(1), device=logits.device)
-    toward_truth = torch.where(is_target, logits, -logits)
-    loss = -functional.logsigmoid(toward_truth) * (gamma * functional.logsigmoid(-toward_truth)).exp()
-    loss = torch.where(is_target, alpha * loss, (1 - alpha) * loss)
-    return loss * weights[classes, None] if weights.numel() else loss
+def _weighted(terms: Tensor, classes: Tensor, weights: Tensor) -> Tensor:
+    return terms * weights[classes, None] if weights.numel() else terms
 
 
 @EXTENSION.serves("sigmoid_focal_loss")
 def sigmoid_focal_loss_forward(
     logits: Tensor, classes: Tensor, weights: Tensor, output: Tensor, **options: float
 ) -> None:
-    output.copy_(focal_loss(logits, classes, weights, **options))
+    output.copy_(_weighted(focal_loss(logits, classes, **options), classes, weights))
 
 
 @EXTENSION.serves("sigmoid_focal_loss")
 def sigmoid_focal_loss_backward(
     logits: Tensor, classes: Tensor, weights: Tensor, derivatives: Tensor, **options: float
 ) -> None:
-    with torch.enable_grad():
-        own = logits.detach().requires_grad_()
-        total = focal_loss(own, classes, weights, **options).sum()
-    write_into([derivatives], torch.autograd.grad(total, own))
+    derivatives.copy_(_weighted(focal_slope(logits, classes, **options), classes, weights))
+
+
+def _truth(softmax: Tensor, classes: Tensor, weights: Tensor, alpha: float) -> tuple[Tensor, Tensor, Tensor]:
+    """Its probability, the logarithm of that, and the row's weight. A negative class has none."""
+    probability = widened(softmax).gather(1, classes.clamp(min=0)[:, None])
+    weight = _weighted(alpha * (classes >= 0).to(probability.dtype)[:, None], classes.clamp(min=0), weights)
+    return probability, probability.clamp(min=torch.finfo(torch.float32).tiny).log(), weight
+
+
+@EXTENSION.serves("softmax_focal_loss")
+def softmax_focal_loss_forward(
+    softmax: Tensor, classes: Tensor, weights: Tensor, output: Tensor, gamma: float, alpha: float
+) -> None:
+    probability, logarithm, weight = _truth(softmax, classes, weights, alpha)
+    output.copy_(-(weight * (1 - probability) ** gamma * logarithm)[:, 0])
+
+
+@EXTENSION.serves("softmax_focal_loss")
+def softmax_focal_loss_backward(
+    softmax: Tensor, classes: Tensor, weights: Tensor, _scratch: Tensor, derivatives: Tensor, gamma: float, alpha: float
+) -> None:
+    probability, logarithm, weight = _truth(softmax, classes, weights, alpha)
+    rest = 1 - probability
+    slope = weight * rest**gamma * (gamma * probability * logarithm / rest.masked_fill(rest == 0, 1) - 1)
+    is_target = classes[:, None] == torch.arange(softmax.size(1), device=softmax.device)
+    derivatives.copy_(slope * (is_target.to(softmax.dtype) - softmax))
 
 
 # mmcv's Python sums the statistics over all processes. These get an (N, C, pixels) input, and float32 for each channel.
