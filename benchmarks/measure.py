@@ -57,6 +57,8 @@ def agrees(got: Tensor, expected: Tensor, tolerance: float) -> bool:
         return False
     if expected.dtype == torch.bool:  # rounding may carry a few values across their threshold
         return bool((got != expected).sum() <= tolerance * expected.sum())
+    if expected.dtype == torch.uint8 and tolerance >= 1:  # in levels, for a peer that rounds between its passes
+        return bool((got.int() - expected).abs().max() <= tolerance)
     if expected.dtype == torch.uint8:  # or to the next level, or the next pixel
         return bool((got != expected).sum() <= 0.02 * expected.numel())
     if not expected.is_floating_point():

@@ -12,7 +12,10 @@ from workloads import Suite, Workload, in_any_form, log_uniform, with_backward
 
 def resizing(name: str, shape: tuple[int, ...], size: tuple[int, ...], kind: str = "float", **options: Any) -> Workload:
     return Workload(
-        f"resize/{name}", lambda: (picture(shape, kind),), lambda lib, x: lib.resize(x, size, **options), tolerance=1e-3
+        f"resize/{name}",
+        lambda: (picture(shape, kind),),
+        lambda lib, x: lib.resize(x, size, **options),
+        tolerance=1 if kind == "interleaved" else 1e-3,
     )
 
 

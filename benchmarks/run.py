@@ -36,7 +36,11 @@ def engine_jobs(workload: Workload, inputs: Inputs, expected: Tensor) -> dict[st
     jobs: dict[str, Callable[[], Any]] = {}
     if workload.opencv is not None:
         run = workload.opencv(*inputs)
-        if not agrees(torch.from_numpy(run()).view(1, *expected.shape[2:], -1).movedim(3, 1), expected, 1e-3):
+        if not agrees(
+            torch.from_numpy(run()).view(1, *expected.shape[2:], -1).movedim(3, 1),
+            expected,
+            max(workload.tolerance, 1e-3),
+        ):
             raise SystemExit(f"{workload.name}: OpenCV and PyTorch disagree")
         jobs["opencv"] = run
     if workload.onnx is None:

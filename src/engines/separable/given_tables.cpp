@@ -1,6 +1,7 @@
 // The engine on tables that an adapter makes with another library's own arithmetic. It is for the CPU alone.
 #include <ATen/ops/zeros.h>
 
+#include "core/huge_pages.h"
 #include "engines/separable/splines.h"
 #include "layer/checks.h"
 #include "layer/launch.h"
@@ -82,6 +83,7 @@ void apply(const Tensor& input, const Tensor& output, at::TensorList first, at::
               "output must have the images and channels of input");
   if (Result(result) >= Result::kCopies) checks.same_device_and_dtype("output", output, "input", input);
   if (!needs_values(output)) return;
+  if (output.is_contiguous()) prefer_huge_pages(output.data_ptr(), output.nbytes());  // an adapter has just made it
   SeparableJob job{view_of(input), view_of(output), {}, Result(result), threshold, view_of(input).element};
   std::vector<OwnedTable> tables;
   tables.reserve(3);

@@ -27,11 +27,18 @@ def _blocks(crop_mask: Any, boxes: Tensor, count: int, height: int, width: int) 
     return list(zip(*runs, strict=True))
 
 
+def _zeros(like: Tensor, count: int, height: int, width: int) -> Tensor:
+    """foveal's own results get huge pages, without which the page faults would take longer than all else."""
+    return torch.ops.foveal.resize(
+        like.new_zeros(1, count, 1, 1, dtype=torch.uint8), [height, width], "nearest", False, False, None, False, False
+    )[0]
+
+
 def _crop(crop_mask: Any, masks: Any, boxes: Tensor) -> Tensor:
     if masks.dtype != torch.uint8 or masks.shape[1] * masks.shape[2] < _LEAST_PIXELS:
         return crop_mask(as_tensors(masks), boxes)
     is_deferred = isinstance(masks, Resized)
-    cropped = boxes.new_zeros(masks.shape, dtype=torch.uint8) if is_deferred else masks
+    cropped = _zeros(boxes, *masks.shape) if is_deferred else masks
     for index, (rows, columns) in enumerate(_blocks(crop_mask, boxes, *masks.shape)):
         if is_deferred:
             masks[index][..., rows, columns].write(cropped[index, rows, columns])
