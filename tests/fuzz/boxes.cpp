@@ -44,6 +44,7 @@ Arguments suppression_arguments(Draw& draw) {
   const int64_t count = draw.count() * draw.one_of<int64_t>({1, 20});
   const Format format = draw_format(draw);
   const at::Tensor boxes = format.boxes(draw, {count});
+  const std::string mode = format.mode;
   return {{"dets", boxes},
           {"boxes", boxes},
           {"scores", draw.tensor({count}, draw.coordinate_type())},
@@ -51,7 +52,7 @@ Arguments suppression_arguments(Draw& draw) {
           {"iou_threshold", double(draw.between(-2, 22)) / 20},
           {"max_output", draw.flag() ? c10::IValue(draw.count()) : c10::IValue()},
           {"fmt", format.name},
-          {"mode", format.mode},
+          {"mode", mode == "giou" || mode == "ciou" ? "diou" : mode},  // those two are for box_iou alone
           {"greedy", !draw.flag()}};
 }
 

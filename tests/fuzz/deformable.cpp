@@ -91,6 +91,7 @@ Arguments attention_call(Draw& draw) {
           {"level_start_index", at::tensor(starts)},
           {"sampling_locations", locations},
           {"attention_weights", weights},
+          {"propagate_nan", draw.flag()},
           {"points_per_level", is_uneven ? c10::IValue(counts) : c10::IValue()},
           {"discrete", draw.flag()},
           {"grad", draw.tensor({images, queries, heads * depth}, type)},
@@ -115,6 +116,7 @@ Arguments aggregation_call(Draw& draw) {
           {"stride", window.stride},
           {"padding", window.padding},
           {"dilation", window.dilation},
+          {"propagate_nan", draw.flag()},
           {"offset_scale", draw.one_of({1.0, 2.5, 0.0})},
           {"output_mask", draw.flags(3)}};
 }

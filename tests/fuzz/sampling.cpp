@@ -46,6 +46,7 @@ Arguments grid_call(Draw& draw) {
   const double reach = draw.one_of({0.8, 1.3, 6.0});
   add_points(draw, call, "grid", draw.tensor(sizes, draw.coordinate_type(), -reach, reach));
   call["align_corners"] = draw.flag();
+  call["propagate_nan"] = draw.flag();
   return call;
 }
 
