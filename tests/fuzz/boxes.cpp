@@ -22,7 +22,8 @@ Format draw_format(Draw& draw) {
                                      {"cxcyczwhdr", 7}});
   const bool is_rotated = format.width == 5 || format.width == 8;
   format.mode = draw.one_of({"iou", "iof", is_rotated ? "probiou" : "iou"});
-  if (!is_rotated && format.width < 7 && draw.flag()) format.mode = draw.one_of({"diou", "diou", "giou", "ciou"});
+  if (!is_rotated && format.width < 7 && draw.flag())
+    format.mode = draw.one_of({"diou", "diou", "giou", format.width == 4 ? "ciou" : "giou"});
   return format;
 }
 

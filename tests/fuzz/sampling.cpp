@@ -80,8 +80,8 @@ Arguments flow_call(Draw& draw) {
 
 const Family flow_warp("flow_warp", flow_call);
 
-Arguments resize_call(Draw& draw) {
-  Sizes map{draw.one_of<int64_t>({1, 2, 0}), draw.count(), draw.extent(), draw.extent()};
+Arguments resize_call(Draw& draw, int64_t fewest_channels) {
+  Sizes map{draw.one_of<int64_t>({1, 2, 0}), std::max(draw.count(), fewest_channels), draw.extent(), draw.extent()};
   Sizes size{draw.extent(), draw.one_of<int64_t>({draw.extent(), map[3], 2 * map[3], 70})};
   if (draw.flag()) {
     map.insert(map.begin() + 2, draw.between(1, 5));
@@ -108,7 +108,8 @@ Arguments resize_call(Draw& draw) {
           {"channels_last", draw.flag()}};
 }
 
-const Family resize("resize", resize_call);
+const Family resize("resize", [](Draw& draw) { return resize_call(draw, 0); });
+const Family resize_argmax("resize_argmax", [](Draw& draw) { return resize_call(draw, 1); });
 
 Arguments splat_call(Draw& draw) {
   Sizes sizes{draw.one_of<int64_t>({1, 2, 0}), draw.count(), draw.extent(), draw.extent()};
