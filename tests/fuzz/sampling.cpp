@@ -63,7 +63,8 @@ Arguments warp_call(Draw& draw) {
   const at::Tensor matrix = changes + at::eye(rows, rank + 1);
   add_points(draw, call, "matrix", draw.laid_out(matrix, draw.coordinate_type()));
   call["size"] = Sizes(sizes.begin() + 1, sizes.end());
-  call["antialias"] = draw.one_in(4) && call["grad"].toTensor().numel() < 200 && rank == 2;
+  call["antialias"] =
+      draw.one_in(4) && call["grad"].toTensor().numel() < 200 && rank == 2 && call["interpolation_mode"].toInt() < 3;
   return call;
 }
 
