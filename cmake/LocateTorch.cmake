@@ -17,10 +17,10 @@ endif()
 
 foveal_follow_torch_links(foveal_torch_root)
 foveal_torch_version("${foveal_torch_root}" FOVEAL_TORCH_VERSION)
-if(NOT FOVEAL_TORCH_VERSION OR FOVEAL_TORCH_VERSION VERSION_LESS 2.11)
+if(NOT FOVEAL_TORCH_VERSION OR FOVEAL_TORCH_VERSION VERSION_LESS 2.7)
   message(FATAL_ERROR
-    "foveal is built against the torch that you run, and found no torch 2.11 or newer.\n"
-    "  With Python: run `pip install 'torch>=2.11'` first.\n"
+    "foveal is built against the torch that you run, and found no torch 2.7 or newer.\n"
+    "  With Python: run `pip install 'torch>=2.7'` first.\n"
     "  With LibTorch alone: set FOVEAL_TORCH_ROOT to its folder.")
 endif()
 message(STATUS "Building against torch ${FOVEAL_TORCH_VERSION} in ${foveal_torch_root}")

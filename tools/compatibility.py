@@ -35,7 +35,8 @@ def cpu_only(folder: Path) -> None:
 
 
 ENVIRONMENTS = {
-    "oldest": from_pypi("2.11.0", "0.26.0"),
+    "oldest": from_pypi("2.7.0", "0.22.0"),
+    "middle": from_pypi("2.11.0", "0.26.0"),
     "newest": from_pypi(PINNED["torch"], PINNED["torchvision"]),
     "cpu-only": cpu_only,
 }

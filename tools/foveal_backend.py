@@ -14,7 +14,7 @@ from typing import Any
 from scikit_build_core import build
 from scikit_build_core.build import *  # noqa: F403 (the hooks that stay as they are)
 
-OLDEST_TORCH = 2, 11
+OLDEST_TORCH = 2, 7  # before which torch's wheels have another C++ ABI
 _REMEDY = f"""
 foveal is compiled against the torch that you run, and found none for {sys.executable}.
   With pip: run `pip install torch` first, then install foveal again.
@@ -52,9 +52,11 @@ def _imported_torch() -> str:
 
 def _version_of(root: str) -> tuple[int, int]:
     # conda's package may have no headers, and a LibTorch has no Python.
+    macros = r"TORCH_VERSION_MAJOR (\d+).*TORCH_VERSION_MINOR (\d+)"
     sources = {
         "version.py": r"__version__ = .(\d+)\.(\d+)",
-        "include/torch/headeronly/version.h": r"TORCH_VERSION_MAJOR (\d+).*TORCH_VERSION_MINOR (\d+)",
+        "include/torch/headeronly/version.h": macros,
+        "include/torch/csrc/api/include/torch/version.h": macros,  # up to torch 2.9
     }
     for name, pattern in sources.items():
         path = Path(root, name)

@@ -1,4 +1,4 @@
-# Builds the wheel, tests that file beside three builds of torch, and publishes it for a tag such as v0.3.0.
+# Builds the wheels, tests those files beside five builds of torch, and publishes them for a tag such as v0.3.0.
 # Started by hand, it does all but the last step.
 name: release
 
@@ -33,7 +33,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        torch: [oldest, newest, cpu-only, plain]
+        torch: [oldest, middle, newest, cpu-only, plain]
     steps:
       - uses: actions/checkout@v4
       - uses: ./.github/prepare

@@ -9,7 +9,7 @@ import torch
 
 _SOURCE = Path(__file__).resolve().parent
 _RUNNING = ".".join(torch.__version__.split(".")[:2])
-TORCH_VERSION, OLDEST_TORCH = tuple(map(int, _RUNNING.split("."))), (2, 11)
+TORCH_VERSION, OLDEST_TORCH = tuple(map(int, _RUNNING.split("."))), (2, 7)
 _FILE_NAME = "libfoveal.dylib" if sys.platform == "darwin" else "libfoveal.so"
 
 

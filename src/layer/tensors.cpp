@@ -8,6 +8,7 @@
 #include <cstdlib>
 
 #include "core/huge_pages.h"
+#include "layer/torch_versions.h"
 
 namespace foveal {
 namespace {
@@ -29,9 +30,9 @@ bool is_channels_last(const at::Tensor& tensor) {
   // suggest_memory_format() also depends on irrelevant strides, such as the batch stride of a decoded image.
   if (tensor.dim() != 4 && tensor.dim() != 5) return false;
   const c10::SymIntArrayRef sizes = tensor.sym_sizes(), strides = tensor.sym_strides();
-  if (!TORCH_GUARD_OR_FALSE(strides[1].sym_eq(1)) || !TORCH_GUARD_OR_FALSE(sizes[1].sym_gt(1))) return false;
+  if (!is_known_to_hold(strides[1].sym_eq(1)) || !is_known_to_hold(sizes[1].sym_gt(1))) return false;
   for (int64_t axis = 2; axis < tensor.dim(); ++axis) {
-    if (TORCH_GUARD_OR_FALSE(sizes[axis].sym_gt(1).sym_and(strides[axis].sym_ge(sizes[1])))) return true;
+    if (is_known_to_hold(sizes[axis].sym_gt(1).sym_and(strides[axis].sym_ge(sizes[1])))) return true;
   }
   return false;
 }

@@ -2,16 +2,27 @@
 #pragma once
 
 #include <torch/csrc/autograd/function.h>
-#include <torch/headeronly/version.h>
+#include <torch/version.h>
 
 #include <memory>
 #include <type_traits>
 #include <utility>
 
+#define FOVEAL_TORCH_FROM(major, minor) (TORCH_VERSION_MAJOR * 100 + TORCH_VERSION_MINOR >= (major) * 100 + (minor))
+
 namespace foveal {
 
 /// Whether torch's own grid_sample has a second derivative.
-inline constexpr bool kDifferentiatesGridSampleTwice = TORCH_VERSION_MAJOR > 2 || TORCH_VERSION_MINOR >= 12;
+inline constexpr bool kDifferentiatesGridSampleTwice = FOVEAL_TORCH_FROM(2, 12);
+
+/// A condition on sizes, or false if it depends on a tensor's values, which a compiler cannot know.
+inline bool is_known_to_hold(const c10::SymBool& condition) {
+#if FOVEAL_TORCH_FROM(2, 8)
+  return TORCH_GUARD_OR_FALSE(condition);
+#else
+  return condition.has_hint() && condition.guard_bool(__FILE__, __LINE__);
+#endif
+}
 
 /// Graph nodes are held by std::shared_ptr up to torch 2.12, and by c10::intrusive_ptr from 2.13.
 template <typename Node, typename... Arguments>

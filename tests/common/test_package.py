@@ -167,7 +167,7 @@ def test_a_build_without_a_compiler_says_what_to_do(tmp_path):
 def test_a_build_without_torch_says_what_to_do(tmp_path):
     run(sys.executable, "-m", "venv", "--without-pip", tmp_path / "bare")
     message = failed_configuration(tmp_path / "build", f"-DPython_EXECUTABLE={tmp_path / 'bare/bin/python'}")
-    assert "pip install 'torch>=2.11'" in message
+    assert "pip install 'torch>=2.7'" in message
 
 
 def test_a_build_finds_the_torch_of_conda(tmp_path):

@@ -12,6 +12,7 @@
 #include "core/routes.h"
 #include "engines/convolution/cuda/columns.h"
 #include "layer/tensors.h"
+#include "layer/torch_versions.h"
 
 namespace foveal::cuda {
 
@@ -88,7 +89,9 @@ class Convolution {
       at::Tensor product = at::empty({a.size(0), a.size(1), b.size(2)}, a.options().dtype(compute_type(a)));
       return at::mul_out(product, widened(a), b);
     }
+#if FOVEAL_TORCH_FROM(2, 8)
     if (has_narrow_products_) return at::bmm(a, b, at::kFloat);
+#endif
     return is_narrow_ ? at::bmm(a.to(at::kFloat), b.to(at::kFloat)) : at::bmm(a, b);
   }
 

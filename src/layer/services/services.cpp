@@ -9,6 +9,7 @@
 #include <ATen/native/CPUBlas.h>
 #include <c10/core/CPUAllocator.h>
 #include <c10/core/DeviceGuard.h>
+#include <dlfcn.h>
 #include <torch/library.h>
 
 #include <exception>
@@ -18,6 +19,7 @@
 #include "core/routes.h"
 #include "layer/services/thread_pool.h"
 #include "layer/tensor_view.h"
+#include "layer/torch_versions.h"
 
 namespace foveal {
 namespace {
@@ -71,10 +73,23 @@ bool multiplies_bfloat16() {
   return works;
 }
 
+void* current_stream(c10::Device gpu) {
+#if FOVEAL_TORCH_FROM(2, 11)
+  return c10::impl::getDeviceGuardImpl(gpu.type())->getStream(gpu).native_handle();
+#else
+  // Only torch's CUDA half knows the handle. With a tensor on a GPU, that library has been loaded.
+  static const auto query = reinterpret_cast<int32_t (*)(int32_t, void**)>(
+      dlsym(dlopen("libtorch_cuda.so", RTLD_LAZY | RTLD_NOLOAD), "aoti_torch_get_current_cuda_stream"));
+  void* stream = nullptr;
+  TORCH_CHECK(query != nullptr && query(gpu.index(), &stream) == 0, "foveal cannot find torch's stream on ", gpu);
+  return stream;
+#endif
+}
+
 void with_stream(Device device, c10::function_ref<void(void*)> launch) {
   const c10::Device gpu = torch_device(device);
   const c10::DeviceGuard guard(gpu);
-  launch(c10::impl::getDeviceGuardImpl(gpu.type())->getStream(gpu).native_handle());
+  launch(current_stream(gpu));
 }
 
 void argsort(Device device, const View& keys, const View& order) {

@@ -3,7 +3,6 @@
 #include <c10/util/Exception.h>
 #include <dlfcn.h>
 #include <pthread.h>
-#include <torch/csrc/stable/c/shim.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -13,6 +12,16 @@
 #include <sstream>
 #include <string>
 #include <thread>
+#include <vector>
+
+#include "layer/torch_versions.h"
+
+#if FOVEAL_TORCH_FROM(2, 10)
+#include <torch/csrc/stable/c/shim.h>
+#else
+#include <ATen/TensorIterator.h>
+#include <ATen/ops/from_blob.h>
+#endif
 
 namespace foveal {
 namespace {
@@ -51,6 +60,22 @@ bool may_have_inherited_pool() {
          is_mapped_in(maps, reinterpret_cast<const void*>(pause_openmp));
 }
 
+/// Calls back once on each of torch's threads, with the start of that thread's part of [0, threads).
+/// Unlike at::parallel_for, both loops are compiled inside torch, so foveal needs no OpenMP runtime of its own.
+void parallel_for(int64_t threads, void (*callback)(int64_t begin, int64_t end, void* context), void* context) {
+#if FOVEAL_TORCH_FROM(2, 10)
+  TORCH_CHECK(torch_parallel_for(0, threads, /*grain_size=*/1, callback, context) == AOTI_TORCH_SUCCESS,
+              "foveal could not start torch's threads");
+#else
+  std::vector<char> places(threads);
+  const at::Tensor range = at::from_blob(places.data(), {threads}, at::kByte);
+  const auto part = [&](char** data, const int64_t* /*strides*/, int64_t size, int64_t /*rows*/) {
+    callback(data[0] - places.data(), data[0] - places.data() + size, context);
+  };
+  at::TensorIteratorConfig().add_const_input(range).build().for_each(part, /*grain_size=*/1);
+#endif
+}
+
 }  // namespace
 
 void release_thread_pool_at_forks() {
@@ -78,14 +103,15 @@ void run_on_threads(int64_t threads, c10::function_ref<void(int64_t)> work) {
       if (!state.has_failed.test_and_set()) state.failure = std::current_exception();
     }
   };
-  bool has_run = false;
-  // Unlike at::parallel_for, this is compiled inside torch, so foveal needs no OpenMP runtime of its own.
   const auto run = [&] {
-    has_run = torch_parallel_for(0, threads, /*grain_size=*/1, callback, &shared) == AOTI_TORCH_SUCCESS;
+    try {
+      parallel_for(threads, callback, &shared);
+    } catch (...) {
+      shared.failure = std::current_exception();
+    }
   };
   has_lost_workers ? std::thread(run).join() : run();  // a new thread gets a new pool
   if (shared.failure) std::rethrow_exception(shared.failure);
-  TORCH_CHECK(has_run, "foveal could not start torch's threads");
 }
 
 }  // namespace foveal

@@ -7,6 +7,7 @@
 #include "layer/launch.h"
 #include "layer/operator.h"
 #include "layer/tensors.h"
+#include "layer/torch_versions.h"
 #include "ops/box_iou/higher_orders.h"
 #include "ops/box_iou/job.h"
 
@@ -44,8 +45,8 @@ struct Pairing {
         return -axis <= list.dim() ? list.sym_size(axis) : c10::SymInt(1);
       };
       const c10::SymInt first = size_in(boxes1), second = size_in(boxes2);
-      const bool repeats_first = TORCH_GUARD_OR_FALSE(first.sym_eq(1));
-      if (!repeats_first && !TORCH_GUARD_OR_FALSE(second.sym_eq(1))) {
+      const bool repeats_first = is_known_to_hold(first.sym_eq(1));
+      if (!repeats_first && !is_known_to_hold(second.sym_eq(1))) {
         checks.that(first.sym_eq(second), "the ", paired ? "" : "leading ",
                     "axes of boxes1 and boxes2 must broadcast, but their shapes are ", boxes1.sym_sizes(), " and ",
                     boxes2.sym_sizes());
