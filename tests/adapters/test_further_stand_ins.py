@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import sys
+import tarfile
 
 import pytest
 import torch
@@ -314,3 +315,17 @@ def test_install_compiles_only_what_has_no_stand_in(tmp_path):
     )
     assert "did not compile sam2._C." in output
     assert [own.name.partition(".")[0] for own in (tmp_path / "site/sam2").glob("*.so")] == ["other"]
+
+
+def test_install_leaves_no_incomplete_wheel_for_pip_to_reuse(tmp_path, monkeypatch):
+    with tarfile.open(tmp_path / "sam2-1.0.tar.gz", "w:gz") as archive:
+        script = tmp_path / "setup.py"
+        script.write_text(
+            "from setuptools import Extension, setup\n"
+            "setup(name='sam2', version='1.0', py_modules=[], ext_modules=[Extension('sam2._C', ['absent.c'])])"
+        )
+        archive.add(script, "sam2-1.0/setup.py")
+    monkeypatch.setenv("PIP_CACHE_DIR", str(tmp_path / "cache"))
+    options = "--use-pep517", "--no-index", "--find-links", tmp_path, "--target", tmp_path / "site"
+    assert "did not compile sam2._C." in run(sys.executable, "-m", "foveal", "install", *options, "sam2")
+    assert list(tmp_path.glob("cache/**/*.whl")) == []

@@ -21,7 +21,9 @@ def install(arguments: list[str]) -> int:
             )
         names = " ".join(f"{own.module}:{own.importer}" for own in modules_with_stand_ins())
         environment = environment_with(FOVEAL_INSTALL=f"{names}|{folder}")
-        code = subprocess.run([*pip, "--no-build-isolation", *arguments], env=environment, check=False).returncode
+        # From the cache, a later `pip install` would take the wheel that lacks its extension, and build nothing.
+        options = ["--no-build-isolation", "--no-cache-dir"]
+        code = subprocess.run([*pip, *options, *arguments], env=environment, check=False).returncode
         log = Path(folder, "skipped")
         skipped = ", ".join(dict.fromkeys(log.read_text().split())) if log.exists() else ""
     if code == 0:
