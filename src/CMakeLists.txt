@@ -62,6 +62,11 @@ else()
   set(instruction_sets baseline avx2 avx512)
   foveal_add_instruction_set(baseline DEFAULT $<$<CONFIG:Release>:-O2>)  # which few processors run
   set(avx2 -mavx2 -mfma -mf16c -mbmi -mbmi2 -mtune=skylake)
+  # GCC can drop a leaf function's stack alignment if it reaches its vectors only through a pointer, and then faults on
+  # an aligned move. Unaligned moves cost the same. binutils has this option from 2.38.
+  include(CheckCXXCompilerFlag)
+  check_cxx_compiler_flag(-Wa,-muse-unaligned-vector-move FOVEAL_HAS_UNALIGNED_MOVES)
+  list(APPEND avx2 $<$<BOOL:${FOVEAL_HAS_UNALIGNED_MOVES}>:-Wa$<COMMA>-muse-unaligned-vector-move>)
   foveal_add_instruction_set(avx2 AVX2 ${avx2})
   foveal_add_instruction_set(avx512 AVX512 ${avx2} -mavx512f -mavx512bw -mavx512vl -mavx512dq
     # GCC 12 warns about the values that its own intrinsics leave undefined.
