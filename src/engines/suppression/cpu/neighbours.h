@@ -90,11 +90,18 @@ class Neighbours {
     return lists_.size(members.unplaced) > 0 && in_list(members.unplaced);
   }
 
+  /// Notes that `queries` took so many comparisons.
+  void count_scans(int64_t queries, int64_t comparisons) {
+    spare_comparisons_ += queries * kFewBoxes / 2 - comparisons;
+  }
+
   FOVEAL_INLINE void add(const Place& place, int64_t class_index) {
     Class& members = classes_[class_index];
     if (members.is_on_grid()) return put_on_grid(place, members);
     lists_.add(members.unplaced, place.box);
-    if (members.buckets > 0 && lists_.size(members.unplaced) > kFewBoxes) move_to_grid(members);
+    // In a crowd around a few objects, scans end early, and a grid would not tell the boxes apart.
+    const int64_t longest = spare_comparisons_ > 0 ? 8 * kFewBoxes : kFewBoxes;
+    if (members.buckets > 0 && lists_.size(members.unplaced) > longest) move_to_grid(members);
   }
 
  private:
@@ -166,6 +173,7 @@ class Neighbours {
   double threshold_;
   std::vector<Class> classes_;
   Lists lists_;
+  int64_t spare_comparisons_ = 0;  // how many fewer the queries have taken than lookups in a grid would cost
   bool has_grid_ = false;
   Grid<T, Overlap::kRank> grid_;
 };

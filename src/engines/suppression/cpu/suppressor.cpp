@@ -85,6 +85,7 @@ class TypedSuppressor final : public Suppressor {
       batch[kept++] = batch[i];
       ++kept_count_;
     }
+    earlier_.count_scans(count, comparisons);
     exceeds_cache_ = earlier_.exceeds_cache();
     tally("comparisons of boxes", comparisons);
   }

@@ -63,8 +63,10 @@ class Reader {
     const std::span<const Span> y = bins_.y(box), x = bins_.x(box);
     Prefetcher maxima = Block::of(job_.samples, box, lanes.channels).prefetcher(std::ssize(y));
     Prefetcher places = Block::of(job_.argmax, box, lanes.channels).prefetcher(std::ssize(y));
-    const auto pool_row = slab.width == kLanes<T> ? (tracks ? pool<1, true> : pool<1, false>)
-                                                  : (tracks ? pool<kWideVectors, true> : pool<kWideVectors, false>);
+    const auto pool_row = slab.width == kLanes<T>
+                              ? (tracks ? &Reader::pool<1, true> : &Reader::pool<1, false>)
+                              : (tracks ? &Reader::pool<kWideVectors, true> : &Reader::pool<kWideVectors, false>);
+    list_steps(x, slab.pixel_stride);
     for_each_piece<T>({0, std::ssize(y)}, std::ssize(x), slab.width, [&](Range rows) {
       const int64_t row_size = std::ssize(x) * slab.width;
       values_.reserve(rows.size() * row_size);
@@ -72,7 +74,7 @@ class Reader {
       for (int64_t row = 0; row < rows.size(); ++row) {
         maxima.step();
         if (tracks) places.step();
-        pool_row(slab, y[rows.begin + row], x, width_, &values_[row * row_size], &pixels_[row * row_size]);
+        (this->*pool_row)(slab, y[rows.begin + row], x, &values_[row * row_size], &pixels_[row * row_size]);
       }
       deinterleave(values_.data(), slab.width, Block::of(job_.samples, box, lanes.channels).crop(rows));
       if (tracks) store_pixels(slab.width, Block::of(job_.argmax, box, lanes.channels).crop(rows));
@@ -95,38 +97,77 @@ class Reader {
   /// Argmax indices are bit-cast to T, so that they use the same blends and transposes as the values.
   using Index = at::vec::int_same_size_t<T>;
 
+  struct Step {
+    int64_t offset, x;
+  };
+
   bool is_finite(int64_t box) const { return geometry::Roi<T>::at(job_.rois.as<T>(), box).is_finite(); }
+
+  /// Lists the columns that each bin reads, step by step. A bin that is narrower than the widest repeats its last one,
+  /// which changes no maximum, so that all bins can go together and the loops' ends are predictable.
+  void list_steps(std::span<const Span> bins, int64_t pixel_stride) {
+    int32_t widest = 0;
+    const Span* some = bins.data();  // an empty bin reads this one's pixels
+    for (const Span& bin : bins) {
+      if (bin.end - bin.begin > widest) widest = bin.end - bin.begin, some = &bin;
+    }
+    step_count_ = widest * std::ssize(bins);
+    Step* next = steps_.reserve(step_count_);
+    for (int32_t step = 0; step < widest; ++step) {
+      for (const Span bin : bins) {
+        const int32_t x = bin.empty() ? some->begin : std::min(bin.begin + step, bin.end - 1);
+        *next++ = {x * pixel_stride, x};
+      }
+    }
+  }
 
   /// find_maximum() for a row of bins, with a channel in each lane.
   template <int kVectors, bool kTracks>
-  static void pool(const Slab<T>& slab, Span rows, std::span<const Span> bins, int64_t width, T* values, T* pixels) {
-    const int64_t pixel_stride = slab.pixel_stride;
-    for (size_t bin = 0, lane = 0; bin < bins.size();) {
-      const Span columns = bins[bin];
-      Vec<T> best[kVectors], chosen[kVectors];
-      for (int v = 0; v < kVectors; ++v) {
-        best[v] = Vec<T>(rows.empty() || columns.empty() ? 0 : geometry::kMaxPoolInit);
-        chosen[v] = Vec<T>(std::bit_cast<T>(Index{-1}));
-      }
-      for (int64_t y = rows.begin; y < rows.end && !columns.empty(); ++y) {
-        const T* row = slab.row(y) + lane;
-        for (int64_t x = columns.begin; x < columns.end; ++x) {
-          FOVEAL_UNROLL
-          for (int v = 0; v < kVectors; ++v) {
-            const Vec<T> value = load<T>(row + x * pixel_stride + v * kLanes<T>);
-            if constexpr (kTracks) {
-              chosen[v] = select_less(best[v], value, Vec<T>(std::bit_cast<T>(Index(y * width + x))), chosen[v]);
-            }
-            best[v] = max_unless_nan(best[v], value);
-          }
+  FOVEAL_FLATTEN void pool(const Slab<T>& slab, Span rows, std::span<const Span> bins, T* values, T* pixels) const {
+    constexpr int kAccumulators = sizeof(Vec<T>) == 64 || !kTracks ? 8 : 4;  // set by the register count
+    int64_t first = 0;
+    const auto pool_by = [&]<int kBins>() {
+      if constexpr (kBins * kVectors <= kAccumulators) {
+        for (; first + kBins <= std::ssize(bins); first += kBins) {
+          for (int64_t lane = 0; lane < slab.width; lane += kVectors * kLanes<T>)
+            pool_together<kBins, kVectors, kTracks>(slab, rows, bins, first, lane, values, pixels);
         }
       }
-      for (int v = 0; v < kVectors; ++v, values += kLanes<T>, pixels += kLanes<T>) {
-        store(values, best[v]);
-        if constexpr (kTracks) store(pixels, chosen[v]);
+    };
+    [&]<int... kBins>(std::integer_sequence<int, kBins...>) {
+      (pool_by.template operator()<kBins>(), ...);
+    }(std::integer_sequence<int, 7, 3, 2, 1>());
+  }
+
+  template <int kBins, int kVectors, bool kTracks>
+  FOVEAL_INLINE void pool_together(const Slab<T>& slab, Span rows, std::span<const Span> bins, int64_t first,
+                                   int64_t lane, T* values, T* pixels) const {
+    constexpr int kCount = kBins * kVectors;
+    const Vec<T> none(std::bit_cast<T>(Index{-1}));
+    Vec<T> best[kCount], chosen[kCount];
+    FOVEAL_UNROLL
+    for (int i = 0; i < kCount; ++i) best[i] = Vec<T>(geometry::kMaxPoolInit), chosen[i] = none;
+    for (int64_t y = rows.begin; y < rows.end && step_count_ > 0; ++y) {
+      const T* row = slab.row(y) + lane;
+      for (int64_t next = first; next < step_count_; next += std::ssize(bins)) {
+        FOVEAL_UNROLL
+        for (int i = 0; i < kCount; ++i) {
+          const Step& step = steps_[next + i / kVectors];
+          const Vec<T> value = load<T>(row + step.offset + i % kVectors * kLanes<T>);
+          if constexpr (kTracks)
+            chosen[i] = select_less(best[i], value, Vec<T>(std::bit_cast<T>(Index(y * width_ + step.x))), chosen[i]);
+          best[i] = max_unless_nan(best[i], value);
+        }
       }
-      lane += kVectors * kLanes<T>;
-      if (lane == size_t(slab.width)) lane = 0, ++bin;
+    }
+    const int64_t width = slab.width;
+    FOVEAL_UNROLL
+    for (int i = 0; i < kCount; ++i) {
+      const int64_t bin = first + i / kVectors, place = bin * width + lane + i % kVectors * kLanes<T>;
+      if (rows.empty() || bins[bin].empty()) [[unlikely]]
+        best[i] = Vec<T>(0), chosen[i] = none;
+      store(values + place, best[i]);
+      if constexpr (kTracks) store(pixels + place, chosen[i]);
     }
   }
 
@@ -184,6 +225,8 @@ class Reader {
   const Bins<T>& bins_;
   int64_t width_;
   Buffer<T> values_, pixels_;
+  Buffer<Step> steps_;  // [step][bin]
+  int64_t step_count_ = 0;
 };
 
 }  // namespace
