@@ -18,6 +18,7 @@
   X(kAllThreads, "all threads")                 \
   /* The point engine */                        \
   X(kAcrossChannels, "across channels")         \
+  X(kAffineCopies, "affine copies")             \
   X(kBytes, "bytes")                            \
   X(kCachedPacks, "cached packs")               \
   X(kFusedBackward, "fused backward")           \

@@ -70,20 +70,38 @@ template <bool kInHardware, int kLength, typename T, int kBases>
 FOVEAL_INLINE void gather_from_each(const char* const (&bases)[kBases], const int32_t* offsets, int index,
                                     Vec<T> (&pieces)[kBases]) {
 #ifdef CPU_CAPABILITY_AVX512  // where the offsets of a vector would not fit the registers all at once
-  if constexpr (!kInHardware && kLength * sizeof(T) == 8) {
-    __m512d merged[kBases];
+  if constexpr (constexpr int kBytes = kLength * sizeof(T); !kInHardware && kBytes <= 8 && kBases > 1) {
+    // Sixteen pieces are merged in fours, so that the masks fit their registers too.
+    using Bits = decltype(broadcast_piece<kBytes>(bases[0]));
+    constexpr int kCount = Bits::size();
+    Bits four[kBases], merged[kBases];
+    const auto merge = [](Bits& to, Bits from, int lanes, bool is_first) {
+      using Lanes = typename CompilerVector<typename Bits::value_type, kCount>::Type;
+      auto bits = bit_cast<Lanes>(from);
+      if constexpr (kBytes == 4) {
+        if (!is_first) bits = _mm512_mask_mov_ps(to, __mmask16(lanes), from);
+      } else {
+        if (!is_first) bits = _mm512_mask_mov_pd(to, __mmask8(lanes), from);
+      }
+      asm volatile("" : "+v"(bits));  // or GCC finishes one base at a time, and spills the offsets
+      to = bit_cast<Bits>(bits);
+    };
     FOVEAL_UNROLL
-    for (int lane = 0; lane < 8; ++lane) {
-      const int64_t offset = offsets[8 * index + lane];
+    for (int lane = 0; lane < kCount; ++lane) {
+      const int64_t offset = offsets[kCount * index + lane];
       FOVEAL_UNROLL
       for (int i = 0; i < kBases; ++i) {
-        const __m512d piece = broadcast_piece<8>(bases[i] + offset);
-        merged[i] = lane == 0 ? piece : _mm512_mask_mov_pd(merged[i], __mmask8(1 << lane), piece);
-        asm volatile("" : "+v"(merged[i]));  // or GCC finishes one base at a time, and spills the offsets
+        const Bits piece = broadcast_piece<kBytes>(bases[i] + offset);
+        if (kCount == 8) {
+          merge(merged[i], piece, 1 << lane, lane == 0);
+          continue;
+        }
+        merge(four[i], piece, 0x1111 << lane % 4, lane % 4 == 0);
+        if (lane % 4 == 3) merge(merged[i], four[i], 0xF << (lane - 3), lane == 3);
       }
     }
     FOVEAL_UNROLL
-    for (int i = 0; i < kBases; ++i) pieces[i] = at::vec::cast<T>(Vec<double>(merged[i]));
+    for (int i = 0; i < kBases; ++i) pieces[i] = at::vec::cast<T>(merged[i]);
     return;
   }
 #endif

@@ -24,6 +24,16 @@ bool reads_most(const PointsJob& job, const PointsPlan& plan) {
   return plan.points * plan.taps * 2 >= double(pixels_of(job.input));
 }
 
+template <typename T>
+bool has_moderate_matrices(const PointsJob& job, const CoordinateSource<T>& source) {
+  const auto is_moderate = [](T number) { return std::abs(number) < T(0x1p24); };
+  for (int64_t entry = 0; entry < job.samples.size[0]; ++entry) {
+    const T* matrix = source.affine_matrix(entry);
+    if (matrix == nullptr || !std::all_of(matrix, matrix + job.rank() * (job.rank() + 1), is_moderate)) return false;
+  }
+  return true;
+}
+
 /// Tiling pays if the runs cross the map's rows at a steady slant.
 void choose_tiles(const PointsJob& job, double slant, PointsPlan& plan) {
   const int64_t columns = columns_of(job.samples);
@@ -83,7 +93,7 @@ Survey survey(const PointsJob& job, const CoordinateSource<T>& source) {
   const int64_t entries = job.samples.size[0], columns = columns_of(job.samples);
   int64_t subsamples = job.averages ? 0 : entries;
   for (int64_t entry = 0; entry < entries && job.averages; ++entry) subsamples += source.first_subsample(entry).total();
-  Survey found{double(subsamples) / double(entries), 0};
+  Survey found{double(subsamples) / double(entries), 0, has_moderate_matrices(job, source)};
   const double image_bytes = double(pixels_of(job.input)) * double(job.input.size[1] * bytes_of(job.input.element));
   const bool is_large = columns >= 2 * kShortestRun && pixels_of(job.samples) >= 32 * columns;
   if (!is_large || image_bytes <= double(tuning::kL2Bytes) / 2 || !Runs::can_tile(job)) return found;
@@ -108,17 +118,22 @@ PointsPlan choose(const PointsJob& job, const Survey& coordinates) {
   const int64_t points = job.samples.size[0] / images * pixels_of(job.samples);
   PointsPlan plan{double(points) * coordinates.subsamples, width * width * (job.rank() == 3 ? width : 1), kLanes<T>};
   const bool copies = width == 1 && !job.is_backward && job.order == 0 && !job.averages;
+  const bool copies_affine = copies && std::is_same_v<T, float> && coordinates.is_affine && can_copy_affine(job) &&
+                             takes_route(Route::kAffineCopies, columns_of(job.samples) >= kShortestRun);
   if (!copies) plan.run_length = std::clamp(kRunElements / (channels + 1) / 64 * 64, kShortestRun, Run::kMaxPoints);
+  if (copies_affine) plan.run_length = kLongestAffineRun;
   choose_tiles(job, coordinates.slant, plan);
 
-  if (copies) {
+  if (copies_affine) {
+    plan.read = Read::kAffineCopies, plan.has_tiles = true;
+  } else if (copies) {
     plan.read = Read::kCopies;
   } else if (job.options.vote != Interpolation::Vote::kNone) {
     plan.read = Read::kLabels;
   } else if (std::is_same_v<T, float> && can_blend_bytes(job) && takes_route(Route::kBytes, /*is_preferred=*/true)) {
     plan.read = Read::kBytes;
     // One load fetches all channels of interleaved pixels, which repays a copy of densely sampled planes.
-    if (can_interleave_bytes(job) && takes_route(Route::kInterleavedBytes, plan.points * 3 >= double(pixels)))
+    if (can_interleave_bytes(job) && takes_route(Route::kInterleavedBytes, plan.points * 5 >= double(pixels)))
       plan.staging = Staging::kInterleavedBytes;
   } else if (job.input_gradient.data == nullptr || job.contracts) {
     plan.read = goes_across_channels<T>(job, plan, /*scatters=*/false) ? Read::kAcrossChannels : Read::kAcrossPoints;

@@ -9,7 +9,16 @@ struct PointsPlan {
   /// A copy of the input that is made first. The job on that copy gets a plan of its own.
   enum class Staging : uint8_t { kNone, kInterleavedBytes, kWidened };
   /// A gather or a contraction.
-  enum class Read : uint8_t { kNone, kCopies, kLabels, kBytes, kAcrossPoints, kAcrossChannels, kOwnImages };
+  enum class Read : uint8_t {
+    kNone,
+    kCopies,
+    kAffineCopies,
+    kLabels,
+    kBytes,
+    kAcrossPoints,
+    kAcrossChannels,
+    kOwnImages
+  };
   /// A scatter. A fused one also contracts, so that each point is planned once for both gradients.
   enum class Write : uint8_t { kNone, kAcrossPoints, kFused, kAcrossChannels };
 
@@ -35,6 +44,7 @@ struct PointsPlan {
 struct Survey {
   double subsamples;  // their mean number for each point
   double slant;       // the input rows that are crossed per output point, or 0 if that does not matter
+  bool is_affine;     // whether they come from affine matrices, whose entries are moderate
 };
 
 /// Reads a few runs of the source.

@@ -50,6 +50,9 @@ class Reader {
         return;
       case PointsPlan::Read::kCopies:
         return read_with(copy_nearest<T>);
+      case PointsPlan::Read::kAffineCopies:
+        if constexpr (std::is_same_v<T, float>) read_with(copy_affine);
+        return;
       case PointsPlan::Read::kLabels:
         return read_with(vote_on_labels<T>);
       case PointsPlan::Read::kBytes:

@@ -18,6 +18,10 @@ class MatrixSource final : public CoordinateSource<T> {
 
   geometry::Subsample first_subsample(int64_t entry) const override { return job_.first_subsample<T, kRank>(entry); }
 
+  const T* affine_matrix(int64_t entry) const override {
+    return kIsProjected ? nullptr : job_.matrix.as<T>() + job_.offset_of(entry);
+  }
+
   FOVEAL_FLATTEN void read(const Run& run, RunValues<T>& coordinates) const override {
     const Matrix matrix = matrix_at(job_.matrix.as<T>(), run);
     write<kRank>(run, coordinates, [&](const Triple& pixel) {

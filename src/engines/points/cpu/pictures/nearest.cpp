@@ -9,7 +9,7 @@
 namespace foveal::cpu::FOVEAL_ISA {
 namespace {
 
-/// What is copied at once: one element, or all channels of a pixel if they lie together on both sides.
+/// Distances count bytes.
 struct Cells {
   const char* map;
   char* samples;
@@ -175,20 +175,15 @@ template <typename T, int kRank, typename Offset>
 void copy_runs(const PointsJob& job, const Runs& runs, const CoordinateSource<T>& source, NextRun next) {
   const View& map = job.input;
   const int64_t channels = map.size[1], bytes = bytes_of(map.element);
-  std::vector<char> constants(2 * channels * bytes);  // a pixel of the fill, then one for a NaN coordinate
-  dispatch_element_type(map.element, [&]<typename Stored>(Stored) {
-    for (int64_t i = 0; i < 2 * channels; ++i) {
-      const auto value = stored_as<Stored>(i < channels ? job.fill.of(i) : double(NAN));
-      std::memcpy(&constants[i * bytes], &value, sizeof(value));
-    }
-  });
-  const int64_t together = map.stride[1] == 1 && job.samples.stride[1] == 1 ? channels : 1;
+  const std::vector<char> fill = constant_pixel(job, job.fill), not_a_number = constant_pixel(job, {1, {NAN}});
+  const int64_t together = channels_of_cell(job);
   const auto copy = copier_of<Offset>(together * bytes);
   int64_t plane_bytes = together * bytes;
   for (int axis = 2; axis < map.rank; ++axis) plane_bytes += (map.size[axis] - 1) * map.stride[axis] * bytes;
   const bool gathers = plane_bytes >= 4 && uses_hardware_gather<float, 1>();
   const bool fills_vectors = together == 1 && bytes == sizeof(T) && !gathers;
-  const bool prefetches = channels * plane_bytes > 2 * tuning::kL2Bytes;  // otherwise that costs more than it saves
+  const bool prefetches =
+      map.size[0] * channels * plane_bytes > 2 * tuning::kL2Bytes;  // or that costs more than it saves
   RunValues<T> coordinates;
   const Picker<T, kRank, Offset> picker(job);
   Picks<T, Offset> picks;
@@ -203,7 +198,7 @@ void copy_runs(const PointsJob& job, const Runs& runs, const CoordinateSource<T>
     const int64_t ahead = picker.ahead(lookahead), samples_ahead = runs.prefetch_distance() * all.column_stride * bytes;
     if constexpr (kHasVectorRegisters && sizeof(Offset) == 4) {
       if (fills_vectors && all.column_stride == 1 && run.count >= kLanes<T> && picks.not_a_number.count == 0) {
-        copy_planes<T>({image, constants.data(), static_cast<char*>(all.data), channels, map.stride[1] * bytes,
+        copy_planes<T>({image, fill.data(), static_cast<char*>(all.data), channels, map.stride[1] * bytes,
                         all.lane_stride * bytes, ahead, samples_ahead, prefetches},
                        picks, run.count);
         continue;
@@ -213,14 +208,25 @@ void copy_runs(const PointsJob& job, const Runs& runs, const CoordinateSource<T>
     for (int64_t channel = 0; channel < channels; channel += together) {
       const char* plane = image + channel * map.stride[1] * bytes;
       copy({plane, static_cast<char*>(all.data) + channel * all.lane_stride * bytes, together * bytes,
-            all.column_stride * bytes, &constants[channel * bytes], &constants[(channels + channel) * bytes], ahead,
-            samples_ahead, channel * 3 % 8, gathers ? plane + plane_bytes - 4 : nullptr},
+            all.column_stride * bytes, &fill[channel * bytes], &not_a_number[channel * bytes], ahead, samples_ahead,
+            channel * 3 % 8, gathers ? plane + plane_bytes - 4 : nullptr},
            picks, run.count);
     }
   }
 }
 
 }  // namespace
+
+std::vector<char> constant_pixel(const PointsJob& job, const Fill& values) {
+  std::vector<char> pixel(job.input.size[1] * bytes_of(job.input.element));
+  dispatch_element_type(job.input.element, [&]<typename Stored>(Stored) {
+    for (int64_t channel = 0; channel < job.input.size[1]; ++channel) {
+      const auto value = stored_as<Stored>(values.of(channel));
+      std::memcpy(&pixel[channel * sizeof(value)], &value, sizeof(value));
+    }
+  });
+  return pixel;
+}
 
 template <typename T>
 void copy_nearest(const PointsJob& job, const Runs& runs, const CoordinateSource<T>& source, NextRun next) {

@@ -4,6 +4,7 @@
 #include <bit>
 #include <cstring>
 
+#include "core/cpu/narrow_lanes.h"
 #include "engines/points/cpu/taps/windows.h"
 
 namespace foveal::cpu::FOVEAL_ISA {
@@ -115,13 +116,12 @@ class Picker {
     return movemask(is_inside);
   }
 
-  /// The same in fewer steps. A magic number rounds to even and leaves the integer in the low bits. Out of bounds
-  /// comes out too large.
+  /// The same in fewer steps. A pixel that is out of bounds comes out too large.
   FOVEAL_INLINE PointMask place_by_adding([[maybe_unused]] const Interpolation& options,
                                           const RunValues<T>& coordinates, int64_t first, Picks<T, Offset>& picks,
                                           Vec<T>& total) const {
     if constexpr (kRoundsByAdding) {
-      const Vec<T> shift(0x1.8p23F);
+      const Vec<T> shift(kRoundingShift);
       using Pixels = typename CompilerVector<uint32_t, kLanes<T>>::Type;
       Pixels own = {}, is_inside = ~Pixels{};
       Vec<T> sum;

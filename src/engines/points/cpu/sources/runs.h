@@ -59,7 +59,7 @@ class Runs {
         has_tiles_(has_tiles),
         line_length_(has_tiles ? samples_.size[samples_.rank - 1] : lines_.length()),
         per_line_(divide_up(line_length_, length)),
-        length_(has_tiles ? std::min(round_up(divide_up(line_length_, per_line_), 16), length) : length),
+        length_(has_tiles ? std::min(round_up(divide_up(line_length_, per_line_), 32), length) : length),
         per_entry_(per_line_ * (lines_.points() / line_length_)),
         entries_(samples_.size[0] / job.input.size[0]) {}
 

@@ -41,6 +41,8 @@ class CoordinateSource {
   virtual void prepare(int64_t /*runs*/) {}
   /// Asked only if the job averages.
   virtual geometry::Subsample first_subsample(int64_t /*entry*/) const { return {}; }
+  /// If an entry's points are an affine map of its output pixels to the input's, that map's rows. Otherwise null.
+  virtual const T* affine_matrix(int64_t /*entry*/) const { return nullptr; }
   /// In the job's units.
   virtual void read(const Run& run, RunValues<T>& coordinates) const = 0;
   /// The coordinates' derivative along the job's direction `index`.
