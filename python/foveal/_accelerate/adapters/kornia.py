@@ -19,6 +19,7 @@ from foveal._ops._sampling import mode_enums
 
 _MODULE = "kornia.geometry.transform.imgwarp"
 _NEAREST = "nearest mode, where only kornia's own grid picks the same pixels"
+_WHOLE = "a matrix's gradient, with points on whole pixels"
 
 
 def _require_floats(image: Tensor, *others: Tensor) -> None:
@@ -61,13 +62,22 @@ def _inverted(matrix: Tensor) -> Tensor:
     return torch.where(inverse.sum((1, 2), keepdim=True).isfinite(), inverse, away)
 
 
+def _suits(src: Tensor, matrix: Tensor, size: Any, mode: str, padding: str, align_corners: bool, *_: Any) -> bool:
+    """The commonest reasons to decline, ahead of the checks that would cost a small call a fifth of its time."""
+    require(mode != "nearest", _NEAREST)
+    require(not (padding == "reflection" and align_corners), "a reflection about the outer pixels' centres")
+    if mode == "bilinear" and is_tracked(matrix) and not gpu.is_cuda(matrix):
+        # An upright matrix mostly meets whole pixels, and making sure takes as long as a small warp.
+        is_small = src.dim() == 4 and len(src) * size[0] * size[1] < 1 << 15
+        require(not (is_small and not values_of(matrix)[..., :2, :2].all()), _WHOLE)
+    return True
+
+
 def _warp(
     src: Tensor, matrix: Tensor, size: Sequence[int], mode: str, padding: str, align_corners: bool, fill: Any = None
 ) -> Tensor:
-    require(mode != "nearest", _NEAREST)
     _require_floats(src, matrix)
     require(min(*src.shape[2:], *size) > 1 and src.numel() > 0, "an axis of one pixel, or none")
-    require(not (padding == "reflection" and align_corners), "a reflection about the outer pixels' centres")
     fills = None
     if padding == "fill" and fill is not None:
         require(fill.dim() <= 1 and not is_tracked(fill), "a fill that is not one constant for each channel")
@@ -78,7 +88,7 @@ def _warp(
     if mode == "bilinear" and is_tracked(matrix):
         require_on_host(matrix, "a matrix's gradient")
         require(values_of(inverse).dim() == 3, "a matrix under vmap")
-        require(not _meets_whole_pixels(values_of(inverse), size), "a matrix's gradient, with points on whole pixels")
+        require(not _meets_whole_pixels(values_of(inverse), size), _WHOLE)
     modes = mode_enums("warp", mode, "zeros" if padding == "fill" else padding)
     return torch.ops.foveal.warp(src, inverse[:, :rows], [int(side) for side in size], *modes, fills, contiguous=True)
 
@@ -126,8 +136,8 @@ def _remap(
 
 
 PATCHES = [
-    Function(_MODULE, "warp_affine", "warp", _warp_affine),
-    Function(_MODULE, "warp_perspective", "warp", _warp_perspective),
-    Function(_MODULE, "warp_affine3d", "warp", _warp_affine3d),
+    Function(_MODULE, "warp_affine", "warp", _warp_affine, pays=_suits),
+    Function(_MODULE, "warp_perspective", "warp", _warp_perspective, pays=_suits),
+    Function(_MODULE, "warp_affine3d", "warp", _warp_affine3d, pays=_suits),
     Function(_MODULE, "remap", "grid_sample", _remap, pays=lambda _image, map_x, *_: map_x.numel() >= 4096),
 ]
