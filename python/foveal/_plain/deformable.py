@@ -1,5 +1,7 @@
 """The deformable operators."""
 
+import itertools
+
 import torch
 from torch import Tensor
 
@@ -39,6 +41,13 @@ def deform_conv3d(
 deform_conv2d = deform_conv3d
 
 
+def _levels_of(value: Tensor, areas: list[int], starts: list[int]) -> list[Tensor]:
+    """The gradient of each slice is as large as the whole, so they are split off if they can be."""
+    if [0, *itertools.accumulate(areas)] == [*starts, value.size(1)]:
+        return list(value.split(areas, 1))
+    return [value.narrow(1, start, area) for start, area in zip(starts, areas, strict=True)]
+
+
 def deform_attn(
     value: Tensor,
     shapes: Tensor,
@@ -51,13 +60,13 @@ def deform_attn(
     """Deformable attention as DETR models compute it without a compiled kernel: one grid_sample for each level."""
     batch, _, heads, depth = value.shape
     queries = places.size(1)
-    places, weights = (x.transpose(1, 2).flatten(0, 1) for x in (places, weights))
-    of_level = [x.unbind(2) if points_per_level is None else x.split(points_per_level, 2) for x in (places, weights)]
+    # The queries go last, because a sum over a short last axis is slow.
+    places, weights = (x.movedim(1, weights.dim() - 1).contiguous().flatten(0, 1) for x in (places, weights))
+    of_level = [x.unbind(1) if points_per_level is None else x.split(points_per_level, 1) for x in (places, weights)]
+    levels = _levels_of(value, shapes.prod(1).tolist(), starts.tolist())
     total = value.new_zeros(())
-    for (height, width), start, place, weight in zip(shapes.tolist(), starts.tolist(), *of_level, strict=True):
-        plane = (
-            value[:, start : start + height * width].permute(0, 2, 3, 1).reshape(batch * heads, depth, height, width)
-        )
+    for (height, width), level, place, weight in zip(shapes.tolist(), levels, *of_level, strict=True):
+        plane = level.permute(0, 2, 3, 1).reshape(batch * heads, depth, height, width)
         if mode == "discrete":
             pixels = (place * place.new_tensor([width, height]) + 0.5).trunc()
             samples = read_at(plane, pixels.movedim(3, 1), "nearest", "border")
@@ -65,7 +74,7 @@ def deform_attn(
             samples = sample_grid(plane, 2 * place - 1)
         else:
             samples = read_at(plane, (place * place.new_tensor([width, height]) - 0.5).movedim(3, 1))
-        total = total + (samples * weight[:, None]).sum(-1)
+        total = total + (samples * weight[:, None]).sum(2)
     return total.reshape(batch, heads * depth, queries).transpose(1, 2)
 
 
@@ -81,15 +90,15 @@ def deform_aggregate(
 ) -> Tensor:
     images, rows, columns, groups, _ = mask.shape
     size, step, margin, spacing = (
-        offset.new_tensor(each_axis(value, 2)[::-1]) for value in (kernel_size, stride, padding, dilation)
+        offset.new_tensor(each_axis(value, 2)[::-1])[:, None] for value in (kernel_size, stride, padding, dilation)
     )
     half = torch.div(spacing * (size - 1), 2, rounding_mode="floor")
-    window = own_places(each_axis(kernel_size, 2), offset).permute(2, 1, 0).flatten(0, 1) * spacing - half
-    centres = own_places([rows, columns], offset).flatten(1).T * step + half - margin
-    points = centres[:, None, None] + offset_scale * (window + offset.flatten(1, 2))
+    window = own_places(each_axis(kernel_size, 2), offset).transpose(1, 2).flatten(1) * spacing - half
+    centres = own_places([rows, columns], offset).flatten(1) * step + half - margin
+    moves = offset.flatten(1, 2).permute(0, 2, 4, 3, 1).contiguous().flatten(0, 1)  # the pixels go last, as above
+    points = centres[:, None] + offset_scale * (window[..., None] + moves)
     maps = input.movedim(3, 1).unflatten(1, (groups, -1)).flatten(0, 1)
-    samples = read_at(maps, points.permute(0, 2, 4, 1, 3).flatten(0, 1))
-    sums = (samples * mask.flatten(1, 2).transpose(1, 2).flatten(0, 1)[:, None]).sum(3)
+    sums = (read_at(maps, points) * mask.flatten(1, 2).movedim(1, 3).contiguous().flatten(0, 1)[:, None]).sum(2)
     return sums.view(images, input.size(3), rows, columns).movedim(1, 3).contiguous()
 
 
