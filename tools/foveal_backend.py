@@ -134,20 +134,28 @@ def showing_progress(terminal: str = "/dev/tty") -> Iterator[None]:
         os.close(screen)
 
 
-def _prepare() -> None:
-    if reason := why_plain():
+def _configure() -> None:
+    if why_plain():
         os.environ.update(
             SKBUILD_WHEEL_CMAKE="false",
             SKBUILD_WHEEL_PLATLIB="false",
             SKBUILD_WHEEL_EXCLUDE="foveal/lib;foveal/include",
         )
-        print(f"foveal will run in plain PyTorch, because {reason}.", flush=True)
-        with contextlib.suppress(OSError), open("CON" if sys.platform == "win32" else "/dev/tty", "w") as terminal:
-            print(
-                f"\n  foveal will run in plain PyTorch, because {reason}.", file=terminal
-            )  # installers hide the other
     else:
         os.environ["FOVEAL_TORCH_ROOT"] = find_torch()[0]
+
+
+@contextlib.contextmanager
+def _announcing() -> Iterator[None]:
+    if not (reason := why_plain()):
+        with showing_progress():
+            yield
+        return
+    notice = f"foveal will run in plain PyTorch, because {reason}."
+    print(notice, flush=True)
+    with contextlib.suppress(OSError), open("CON" if sys.platform == "win32" else "/dev/tty", "w") as terminal:
+        print(f"\n  {notice}", file=terminal)  # installers hide a build's output
+    yield
 
 
 def get_requires_for_build_wheel(*arguments: Any, **keywords: Any) -> list[str]:  # type: ignore[no-redef]
@@ -158,13 +166,17 @@ def get_requires_for_build_editable(*arguments: Any, **keywords: Any) -> list[st
     return [] if why_plain() else build.get_requires_for_build_editable(*arguments, **keywords)
 
 
-def _prepared(hook: Callable[..., str]) -> Callable[..., str]:
+def _configured(hook: Callable[..., str], context: Callable[[], Any] = contextlib.nullcontext) -> Callable[..., str]:
     def call(*arguments: Any, **keywords: Any) -> str:
-        _prepare()
-        with contextlib.nullcontext() if why_plain() else showing_progress():
+        _configure()
+        with context():
             return hook(*arguments, **keywords)
 
     return call
 
 
-build_wheel, build_editable = _prepared(build.build_wheel), _prepared(build.build_editable)
+# The metadata holds the wheel's tags, which must be those of the wheel that follows.
+prepare_metadata_for_build_wheel = _configured(build.prepare_metadata_for_build_wheel)
+prepare_metadata_for_build_editable = _configured(build.prepare_metadata_for_build_editable)
+build_wheel = _configured(build.build_wheel, _announcing)
+build_editable = _configured(build.build_editable, _announcing)

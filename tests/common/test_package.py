@@ -133,9 +133,13 @@ def test_a_wheel_with_several_layers_takes_any_torch(tmp_path):
 
 def test_beside_an_old_torch_the_wheel_is_plain_python(tmp_path):
     fake_torch(tmp_path, "2.3.0")
-    hook = f"import foveal_backend; foveal_backend.build_wheel('{tmp_path}')"
-    output = run(sys.executable, "-c", hook, cwd=ROOT, PYTHONPATH=f"{tmp_path}{os.pathsep}tools")
-    assert "will run in plain PyTorch" in output
+
+    def call(hook):  # each in a process of its own, as pip does
+        program = f"import foveal_backend; print(foveal_backend.{hook})"
+        return run(sys.executable, "-c", program, cwd=ROOT, PYTHONPATH=f"{tmp_path}{os.pathsep}tools")
+
+    metadata = tmp_path / call(f"prepare_metadata_for_build_wheel('{tmp_path}')").split()[-1]
+    assert "will run in plain PyTorch" in call(f"build_wheel('{tmp_path}', None, '{metadata}')")
     with zipfile.ZipFile(tmp_path / f"foveal-{foveal.__version__}-py3-none-any.whl") as wheel:
         assert b"Requires-Dist: torch>=2.0" in wheel.read(f"foveal-{foveal.__version__}.dist-info/METADATA")
         assert "foveal/_plain/operators/boxes.py" in wheel.namelist()
