@@ -20,6 +20,13 @@ from foveal._trees import tree_leaves, tree_map
 _FEATURE = "sizes that follow the inputs under torch.jit.trace"
 
 
+def integers(sizes: Any, device: torch.device | str) -> Tensor:
+    """torch.tensor(sizes), which would make constants of traced ones."""
+    if not torch.jit.is_tracing() or not isinstance(sizes, (Tensor, list, tuple)):
+        return torch.tensor(sizes, device=device)
+    return sizes.to(device) if isinstance(sizes, Tensor) else torch.stack([integers(own, device) for own in sizes])
+
+
 def _require_tracers_parts(operator: Any) -> None:
     attrgetter("_get_tracing_state", "_get_value_trace")(torch._C)
     attrgetter("default._schema.arguments")(operator)

@@ -2,8 +2,6 @@ import functools
 import io
 import sys
 
-import onnx
-import onnxruntime
 import pytest
 import torch
 import torchvision.ops
@@ -12,7 +10,8 @@ import foveal
 from deform_attn.calls import uneven_inputs
 from support import MB, assert_near, random_rois, run
 from support.boxes import MEASURES, PENALISED, random_boxes
-from support.descriptions import Wrapper, dynamic_sizes, entries
+from support.descriptions import Wrapper, entries
+from support.exports import export
 from support.memory import scratch_bytes
 from support.regions import map_and_boxes
 from support.sampling import near_identity, photo
@@ -36,36 +35,6 @@ def _read_torchlib_once():
 
 def floats(inputs):
     return tuple(x.float() if x.is_floating_point() else x for x in inputs)
-
-
-def export(model, traced, other, exporter, **options):
-    """A function that runs the exported model in onnxruntime. Sizes in which the two inputs differ are dynamic."""
-    names, sizes = [f"in{i}" for i in range(len(traced))], dynamic_sizes(traced, other)
-    model = Wrapper(model).eval()
-    if exporter == "torchscript":
-        file = io.BytesIO()
-        axes = {
-            name: {axis: f"{name}_{axis}" for axis, size in enumerate(own) if size}
-            for name, own in zip(names, sizes, strict=True)
-        }
-        torch.onnx.export(model, traced, file, dynamo=False, input_names=names, dynamic_axes=axes, **options)
-        proto = onnx.load_from_string(file.getvalue())
-    elif exporter == "dynamo":
-        proto = torch.onnx.export(
-            model, traced, dynamic_shapes=(sizes,), input_names=names, verbose=False, **options
-        ).model_proto
-    else:
-        program = torch.export.export(model, traced, dynamic_shapes=(sizes,))
-        proto = torch.onnx.export(program, input_names=names, verbose=False, **options).model_proto
-    onnx.checker.check_model(proto, full_check=True)
-    assert {node.domain for node in proto.graph.node} == {""}
-    session = onnxruntime.InferenceSession(proto.SerializeToString())
-
-    def call(*inputs):
-        feeds = {entry.name: inputs[names.index(entry.name)].contiguous().numpy() for entry in session.get_inputs()}
-        return [torch.from_numpy(result) for result in session.run(None, feeds)]
-
-    return call
 
 
 @pytest.mark.parametrize("exporter", ["dynamo", "torchscript", "program"])

@@ -4,6 +4,7 @@ import functools
 import inspect
 import sys
 import time
+import warnings
 from collections.abc import Callable, Sequence
 from types import CodeType, FunctionType
 from typing import Any
@@ -11,6 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from foveal import _onnx
 from foveal._accelerate import gpu, ledger
 from foveal._accelerate.known.kernels import require_native, require_native_within
 from foveal._accelerate.known.live import Unknown, Watch
@@ -20,6 +22,7 @@ from foveal._features import called_packages, describe, is_user_exception, lost,
 from foveal._front import is_exporting
 from foveal._library import is_loaded
 from foveal._rules import Policy, policies
+from foveal._tracing import TracedNumbers
 
 Undo = Callable[[], Any]
 COMPILED = "accelerate() in compiled graphs"
@@ -74,7 +77,7 @@ def _serves_subclass(original: str, tensor: Tensor) -> bool:
     """An exported graph keeps the original operators, so that it needs no foveal, unless ONNX could not take them."""
     if type(tensor) not in _FAKE_TENSORS or COMPILED in lost:
         return False
-    if "torch.onnx" in sys.modules and torch.onnx.is_in_onnx_export():
+    if _onnx.is_in_export():
         return original in without_onnx_mapping
     return not is_exporting()
 
@@ -194,7 +197,8 @@ class Function(Patch):
     Args:
         name: Within the module, with its class if it has one.
         serve: Does the work, or raises Unserved. It has the names of the original's parameters.
-        pays: Says at a glance whether a call is large enough to gain. It has the same positional parameters.
+        pays: Says at a glance whether a call is large enough to gain, or raises Unserved. It has the same
+            positional parameters.
         judged: The type of the first arguments that `pays` can judge.
         selects: Computes a call's selection, for the operator's policy on a GPU. It has the same parameters.
         relies_on: The (module, name) of what callers hand to the original, and `serve` stands for too.
@@ -202,6 +206,8 @@ class Function(Patch):
         subclass: The (module, name) of the library's own kind of tensor, if `serve` takes that too.
         compiles: Whether torch.compile can follow `serve`.
         exports: Whether an exported graph should hold foveal's operator too.
+        in_onnx: Stands for the original in an ONNX export, to make a faster file. It is `serve` itself, or has its
+            parameters and takes PyTorch's own steps. Sizes may be traced or symbolic, and must stay so.
     """
 
     watch: Watch
@@ -221,11 +227,12 @@ class Function(Patch):
         subclass: tuple[str, str] | None = None,
         compiles: bool = False,
         exports: bool = False,
+        in_onnx: Callable[..., Any] | None = None,
     ) -> None:
         super().__init__(module, operator)
         self.name, self.title, self.roots = name, f"{module}.{name}", [(module, name), *relies_on]
         self.serve, self.pays, self.selects, self.compiles, self.exports = serve, pays, selects, compiles, exports
-        self.judged, self.names, self.subclass = judged, names, subclass
+        self.judged, self.names, self.subclass, self.in_onnx = judged, names, subclass, in_onnx
         self.parameters: tuple[str, ...] | None = tuple(inspect.signature(serve).parameters)
         self.types: tuple[type, ...] = Tensor, torch.nn.Parameter, *(_FAKE_TENSORS if compiles else ())
         self.original: Any = None  # a working copy, which outlives undo(), as a call in progress may
@@ -268,28 +275,50 @@ class Function(Patch):
         return result
 
     def _serve_and_count(self, operator: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-        self._require_plain_call(arguments)
+        is_traced = torch.jit.is_tracing()
+        require(not is_traced or self._suits_onnx(arguments), "torch.jit.trace")  # a trace must outlive the routing
+        self._require_plain_call(arguments, is_traced)
         start = time.perf_counter()
         try:
             ledger.serve(operator)
-            result = as_no_view(self.serve(*arguments, **keywords))
+            result = self._trace(arguments, keywords) if is_traced else as_no_view(self.serve(*arguments, **keywords))
         finally:
             ledger.serve("")
         ledger.count("served", operator, "", time.perf_counter() - start)
         return result
 
-    def _require_plain_call(self, arguments: tuple[Any, ...]) -> None:
-        require(not torch.jit.is_tracing(), "torch.jit.trace")  # a trace must outlive the routing
-        if refusal := self.refusal(arguments):
+    def _suits_onnx(self, arguments: tuple[Any, ...]) -> bool:
+        """Whether `in_onnx` should take a call that is being recorded."""
+        if self.in_onnx is None or torch.compiler.is_dynamo_compiling() or not _onnx.takes_mappings():
+            return False
+        first = _first_tensor(arguments)
+        if first is None or first.element_size() < 4:  # the mappings would widen a model that is meant to be narrow
+            return False
+        if self.in_onnx is self.serve:
+            return not self.refusal(arguments)
+        return _is_plain(arguments, (*self.types, *_FAKE_TENSORS))  # it runs no kernel, so a GPU's policy has no say
+
+    def _trace(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        assert self.in_onnx is not None
+        with warnings.catch_warnings(), TracedNumbers():
+            # The guards read sizes, but only those that a model fixes.
+            warnings.simplefilter("ignore", torch.jit.TracerWarning)
+            return self.in_onnx(*arguments, **keywords)
+
+    def _require_plain_call(self, arguments: tuple[Any, ...], is_traced: bool) -> None:
+        if not is_traced and (refusal := self.refusal(arguments)):
             raise Unserved(refusal)
         if name := self.watch.changed() or (self.watch.methods and self.watch.override_in(arguments[0])):
             raise Unserved(f"{name} has been replaced or overridden")
 
     def _call_in_graph(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         may_serve = self.compiles and COMPILED not in lost and (self.exports or not is_exporting())
-        if may_serve and not self.refusal(arguments) and _is_intact(self.title):
+        serve = self.serve if may_serve and not self.refusal(arguments) else None
+        if self._suits_onnx(arguments):
+            serve = self.in_onnx
+        if serve is not None and _is_intact(self.title):
             try:
-                return self.serve(*arguments, **keywords)
+                return serve(*arguments, **keywords)
             except (Unserved, RuntimeError, TypeError, ValueError, LookupError, AttributeError) as error:
                 if not torch.compiler.is_dynamo_compiling() and is_user_exception(error):
                     raise

@@ -28,6 +28,13 @@ class _DynamoGraph(Graph):
     def sizes(self, value: Value) -> list[int | None]:
         return [size if isinstance(size, int) else None for size in value.shape]
 
+    def rank(self, value: Value) -> int | None:
+        return None if value.shape is None else len(value.shape)
+
+    def producer(self, value: Value) -> tuple[str, list[Value]]:
+        node = value.producer()
+        return ("", []) if node is None or node.domain else (node.op_type, list(node.inputs))
+
 
 def _register(name: str) -> None:
     def function(*arguments: Any) -> Any:

@@ -46,6 +46,14 @@ class Graph(abc.ABC):
     def sizes(self, value: Value) -> list[int | None]:
         """The static shape, with None for dynamic dimensions."""
 
+    @abc.abstractmethod
+    def rank(self, value: Value) -> int | None:
+        """None if the exporter does not know it."""
+
+    @abc.abstractmethod
+    def producer(self, value: Value) -> tuple[str, list[Value]]:
+        """The kind and the inputs of the standard node that makes a value. Without one, the kind is empty."""
+
     def __getattr__(self, kind: str) -> Callable[..., Value]:
         def add(*inputs: Value, outputs: int = 1, **attributes: Any) -> Value:
             edges = [self.constant(x, torch.int64) if isinstance(x, (int, list)) else x for x in inputs]

@@ -5,12 +5,12 @@ from typing import Any, TypeVar
 
 import torch
 
+from foveal._onnx import LOWEST_OPSET
 from foveal._onnx.graph import Graph, Value
 
 _Mapping = TypeVar("_Mapping", bound=Callable[..., Value])
 _MAPPINGS: dict[str, Callable[..., Value]] = {}
 _DYNAMIC: dict[str, tuple[str, ...]] = {}
-LOWEST_OPSET = 16
 
 
 def onnx_mapping(operator: str, dynamic: tuple[str, ...] = ()) -> Callable[[_Mapping], _Mapping]:
@@ -37,7 +37,7 @@ def refuse_export(operator: str, reason: str) -> None:
 
 def mapped_operators() -> list[str]:
     """Loads all mappings, and returns the names of their operators."""
-    from foveal._onnx import boxes, deformable, regions, resizing, sampling  # noqa: F401
+    from foveal._onnx import attention, boxes, deformable, regions, resizing, sampling  # noqa: F401
 
     return list(_MAPPINGS)
 

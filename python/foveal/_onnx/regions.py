@@ -137,22 +137,18 @@ def _multi_scale_roi_align(
     _, x1, y1, x2, y2 = m.columns(rois, 5)
     area = (x2 - x1) * (y2 - y1)
     levels, has_level = level_of(m, area, finest, coarsest, canonical_scale, canonical_level).value, (area >= 0).value
-    result = g.zeros(g.shape(g.size(rois, 0), g.size(features[0], 1), rows, columns), dtype)
+    # Scattering the crops would copy the whole result for each level. So they are joined, and put in order once.
+    # A box without a level reads the first crop, which is of zeros.
+    crops, owners = [g.zeros(g.shape(1, g.size(features[0], 1), rows, columns), dtype)], []
     for level, (maps, scale) in enumerate(zip(features, scales, strict=True)):
         members = g.Squeeze(g.NonZero(g.And(has_level, g.Equal(levels, g.constant(finest + level, dtype)))), [0])
         level_rois = g.Gather(rois, members, axis=0)
-        crops = roi_align_node(
-            g,
-            g.cast(maps, dtype),
-            g.columns(level_rois, range(1, 5)),
-            batch_indices(g, level_rois),
-            scale,
-            (rows, columns),
-            ratio,
-            False,
-        )
-        result = g.ScatterND(result, g.Unsqueeze(members, [1]), crops)
-    return g.cast_output(result, g.dtype(features[0]))
+        corners, images = g.columns(level_rois, range(1, 5)), batch_indices(g, level_rois)
+        crops.append(roi_align_node(g, g.cast(maps, dtype), corners, images, scale, (rows, columns), ratio, False))
+        owners.append(members)
+    order = g.Concat(*owners, axis=0)
+    places = g.ScatterElements(g.zeros(g.size(rois, 0), torch.int64), order, g.Add(g.range(g.size(order, 0)), 1))
+    return g.cast_output(g.Gather(g.Concat(*crops, axis=0), places, axis=0), g.dtype(features[0]))
 
 
 @onnx_mapping("roi_pool_values")

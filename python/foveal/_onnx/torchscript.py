@@ -1,6 +1,7 @@
 """For torch.onnx.export(dynamo=False)."""
 
 import functools
+import sys
 from typing import Any
 
 import torch
@@ -30,6 +31,13 @@ class _TorchScriptGraph(Graph):
     def sizes(self, value: Value) -> list[int | None]:
         return value.type().varyingSizes() or [None] * (value.type().dim() or 6)
 
+    def rank(self, value: Value) -> int | None:
+        return value.type().dim() if isinstance(value.type(), torch.TensorType) else None
+
+    def producer(self, value: Value) -> tuple[str, list[Value]]:
+        domain, _, kind = value.node().kind().partition("::")
+        return (kind, list(value.node().inputs())) if domain == "onnx" else ("", [])
+
 
 def _unpack(value: Value) -> Any:
     if symbolic_helper._is_none(value):
@@ -50,6 +58,12 @@ def symbolic(name: str, context: Any, *arguments: Any) -> Value:
     """The symbolic function of an operator. Each argument is a torch.Value, an int or a string."""
     unpacked = [x if isinstance(x, (int, str)) else _unpack(x) for x in arguments]
     return translate(_TorchScriptGraph(name, context), unpacked, _read_constant)
+
+
+def current_opset() -> int:
+    """That of the export in progress. The exporter's modules moved in torch 2.9."""
+    module = sys.modules.get("torch.onnx._internal.torchscript_exporter._globals") or sys.modules["torch.onnx._globals"]
+    return module.GLOBALS.export_onnx_opset_version
 
 
 def register() -> None:

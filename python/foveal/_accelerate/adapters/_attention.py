@@ -8,6 +8,7 @@ from torch import Tensor
 
 from foveal._accelerate import gpu
 from foveal._accelerate.patches import require
+from foveal._tracing import integers
 
 
 def attend(
@@ -25,14 +26,15 @@ def attend(
     # On a GPU the value stays in 16 bits. Autocast makes the original's sum float32, for a layer that narrows it again.
     is_mixed = is_autocast and on_gpu and torch.float64 not in (value.dtype, locations.dtype, weights.dtype)
     require(is_mixed or value.dtype == locations.dtype == weights.dtype, "tensors of several types")
-    if isinstance(shapes, Tensor):
+    if isinstance(shapes, Tensor) and not torch.jit.is_tracing():  # a trace must show the number of levels
         areas = shapes.prod(1)
         starts = areas.cumsum(0) - areas
     else:
+        shapes = [(height, width) for height, width in shapes]
         ends = list(itertools.accumulate(height * width for height, width in shapes))
         # A kernel takes sizes on the host as arguments, but a compiled graph that has a CPU tensor cannot be captured.
         device = value.device if torch.compiler.is_compiling() else "cpu"
-        shapes, starts = torch.tensor(shapes, device=device), torch.tensor([0, *ends[:-1]], device=device)
+        shapes, starts = integers(shapes, device), integers([0, *ends[:-1]], device)
     options = points_per_level, is_discrete, not on_gpu  # PyTorch's CUDA kernel takes a NaN to lie off the map
     result = torch.ops.foveal.deform_attn(value, shapes, starts, locations, weights, None, *options)
     return result.float() if is_mixed else result

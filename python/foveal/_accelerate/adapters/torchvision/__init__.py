@@ -52,7 +52,8 @@ def _read_pyramid(
         if rois.requires_grad and torch.compiler.is_compiling():
             # torchvision's result would require one too, so that backward() can run.
             require(any(level.requires_grad for level in x_filtered), "only the boxes require a gradient")
-        rois = rois.detach() if is_exporting() else torch.ops.foveal._constant_boxes(rois)
+        is_recorded = is_exporting() or torch.jit.is_tracing()
+        rois = rois.detach() if is_recorded else torch.ops.foveal._constant_boxes(rois)
     options = scales, *output_size, sampling_ratio, mapper.s0, mapper.lvl0
     return torch.ops.foveal.multi_scale_roi_align(x_filtered, rois, *options, contiguous=True)
 
@@ -113,7 +114,7 @@ def _paste_masks(masks: Tensor, boxes: Tensor, img_shape: Any, padding: int) -> 
     if len(masks) and gpu.is_cuda(masks) and torch.is_autocast_enabled(masks.device.type):
         framed = widened(framed)  # as CUDA's autocast does for torchvision's interpolate
     pixels = roi_heads.expand_boxes(boxes.detach(), growth).long()
-    pixels[:, 2:] += 1
+    pixels = torch.cat([pixels[:, :2], pixels[:, 2:] + 1], 1)
     return torch.ops.foveal.paste_masks(framed[:, 0], pixels, *img_shape).unsqueeze(1)
 
 
@@ -155,6 +156,7 @@ PATCHES = [
         relies_on=[("torchvision.ops.poolers", "LevelMapper")],
         compiles=True,
         exports=True,
+        in_onnx=_read_pyramid,
     ),
     Function("torchvision.ops.boxes", "box_iou", "box_iou", _box_iou, pays=_has_many_pairs),
     Function("torchvision.ops.boxes", "generalized_box_iou", "box_iou", _generalized_box_iou),
@@ -163,7 +165,13 @@ PATCHES = [
     Function("torchvision.ops.giou_loss", "generalized_box_iou_loss", "box_iou", _loss("giou")),
     Function("torchvision.ops.diou_loss", "distance_box_iou_loss", "box_iou", _loss("diou")),
     Function("torchvision.ops.ciou_loss", "complete_box_iou_loss", "box_iou", _loss("ciou")),
-    Function("torchvision.models.detection.roi_heads", "paste_masks_in_image", "paste_masks", _paste_masks),
+    Function(
+        "torchvision.models.detection.roi_heads",
+        "paste_masks_in_image",
+        "paste_masks",
+        _paste_masks,
+        in_onnx=_paste_masks,
+    ),
     *raft.PATCHES,
     *transforms.PATCHES,
     *elastic.PATCHES,

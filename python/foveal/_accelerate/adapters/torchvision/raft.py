@@ -1,4 +1,4 @@
-"""RAFT's lookup in torchvision, without the volume of all pairs of pixels."""
+"""RAFT's lookup in torchvision: without the volume of all pairs of pixels, or in ONNX with cheaper grids."""
 
 import copy
 from collections.abc import Callable
@@ -9,6 +9,7 @@ from torch import Tensor
 
 from foveal._accelerate.adapters._guards import is_tracked, require_unambiguous_derivatives
 from foveal._accelerate.patches import Function, require
+from foveal._tracing import integers
 
 # A volume's products are differentiated once, and a lookup's in each of a dozen updates. So in training, the volume
 # wins on maps with fewer pixels than this.
@@ -107,6 +108,26 @@ def _index_pyramid(self: Any, centroids_coords: Tensor) -> Tensor:
     return torch.stack(windows, 1).flatten(1, 3).div(root)
 
 
+def _index_volumes(self: Any, centroids_coords: Tensor) -> Tensor:
+    """The lookup for ONNX, where the volumes stay. onnxruntime broadcasts slowly over a short last axis, such as a
+    grid's (x, y). So this computes each window's grid as one row, in two steps."""
+    volumes, side = self.corr_pyramid, 2 * self.radius + 1
+    require(type(volumes) is list and self.out_channels == len(volumes) * side**2, "unusual shapes")
+    require(volumes[-1].size(2) > 1, "unusual shapes")  # torchvision does not scale the y of a single row
+    steps = range(-self.radius, self.radius + 1)
+    window = torch.tensor([step for x in steps for y in steps for step in (x, y)]).to(centroids_coords)
+    images, _, rows, columns = centroids_coords.shape
+    centres = centroids_coords.permute(0, 2, 3, 1).reshape(-1, 2).repeat(1, side**2)
+    windows = []
+    for octave, volume in enumerate(volumes):
+        extents = integers([volume.size(3), volume.size(2)], volume.device).to(window.dtype)
+        pixel = (2 / (extents - 1)).repeat(side**2)
+        grid = (centres * (pixel / 2**octave) + (window * pixel - 1)).view(-1, side, side, 2)
+        samples = torch.nn.functional.grid_sample(volume, grid, align_corners=True)
+        windows.append(samples.view(images, rows, columns, side**2))
+    return torch.cat(windows, 3).permute(0, 3, 1, 2).contiguous()
+
+
 _MODULE = "torchvision.models.optical_flow.raft"
 _BUILD = Function(_MODULE, "CorrBlock.build_pyramid", "correlation", _build_pyramid, selects=_peak_bytes)
 _INDEX = Function(
@@ -115,5 +136,6 @@ _INDEX = Function(
     "correlation",
     _index_pyramid,
     selects=lambda block, _: getattr(block.corr_pyramid, "peak_bytes", 0),
+    in_onnx=_index_volumes,
 )
 PATCHES = [_BUILD, _INDEX]

@@ -41,7 +41,7 @@ def _attend_with_counts(
 
 def _in_models(name: str, serve: Callable[..., Tensor], models: str) -> list[Function]:
     modules = [f"transformers.models.{model}.modeling_{model}" for model in models.split()]
-    return [Function(module, name, "deform_attn", serve, compiles=True) for module in modules]
+    return [Function(module, name, "deform_attn", serve, compiles=True, in_onnx=serve) for module in modules]
 
 
 ATTENTION = [

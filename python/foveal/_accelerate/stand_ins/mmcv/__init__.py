@@ -49,6 +49,7 @@ PATCHES = [
         "deform_attn",
         attend_to_levels,
         compiles=True,
+        in_onnx=attend_to_levels,
     ),
     _WithoutOriginal(
         "mmcv.ops.diff_iou_rotated", "diff_iou_rotated_2d", "box_iou", _paired_overlap, compiles=True, exports=True
