@@ -29,7 +29,7 @@ from workloads import Inputs, Workload, suites
 import foveal
 
 ROWS = [row for suite in suites() for row in suite.rows]
-PEERS = {"pytorch": "PyTorch", "onnxruntime": "ONNX Runtime", "openvino": "OpenVINO", "opencv": "OpenCV"}
+ENGINE_TITLES = {"onnxruntime": "onnxruntime", "openvino": "OpenVINO", "opencv": "OpenCV"}
 
 
 def engine_jobs(workload: Workload, inputs: Inputs, expected: Tensor) -> dict[str, Callable[[], Any]]:
@@ -107,10 +107,10 @@ def measure(workload: Workload) -> dict[str, float]:
 
 
 def table_row(name: str, figures: dict[str, float]) -> str:
-    ratios = [f"{figures[peer] / figures['foveal']:.1f}x" if peer in figures else "" for peer in PEERS]
+    ours, engine = figures["foveal"], min(ENGINE_TITLES.keys() & figures, key=figures.__getitem__, default=None)
+    lead = f"{figures[engine] / ours:.1f}x {ENGINE_TITLES[engine]}" if engine else ""
     memory = f"{figures['peak']:.0f} ({figures['pytorch peak']:.0f})"
-    times = [f"{figures['foveal']:.3g}", f"{figures['floor']:.3g}", f"{figures['foveal'] / figures['floor']:.1f}x"]
-    return "| " + " | ".join([name, *times, *ratios, memory]) + " |"
+    return f"| {name} | {ours:.3g} | {figures['floor']:.2g} | {figures['pytorch'] / ours:.1f}x | {lead} | {memory} |"
 
 
 def main() -> None:
@@ -134,8 +134,7 @@ def main() -> None:
     print(torch.cuda.get_device_name() if arguments.device == "cuda" else machine(), end="\n\n")
     if arguments.device == "cuda":
         return print_gpu_table(chosen)
-    print("| Row | foveal, ms | Floor, ms | Over floor | " + " | ".join(PEERS.values()) + " | Peak MB (PyTorch) |")
-    print("|---|" + "--:|" * (4 + len(PEERS)))
+    print("| Row | foveal, ms | Floor, ms | PyTorch | Fastest engine | Peak MB (PyTorch) |\n|---|--:|--:|--:|---|--:|")
     speedups = {}
     for row in progress(chosen):
         figures = measure(row)

@@ -1,4 +1,4 @@
-# Builds the wheels, tests those files beside five builds of torch, and publishes them for a tag such as v0.3.0.
+# Builds the wheels, tests those files beside five builds of torch, and publishes them for a tag such as v0.4.0.
 # Started by hand, it does all but the last step.
 name: release
 

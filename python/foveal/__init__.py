@@ -27,7 +27,7 @@ from foveal._ops.soft_nms import soft_nms
 from foveal._ops.splat import splat
 from foveal._ops.warp import warp
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 __all__ = [
     "Acceleration",
