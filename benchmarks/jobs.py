@@ -1,6 +1,7 @@
 """Other libraries' resampling, unmodified, on made-up scans and logits. models.py times it on one thread."""
 
 from collections.abc import Callable
+from io import BytesIO
 from types import SimpleNamespace
 from typing import Any
 
@@ -8,8 +9,11 @@ import numpy as np
 import scipy.ndimage
 import torch
 from inputs import boxes
+from PIL import Image
 from torch import Tensor
 from torch.nn import functional
+from torchvision import io
+from torchvision.transforms import v2
 
 Work = Callable[[], Any]
 
@@ -54,6 +58,16 @@ def in_scipy(name: str, shape: tuple[int, ...], argument: float) -> Work:
     return lambda: getattr(scipy.ndimage, name)(array, argument)
 
 
+def photo_loader(as_tensor: bool) -> Work:
+    """A whole loader, of which the warp is one step."""
+    photo = (blobs(3, 640, 640) * 50 + 128 + 6 * torch.randn(3, 640, 640)).clamp(0, 255).byte()
+    file = io.encode_jpeg(photo)
+    turn = v2.RandomAffine(15, scale=(0.8, 1.2), interpolation=v2.InterpolationMode.BILINEAR)
+    steps = [turn, v2.RandomHorizontalFlip(), v2.ToImage(), v2.ToDtype(torch.float32, scale=True)]
+    transform = v2.Compose([*steps, v2.Normalize([0.5] * 3, [0.25] * 3)])
+    return lambda: transform(io.decode_jpeg(file) if as_tensor else Image.open(BytesIO(file.numpy())))
+
+
 def yolo_masks() -> Work:
     from ultralytics.utils.ops import process_mask
 
@@ -83,6 +97,8 @@ JOBS: dict[str, Callable[[], Work]] = {
     "MONAI: `Rand3DElasticd`": lambda: in_monai("Rand3DElasticd", sigma_range=(6, 6), magnitude_range=(90, 90), prob=1),
     "SciPy: `zoom` of a volume": lambda: in_scipy("zoom", (90, 90, 90), 1.4),
     "SciPy: `rotate` of a picture": lambda: in_scipy("rotate", (1000, 1000), 25),
+    "torchvision: a loader of JPEGs with `RandomAffine`": lambda: photo_loader(as_tensor=True),
+    "torchvision: the same on PIL images": lambda: photo_loader(as_tensor=False),
     "Ultralytics: 100 masks": yolo_masks,
     "transformers: 24 of SAM's masks": sam_masks,
     "transformers: a map of 150 classes": semantic_map,

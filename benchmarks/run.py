@@ -8,6 +8,7 @@ from typing import Any
 import chart
 import cv2
 import models
+import onnx_files
 import torch
 from jobs import JOBS
 from measure import (
@@ -22,14 +23,13 @@ from measure import (
     seeded_inputs,
     stored_bytes,
 )
-from peers import ENGINES, PYTORCH, one_node_model
+from peers import ENGINE_TITLES, ENGINES, PYTORCH, one_node_model
 from torch import Tensor
 from workloads import Inputs, Workload, suites
 
 import foveal
 
 ROWS = [row for suite in suites() for row in suite.rows]
-ENGINE_TITLES = {"onnxruntime": "onnxruntime", "openvino": "OpenVINO", "opencv": "OpenCV"}
 
 
 def engine_jobs(workload: Workload, inputs: Inputs, expected: Tensor) -> dict[str, Callable[[], Any]]:
@@ -123,10 +123,10 @@ def main() -> None:
         print("Skipped:", "no GPU is visible" if torch.ops.foveal._has_cuda() else "this build has no CUDA back end")
         return
     chosen = [row for row in ROWS if row.name.startswith(tuple(arguments.prefixes))]
-    has_models, has_jobs = (
-        arguments.device == "cpu" and own.startswith(tuple(arguments.prefixes)) for own in ("models", "jobs")
+    has_models, has_files, has_jobs = (
+        arguments.device == "cpu" and own.startswith(tuple(arguments.prefixes)) for own in ("models", "onnx", "jobs")
     )
-    if not (chosen or has_models or has_jobs):
+    if not (chosen or has_models or has_files or has_jobs):
         parser.error("no row's name starts like that")
     torch.set_num_threads(arguments.threads)
     cv2.setNumThreads(arguments.threads)
@@ -145,6 +145,9 @@ def main() -> None:
     if has_models:
         print()
         models.print_table("Model", models.ROWS)
+    if has_files:
+        print()
+        onnx_files.print_table()
     if has_jobs:
         print()
         torch.set_num_threads(1)

@@ -20,7 +20,7 @@ def python_of(page):
 @pytest.mark.parametrize("page", [page for page in PAGES if python_of(page)], ids=lambda page: page.name)
 def test_the_python_on_each_page_runs(page, tmp_path):
     if page.name == "without-compiling.md":
-        pytest.importorskip("mmcv")
+        pytest.importorskip("mmengine")
     assert run(sys.executable, "-c", python_of(page) + "\nprint('done')", cwd=tmp_path).endswith("done\n")
 
 
