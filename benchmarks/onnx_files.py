@@ -18,7 +18,9 @@ import foveal
 class Exported(nn.Module):
     """A model with one input and one result."""
 
-    def __init__(self, model: Any, call: Callable[[Any, Tensor], Tensor], example: Tensor, dynamo: bool = False):
+    def __init__(
+        self, model: Any, call: Callable[[Any, Tensor], Tensor], example: Tensor, dynamo: bool = False
+    ) -> None:
         super().__init__()
         self.model, self.call, self.example, self.dynamo = model, call, example, dynamo
         inference(self, example)

@@ -14,15 +14,8 @@ each_picture_type = pytest.mark.parametrize(
 )
 each_rank = pytest.mark.parametrize("rank", [2, 3])
 POINT_ROUTES = [
-    {
-        "across channels": True,
-        "tiles": True,
-        "hardware gather": False,
-        "own images": False,
-        "cached packs": True,
-        "affine copies": True,
-    },
-    {"across channels": False, "tiles": False, "hardware gather": True, "affine copies": False},
+    {"across channels": True, "tiles": True, "hardware gather": False, "own images": False, "cached packs": True},
+    {"across channels": False, "tiles": False, "hardware gather": True},
 ]
 
 

@@ -19,6 +19,10 @@ def warp_antialiased(x, matrix):
     return foveal.warp(x, matrix, (3, 5), padding_mode="circular", antialias=True)
 
 
+def warp_nearest(x, matrix):
+    return foveal.warp(x, matrix, (4, 9), "nearest")
+
+
 def warp_volume(x, matrix):
     return foveal.warp(x, matrix, (2, 3, 4), padding_mode="reflection")
 
@@ -51,8 +55,9 @@ DESCRIPTION = Description(
         Entry(warp, lambda scale: with_matrices(image(scale), 2)),
         Entry(warp_perspective, lambda scale: with_matrices(image(scale), 3)),
         Entry(warp_antialiased, lambda scale: shrinking(*with_matrices(image(scale), 3))),
+        Entry(warp_nearest, lambda scale: with_matrices(image(scale), 2)),
         Entry(warp_volume, lambda scale: (volume(scale), near_identity(1, 3)[0])),
     ],
-    POINT_ROUTES,
+    [POINT_ROUTES[0] | {"affine copies": True}, POINT_ROUTES[1] | {"affine copies": False}],
     {"warp": random_case},
 )
