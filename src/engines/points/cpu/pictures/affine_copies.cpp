@@ -50,8 +50,8 @@ class Line {
   }
 
   __attribute__((noinline)) FOVEAL_FLATTEN void place(const Run& run) {
-    const int64_t columns = job_.samples.size[3];
-    const Floats left(float(run.point % columns)), top(float(run.point / columns));
+    const int64_t columns = job_.samples.size[3], row = run.point / columns;
+    const Floats left(float(run.point % columns)), top(static_cast<float>(row));
     const auto position_at = [left, top, matrix = matrix_](Floats x) {
       return matrix.times({{left + x, top, Floats(0)}});
     };

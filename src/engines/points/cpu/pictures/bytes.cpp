@@ -306,7 +306,7 @@ class Blender {
       starts[axis] = window.place(taps, wraps ? INFINITY : float(job_.extent(axis) - 2), has);
       window.weights(0, weights[axis]);
       for (int cell = 0; cell < 2; ++cell) weights[axis][cell] = weights[axis][cell] & has[cell];
-      on_map = on_map * (weights[axis][0] + weights[axis][1] + (taps.fraction - taps.fraction));  // NaN stays NaN
+      on_map = on_map * (weights[axis][0] + weights[axis][1] + taps.fraction * Floats(0));  // NaN stays NaN
     }
     batch.set_weights(weights);
     batch.off_map = max_unless_nan(Floats(0), Floats(1) - on_map);
