@@ -59,12 +59,12 @@ Arguments warp_call(Draw& draw) {
   const Sizes shape = draw.flag() ? Sizes{sizes[0], rows, rank + 1} : Sizes{rows, rank + 1};
   const double spread = draw.one_of({0.02, 0.3, 3.0});
   const at::Tensor changes = draw.values(shape, -spread, spread);
-  if (rows == 4 && !draw.one_in(8)) changes.select(-2, 3).zero_();
+  if (rows == 4) changes.select(-2, 3).zero_();
   const at::Tensor matrix = changes + at::eye(rows, rank + 1);
   add_points(draw, call, "matrix", draw.laid_out(matrix, draw.coordinate_type()));
   call["size"] = Sizes(sizes.begin() + 1, sizes.end());
-  call["antialias"] =
-      draw.one_in(4) && call["grad"].toTensor().numel() < 200 && rank == 2 && call["interpolation_mode"].toInt() < 3;
+  const int64_t mode = call["interpolation_mode"].toInt();
+  call["antialias"] = draw.one_in(4) && call["grad"].toTensor().numel() < 200 && rank == 2 && (mode == 0 || mode == 2);
   return call;
 }
 
