@@ -21,7 +21,8 @@ target_compile_features(foveal_internal INTERFACE cxx_std_20)
 target_compile_options(foveal_internal INTERFACE
   $<$<COMPILE_LANGUAGE:CXX>:-Wall -Wextra -Wno-psabi -ffp-contract=off -fno-math-errno -fno-trapping-math
                             -fopenmp-simd>
-  $<$<COMPILE_LANG_AND_ID:CXX,Clang>:-Wno-pass-failed>)  # a loop that stays scalar is no fault
+  # A loop that stays scalar is no fault, and nor is a flat list that fills nested members.
+  $<$<COMPILE_LANG_AND_ID:CXX,Clang>:-Wno-pass-failed -Wno-missing-braces>)
 
 function(foveal_configure_target name)
   target_link_libraries(${name} PRIVATE foveal_internal)
@@ -37,6 +38,8 @@ function(foveal_configure_target name)
     target_link_options(${name} PRIVATE "LINKER:-exported_symbol,__ZN6foveal*" "LINKER:-undefined,dynamic_lookup")
   endif()
 endfunction()
+
+find_package(Threads REQUIRED)  # a library of its own before glibc 2.34
 
 # ---- The kernel library. It takes at::vec and the 16-bit floats from torch's headers, and links nothing of torch.
 
@@ -135,7 +138,7 @@ function(foveal_add_layer name root)
   add_library(${name} SHARED ${layer_sources})
   foveal_configure_target(${name})
   target_include_directories(${name} PUBLIC ../include "${PROJECT_BINARY_DIR}/include")
-  target_link_libraries(${name} PUBLIC ${name}::torch PRIVATE foveal_kernels ${CMAKE_DL_LIBS})
+  target_link_libraries(${name} PUBLIC ${name}::torch PRIVATE foveal_kernels Threads::Threads ${CMAKE_DL_LIBS})
   target_compile_options(${name} PRIVATE $<$<CONFIG:Release>:-O2>)
   target_precompile_headers(${name} PRIVATE <ATen/core/Tensor.h> <ATen/core/dispatch/Dispatcher.h> <torch/library.h>)
   # In a Python environment, torch lies beside the package. A wheel finds it loaded already, and names no other folder.
