@@ -13,6 +13,9 @@ from support.descriptions import descriptions
 from support.gpu import send_cpu_calls_to_gpu
 
 os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # for repeatable products
+if torch.__version__ < "2.9":  # from then on, fullgraph=True implies it
+    os.environ["TORCHDYNAMO_CAPTURE_DYNAMIC_OUTPUT_SHAPE_OPS"] = "1"
+    torch._dynamo.config.capture_dynamic_output_shape_ops = True
 keep_libraries_offline()
 gc.set_threshold(50_000)  # importing, tracing and exporting make many objects, and little garbage
 

@@ -66,7 +66,7 @@ def chosen_for(function: Callable[..., Any], arguments: tuple[Any, ...], keyword
     """A public function as it is, or as it runs without the kernels."""
     first = arguments[0] if arguments else None
     if not isinstance(first, Tensor):
-        first = next((own for own in tree_leaves((arguments, keywords)) if isinstance(own, Tensor)), None)
+        first, *_ = [own for own in tree_leaves((arguments, keywords)) if isinstance(own, Tensor)] or [None]
     if has_kernels(first) if first is not None else device_types:
         return function
     _warn_once("cpu" if first is None else first.device.type)

@@ -29,7 +29,7 @@ _R = TypeVar("_R")
 
 _fx: Any = types.SimpleNamespace(CURRENT_PATCHER=None, is_fx_symbolic_tracing=lambda: False)
 with optional("torch.fx"):
-    from torch.fx._symbolic_trace import CURRENT_PATCHER, is_fx_symbolic_tracing  # noqa: F401 (fails early if they move)
+    from torch.fx._symbolic_trace import CURRENT_PATCHER  # noqa: F401 (fails early if it moves)
 
     _fx = torch.fx._symbolic_trace
 
@@ -38,7 +38,9 @@ _KNOWS_EXPORT = hasattr(getattr(torch, "compiler", None), "is_exporting")  # fro
 
 
 def is_fx_tracing() -> bool:
-    return _fx.is_fx_symbolic_tracing()
+    if hasattr(_fx, "is_fx_symbolic_tracing"):  # from torch 2.9
+        return _fx.is_fx_symbolic_tracing()
+    return not is_compiling() and _fx.CURRENT_PATCHER is not None
 
 
 def is_exporting() -> bool:

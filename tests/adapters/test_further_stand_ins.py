@@ -318,6 +318,7 @@ def test_install_compiles_only_what_has_no_stand_in(tmp_path):
 
 
 def test_install_leaves_no_incomplete_wheel_for_pip_to_reuse(tmp_path, monkeypatch):
+    pytest.importorskip("setuptools.command.bdist_wheel")  # which, with no index, foveal cannot fetch
     with tarfile.open(tmp_path / "sam2-1.0.tar.gz", "w:gz") as archive:
         script = tmp_path / "setup.py"
         script.write_text(

@@ -17,7 +17,7 @@ from torchvision.transforms import v2
 import foveal
 from foveal._accelerate.known.source import Closure, Library, canonical
 from support import run
-from support.adapters import assert_left
+from support.adapters import assert_left, needs_box_iou
 
 BOXES = torch.tensor([[0.0, 0, 3, 3]])
 SOURCE = """
@@ -55,6 +55,7 @@ def state_of_torchvision():
 
 
 @pytest.mark.parametrize("wraps", [False, True])
+@needs_box_iou
 def test_a_users_own_function_is_left_alone(monkeypatch, wraps):
     def own(boxes1, boxes2, fmt="xyxy"):
         return "theirs"
@@ -69,6 +70,7 @@ def test_a_users_own_function_is_left_alone(monkeypatch, wraps):
     assert state_of_torchvision() == f"active, but left alone in part: {left}"
 
 
+@needs_box_iou
 def test_a_function_that_was_edited_in_memory_is_left_alone(monkeypatch):
     text = "\n" * (ops.box_iou.__code__.co_firstlineno - 1) + inspect.getsource(ops.box_iou)
     scope = {}
@@ -78,6 +80,7 @@ def test_a_function_that_was_edited_in_memory_is_left_alone(monkeypatch):
 
 
 @pytest.mark.parametrize(("owner", "name"), [(ops.boxes, "box_area"), (ops.boxes, "_upcast"), (torch, "max")])
+@needs_box_iou
 def test_a_replaced_helper_is_noticed_before_and_after(monkeypatch, owner, name):
     original = getattr(owner, name)
     doubled = functools.wraps(original)(lambda *arguments, **keywords: original(*arguments, **keywords) / 2)
@@ -110,6 +113,7 @@ def test_an_override_is_left_alone(in_subclass):
     assert_left("correlation", "overridden", lambda: block.build_pyramid(*maps) or block.index_pyramid(centres))
 
 
+@needs_box_iou
 def test_code_that_is_swapped_in_meanwhile_survives_undo(monkeypatch):
     def own(boxes1, boxes2, fmt):
         return "theirs"
@@ -120,6 +124,7 @@ def test_code_that_is_swapped_in_meanwhile_survives_undo(monkeypatch):
     assert ops.box_iou(BOXES, BOXES) == "theirs"
 
 
+@needs_box_iou
 def test_an_edited_library_is_left_alone_but_not_for_a_comment(tmp_path):
     copy = shutil.copytree(Path(torchvision.__file__).parent, tmp_path / "torchvision")
     for libraries in Path(torchvision.__file__).parents[1].glob("torchvision.libs"):
@@ -140,6 +145,7 @@ print(foveal.report().adapters["torchvision"])
     ]
 
 
+@needs_box_iou
 def test_a_helpers_changed_default_is_noticed_before_and_after(monkeypatch):
     boxes, inner = torch.tensor([[2.0, 2, 3, 3]]), ops.boxes.box_area
     with foveal.accelerate() as acceleration:
@@ -149,6 +155,7 @@ def test_a_helpers_changed_default_is_noticed_before_and_after(monkeypatch):
     assert "box_area, which has been replaced" in state_of_torchvision()
 
 
+@needs_box_iou
 def test_the_report_tells_of_a_function_that_was_replaced_meanwhile(monkeypatch):
     with foveal.accelerate() as acceleration:
         assert acceleration.report().adapters["torchvision"] == "active"

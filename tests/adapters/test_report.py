@@ -18,6 +18,7 @@ from torchvision.transforms import v2
 import foveal
 from foveal._accelerate.patches import functions
 from support import run
+from support.adapters import needs_box_iou
 
 X, GRID, BOXES = torch.ones(1, 1, 4, 4), torch.zeros(1, 99, 99, 2), torch.tensor([[0.0, 0, 3, 3]])
 
@@ -32,6 +33,7 @@ def calls(acceleration):
     return {name: tally.calls for name, tally in acceleration.report().operators.items()}
 
 
+@needs_box_iou
 def test_each_call_counts_once_and_only_while_it_holds():
     with foveal.accelerate() as outer:
         work()
@@ -47,6 +49,7 @@ def test_each_call_counts_once_and_only_while_it_holds():
     )
 
 
+@needs_box_iou
 def test_it_says_what_was_left_and_why():
     with foveal.accelerate() as acceleration:
         ops.roi_align(X, [BOXES], 1, sampling_ratio=1025)
@@ -70,6 +73,7 @@ def test_it_says_what_was_left_and_why():
         ({"only": "torchvision", "skip": ("nms",)}, {"box_iou"}),
     ],
 )
+@needs_box_iou
 def test_the_innermost_call_chooses(options, served):
     with foveal.accelerate() as outer:
         with foveal.accelerate(**options) as inner:
@@ -88,6 +92,7 @@ def test_an_unknown_name_changes_nothing(options):
     assert ops.box_iou.__code__ is code
 
 
+@needs_box_iou
 def test_backward_passes_are_counted_apart():
     x, boxes = X.clone().requires_grad_(), BOXES.clone().requires_grad_()
     with foveal.accelerate():
@@ -182,6 +187,7 @@ def test_a_fork_inherits_no_held_lock():
 @pytest.mark.parametrize(
     "error", [KeyError("k"), RuntimeError("box_iou: must"), TypeError("t"), OSError("o")], ids=repr
 )
+@needs_box_iou
 def test_an_adapters_own_error_is_no_refusal(error):
     with mock.patch.object(functions["torchvision.ops.boxes.box_iou"], "serve", side_effect=error), foveal.accelerate():
         assert ops.box_iou(BOXES, BOXES) == 1
@@ -212,7 +218,8 @@ print(tally.calls, sum(tally.left.values()), "other reasons" in tally.left)
 @pytest.mark.parametrize(
     "modules",
     [
-        "torch.onnx._internal.torchscript_exporter.registration torch._subclasses.functional_tensor",
+        "torch.onnx._internal.torchscript_exporter.registration torch.onnx._internal.registration "
+        "torch._subclasses.functional_tensor",
         "torch._subclasses torch.fx._symbolic_trace torch.utils._pytree torch.compiler.config "
         "torch.onnx.symbolic_helper foveal._accelerate.adapters.kornia",
     ],

@@ -1,6 +1,5 @@
 """What the random calls do not show of the resampling adapters: errors, reasons, memory and given outputs."""
 
-import importlib
 import random
 import tracemalloc
 
@@ -95,7 +94,7 @@ def test_interpolate_keeps_its_autograd_graph():
 
 
 def test_nnunets_export_holds_no_resampled_logits():
-    export = importlib.import_module("nnunetv2.inference.export_prediction")
+    export = pytest.importorskip("nnunetv2.inference.export_prediction")
     logits, others = (
         smooth(40, (20, 20, 20)).float(),
         export_arguments(random.Random(0), 40, (20, 20, 20), (90, 90, 90)),

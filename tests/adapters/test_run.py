@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from support import ROOT
+from support.adapters import needs_box_iou
 
 FOVEAL = sys.executable, "-m", "foveal"
 SURROUNDINGS = """
@@ -107,6 +108,7 @@ if __name__ == "__main__":
     assert "and 1 worker." in done.stderr
 
 
+@needs_box_iou
 def test_the_command_reaches_the_ranks_of_a_command(start, tmp_path):
     """The ranks import torch by way of torchvision, which is then only half there."""
     launcher = tmp_path / "launch"

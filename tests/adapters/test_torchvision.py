@@ -14,7 +14,7 @@ from torchvision.transforms import functional as v1
 import foveal
 from foveal._accelerate.adapters.torchvision import raft as raft_adapter
 from support import MB, assert_near, random_rois, value_and_gradients
-from support.adapters import assert_left, assert_served, both_ways, with_gradients
+from support.adapters import assert_left, assert_served, both_ways, needs_box_iou, with_gradients
 from support.memory import scratch_bytes
 from support.torchscript import script
 
@@ -136,6 +136,7 @@ def test_pasting(count, padding):
     assert_left("paste_masks", "padding", lambda: paste_masks_in_image(masks, boxes, (50, 60), 0))
 
 
+@needs_box_iou
 def test_upright_overlaps_keep_their_bits():
     first, second = (random_rois(count, 1, 20, 20)[:, 1:].float() for count in (30, 200))
     first[0] = second[0] = 0

@@ -9,7 +9,7 @@ from torch.autograd import gradcheck, gradgradcheck
 import foveal
 from foveal import _plain
 from support import MB, assert_near, refused, value_and_gradients, watching
-from support.boxes import MEASURES, random_boxes
+from support.boxes import MEASURES, random_boxes, rotated_as
 from support.memory import scratch_bytes
 
 pytestmark = pytest.mark.kernels
@@ -19,7 +19,7 @@ each_measure = pytest.mark.parametrize(("fmt", "mode"), MEASURES)
 def by_shapely(a, b, mode="iou"):
     """Of pairs of cxcywhr boxes."""
     origin = torch.nn.functional.pad(a[:, :2].double(), (0, 3))
-    corners = [torchvision.ops.box_convert(x.double() - origin, "cxcywhr", "xyxyxyxy") for x in (a, b)]
+    corners = [rotated_as("xyxyxyxy", x.double() - origin) for x in (a, b)]
     first, second = (shapely.polygons(x.view(-1, 4, 2).numpy()) for x in corners)
     # Without a grid, shapely now and then misjudges edges that coincide to within rounding.
     common = shapely.area(shapely.intersection(first, second, grid_size=1e-11))
@@ -221,7 +221,7 @@ def test_four_corners_in_any_order_count_as_their_hull(lattice, mode):
 def test_rectangles_by_their_corners_in_either_direction(mode):
     a, b = random_boxes("cxcywhr", 2, 50, scene=8)
     a[0], b[0] = torch.tensor([4, 4, 2, 2, 0]), torch.tensor([5, 4.5, 3, 3, 0])
-    first, second = (torchvision.ops.box_convert(x, "cxcywhr", "xyxyxyxy").view(-1, 4, 2) for x in (a, b))
+    first, second = (rotated_as("xyxyxyxy", x).view(-1, 4, 2) for x in (a, b))
     actual = foveal.box_iou(first.flip(1).flatten(1), second.roll(1, 1).flatten(1), "xyxyxyxy", mode)
     assert_near([actual], [foveal.box_iou(a, b, "cxcywhr", mode)], 1e-9)
     shapes = [torch.cat([x[:1], torch.rand(5, 4, 2) * 6]).flatten(1).requires_grad_() for x in (first, second)]
@@ -253,3 +253,12 @@ def test_bad_arguments():
         foveal.box_iou(boxes[0], boxes)
     with refused("box_iou", "broadcast", "[3, 4]", "[2, 4]"):
         foveal.box_iou(boxes, boxes[:2], paired=True)
+
+
+@pytest.mark.skipif(torchvision.__version__ < "0.23", reason="this torchvision has no rotated boxes")
+@pytest.mark.parametrize("fmt", ["xywhr", "xyxyxyxy"])
+def test_rotated_formats_are_torchvisions(fmt):
+    boxes = random_boxes("cxcywhr", 20)
+    theirs = torchvision.ops.box_convert(boxes, "cxcywhr", fmt)
+    assert_near([foveal.box_iou(theirs, theirs, fmt)], [foveal.box_iou(boxes, boxes, "cxcywhr")])
+    assert_near([rotated_as(fmt, boxes)], [theirs])

@@ -85,7 +85,9 @@ def test_calls_trace_under_fx(entry):
 @each_function
 def test_options_may_be_traced_too(sample):
     arguments, traced = arguments_of(sample), torch.fx.symbolic_trace(sample.function)
-    results = pickle.loads(pickle.dumps(traced))(**arguments), sample.function(**arguments)
+    if torch.__version__ >= "2.9":  # before, fx cannot store an annotation such as `int | None`
+        traced = pickle.loads(pickle.dumps(traced))
+    results = traced(**arguments), sample.function(**arguments)
     assert_near(*map(torch.utils._pytree.tree_leaves, results))
 
 

@@ -27,7 +27,7 @@ def functions():
         int(address, 16): (name, code) for address, name, code in re.findall(r"^(\w+) <(.*)>:\n((?:.+\n)+)", text, re.M)
     }
     if platform.machine() != "x86_64" or not all(
-        any(own in name for name, _ in found.values()) for own in ("8baseline", "6avx512")
+        any(own in name for name, _ in found.values()) for own in ("_GLOBAL__sub_I", "8baseline", "6avx512")
     ):
         pytest.skip("needs an x86 build with its symbols, and all instruction sets")
     return found

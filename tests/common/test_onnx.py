@@ -175,15 +175,15 @@ def test_a_negative_threshold_is_refused(exporter):
 
 
 @pytest.mark.parametrize("imports", ["foveal, torch", "torch.onnx, onnxscript.function_libs.torch_lib.ops, foveal"])
-def test_any_order_of_imports(imports):
+def test_any_order_of_imports(imports, tmp_path):
     program = f"""
-import io, {imports}
+import {imports}
 inputs = torch.ones(1, 1, 4, 4), torch.ones(2, 5) / 2
 for dynamo in (False, True):
-    torch.onnx.export(foveal.RoIAlign(2, 1.0, 2), inputs, io.BytesIO(), dynamo=dynamo)
+    torch.onnx.export(foveal.RoIAlign(2, 1.0, 2), inputs, "file.onnx", dynamo=dynamo)
 print("exported")
 """
-    assert run(sys.executable, "-c", program).endswith("exported\n")
+    assert run(sys.executable, "-c", program, cwd=tmp_path).endswith("exported\n")
 
 
 @both
@@ -237,7 +237,7 @@ def test_other_exports_stay_quiet():
     program = """
 import os, foveal, torch
 os.dup2(1, 2)
-torch.onnx.export(torch.nn.ReLU().eval(), (torch.ones(2),), verbose=False)
+torch.onnx.export(torch.nn.ReLU().eval(), (torch.ones(2),), dynamo=True, verbose=False)
 """
     output = run(sys.executable, "-c", program)
     assert "ERROR" not in output

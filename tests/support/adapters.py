@@ -1,18 +1,21 @@
 """Comparing another library's results without and with accelerate()."""
 
 import contextlib
-import importlib
 import os
 import tempfile
 import warnings
 from unittest import mock
 
+import pytest
 import torch
+import torchvision
 from torch.utils._pytree import tree_leaves
 
 import foveal
 from foveal import _backend
 from support import assert_near
+
+needs_box_iou = pytest.mark.skipif(torchvision.__version__ < "0.24", reason="this torchvision's box_iou is not served")
 
 
 def keep_libraries_offline():
@@ -24,7 +27,7 @@ def keep_libraries_offline():
 def import_monai(module):
     """MONAI 1.6 asks for a decorator that torch 2.16 no longer has."""
     with mock.patch.dict(vars(torch.jit), interface=vars(torch.jit).get("interface", lambda cls: cls)):
-        return importlib.import_module(module)
+        return pytest.importorskip(module)
 
 
 def faults_in(report):

@@ -12,7 +12,7 @@ from support.descriptions import Wrapper, dynamic_sizes
 def export(model, traced, other, exporter, **options):
     """A function that runs the exported model in onnxruntime. Sizes in which the two inputs differ are dynamic."""
     names, sizes = [f"in{i}" for i in range(len(traced))], dynamic_sizes(traced, other)
-    model = Wrapper(model).eval()
+    model, options = Wrapper(model).eval(), {"opset_version": 20} | options
     if exporter == "torchscript":
         file = io.BytesIO()
         axes = {
@@ -23,7 +23,7 @@ def export(model, traced, other, exporter, **options):
         proto = onnx.load_from_string(file.getvalue())
     elif exporter == "dynamo":
         proto = torch.onnx.export(
-            model, traced, dynamic_shapes=(sizes,), input_names=names, verbose=False, **options
+            model, traced, dynamo=True, dynamic_shapes=(sizes,), input_names=names, verbose=False, **options
         ).model_proto
     else:
         program = torch.export.export(model, traced, dynamic_shapes=(sizes,))

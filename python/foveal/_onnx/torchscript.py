@@ -1,7 +1,6 @@
 """For torch.onnx.export(dynamo=False)."""
 
 import functools
-import sys
 from typing import Any
 
 import torch
@@ -58,12 +57,6 @@ def symbolic(name: str, context: Any, *arguments: Any) -> Value:
     """The symbolic function of an operator. Each argument is a torch.Value, an int or a string."""
     unpacked = [x if isinstance(x, (int, str)) else _unpack(x) for x in arguments]
     return translate(_TorchScriptGraph(name, context), unpacked, _read_constant)
-
-
-def current_opset() -> int:
-    """That of the export in progress. The exporter's modules moved in torch 2.9."""
-    module = sys.modules.get("torch.onnx._internal.torchscript_exporter._globals") or sys.modules["torch.onnx._globals"]
-    return module.GLOBALS.export_onnx_opset_version
 
 
 def register() -> None:

@@ -61,7 +61,9 @@ def _is_pixelwise(batch: Tensor, mode: str) -> bool:
     """Whether interpolate takes its kernel for interleaved channels, which settles some ties the other way."""
     if mode not in ["nearest", "nearest-exact"] or torch.jit.is_tracing() or batch.dim() < 4:
         return False
-    return bool(batch.stride(1) == 1) and bool(batch.size(1) > 3)
+    if batch.stride(1) == 1 and batch.size(1) > 3:  # noqa: SIM103 (symbolic sizes must become a plain flag)
+        return True
+    return False
 
 
 register_vmap(vmap_along_batch, "resize", "resize_backward", "resize_threshold", "resize_argmax")

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from foveal._plain.grids import sample_grid
+from foveal._plain.grids import listed, sample_grid
 from foveal._plain.overlaps import overlap
 from foveal._plain.samples import Sample, random_boxes, random_rotated_boxes
 
@@ -88,7 +88,7 @@ def multiclass_nms(
     indices, classes = torch.full((2, len(boxes), max_output), -1, device=boxes.device)
     for image, table in enumerate(scores):
         is_kept = torch.zeros_like(table, dtype=torch.bool)
-        for label in (table > score_threshold).any(0).nonzero()[:, 0].tolist():
+        for label in listed((table > score_threshold).any(0).nonzero()[:, 0]):
             own = (table[:, label] > score_threshold).nonzero()[:, 0]
             is_kept[own[suppress(boxes[image, own], table[own, label], iou_threshold)], label] = True
         best = is_kept.nonzero()[table[is_kept].argsort(descending=True, stable=True)[:max_output]]
@@ -99,7 +99,7 @@ def multiclass_nms(
 def paste_masks(masks: Tensor, boxes: Tensor, size: Sequence[int], threshold: float | None = None) -> Tensor:
     """Each mask is sampled near its box only."""
     result = masks.new_zeros(len(masks), *size, dtype=masks.dtype if threshold is None else torch.bool)
-    for k, (left, top, right, bottom) in enumerate(boxes.tolist()):
+    for k, (left, top, right, bottom) in enumerate(listed(boxes)):
         spans = []
         for low, high, cells, extent in ((left, right, masks.size(2), size[1]), (top, bottom, masks.size(1), size[0])):
             margin = (high - low) / cells

@@ -5,7 +5,7 @@ import itertools
 import torch
 from torch import Tensor
 
-from foveal._plain.grids import sample_grid
+from foveal._plain.grids import listed, sample_grid
 from foveal._plain.samples import Sample
 from foveal._plain.sampling import Sizes, each_axis, own_places, read_at
 from foveal._plain.tamed import is_tame
@@ -63,9 +63,9 @@ def deform_attn(
     # The queries go last, because a sum over a short last axis is slow.
     places, weights = (x.movedim(1, weights.dim() - 1).contiguous().flatten(0, 1) for x in (places, weights))
     of_level = [x.unbind(1) if points_per_level is None else x.split(points_per_level, 1) for x in (places, weights)]
-    levels = _levels_of(value, shapes.prod(1).tolist(), starts.tolist())
+    levels = _levels_of(value, listed(shapes.prod(1)), listed(starts))
     total = value.new_zeros(())
-    for (height, width), level, place, weight in zip(shapes.tolist(), levels, *of_level, strict=True):
+    for (height, width), level, place, weight in zip(listed(shapes), levels, *of_level, strict=True):
         plane = level.permute(0, 2, 3, 1).reshape(batch * heads, depth, height, width)
         if mode == "discrete":
             pixels = (place * place.new_tensor([width, height]) + 0.5).trunc()

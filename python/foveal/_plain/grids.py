@@ -16,6 +16,14 @@ MODES, PADDINGS = (
 )
 
 
+def listed(tensor: Tensor) -> Any:
+    """tolist(), which older versions of torch refuse under torch.func."""
+    try:
+        return tensor.tolist()
+    except RuntimeError:
+        return [listed(row) for row in tensor] if tensor.dim() else tensor.item()
+
+
 def pixels_of(grid: Tensor, input: Tensor, corners: bool) -> Tensor:
     """(N, rank, ...)"""
     extents = grid.new_tensor(input.shape[2:][::-1])

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from foveal._ops.multi_scale_roi_align import level_of
-from foveal._plain.grids import sample_grid
+from foveal._plain.grids import listed, sample_grid
 from foveal._plain.samples import Sample, random_boxes, random_rotated_boxes
 from foveal._plain.sampling import Sizes, each_axis
 
@@ -37,7 +37,7 @@ def _mean_of_samples(
     nothing = input.flatten()[:0].sum() + sides[:0].sum()  # by which even zeros have a gradient
     crops = [nothing.expand(len(members[0]), input.size(1), *bins)]
     for kind in kinds[counts.amin(1) > 0].unique(dim=0):
-        boxes, (image, *per_bin) = (kinds == kind).all(1).nonzero()[:, 0], kind.tolist()
+        boxes, (image, *per_bin) = (kinds == kind).all(1).nonzero()[:, 0], listed(kind)
         lattice = [count * samples for count, samples in zip(bins, per_bin, strict=True)]
         fractions = torch.cartesian_prod(*[(torch.arange(n).to(sides) + 0.5) / n - 0.5 for n in lattice]).flip(1)
         points = locate(boxes, fractions * sides[boxes, None])
@@ -120,8 +120,8 @@ def greatest_places(input: Tensor, boxes: Tensor, spans: Spans) -> Tensor:
     """Within its plane, the place of each bin's first greatest pixel, or -1."""
     pixels = input.detach().masked_fill(input.isnan(), -math.inf)
     places = pixels.new_full((len(boxes), input.size(1), *(own[0].size(1) for own in spans)), -1, dtype=torch.long)
-    bounds = [torch.stack(own, 2).long().tolist() for own in spans]
-    for result, image, rows, columns in zip(places, images_of(boxes).tolist(), *bounds, strict=True):
+    bounds = [listed(torch.stack(own, 2).long()) for own in spans]
+    for result, image, rows, columns in zip(places, listed(images_of(boxes)), *bounds, strict=True):
         top, bottom = rows[0][0], rows[-1][1]
         used = [(j, left, right) for j, (left, right) in enumerate(columns) if right > left]
         if not used or bottom <= top:
@@ -157,7 +157,7 @@ def ps_roi_pool(input: Tensor, boxes: Tensor, output_size: Sizes, spatial_scale:
         pixels = torch.arange(extent).to(low)
         shares.append(((pixels >= low[..., None]) & (pixels < high[..., None])) / (high - low).clamp(min=1)[..., None])
     crops, order = [], images.argsort(stable=True)
-    for planes, own in zip(input, order.split(images.bincount(minlength=len(input)).tolist()), strict=True):
+    for planes, own in zip(input, order.split(listed(images.bincount(minlength=len(input)))), strict=True):
         rows = torch.einsum("cijyx,kjx->kcijy", planes.unflatten(0, (-1, *each_axis(output_size, 2))), shares[1][own])
         crops.append((rows * shares[0][own][:, None, :, None]).sum(4))
     return torch.cat(crops)[order.argsort()] + boxes[:0].sum()

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from foveal._plain.grids import sample_grid
+from foveal._plain.grids import listed, sample_grid
 from foveal._plain.samples import Sample
 from foveal._plain.tamed import FAR, is_tame, poison, poisoned
 from foveal._plain.taps import read_labels, read_spline, read_taps
@@ -159,7 +159,7 @@ def _antialiased(image: Tensor, matrix: Tensor, size: list[int], *options: Any) 
     depths = exact[len(size) :, :-1] @ pixels + exact[len(size) :, -1:]
     if len(depths) and depths.min() <= 0 <= depths.max():  # the horizon crosses the result
         counts.fill_(64)
-    layout = list(zip(size, counts.flip(0).long().tolist(), strict=True))
+    layout = list(zip(size, listed(counts.flip(0).long()), strict=True))
     finer = [extent * count for extent, count in layout]
     places = (own_places(finer, matrix).flatten(1) + 0.5) / counts[:, None].to(matrix) - 0.5
     samples = read_at(image[None], _transformed(matrix, places).unflatten(1, finer)[None], *options)

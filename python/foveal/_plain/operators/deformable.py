@@ -5,6 +5,7 @@ from typing import Any
 from torch import Tensor
 
 from foveal._plain import deformable as definitions
+from foveal._plain.grids import listed
 from foveal._plain.operators.checks import (
     check,
     check_map,
@@ -107,7 +108,7 @@ def deform_attn(
         not shapes.is_floating_point() and not starts.is_floating_point(),
         "the levels' shapes and starts must be integers",
     )
-    levels = zip(shapes.tolist(), starts.tolist(), strict=True)
+    levels = zip(listed(shapes), listed(starts), strict=True)
     check(
         all(min(own) > 0 and 0 <= start <= value.size(1) - math.prod(own) for own, start in levels),
         "the levels must fit value",

@@ -15,6 +15,7 @@ from foveal._accelerate.patches import Function, Operator, Patch, Undo, require,
 from foveal._accelerate.state import state
 from foveal._arguments import join_boxes
 from foveal._front import is_exporting
+from foveal._onnx import tracing_exporters
 from foveal._ops.multi_scale_roi_align import level_range
 
 _ROTATED = "cxcywhr", "xywhr", "xyxyxyxy"
@@ -133,8 +134,7 @@ class _ConvolutionInOnnx(Patch):
     """torchvision has no mapping of its own for the exporter with dynamo=False."""
 
     def apply(self) -> Undo:
-        from torch.onnx._internal.torchscript_exporter.registration import registry
-
+        registry = tracing_exporters("_internal.registration").registry
         name, opset = "torchvision::deform_conv2d", 19
         if registry.is_registered_op(name, opset):  # by the user
             return lambda: None
