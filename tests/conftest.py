@@ -7,15 +7,13 @@ import zlib
 import pytest
 import torch
 
-from support import watching
+from support import old_torch, watching
 from support.adapters import keep_libraries_offline
 from support.descriptions import descriptions
 from support.gpu import send_cpu_calls_to_gpu
 
 os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # for repeatable products
-if torch.__version__ < "2.9":  # from then on, fullgraph=True implies it
-    os.environ["TORCHDYNAMO_CAPTURE_DYNAMIC_OUTPUT_SHAPE_OPS"] = "1"
-    torch._dynamo.config.capture_dynamic_output_shape_ops = True
+old_torch.capture_dynamic_lengths()
 keep_libraries_offline()
 gc.set_threshold(50_000)  # importing, tracing and exporting make many objects, and little garbage
 
@@ -35,6 +33,11 @@ def pytest_configure(config):
         torch.ops.foveal.box_iou(torch.ones(1, 4), torch.ones(1, 4))
     if any("simulated GPU" in name for name in choices) != (config.getoption("--backend") == "simulated"):
         raise pytest.UsageError("--backend=simulated and the preloaded simulator go together: use tools/run_tests.py")
+
+
+def pytest_itemcollected(item):
+    if reason := old_torch.limit_for(item.name):
+        item.add_marker(pytest.mark.xfail(reason=reason, run=False))
 
 
 def pytest_collection_finish():

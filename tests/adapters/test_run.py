@@ -100,7 +100,7 @@ if __name__ == "__main__":
     assert (done.returncode, done.stdout) == (3, "1\n")
     assert (counts(done, "grid_sample"), counts(done, "nms")) == ((2, 2), (1, 0))
     rows = [line.split() for line in done.stderr.splitlines()]
-    assert [row for row in rows if row[0] in ("kornia", "torchvision")] == [
+    assert [[row[0], row[1].rstrip(",")] for row in rows if row[0] in ("kornia", "torchvision")] == [
         ["kornia", "skipped"],
         ["torchvision", "active"],
     ]

@@ -25,7 +25,7 @@ def test_cpp_runs_torchscript_and_aotinductor(tmp_path):
         return torch.load(tmp_path / "outputs.pt")
 
     torch._inductor.aoti_compile_and_package(
-        torch.export.export(model, inputs), package_path=str(tmp_path / "model.pt2")
+        torch.export.export(model, inputs, strict=False), package_path=str(tmp_path / "model.pt2")
     )
     assert_near(run_in_cpp("model.pt2"), model(*inputs))
 
