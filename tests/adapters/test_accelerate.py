@@ -97,6 +97,23 @@ def test_a_few_points_of_each_of_many_images_stay_with_pytorch(context):
                 assert uses_foveal(lambda dtype=dtype, spoilt=spoilt: sample(x.to(dtype), spoilt))
 
 
+def test_stray_points_of_a_small_volume_stay_with_pytorch():
+    x, grid = torch.rand(1, 64, 5, 5, 5, requires_grad=True), torch.rand(1, 5, 5, 5, 3)
+    with foveal.accelerate():
+        assert uses_foveal(lambda: grid_sample(x, 9 * grid, align_corners=False)) == (torch.__version__ < "2.12")
+        assert uses_foveal(lambda: grid_sample(x, grid, align_corners=False))
+        assert uses_foveal(lambda: grid_sample(x, 1e30 * grid, align_corners=False))
+
+
+def test_large_weights_on_many_tiny_maps_stay_with_torchvision_in_inference():
+    x, offset, weight = torch.rand(4, 2048, 2, 2), torch.rand(4, 2, 2, 2), torch.rand(1024, 2048, 1, 1)
+    with foveal.accelerate():
+        assert not uses_foveal(lambda: ops.deform_conv2d(x, offset, weight))
+        assert uses_foveal(lambda: ops.deform_conv2d(x[:1], offset[:1], weight))
+        assert uses_foveal(lambda: ops.deform_conv2d(x, offset * torch.nan, weight))
+        assert uses_foveal(lambda: ops.deform_conv2d(x.requires_grad_(), offset, weight))
+
+
 def test_nesting_and_box_gradients():
     x, rois = torch.randn(1, 1, 8, 8, requires_grad=True), torch.tensor([[0, 1.2, 1.3, 5, 6]], requires_grad=True)
 

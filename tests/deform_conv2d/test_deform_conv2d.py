@@ -244,3 +244,8 @@ def test_bfloat16_products_are_as_accurate_as_conv2ds(channels, filters, side):
     inputs = layer(2, channels, filters, side, torch.bfloat16)
     wide = [x.float() for x in inputs]
     assert_near(value_and_gradients(convolution(), inputs), value_and_gradients(convolution(), wide))
+
+
+def test_weights_that_are_transposed_in_several_bands():
+    inputs = [torch.randn(shape, dtype=torch.float64) for shape in ((1, 140, 3, 3), (1, 18, 1, 1), (300, 70, 3, 3))]
+    assert_near(*(value_and_gradients(own.deform_conv2d, inputs) for own in (foveal, torchvision.ops)))

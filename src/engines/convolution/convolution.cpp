@@ -69,6 +69,17 @@ Tensor flat(const Tensor& planes) {
   return planes.defined() ? planes.flatten(2) : planes;
 }
 
+/// Copies (groups, A, B) into a dense (groups, B, A). On a CPU, ATen's one copy of large weights would miss the cache
+/// on every read, so this takes a band of rows at a time.
+Tensor transpose_into(const Tensor& target, const Tensor& source) {
+  const int64_t rows = source.size(1);
+  const int64_t band = source.is_cpu() ? std::max<int64_t>(64, (1 << 16) / (source.size(0) * source.size(2))) : rows;
+  for (int64_t first = 0; first < rows; first += band) {
+    target.slice(2, first, first + band).copy_(source.slice(1, first, first + band).transpose(1, 2));
+  }
+  return target;
+}
+
 /// `gradients` are those for the input, the weights, the offsets and the mask, in a backward pass.
 void run(const Convolution& call, const Tensor& weights, const Tensor& bias, const Tensor& samples,
          at::TensorList gradients = {}) {
@@ -141,14 +152,15 @@ ConvolutionGradients Convolution::backward(const Tensor& grad, const c10::List<b
     if (grad.numel() == 0 || input.numel() == 0) {
       fill_with_zeros(gradients);
     } else {
-      run(*this, packed(weight.reshape_symint(by_group).transpose(1, 2), input.scalar_type()), {}, grad, gradients);
+      const Tensor weights = allocate({by_group[0], by_group[2], by_group[1]}, input.options());
+      run(*this, transpose_into(weights, weight.reshape_symint(by_group)), {}, grad, gradients);
     }
   }
 
   Tensor grad_weight, grad_bias;
   if (output_mask[1]) {
     grad_weight = allocate(weight.sym_sizes(), weight.options());
-    if (needs_values(grad_weight)) grad_weight.view_symint(by_group).copy_(gradients[1].transpose(1, 2));
+    if (needs_values(grad_weight)) transpose_into(grad_weight.view_symint(by_group), gradients[1]);
   }
   if (output_mask[4]) {
     grad_bias =

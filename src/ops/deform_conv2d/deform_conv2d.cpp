@@ -3,7 +3,10 @@
 #include "engines/convolution/convolution.h"
 #include "engines/convolution/rules.h"
 #include "layer/accelerate/redirection.h"
+#include "layer/autograd/autograd.h"
+#include "layer/finite.h"
 #include "layer/operator.h"
+#include "layer/tensors.h"
 
 namespace foveal {
 namespace ops::deform_conv2d {
@@ -47,8 +50,24 @@ auto rules_for(const std::vector<Name>& results) {
   return deform_conv_rules("foveal::deform_conv2d", "foveal::deform_conv2d_backward", results);
 }
 
+/// foveal reads the weights once for each image, and torchvision once for all. That decides inference on a few pixels.
+bool has_many_tiny_maps(Redirect::Arguments arguments, bool /*is_above_autograd*/) {
+  const Tensor &weight = arguments[1].toTensor(), &offset = arguments[2].toTensor();
+  const auto is_plain = [](const c10::IValue& argument) {
+    const Tensor& tensor = argument.toTensor();
+    return tensor.defined() && is_checked_on_host(tensor) && !is_wrapper(tensor) && tensor.dim() == 4 &&
+           tensor.scalar_type() == at::kFloat;
+  };
+  return std::ranges::all_of(arguments.slice(0, 3), is_plain) && offset.size(2) * offset.size(3) <= 12 &&
+         offset.size(0) >= 4 && weight.numel() >= 1 << 21 && !needs_gradient(arguments) && !has_tangent(arguments) &&
+         is_below<float>(offset.contiguous(), 1024);  // torchvision is unsafe with wilder offsets
+}
+
 TORCH_LIBRARY_FRAGMENT(foveal, library) {
-  offer({"torchvision::deform_conv2d", "foveal::deform_conv2d", {{"contiguous", true}}});
+  offer({.original = "torchvision::deform_conv2d",
+         .replacement = "foveal::deform_conv2d",
+         .fixed = {{"contiguous", true}},
+         .is_too_small = has_many_tiny_maps});
   define<forward>(library,
                   {.schema = "deform_conv2d(Tensor input, Tensor weight, Tensor offset, Tensor? mask, Tensor? bias, "
                              "SymInt stride_h, SymInt stride_w, SymInt pad_h, SymInt pad_w, SymInt dilation_h, "

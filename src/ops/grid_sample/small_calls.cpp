@@ -8,7 +8,7 @@
 namespace foveal::ops::grid_sample {
 namespace small_calls {
 
-constexpr int64_t kBilinear = 0, kNearest = 1, kBicubic = 2, kReflection = 2;
+constexpr int64_t kBilinear = 0, kNearest = 1, kBicubic = 2, kZeros = 0, kReflection = 2;
 
 // The limits lie near where the two break even on an AMD Zen 3. They come from timing both on 1 to 8 images of 1 to 12
 // channels, and on the grid_sample calls within the random programs of `make sweep`.
@@ -30,6 +30,16 @@ bool has_many_short_images(const at::Tensor& input, int64_t samples, int64_t mod
   return input.dim() == 4 && mode != kBicubic && input.size(0) >= 32 && samples < 40 * input.size(0);
 }
 
+bool is_within(const at::Tensor& given, float limit) {
+  const at::Tensor grid = given.is_non_overlapping_and_dense() ? given : given.detach().contiguous();
+  return grid.scalar_type() == at::kFloat ? is_below<float>(grid, limit) : is_below<double>(grid, limit);
+}
+
+/// Whether a few points stray far from a volume. PyTorch skips such points, where foveal's vectors still read.
+bool has_few_stray_points(const at::Tensor& grid, int64_t padding) {
+  return grid.dim() == 5 && padding == kZeros && grid.numel() <= int64_t{3} * 256 && !is_within(grid, 2);
+}
+
 /// Whether the call is that small, and PyTorch takes its arguments and has the derivatives that it may need.
 bool is_small(c10::ArrayRef<c10::IValue> arguments) {
   const at::Tensor &input = arguments[0].toTensor(), &grid = arguments[1].toTensor();
@@ -43,22 +53,17 @@ bool is_small(c10::ArrayRef<c10::IValue> arguments) {
   const int64_t mode = arguments[2].toInt(), padding = arguments[3].toInt();
   if (padding > kReflection || (input.dim() == 5 && mode == kBicubic)) return false;
   const int64_t samples = grid.numel() / grid.size(-1) * input.size(1);
-  return has_many_short_images(input, samples, mode) || (is_tracked && is_short_with_gradient(input, samples, mode));
-}
-
-/// PyTorch turns infinite and huge coordinates into NaN or a crash.
-bool coordinates_below_1024(c10::ArrayRef<c10::IValue> arguments) {
-  const at::Tensor& given = arguments[1].toTensor();
-  const at::Tensor grid = given.is_non_overlapping_and_dense() ? given : given.detach().contiguous();
-  return grid.scalar_type() == at::kFloat ? is_below<float>(grid, 1024) : is_below<double>(grid, 1024);
+  if (has_many_short_images(input, samples, mode)) return true;
+  return is_tracked && (is_short_with_gradient(input, samples, mode) || has_few_stray_points(grid, padding));
 }
 
 }  // namespace small_calls
 
 bool is_too_small(c10::ArrayRef<c10::IValue> arguments, bool is_above_autograd) {
-  // The grid is read once: above autograd if there is a gradient, and otherwise below it.
+  // PyTorch turns infinite and huge coordinates into NaN or a crash. The grid is read for those once: above autograd if
+  // there is a gradient, and otherwise below it.
   return small_calls::is_small(arguments) &&
-         (needs_gradient(arguments) != is_above_autograd || small_calls::coordinates_below_1024(arguments));
+         (needs_gradient(arguments) != is_above_autograd || small_calls::is_within(arguments[1].toTensor(), 1024));
 }
 
 }  // namespace foveal::ops::grid_sample

@@ -95,6 +95,7 @@ bool is_too_small(const Kernel& kernel, bool is_backward, Arguments arguments) {
   const int64_t pixel = given.stride(1) == 1 ? given.size(1) : 1,
                 row = (widens ? std::max(from.back(), to.back()) : to.back()) * pixel;
   if (from == to || work < (pixel > 3 ? 1 << 17 : 1 << 14) || row < (copies ? 32 : 16)) return true;
+  if (mode == "area" && row < 32 && count(from) > 16 * count(to)) return true;  // PyTorch only sums, on all threads
   if (is_backward) return count(from) > (copies ? 1 : mode == "bicubic" ? 16 : 3) * work || to.back() < 4;
   // On many interleaved channels its kernels only wait for memory, as foveal's do.
   const bool is_vectorised =
