@@ -63,7 +63,7 @@ def photo_loader(as_tensor: bool) -> Work:
     photo = (blobs(3, 640, 640) * 50 + 128 + 6 * torch.randn(3, 640, 640)).clamp(0, 255).byte()
     file = io.encode_jpeg(photo)
     turn = v2.RandomAffine(15, scale=(0.8, 1.2), interpolation=v2.InterpolationMode.BILINEAR)
-    steps = [turn, v2.RandomHorizontalFlip(), v2.ToImage(), v2.ToDtype(torch.float32, scale=True)]
+    steps = [v2.ToImage(), turn, v2.RandomHorizontalFlip(), v2.ToDtype(torch.float32, scale=True)]
     transform = v2.Compose([*steps, v2.Normalize([0.5] * 3, [0.25] * 3)])
     return lambda: transform(io.decode_jpeg(file) if as_tensor else Image.open(BytesIO(file.numpy())))
 
@@ -98,7 +98,7 @@ JOBS: dict[str, Callable[[], Work]] = {
     "SciPy: `zoom` of a volume": lambda: in_scipy("zoom", (90, 90, 90), 1.4),
     "SciPy: `rotate` of a picture": lambda: in_scipy("rotate", (1000, 1000), 25),
     "torchvision: a loader of JPEGs with `RandomAffine`": lambda: photo_loader(as_tensor=True),
-    "torchvision: the same on PIL images": lambda: photo_loader(as_tensor=False),
+    "torchvision: the same from PIL images, made tensors first": lambda: photo_loader(as_tensor=False),
     "Ultralytics: 100 masks": yolo_masks,
     "transformers: 24 of SAM's masks": sam_masks,
     "transformers: a map of 150 classes": semantic_map,

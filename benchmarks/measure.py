@@ -63,7 +63,8 @@ def agrees(got: Tensor, expected: Tensor, tolerance: float) -> bool:
         return bool((got != expected).sum() <= 0.02 * expected.numel())
     if not expected.is_floating_point():
         return torch.equal(got, expected)
-    return bool((got.double() - expected).norm() <= tolerance * expected.norm())
+    scale = expected.norm().clamp(min=1e-6)  # where the true result is zero, a peer may return its rounding errors
+    return bool((got.double() - expected).norm() <= tolerance * scale)
 
 
 def checked_jobs(workload: Workload, inputs: Inputs) -> dict[str, Job]:

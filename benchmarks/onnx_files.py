@@ -50,7 +50,9 @@ def deformable_detr() -> Exported:
 
     backbone = transformers.ResNetConfig(out_features=["stage2", "stage3", "stage4"])
     model = transformers.DeformableDetrModel(transformers.DeformableDetrConfig(backbone_config=backbone))
-    return Exported(model, lambda model, images: model(images)[0], torch.rand(1, 3, 400, 600), dynamo=True)
+    return Exported(
+        model, lambda model, images: model(images).last_hidden_state, torch.rand(1, 3, 400, 600), dynamo=True
+    )
 
 
 ROWS: dict[str, Callable[[], Exported]] = {

@@ -21,7 +21,8 @@ bool is_short_with_gradient(const at::Tensor& input, int64_t samples, int64_t mo
   // The grid's gradient in nearest mode is zero, so a backward pass for it alone has nothing to gain.
   if (input.dim() == 4 && mode == kNearest && !input.requires_grad()) return samples <= 1 << 19;
   if (input.numel() > kLargestMap) return false;
-  if (input.dim() == 4 && mode != kBicubic) return samples <= 1 << (mode == kBilinear ? 13 : 15);
+  if (input.dim() == 4 && mode == kBilinear) return samples <= 1 << (is_channels_last(input) ? 14 : 13);
+  if (input.dim() == 4 && mode == kNearest) return samples <= 1 << 15;
   return samples <= 1 << (mode == kNearest ? 14 : 9);
 }
 
