@@ -66,7 +66,8 @@ def chosen_for(function: Callable[..., Any], arguments: tuple[Any, ...], keyword
     """A public function as it is, or as it runs without the kernels."""
     first = arguments[0] if arguments else None
     if not isinstance(first, Tensor):
-        first, *_ = [own for own in tree_leaves((arguments, keywords)) if isinstance(own, Tensor)] or [None]
+        tensors = [own for own in tree_leaves((arguments, keywords)) if isinstance(own, Tensor)]
+        first = tensors[0] if tensors else None
     if has_kernels(first) if first is not None else device_types:
         return function
     _warn_once("cpu" if first is None else first.device.type)
