@@ -159,6 +159,8 @@ def test_an_executable_script_runs_in_this_python(start, tmp_path):
 @pytest.mark.parametrize("blocks", [0, 100])
 def test_without_room_there_is_no_report(start, blocks):
     shell = "sh", "-c", f'ulimit -f {blocks} && exec "$@"', "sh"
+    if blocks == 0 and "libomp.so" in Path("/proc/self/maps").read_text():
+        pytest.skip("LLVM's OpenMP needs a file itself")
     done = start(*shell, *FOVEAL, "run", "-c", f"import foveal{WORK}work(); print(*foveal.report().operators)")
     assert (done.returncode, done.stdout) == (0, "grid_sample\n")
     assert done.stderr.count("\n") == done.stderr.count("there will be no report") == 1
