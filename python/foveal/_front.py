@@ -27,7 +27,7 @@ _P = ParamSpec("_P")
 _R = TypeVar("_R")
 
 
-_fx: Any = types.SimpleNamespace(CURRENT_PATCHER=None, is_fx_symbolic_tracing=lambda: False)
+_fx: Any = types.SimpleNamespace(CURRENT_PATCHER=None)
 with optional("torch.fx"):
     from torch.fx._symbolic_trace import CURRENT_PATCHER  # noqa: F401 (fails early if it moves)
 

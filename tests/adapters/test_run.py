@@ -10,6 +10,7 @@ import venv
 from pathlib import Path
 
 import pytest
+import torchvision
 
 from support import ROOT
 from support.adapters import needs_box_iou
@@ -100,7 +101,9 @@ if __name__ == "__main__":
     assert (done.returncode, done.stdout) == (3, "1\n")
     assert (counts(done, "grid_sample"), counts(done, "nms")) == ((2, 2), (1, 0))
     rows = [line.split() for line in done.stderr.splitlines()]
-    assert [[row[0], row[1].rstrip(",")] for row in rows if row[0] in ("kornia", "torchvision")] == [
+    if torchvision.__version__ < "0.26":  # the row goes on to say that its elastic field is left alone
+        rows = [["torchvision", "active"] if row[:2] == ["torchvision", "active,"] else row for row in rows]
+    assert [row for row in rows if row[0] in ("kornia", "torchvision")] == [
         ["kornia", "skipped"],
         ["torchvision", "active"],
     ]
