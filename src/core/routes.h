@@ -40,6 +40,7 @@
   X(kSlicesFirst, "slices first")               \
   X(kSmallRowBuffers, "small row buffers")      \
   /* Boxes and masks */                         \
+  X(kCrowd, "crowd")                            \
   X(kGrid, "grid")                              \
   X(kSharedImages, "shared images")             \
   X(kSmallJetBlocks, "small jet blocks")        \

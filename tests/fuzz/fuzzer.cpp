@@ -93,7 +93,8 @@ void try_one(Draw& draw) {
   at::set_num_threads(draw.one_in(4) ? 3 : 1);
   const int64_t faults = draw.one_of<int64_t>({0, 1, 0, 2});
   std::vector<std::string> routes;  // that the inputs here are too small for
-  for (const char* route : {"strips", "grid", "tiles", "streams", "small tiles", "small parts", "affine copies"}) {
+  for (const char* route :
+       {"strips", "crowd", "grid", "tiles", "streams", "small tiles", "small parts", "affine copies"}) {
     if (draw.one_in(4)) routes.emplace_back(route);
   }
   torch::jit::Stack choices{routes, std::vector<std::string>()};

@@ -38,6 +38,6 @@ DESCRIPTION = Description(
         Entry(batched_nms, labelled_detections, per_box=(0, 1, 2), differentiable=False),
         Entry(nms_rotated, rotated_detections, differentiable=False, has_onnx_form=False),
     ],
-    [{"grid": True, "strips": False}, {"grid": False}, {"strips": True}],
+    [{"grid": True, "strips": False, "crowd": False}, {"grid": False, "crowd": True}, {"strips": True}],
     gpu_route={"counted ranks": False},
 )

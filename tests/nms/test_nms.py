@@ -48,6 +48,22 @@ def test_same_indices_as_torchvision(kind, dtype):
             assert torch.equal(foveal.nms(boxes, scores, threshold), torchvision.ops.nms(boxes, scores, threshold))
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("kind", ["even", "all sizes", "lattice", "hostile"])
+@pytest.mark.cpu_only
+def test_a_crowd_is_thinned_out_before_the_rest_is_sorted(kind, dtype):
+    crowd = torch.tensor([400, 400, 500, 500]) + 12 * torch.randn(1200, 4).double()
+    boxes = torch.cat([crowd, scene(kind, 701)])[torch.randperm(1901)].to(dtype)
+    scores = torch.tensor([-inf, -1, -0.0, 0.0, 0.5, 0.7, inf], dtype=dtype)[torch.randint(7, (1901,))]
+    for threshold, limit in [(0.0, None), (0.5, None), (0.5, 3), (0.7, 400)]:
+        with watching({}) as counts:
+            kept = foveal.nms(boxes, scores, threshold, limit)
+        assert counts["crowd"] == 1
+        assert torch.equal(kept, torchvision.ops.nms(boxes, scores, threshold)[:limit])
+    scores[::50] = nan
+    assert torch.equal(foveal.nms(boxes, scores, 0.5), torchvision.ops.nms(boxes, scores, 0.5))
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.float16, torch.bfloat16, torch.int64])
 @pytest.mark.parametrize("count", [20, 600, pytest.param(70_000, marks=pytest.mark.cpu_only)])
 def test_order_of_scores(dtype, count):

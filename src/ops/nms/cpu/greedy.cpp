@@ -1,6 +1,7 @@
 // Greedy NMS: by falling score, a box is kept unless a kept one of its class overlaps it too much. A large scene is cut
-// into strips, each of which fits the cache and is one thread's task.
+// into strips, each of which fits the cache and is one thread's task. A crowd is thinned out before it is sorted.
 #include <cstring>
+#include <optional>
 #include <vector>
 
 #include "core/routes.h"
@@ -8,6 +9,7 @@
 #include "engines/suppression/cpu/strips.h"
 #include "engines/suppression/cpu/suppressor.h"
 #include "engines/suppression/portable/score_order.h"
+#include "ops/nms/cpu/crowd.h"
 
 namespace foveal::cpu::FOVEAL_ISA {
 namespace {
@@ -27,10 +29,17 @@ class GreedySuppression {
 
   /// Returns how many boxes it kept.
   int64_t run() {
-    const auto partition = [&]<typename Overlap>(const Overlap& overlap) {
-      dispatch_box_type<Overlap>(job_.boxes.element, [&]<typename T>(T) { cut_into_strips<T>(overlap); });
+    std::optional<int64_t> kept_of_crowd;
+    const auto choose_route = [&]<typename Overlap>(const Overlap& overlap) {
+      dispatch_box_type<Overlap>(job_.boxes.element, [&]<typename T>(T) {
+        cut_into_strips<T>(overlap);
+        if constexpr (!Overlap::kIsCostly) {
+          if (strips_.empty() && is_crowd<T>(overlap)) kept_of_crowd = in_crowd<T>(overlap);
+        }
+      });
     };
-    job_.measure.visit(partition, job_.rule.threshold);
+    job_.measure.visit(choose_route, job_.rule.threshold);
+    if (kept_of_crowd) return *kept_of_crowd;
     if (!strips_.empty()) return by_strips();
 
     const std::vector<int64_t> order = order_by_score(job_.scores);
@@ -42,6 +51,34 @@ class GreedySuppression {
   }
 
  private:
+  template <typename T>
+  static std::span<const T> numbers_of(const View& view) {
+    return {view.as<T>(), size_t(view.elements())};
+  }
+
+  template <typename T, typename Overlap>
+  bool is_crowd(const Overlap& overlap) const {
+    const SuppressionRule& rule = job_.rule;
+    if (!(rule.is_greedy && rule.threshold >= 0 && classes_.sizes.size() == 1 && count_ < INT32_MAX / 2 &&
+          job_.scores.element == kElementOf<T>)) {
+      return false;
+    }
+    const bool is_likely = Crowd<Overlap, T>::is_likely(overlap, rule.threshold, numbers_of<T>(job_.boxes));
+    return takes_route(Route::kCrowd, is_likely) && Crowd<Overlap, T>::can_rank(numbers_of<T>(job_.scores));
+  }
+
+  template <typename T, typename Overlap>
+  int64_t in_crowd(const Overlap& overlap) const {
+    Crowd<Overlap, T> crowd(overlap, job_.rule.threshold, numbers_of<T>(job_.boxes), numbers_of<T>(job_.scores));
+    int64_t kept_count = crowd.thin_out(job_.kept, job_.rule.max_output);
+    if (kept_count == job_.rule.max_output) return kept_count;
+    Members rest;
+    for (const int32_t box : crowd.rest()) rest.push_back({box, false});
+    if (!rest.empty()) suppress_among(rest, job_.rule.max_output - kept_count);
+    for (const Member member : rest) job_.kept[kept_count++] = member.box;
+    return kept_count;
+  }
+
   /// Fills `strips_` and `missing_votes_`, if strips pay.
   template <typename T, typename Overlap>
   void cut_into_strips(const Overlap& overlap) {
@@ -51,7 +88,7 @@ class GreedySuppression {
     const int64_t wanted =
         std::min(count_, job_.rule.max_output * 4) / std::max(kBoxesPerStrip, 4 * std::ssize(classes_.sizes));
     if (!(job_.rule.threshold >= 0 && count_ <= INT32_MAX && takes_route(Route::kStrips, wanted > 2))) return;
-    const std::span<const T> rows(job_.boxes.as<T>(), count_ * Overlap::kColumns);
+    const std::span<const T> rows = numbers_of<T>(job_.boxes);
     const Strips<Overlap, T> cuts(overlap, rows, std::max<int64_t>(round_up(wanted, 2), 2));
     if (cuts.count() <= 1) return;
     reserve_strips(cuts.count());
@@ -115,8 +152,9 @@ class GreedySuppression {
     return order;
   }
 
-  /// Leaves the members that survive among themselves. They must come in the order of their indices.
-  void suppress_among(Members& members) const {
+  /// Leaves the best `most` members that survive among themselves, by falling score. They must come in the order of
+  /// their indices.
+  void suppress_among(Members& members, int64_t most = INT64_MAX) const {
     const int64_t count = std::ssize(members), bytes = job_.boxes.size[1] * bytes_of(job_.boxes.element);
     const Buffer<char> rows(count * bytes);
     std::vector<int64_t> class_sizes(classes_.sizes.size());
@@ -133,7 +171,8 @@ class GreedySuppression {
       return Candidate{order[rank], classes_.of(member.box), member.is_undecided};
     };
     Members survivors;
-    Suppressor::make(job_.measure, {job_.rule.threshold, count, job_.rule.is_greedy}, boxes, class_sizes, count,
+    Suppressor::make(job_.measure, {job_.rule.threshold, std::min(count, most), job_.rule.is_greedy}, boxes,
+                     class_sizes, count,
                      /*sees_all=*/std::ranges::none_of(members, &Member::is_undecided))
         ->offer(count, candidate_at, [&](const Candidate& kept, int64_t /*place*/) {
           survivors.push_back({members[kept.box].box, kept.is_undecided});
