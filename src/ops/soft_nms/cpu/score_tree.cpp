@@ -82,6 +82,8 @@ class ScoreTree {
     /// Ties go to the lower index.
     FOVEAL_INLINE Best best() const {
       const T highest = reduce_max(load<T>(score));
+      const uint32_t lanes = movemask(load<T>(score) == Vec<T>(highest));
+      if (std::has_single_bit(lanes)) return {highest, box[std::countr_zero(lanes)]};
       return {highest, reduce_min(select_less(load<T>(score), Vec<T>(highest), Vec<T>(kNone), load<T>(box)))};
     }
 

@@ -10,7 +10,7 @@
 #include "engines/suppression/portable/score_order.h"
 #include "geometry/overlap.h"
 
-namespace foveal::cpu {
+namespace foveal::cpu::FOVEAL_ISA {
 
 /// Moves bit i to bit i * kRank, for a Morton code.
 template <int kRank>
@@ -92,4 +92,4 @@ std::vector<int64_t> spatial_order(std::span<const geometry::Bounds<T, kRank>> b
   return order;
 }
 
-}  // namespace foveal::cpu
+}  // namespace foveal::cpu::FOVEAL_ISA
