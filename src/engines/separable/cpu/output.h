@@ -32,6 +32,12 @@ class Output {
     std::fill_n(indices_.reserve(count), count, T(0));
   }
 
+  /// The result's own row, if sums can be stored there as they are, and otherwise null.
+  T* plain_row(int64_t channel, int64_t z, int64_t y) const {
+    if (job_.result != Result::kSums || !plan_.has_dense_output || job_.output.element != kElementOf<T>) return nullptr;
+    return static_cast<T*>(row_of(job_.output, tile_.image, channel, plan_.pixel, z, y, tile_.columns).data);
+  }
+
   void write(int64_t channel, int64_t z, int64_t y, const T* const* rows, const T* weights, int64_t taps) {
     const T one = 1;
     const T* rounded = nullptr;
@@ -43,10 +49,9 @@ class Output {
       const int64_t at = place_of(z, y);
       return weigh_rows(rows, weights, taps, size_, KeepBest<T>{&best_[at], &indices_[at], T(channel)});
     }
+    if (T* row = plain_row(channel, z, y)) return weigh_rows(rows, weights, taps, size_, StoreSums<T, T>{row});
     const Block to = row_of(job_.output, tile_.image, channel, plan_.pixel, z, y, tile_.columns);
     if (job_.result == Result::kAbove) return write_above(to, rows, weights, taps);
-    if (plan_.has_dense_output && to.element == kElementOf<T>)
-      return weigh_rows(rows, weights, taps, size_, StoreSums<T, T>{static_cast<T*>(to.data)});
     if constexpr (std::is_same_v<T, float>) {
       if (plan_.has_dense_output && to.element == Element::kUInt8)
         return weigh_rows(rows, weights, taps, size_, StoreSums<T, uint8_t>{static_cast<uint8_t*>(to.data)});

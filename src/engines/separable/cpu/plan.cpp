@@ -62,8 +62,9 @@ SeparablePlan<T>::SeparablePlan(const SeparableJob& job)
   // The buffers of a tile share half of the L2 cache. Tiles overlap by their taps, so each keeps several times as many.
   const bool is_small = takes_route(Route::kSmallRowBuffers, /*is_preferred=*/false);
   const int64_t room = is_small ? 64 : tuning::kL2Bytes / 4 / sizeof(T);
-  const int64_t held_rows =
-      takes_rows_first ? kLanes<T> : std::max<int64_t>(pixel % kLanes<T> == 0 ? 0 : 2 * kLanes<T>, 4 * y.width);
+  const bool is_transposed = pixel % kLanes<T> != 0;
+  const int64_t held_rows = takes_rows_first ? (is_transposed ? kLanes<T> : 2)
+                                             : std::max<int64_t>(is_transposed ? 2 * kLanes<T> : 0, 4 * y.width);
   // Where planes are read as pixels, a row must be long enough to use the cache lines that it touches in each.
   const int64_t least_columns = has_dense_input && has_dense_output ? 8 : std::clamp<int64_t>(room / pixel, 8, 128);
   const int64_t most_columns = std::max<int64_t>(

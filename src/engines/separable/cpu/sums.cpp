@@ -64,6 +64,7 @@ class Tiles {
     for (int64_t z = tile_.slices.begin; z < tile_.slices.end; ++z) {
       const Taps taps = taps_of(plan_.z, z);
       if (plan_.takes_slices_first) {
+        if (try_writing_along_x(taps, z)) continue;
         take_slice(taps, [&](int64_t y, const T* const* rows, const T* weights, int64_t count) {
           output_.write(channel, z, y, rows, weights, count);
         });
@@ -86,9 +87,21 @@ class Tiles {
     }
   }
 
+  /// Where the pass along x comes last and its lanes are channels, it stores the results itself.
+  bool try_writing_along_x(const Taps& slices, int64_t z) {
+    if (!plan_.takes_rows_first || plan_.pixel % kLanes<T> != 0) return false;
+    for (int64_t y = tile_.rows.begin; y < tile_.rows.end; ++y) {
+      T* to[kLanes<T>] = {output_.plain_row(channel_, z, y)};
+      if (to[0] == nullptr) return false;
+      pass_along_x(slices, &y, to, 1);
+    }
+    return true;
+  }
+
   /// Resizes the weighted sum of some input slices along x and y, and emits each row as a sum that is yet to be taken.
   void take_slice(const Taps& slices, Emit emit) {
-    T* const buffer = buffer_.reserve((plan_.takes_rows_first ? kLanes<T> : rows_.size()) * stride_);
+    const int64_t at_once = plan_.pixel % kLanes<T> == 0 ? 1 : kLanes<T>;
+    T* const buffer = buffer_.reserve((plan_.takes_rows_first ? at_once : rows_.size()) * stride_);
     int64_t next = tile_.rows.begin;
     const auto emit_up_to = [&](int64_t end_of_passed) {
       for (; next < tile_.rows.end; ++next) {
@@ -99,7 +112,6 @@ class Tiles {
         emit(next, sum_rows_.data(), taps.weights, taps.count);
       }
     };
-    const int64_t at_once = plan_.pixel % kLanes<T> == 0 ? 1 : kLanes<T>;
     for (int64_t first = 0; first < std::ssize(passed_rows_); first += at_once) {
       const int64_t count = std::min(at_once, std::ssize(passed_rows_) - first), *rows = &passed_rows_[first];
       T* to[kLanes<T>];
