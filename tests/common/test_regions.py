@@ -253,3 +253,14 @@ def test_the_mean_of_a_large_bin_does_not_drift(is_rotated, channels):
     else:
         means = foveal.roi_align(x, torch.tensor([[0.0, 10, 10, 690, 690]]), 1)
     assert_near([means], [torch.full_like(means, 0.1)], 2e-5)
+
+
+@pytest.mark.parametrize("name", ["roi_align", "roi_pool", "roi_align_rotated"])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16])
+def test_many_boxes_on_a_small_map_are_pooled_as_a_few_are(name, dtype):
+    x, rois = torch.randn(1, 128, 15, 20).to(dtype), random_rois(90, 1, 15, 20).float()
+    if name == "roi_align_rotated":
+        rois = torch.cat([rois.abs(), torch.randn(90, 1)], 1)
+    rois = rois.double() if dtype == torch.float64 else rois
+    few_at_a_time = torch.cat([pool(name, 7)(x, some) for some in rois.split(30)])
+    torch.testing.assert_close(pool(name, 7)(x, rois), few_at_a_time)

@@ -227,7 +227,8 @@ FOVEAL_KERNEL_API void run(const LinearRegionJob& job) {
     read_bins<T>(
         job, placed.terms, [&](int64_t box) { return placed.boxes.initial(box); },
         [&](BoxProducts<T>* products) {
-          read_regions<T>(job.levels, job.groups(), placed.placements, [&] { return Reader<T>(placed, products); });
+          read_regions<T>(job.levels, job.groups(), job.samples.size[2] * job.samples.size[3], placed.placements,
+                          [&] { return Reader<T>(placed, products); });
         });
   });
 }

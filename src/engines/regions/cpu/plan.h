@@ -43,13 +43,22 @@ bool prefers_slabs(const Scene& scene, int64_t channels) {
 }
 
 template <typename T>
-Reading choose_reading(const Scene& scene, const View& map, int64_t groups, int64_t input_bytes) {
+Reading choose_reading(const Scene& scene, const View& map, int64_t groups, int64_t bins, int64_t input_bytes) {
   int64_t width = slab_width<T>(map, groups);
   const bool is_slab = map.stride[1] == 1 && map.size[1] % width == 0 && bytes_of(map.element) == sizeof(T);
   if (is_slab && takes_route(Route::kInPlace, /*is_preferred=*/true)) return {Reading::From::kMapInPlace, width};
   // A wide ring pays only while it leaves room in the cache for the results.
-  const double wide_bytes = double(scene.tallest) * double(map.size[3] * width * sizeof(T));
-  if (map.stride[1] != 1 && 4 * wide_bytes > tuning::kLastLevelBytes) width = kLanes<T>;
+  const auto fits = [&](int64_t lanes) {
+    return 4 * double(scene.tallest) * double(map.size[3] * lanes * sizeof(T)) <= tuning::kLastLevelBytes;
+  };
+  if (map.stride[1] != 1 && !fits(width)) width = kLanes<T>;
+  // Many boxes on a small map should be set up for as few slabs as possible, while the bins of one stay in L1.
+  constexpr int64_t kWidest = 4 * tuning::kCacheLine / sizeof(T);
+  const bool is_crowded = std::ssize(scene.boxes) >= std::max<int64_t>(map.size[2] * map.size[3] / 32, 64);
+  if (is_crowded && groups == 1 && map.size[1] % kWidest == 0 && fits(kWidest) &&
+      bins <= tuning::kL1Bytes / int64_t{kWidest * sizeof(T)}) {
+    width = kWidest;
+  }
   // The ring buffers total at most a third of the input, because the allocator may not reuse their memory in the next
   // pass. Each is capped so that two fit. A box that is taller than its ring is read from the planes.
   const int64_t budget = input_bytes / 3, row_bytes = map.size[3] * width * int64_t{sizeof(T)};
@@ -62,7 +71,7 @@ Reading choose_reading(const Scene& scene, const View& map, int64_t groups, int6
 }
 
 template <typename T>
-RegionPlan<Reading> choose_gather(const Schedule& schedule, std::span<const Level> levels, int64_t groups,
+RegionPlan<Reading> choose_gather(const Schedule& schedule, std::span<const Level> levels, int64_t groups, int64_t bins,
                                   std::span<const Placement> placements) {
   const int64_t channels = levels[0].map.size[1] / groups;
   double cycles = 0;
@@ -71,7 +80,7 @@ RegionPlan<Reading> choose_gather(const Schedule& schedule, std::span<const Leve
   for (const Scene& scene : schedule.scenes()) {
     const View& whole = levels[scene.level].map;
     Reading& reading =
-        plan.scenes.emplace_back(choose_reading<T>(scene, group_of(whole, groups), groups, whole.stored_bytes()));
+        plan.scenes.emplace_back(choose_reading<T>(scene, group_of(whole, groups), groups, bins, whole.stored_bytes()));
     const bool has_ring = reading.from == Reading::From::kRing;
     if (has_ring) reading.coverage = Coverage(scene, placements, whole.size[3]);
     // A task takes one slab, or all channels if it reads in place. It takes all groups, because their outputs share

@@ -6,17 +6,18 @@
 
 namespace foveal::cpu::FOVEAL_ISA {
 
-/// Calls a reader for every box and channel slice. Each thread makes its own reader, which has these members:
+/// Calls a reader for every box, which has `bins` bins, and every channel slice. Each thread makes its own reader,
+/// which has these members:
 ///     read(box, ChannelSlice, const Slab<T>&)
 ///     read(box, ChannelSlice, const Block& planes)
 template <typename T, typename MakeReader>
-void read_regions(std::span<const Level> levels, int64_t groups, std::span<const Placement> placements,
+void read_regions(std::span<const Level> levels, int64_t groups, int64_t bins, std::span<const Placement> placements,
                   const MakeReader& make_reader) {
   using From = Reading::From;
   constexpr int64_t kMaxChannelsInPlace = 256;
   const Schedule schedule(levels, placements, /*has_every_image=*/false);
   const int64_t channels = levels[0].map.size[1] / groups;
-  const RegionPlan<Reading> plan = choose_gather<T>(schedule, levels, groups, placements);
+  const RegionPlan<Reading> plan = choose_gather<T>(schedule, levels, groups, bins, placements);
   run_workers(plan.tasks.count(), plan.workers, [&](TaskQueue& queue) {
     auto reader = make_reader();
     SlabRing<T> ring;

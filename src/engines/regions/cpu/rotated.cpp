@@ -112,7 +112,8 @@ FOVEAL_KERNEL_API void run(const RotatedRegionJob& job) {
     read_bins<T>(
         job, placed.boxes.terms(), [&](int64_t box) { return placed.lattices[box].initial(); },
         [&](BoxProducts<T>* products) {
-          read_regions<T>(job.levels, 1, placed.placements, [&] { return RotatedReader<T>(placed, products); });
+          read_regions<T>(job.levels, 1, job.samples.size[2] * job.samples.size[3], placed.placements,
+                          [&] { return RotatedReader<T>(placed, products); });
         });
   });
 }

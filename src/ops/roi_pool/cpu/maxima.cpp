@@ -236,7 +236,8 @@ FOVEAL_KERNEL_API void run(const RoiPoolJob& job) {
   dispatch_compute_type(job.samples.element, [&]<typename T>(T) {
     if (try_pooling_directly<T>(job)) return;
     const Bins<T> bins(job);
-    read_regions<T>({&job.level, 1}, /*groups=*/1, bins.placements, [&] { return Reader<T>(job, bins); });
+    read_regions<T>({&job.level, 1}, /*groups=*/1, job.samples.size[2] * job.samples.size[3], bins.placements,
+                    [&] { return Reader<T>(job, bins); });
   });
 }
 
