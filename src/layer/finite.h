@@ -27,6 +27,12 @@ bool is_below(const at::Tensor& dense, T limit) {
   return (any & std::bit_cast<Bits>(T(2))) == 0;
 }
 
+/// The same for a CPU tensor of float32 or float64, in any layout.
+inline bool is_within(const at::Tensor& given, float limit) {
+  const at::Tensor dense = given.is_non_overlapping_and_dense() ? given : given.detach().contiguous();
+  return dense.scalar_type() == at::kFloat ? is_below<float>(dense, limit) : is_below<double>(dense, limit);
+}
+
 /// False if any element is not finite. It may also be false if the sum overflows. Not for tensor subclasses.
 inline bool is_surely_finite(const at::Tensor& tensor) {
   if (tensor.is_cpu() && tensor.is_non_overlapping_and_dense()) {

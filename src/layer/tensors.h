@@ -45,6 +45,12 @@ inline bool is_checked_on_host(const at::Tensor& tensor) {
 /// The type in which kernels compute for these features: float64 for float64, and otherwise float32.
 at::ScalarType compute_type(const at::Tensor& features);
 
+/// Whether the host can read the tensor's values as they lie, in the compute type of `features`.
+inline bool is_plain_on_host(const at::Tensor& tensor, const at::Tensor& features) {
+  return tensor.defined() && is_checked_on_host(tensor) && !is_wrapper(tensor) &&
+         tensor.scalar_type() == compute_type(features);
+}
+
 /// Casts to `type`, with no copy if the dtype matches. Expanded (stride 0) dimensions stay expanded.
 at::Tensor converted(const at::Tensor& tensor, at::ScalarType type);
 

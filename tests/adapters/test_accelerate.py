@@ -105,8 +105,9 @@ def test_stray_points_of_a_small_volume_stay_with_pytorch():
         assert uses_foveal(lambda: grid_sample(x, 1e30 * grid, align_corners=False))
 
 
-def test_large_weights_on_many_tiny_maps_stay_with_torchvision_in_inference():
-    x, offset, weight = torch.rand(4, 2048, 2, 2), torch.rand(4, 2, 2, 2), torch.rand(1024, 2048, 1, 1)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+def test_large_weights_on_many_tiny_maps_stay_with_torchvision_in_inference(dtype):
+    x, offset, weight = (torch.rand(size, dtype=dtype) for size in [(4, 2048, 2, 2), (4, 2, 2, 2), (1024, 2048, 1, 1)])
     with foveal.accelerate():
         assert not uses_foveal(lambda: ops.deform_conv2d(x, offset, weight))
         assert uses_foveal(lambda: ops.deform_conv2d(x[:1], offset[:1], weight))

@@ -53,14 +53,12 @@ auto rules_for(const std::vector<Name>& results) {
 /// foveal reads the weights once for each image, and torchvision once for all. That decides inference on a few pixels.
 bool has_many_tiny_maps(Redirect::Arguments arguments, bool /*is_above_autograd*/) {
   const Tensor &weight = arguments[1].toTensor(), &offset = arguments[2].toTensor();
-  const auto is_plain = [](const c10::IValue& argument) {
-    const Tensor& tensor = argument.toTensor();
-    return tensor.defined() && is_checked_on_host(tensor) && !is_wrapper(tensor) && tensor.dim() == 4 &&
-           tensor.scalar_type() == at::kFloat;
+  const auto is_plain = [&](const c10::IValue& argument) {
+    return is_plain_on_host(argument.toTensor(), arguments[0].toTensor()) && argument.toTensor().dim() == 4;
   };
   return std::ranges::all_of(arguments.slice(0, 3), is_plain) && offset.size(2) * offset.size(3) <= 12 &&
          offset.size(0) >= 4 && weight.numel() >= 1 << 21 && !needs_gradient(arguments) && !has_tangent(arguments) &&
-         is_below<float>(offset.contiguous(), 1024);  // torchvision is unsafe with wilder offsets
+         is_within(offset, 1024);  // torchvision is unsafe with wilder offsets
 }
 
 TORCH_LIBRARY_FRAGMENT(foveal, library) {

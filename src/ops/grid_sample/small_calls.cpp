@@ -10,8 +10,8 @@ namespace small_calls {
 
 constexpr int64_t kBilinear = 0, kNearest = 1, kBicubic = 2, kZeros = 0, kReflection = 2;
 
-// The limits lie near where the two break even on an AMD Zen 3. They come from timing both on 1 to 8 images of 1 to 12
-// channels, and on the grid_sample calls within the random programs of `make sweep`.
+// The limits lie near where the two break even on AMD's Zen 3 or Zen 5. They come from timing both on 1 to 8 images of
+// 1 to 12 channels, and on the grid_sample calls within the random programs of `make sweep`.
 
 /// Beyond this size, clearing the map's gradient hides the fixed cost, which is about 13 µs.
 constexpr int64_t kLargestMap = 1 << 18;
@@ -31,11 +31,6 @@ bool has_many_short_images(const at::Tensor& input, int64_t samples, int64_t mod
   return input.dim() == 4 && mode != kBicubic && input.size(0) >= 32 && samples < 40 * input.size(0);
 }
 
-bool is_within(const at::Tensor& given, float limit) {
-  const at::Tensor grid = given.is_non_overlapping_and_dense() ? given : given.detach().contiguous();
-  return grid.scalar_type() == at::kFloat ? is_below<float>(grid, limit) : is_below<double>(grid, limit);
-}
-
 /// Whether a few points stray far from a volume. PyTorch skips such points, where foveal's vectors still read.
 bool has_few_stray_points(const at::Tensor& grid, int64_t padding) {
   return grid.dim() == 5 && padding == kZeros && grid.numel() <= int64_t{3} * 256 && !is_within(grid, 2);
@@ -47,8 +42,7 @@ bool is_small(c10::ArrayRef<c10::IValue> arguments) {
   const bool is_tracked = needs_gradient(arguments);
   if ((is_tracked && !kDifferentiatesGridSampleTwice) || has_tangent(arguments)) return false;
   const auto is_plain = [&](const at::Tensor& tensor) {
-    return tensor.defined() && is_checked_on_host(tensor) && !is_wrapper(tensor) && tensor.dim() >= 4 &&
-           tensor.scalar_type() == compute_type(input) && tensor.numel() > 0;
+    return is_plain_on_host(tensor, input) && tensor.dim() >= 4 && tensor.numel() > 0;
   };
   if (!is_plain(input) || !is_plain(grid) || input.size(0) != grid.size(0)) return false;
   const int64_t mode = arguments[2].toInt(), padding = arguments[3].toInt();
@@ -64,7 +58,7 @@ bool is_too_small(c10::ArrayRef<c10::IValue> arguments, bool is_above_autograd) 
   // PyTorch turns infinite and huge coordinates into NaN or a crash. The grid is read for those once: above autograd if
   // there is a gradient, and otherwise below it.
   return small_calls::is_small(arguments) &&
-         (needs_gradient(arguments) != is_above_autograd || small_calls::is_within(arguments[1].toTensor(), 1024));
+         (needs_gradient(arguments) != is_above_autograd || is_within(arguments[1].toTensor(), 1024));
 }
 
 }  // namespace foveal::ops::grid_sample
