@@ -53,16 +53,21 @@ def random_calls(count: int, seed: int) -> list[Workload]:
     return calls
 
 
-def three_ways(workload: Workload) -> dict[str, float]:
-    """PyTorch's time, and foveal's by name and through accelerate()."""
+def three_ways(workload: Workload, count: int = 3) -> dict[str, float]:
+    """PyTorch's time, and foveal's by name and through accelerate().
+
+    A shared host changes its pace by half within a second, so each of foveal's turns is set against PyTorch's turn
+    beside it, and the median of those ratios counts.
+    """
     torch.set_num_threads(workload.threads or THREADS)
     jobs, turns = checked_jobs(workload, seeded_inputs(workload)), []
-    for _ in range(3):
+    for _ in range(count):
         turns.append(briefly_timed(jobs, rounds=1))
         with foveal.accelerate():
             turns[-1] |= briefly_timed({"accelerated": jobs["pytorch"]}, rounds=1)
     torch.set_num_threads(THREADS)
-    return {way: min(turn[way] for turn in turns) for way in turns[0]}
+    plain = min(turn["pytorch"] for turn in turns)
+    return {way: plain * statistics.median(turn[way] / turn["pytorch"] for turn in turns) for way in turns[0]}
 
 
 def is_loss(times: dict[str, float], ways: Sequence[str] = ("foveal", "accelerated")) -> bool:
@@ -74,8 +79,8 @@ def print_random_calls(workloads: Sequence[Workload], shows_all: bool) -> None:
     by_operator: dict[str, list[dict[str, float]]] = {}
     for workload in progress(workloads):
         times = three_ways(workload)
-        if is_loss(times):  # once more, because another process may have been in the way
-            times = {way: min(time, times[way]) for way, time in three_ways(workload).items()}
+        if is_loss(times):  # three turns leave a few false alarms in a hundred calls
+            times = three_ways(workload, count=15)
         for group in (workload.name.split("/")[0], "all"):
             by_operator.setdefault(group, []).append(times)
         if shows_all or is_loss(times):
