@@ -112,15 +112,17 @@ struct Maximum {
 template <typename T, typename Pixel>
 FOVEAL_PORTABLE Maximum<T> find_maximum(Span rows, Span columns, int64_t width, const Pixel& pixel) {
   if (rows.empty() || columns.empty()) return {0, -1};
-  Maximum<T> best{kMaxPoolInit, -1};
+  // Not a Maximum, whose value GCC would move to an integer register and back for each pixel.
+  T highest = kMaxPoolInit;
+  int64_t chosen = -1;
   for (int64_t y = rows.begin; y < rows.end; ++y) {
     for (int64_t x = columns.begin; x < columns.end; ++x) {
-      const T value = pixel(y, x);
-      best.pixel = value > best.value ? y * width + x : best.pixel;
-      best.value = value > best.value ? value : best.value;
+      const T value = pixel(y, x), last = highest;
+      highest = value > last ? value : last;
+      chosen = highest > last ? y * width + x : chosen;
     }
   }
-  return best;
+  return {highest, chosen};
 }
 
 }  // namespace foveal::geometry
