@@ -36,6 +36,12 @@ def with_layout(tensor, layout):
     return tensor.contiguous()
 
 
+def uses_foveal(function):
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        function()
+    return any(event.name.startswith("foveal::") for event in profile.events())
+
+
 def value_and_gradients(function, inputs, wrt=None):
     """The result, and its gradients for a fixed random cotangent that every floating type holds exactly."""
     wrt = [i for i, x in enumerate(inputs) if x.is_floating_point()] if wrt is None else wrt
