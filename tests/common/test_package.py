@@ -207,7 +207,8 @@ def test_an_exception_crosses_from_the_kernels_to_python():
     """In the wheel, each library has its own copy of a part of the C++ runtime. The sort's buffers do not fit here."""
     program = r"""
 import re, resource, foveal, torch
-boxes, scores = torch.tensor([0.0, 0, 1, 1]).repeat(1 << 22, 1), torch.arange(float(1 << 22))
+scores = torch.arange(float(1 << 22))
+boxes = scores[:, None] + torch.tensor([0.0, 0, 1, 1])  # apart, since a crowd gets its buffers from torch
 foveal.nms(boxes[:9], scores[:9], 0.5)
 size = int(re.search(r"VmSize:\s+(\d+)", open("/proc/self/status").read())[1]) << 10
 limits = resource.getrlimit(resource.RLIMIT_AS)
