@@ -19,7 +19,7 @@ namespace foveal::cpu::FOVEAL_ISA {
 template <typename Struct, typename T, typename Field>
 FOVEAL_INLINE Struct struct_of(const Field& field) {
   return [&]<int... kIndex>(std::integer_sequence<int, kIndex...>) __attribute__((always_inline)) {
-    return Struct{field(kIndex)...};
+    return Struct{field(kIndex)...};  // NOLINT(clang-diagnostic-missing-braces): it fills nested members too
   }(std::make_integer_sequence<int, sizeof(Struct) / sizeof(Vec<T>)>());
 }
 
