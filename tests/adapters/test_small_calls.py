@@ -48,6 +48,29 @@ def test_a_few_points_of_each_of_many_images_stay_with_pytorch(context):
                 assert uses_foveal(lambda dtype=dtype, spoilt=spoilt: sample(x.to(dtype), spoilt))
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+def test_scattered_nearest_points_of_large_planes_stay_with_pytorch_if_it_uses_all_threads(dtype):
+    x, grid = torch.rand(1, 16, 120, 120, dtype=dtype), torch.rand(1, 20, 20, 2, dtype=dtype) * 2 - 1
+
+    def is_taken(x, grid, mode="nearest"):
+        return uses_foveal(lambda: grid_sample(x, grid, mode, align_corners=False))
+
+    torch.set_num_threads(1)
+    with foveal.accelerate():
+        assert not is_taken(x, grid)
+        assert not is_taken(x, grid.transpose(1, 2))
+        assert is_taken(x, grid, "bilinear")
+        assert is_taken(x, grid / 100)
+        assert is_taken(x, grid * 1e30)
+        assert is_taken(x[:, :, :20], grid)
+        assert is_taken(x.view(1, 1, 480, 480), grid)
+        assert is_taken(x.contiguous(memory_format=torch.channels_last), grid)
+        with pytest.raises(RuntimeError, match="last dimension"):
+            grid_sample(x, grid[..., :1], "nearest", align_corners=False)
+        torch.set_num_threads(2)
+        assert is_taken(x, grid)
+
+
 def test_stray_points_of_a_small_volume_stay_with_pytorch():
     x, grid = torch.rand(1, 64, 5, 5, 5, requires_grad=True), torch.rand(1, 5, 5, 5, 3)
     with foveal.accelerate():

@@ -1,5 +1,7 @@
 #include "ops/grid_sample/small_calls.h"
 
+#include <ATen/Parallel.h>
+
 #include "layer/autograd/autograd.h"
 #include "layer/finite.h"
 #include "layer/tensors.h"
@@ -36,6 +38,32 @@ bool has_few_stray_points(const at::Tensor& grid, int64_t padding) {
   return grid.dim() == 5 && padding == kZeros && grid.numel() <= int64_t{3} * 256 && !is_within(grid, 2);
 }
 
+/// Whether most of a few points in the middle of a grid lie rows off the line through their neighbours.
+template <typename T>
+bool is_scattered(const at::Tensor& grid, int64_t height) {
+  constexpr int64_t kProbes = 8;
+  const int64_t columns = grid.size(2), points = grid.size(1) * columns;
+  if (points < 4 * kProbes) return false;
+  const auto image = grid.accessor<const T, 4>()[0];
+  const auto row = [&](int64_t point) { return image[point / columns][point % columns][1] * T(height) / 2; };
+  int64_t jumps = 0;
+  for (int64_t point = points / 2; point < points / 2 + kProbes; ++point)
+    jumps += std::abs(row(point - 1) - 2 * row(point) + row(point + 1)) > 8;
+  return 2 * jumps > kProbes;
+}
+
+/// Whether both only wait for a cache line for each sample. PyTorch is then up to a fifth faster, if it has an image
+/// for each thread, until the result is so large that its fresh pages cost more.
+bool only_misses_cache(const at::Tensor& input, const at::Tensor& grid, int64_t samples, int64_t mode) {
+  if (input.dim() != 4 || mode != kNearest || input.stride(3) != 1 || input.size(0) < at::get_num_threads())
+    return false;
+  if (grid.dim() != 4 || grid.size(3) != 2) return false;
+  if (input.size(1) == 1) return false;  // checking the grid would cost more than is saved
+  if (input.nbytes() / input.size(0) < 1 << 19 || samples * input.element_size() >= 1 << 25) return false;
+  return grid.scalar_type() == at::kFloat ? is_scattered<float>(grid, input.size(2))
+                                          : is_scattered<double>(grid, input.size(2));
+}
+
 /// Whether the call is that small, and PyTorch takes its arguments and has the derivatives that it may need.
 bool is_small(c10::ArrayRef<c10::IValue> arguments) {
   const at::Tensor &input = arguments[0].toTensor(), &grid = arguments[1].toTensor();
@@ -49,7 +77,8 @@ bool is_small(c10::ArrayRef<c10::IValue> arguments) {
   if (padding > kReflection || (input.dim() == 5 && mode == kBicubic)) return false;
   const int64_t samples = grid.numel() / grid.size(-1) * input.size(1);
   if (has_many_short_images(input, samples, mode)) return true;
-  return is_tracked && (is_short_with_gradient(input, samples, mode) || has_few_stray_points(grid, padding));
+  if (!is_tracked) return only_misses_cache(input, grid, samples, mode);
+  return is_short_with_gradient(input, samples, mode) || has_few_stray_points(grid, padding);
 }
 
 }  // namespace small_calls

@@ -1,4 +1,4 @@
-// The calls of grid_sample that accelerate() leaves to PyTorch, because foveal's fixed costs would exceed its gain.
+// The calls of grid_sample that accelerate() leaves to PyTorch, mostly because fixed costs would exceed the gain.
 #pragma once
 
 #include <ATen/core/ivalue.h>
