@@ -60,6 +60,8 @@ def test_scattered_nearest_points_of_large_planes_stay_with_pytorch_if_it_uses_a
         assert not is_taken(x, grid)
         assert not is_taken(x, grid.transpose(1, 2))
         assert is_taken(x, grid, "bilinear")
+        assert is_taken(x.clone().requires_grad_(), grid.repeat(1, 10, 10, 1))
+        assert is_taken(x, grid.repeat(1, 10, 10, 1).requires_grad_()) == (torch.__version__ < "2.12")
         assert is_taken(x, grid / 100)
         assert is_taken(x, grid * 1e30)
         assert is_taken(x[:, :, :20], grid)

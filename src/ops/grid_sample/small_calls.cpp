@@ -77,8 +77,8 @@ bool is_small(c10::ArrayRef<c10::IValue> arguments) {
   if (padding > kReflection || (input.dim() == 5 && mode == kBicubic)) return false;
   const int64_t samples = grid.numel() / grid.size(-1) * input.size(1);
   if (has_many_short_images(input, samples, mode)) return true;
-  if (!is_tracked) return only_misses_cache(input, grid, samples, mode);
-  return is_short_with_gradient(input, samples, mode) || has_few_stray_points(grid, padding);
+  if (!(is_tracked && input.requires_grad()) && only_misses_cache(input, grid, samples, mode)) return true;
+  return is_tracked && (is_short_with_gradient(input, samples, mode) || has_few_stray_points(grid, padding));
 }
 
 }  // namespace small_calls
