@@ -65,14 +65,15 @@ class Draw {
   }
 
   /// The tensor in a type and under any strides. Its storage ends with its last element, so an overrun is seen.
-  at::Tensor laid_out(const at::Tensor& tensor, at::ScalarType type) {
+  /// An expanded axis repeats its first slice, so it changes the values.
+  at::Tensor laid_out(const at::Tensor& tensor, at::ScalarType type, bool may_expand = true) {
     const int64_t rank = tensor.dim(), layout = between(0, 5);
     if (rank == 0) return tensor.to(type);
     Sizes order(rank), strides(rank);  // from the innermost axis outwards
     for (int64_t i = 0; i < rank; ++i) order[i] = rank - 1 - i;
     if (layout == 1 && rank > 2) std::rotate(order.begin(), order.end() - 2, order.end() - 1);  // channels last
     if (layout == 2) std::shuffle(order.begin(), order.end(), random_);
-    const int64_t expanded = layout == 3 && tensor.numel() > 0 ? between(0, rank - 1) : -1;
+    const int64_t expanded = may_expand && layout == 3 && tensor.numel() > 0 ? between(0, rank - 1) : -1;
     const at::Tensor distinct = expanded < 0 ? tensor : tensor.narrow(expanded, 0, 1);
     int64_t stride = layout == 4 ? 2 : 1;
     for (const int64_t axis : order) {

@@ -61,7 +61,7 @@ Arguments warp_call(Draw& draw) {
   const at::Tensor changes = draw.values(shape, -spread, spread);
   if (rows == 4) changes.select(-2, 3).zero_();
   const at::Tensor matrix = changes + at::eye(rows, rank + 1);
-  add_points(draw, call, "matrix", draw.laid_out(matrix, draw.coordinate_type()));
+  add_points(draw, call, "matrix", draw.laid_out(matrix, draw.coordinate_type(), /*may_expand=*/rows != 4));
   call["size"] = Sizes(sizes.begin() + 1, sizes.end());
   const int64_t mode = call["interpolation_mode"].toInt();
   call["antialias"] = draw.one_in(4) && call["grad"].toTensor().numel() < 200 && rank == 2 && (mode == 0 || mode == 2);
