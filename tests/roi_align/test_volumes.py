@@ -34,6 +34,15 @@ def test_the_module_takes_lists_and_scripts():
         assert_near([module(x, [rois[:, 1:]]), script(module)(x, rois)], [_plain.roi_align(x, rois, size, 1, 2)] * 2)
 
 
+@pytest.mark.parametrize("rank", [2, 3])
+@pytest.mark.parametrize(("channels", "count"), [(0, 31), (2, 0)])
+def test_empty_results_of_several_tiles(rank, channels, count):
+    rois = torch.tensor([0.0] + [1.0] * rank + [4.0] * rank).repeat(count, 1)
+    inputs, size = [torch.randn(1, channels, *[6] * rank), rois], [1] * (rank - 1) + [8200]
+    _, *gradients = value_and_gradients(lambda x, boxes: foveal.roi_align(x, boxes, size), inputs)
+    torch.testing.assert_close(gradients, [torch.zeros_like(x) for x in inputs])
+
+
 def test_odd_boxes():
     rois = torch.tensor([[0, 1, 1, nan, 3, 3, 3], [0, 1, 1, 3, 3, 3, 1], [0, -1e6, -1e6, -1e6, 1e6, 1e6, 1e6]])
     inputs = [torch.ones(1, 2, 4, 4, 4), rois]

@@ -21,10 +21,11 @@ struct Level {
 struct BinTile {
   bool is_whole() const { return count[0] == all[0] && count[1] == all[1]; }
 
-  /// Crops a (K, C, PH, PW) view to this tile. A view without data is returned unchanged.
+  /// Crops a (K, C, PH, PW) view to this tile. That of an absent tensor is returned unchanged.
   View of(View bins) const {
-    if (bins.data == nullptr) return bins;
-    bins.data = bins.address(first[1] * bins.stride[2] + first[0] * bins.stride[3]);
+    if (bins.rank == 0) return bins;
+    // An empty tensor has no data to move, but its sizes still shape the tables of taps.
+    if (bins.data != nullptr) bins.data = bins.address(first[1] * bins.stride[2] + first[0] * bins.stride[3]);
     bins.size[2] = count[1], bins.size[3] = count[0];
     return bins;
   }
