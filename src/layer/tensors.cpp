@@ -13,7 +13,12 @@
 namespace foveal {
 namespace {
 
-at::MemoryFormat channels_last_format(size_t rank) {
+constexpr size_t kAlignment = 64;
+/// From this size up, glibc always maps fresh pages, and so calloc() skips the memset.
+constexpr size_t kMappedBytes = 32 << 20;
+
+at::MemoryFormat memory_format(size_t rank, bool channels_last) {
+  if (!channels_last) return at::MemoryFormat::Contiguous;
   if (rank == 4) return at::MemoryFormat::ChannelsLast;
   return rank == 5 ? at::MemoryFormat::ChannelsLast3d : at::MemoryFormat::Contiguous;
 }
@@ -21,6 +26,35 @@ at::MemoryFormat channels_last_format(size_t rank) {
 at::ScalarType readable_type(const at::Tensor& tensor, at::ScalarType compute_type) {
   const bool is_narrow = tensor.scalar_type() == at::kHalf || tensor.scalar_type() == at::kBFloat16;
   return is_narrow && compute_type == at::kFloat ? tensor.scalar_type() : compute_type;
+}
+
+/// A result's size, or 0 if it belongs to another device, or to an allocator that the program has installed.
+size_t bytes_on_host(c10::SymIntArrayRef sizes, const at::TensorOptions& options) {
+  if (!options.device().is_cpu() || c10::GetCPUAllocator() != c10::GetDefaultCPUAllocator()) return 0;
+  return at::detail::computeStorageNbytesContiguous(C10_AS_INTARRAYREF_SLOW(sizes), options.dtype().itemsize());
+}
+
+/// Makes a tensor of a block from the C library, which has kAlignment bytes to spare.
+at::Tensor adopt(void* block, c10::SymIntArrayRef sizes, const at::TensorOptions& options, bool channels_last) {
+  // The block's address is kept just before the data, because torch clones lazily only what is freed by its data
+  // pointer.
+  void* data = static_cast<char*>(block) + kAlignment - reinterpret_cast<uintptr_t>(block) % kAlignment;
+  static_cast<void**>(data)[-1] = block;
+  const auto release = [](void* own) {
+    c10::profiledCPUMemoryReporter().Delete(own);
+    std::free(static_cast<void**>(own)[-1]);
+  };
+  c10::DataPtr owner(data, data, release, options.device());
+  const size_t bytes = bytes_on_host(sizes, options);
+  c10::profiledCPUMemoryReporter().New(data, bytes);
+  prefer_huge_pages(data, bytes);
+  at::Tensor tensor =
+      at::detail::make_tensor<c10::TensorImpl>(c10::Storage(c10::Storage::use_byte_size_t(), bytes, std::move(owner),
+                                                            c10::GetCPUAllocator(), /*resizable=*/true),
+                                               c10::DispatchKeySet(c10::DispatchKey::CPU), options.dtype());
+  tensor.unsafeGetTensorImpl()->set_sizes_contiguous(C10_AS_INTARRAYREF_SLOW(sizes));
+  tensor.unsafeGetTensorImpl()->empty_tensor_restride(memory_format(sizes.size(), channels_last));
+  return tensor;
 }
 
 }  // namespace
@@ -38,7 +72,7 @@ bool is_channels_last(const at::Tensor& tensor) {
 }
 
 at::Tensor allocate(c10::SymIntArrayRef sizes, const at::TensorOptions& options, bool channels_last) {
-  const at::MemoryFormat format = channels_last ? channels_last_format(sizes.size()) : at::MemoryFormat::Contiguous;
+  const at::MemoryFormat format = memory_format(sizes.size(), channels_last);
   if (!options.device().is_cpu()) return at::empty_symint(sizes, options, format);
   // The caller is already a CPU kernel, so this skips the dispatcher.
   at::Tensor tensor = at::detail::empty_cpu(C10_AS_INTARRAYREF_SLOW(sizes), options.dtype().toScalarType(),
@@ -47,22 +81,22 @@ at::Tensor allocate(c10::SymIntArrayRef sizes, const at::TensorOptions& options,
   return tensor;
 }
 
+at::Tensor allocate_map_gradient(c10::SymIntArrayRef sizes, const at::Tensor& grad, bool channels_last) {
+  // torch's aligned allocation asks glibc for more than it gives back, so the next call does not fit the freed block,
+  // and clears memory that is in no cache. malloc()'s blocks do fit. But several of a size merge when they are freed,
+  // and go back to the system, so only a gradient that outweighs the rest of the call gets one.
+  constexpr size_t kLeastBytes = 1 << 20;
+  const size_t bytes = bytes_on_host(sizes, grad.options());
+  const bool outweighs = bytes >= kLeastBytes && bytes < kMappedBytes && bytes / 4 >= grad.nbytes();
+  void* block = outweighs ? std::malloc(bytes + kAlignment) : nullptr;
+  if (block == nullptr) return allocate(sizes, grad.options(), channels_last);
+  return adopt(block, sizes, grad.options(), channels_last);
+}
+
 at::Tensor allocate_lazy_zeros(c10::SymIntArrayRef sizes, const at::TensorOptions& options) {
-  // From this size up, calloc() always maps fresh zero pages and skips the memset.
-  constexpr size_t kLeastBytes = 32 << 20, kAlignment = 64;
-  if (!options.device().is_cpu()) return {};
-  const at::IntArrayRef numbers = C10_AS_INTARRAYREF_SLOW(sizes);
-  const size_t bytes = at::detail::computeStorageNbytesContiguous(numbers, options.dtype().itemsize());
-  void* block = bytes >= kLeastBytes ? std::calloc(bytes + kAlignment, 1) : nullptr;
-  if (block == nullptr) return {};
-  void* data = static_cast<char*>(block) + -reinterpret_cast<uintptr_t>(block) % kAlignment;
-  prefer_huge_pages(data, bytes);
-  c10::Storage storage(c10::Storage::use_byte_size_t(), bytes, c10::DataPtr(data, block, std::free, options.device()),
-                       c10::GetCPUAllocator(), /*resizable=*/true);
-  at::Tensor tensor = at::detail::make_tensor<c10::TensorImpl>(
-      std::move(storage), c10::DispatchKeySet(c10::DispatchKey::CPU), options.dtype());
-  tensor.unsafeGetTensorImpl()->set_sizes_contiguous(numbers);
-  return tensor;
+  const size_t bytes = bytes_on_host(sizes, options);
+  void* block = bytes >= kMappedBytes ? std::calloc(bytes + kAlignment, 1) : nullptr;
+  return block != nullptr ? adopt(block, sizes, options, /*channels_last=*/false) : at::Tensor();
 }
 
 bool needs_values(const at::Tensor& result) {

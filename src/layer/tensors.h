@@ -22,6 +22,9 @@ inline bool keeps_channels_last(const at::Tensor& features, bool contiguous) {
 /// An uninitialised result. `channels_last` applies to ranks 4 and 5.
 at::Tensor allocate(c10::SymIntArrayRef sizes, const at::TensorOptions& options, bool channels_last = false);
 
+/// The same for the gradient of a map, in the type of `grad`. If `grad` is small, clearing this is most of the work.
+at::Tensor allocate_map_gradient(c10::SymIntArrayRef sizes, const at::Tensor& grad, bool channels_last);
+
 /// Allocates lazily zeroed pages, for a large CPU output that is written sparsely. Returns an undefined tensor for
 /// smaller sizes and other devices, where a memset is as fast.
 at::Tensor allocate_lazy_zeros(c10::SymIntArrayRef sizes, const at::TensorOptions& options);

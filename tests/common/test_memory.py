@@ -27,6 +27,34 @@ def test_a_storage_holds_nothing_but_its_result(entry):
             assert result.untyped_storage().nbytes() <= stored.numel() * result.element_size(), operator
 
 
+def map_gradient(pool, memory_format=torch.contiguous_format):
+    x = few(1, 4, 300, 300).contiguous(memory_format=memory_format).requires_grad_()
+    return torch.autograd.grad(pool(x).sum(), x)[0]
+
+
+FROM_THE_C_LIBRARY = {
+    "roi_align": lambda library: map_gradient(lambda x: library.roi_align(x, BOX, (2, 2))),
+    "roi_pool": lambda library: map_gradient(lambda x: library.roi_pool(x, BOX, (2, 2))),
+    "warp": lambda library: map_gradient(lambda x: library.warp(x, torch.eye(2, 3) * 0.7, (3, 3)), torch.channels_last),
+    "paste_masks": lambda library: library.paste_masks(few(1, 3, 3), BOX[:, 1:], (2048, 4096)),
+}
+
+
+@pytest.mark.parametrize("name", FROM_THE_C_LIBRARY)
+def test_a_large_sparse_result_is_an_ordinary_tensor(name):
+    """Its memory does not come from torch's allocator."""
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU], profile_memory=True) as profile:
+        result = FROM_THE_C_LIBRARY[name](foveal)
+    expected = FROM_THE_C_LIBRARY[name](_plain)
+    assert max(event.cpu_memory_usage for event in profile.events()) >= result.nbytes
+    assert result.data_ptr() % 64 == 0
+    assert result.is_contiguous(memory_format=torch.channels_last if name == "warp" else torch.contiguous_format)
+    copy = torch._lazy_clone(result)
+    result.zero_()
+    assert_near([copy], [expected])
+    assert not result.resize_(2 * copy.numel())[: copy.numel()].any()
+
+
 LONG = 2**21
 BOX, TURNED, CUBOID = (
     torch.tensor([row]) for row in ([0.0, 0, 0, 5, 5], [0.0, 4, 4, 5, 5, 30], [0.0, 0, 0, 0, 5, 5, 5])

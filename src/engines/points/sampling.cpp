@@ -92,7 +92,7 @@ std::array<Tensor, 2> Sampling::allocate_gradients(const Tensor& grad, const Ten
   std::array<Tensor, 2> gradients;
   if (output_mask[0]) {
     gradients[0] =
-        allocate(input.sym_sizes(), input.options(), channels_last ? *channels_last : is_channels_last(input));
+        allocate_map_gradient(input.sym_sizes(), grad, channels_last ? *channels_last : is_channels_last(input));
   }
   if (output_mask[1]) gradients[1] = allocate(coordinates.sym_sizes(), input.options().dtype(compute_type(input)));
   return gradients;

@@ -120,7 +120,7 @@ std::vector<at::Tensor> LinearRegions::scatter(const at::Tensor& grad, c10::Arra
   std::vector<at::Tensor> gradients;
   for (MapGradient map : maps) {
     if (!map.is_wanted) map.sizes[0] = 0;
-    gradients.push_back(allocate(map.sizes, grad.options(), map.channels_last));
+    gradients.push_back(allocate_map_gradient(map.sizes, grad, map.channels_last));
   }
   if (std::ranges::any_of(gradients, needs_values)) run(*this, Pass::kScatter, rois, gradients, grad);
   return gradients;

@@ -102,7 +102,7 @@ Tensor scatter(const Tensor& grad, const Tensor& rois, const Tensor& argmax, dou
   check_grad(checks, grad, regions.result_sizes(channels));
   check_argmax(checks, argmax, regions, sizes);
   const Tensor boxes = regions.packed_rois(checks, grad, batch_size);
-  Tensor grad_input = allocate(sizes, grad.options(), channels_last);
+  Tensor grad_input = allocate_map_gradient(sizes, grad, channels_last);
   if (needs_values(grad_input)) {
     launch(grad.device(), ArgmaxJob{true, view_of(grad_input), view_of(boxes), view_of(grad), view_of(argmax)});
   }
