@@ -36,6 +36,11 @@ def test_same_as_scipy(rank, diagonal):
         assert_as_scipy(with_layout((is_set * draw.choice([1, -128, 2])).to(dtype), draw.choice(LAYOUTS)), diagonal)
 
 
+def test_results_so_large_that_they_start_as_zeros():
+    coarse = torch.rand(2, 64, 683, generator=torch.Generator().manual_seed(0)) < 0.4
+    assert_as_scipy(coarse.repeat_interleave(32, 1).repeat_interleave(3, 2), diagonal=True)
+
+
 def spiral(side):
     y, x = torch.meshgrid(torch.arange(side), torch.arange(side), indexing="ij")
     return torch.stack([y, x + 2 * (y <= side // 2), side - 1 - y, side - 1 - x]).amin(0) % 2 == 0

@@ -15,8 +15,14 @@ std::tuple<Tensor, Tensor> label(const Tensor& masks, bool diagonal, bool by_val
   const Checks checks("connected_components");
   checks.rank("masks", masks, masks.defined() && masks.dim() == 4 ? 4 : 3, "(N, H, W) or (N, D, H, W)");
   if (masks.scalar_type() != at::kBool) checks.real("masks", masks);
-  const Tensor labels = allocate(masks.sym_sizes(), masks.options().dtype(at::kInt));
-  const Tensor areas = allocate(masks.sym_sizes(), labels.options());
+  const at::TensorOptions options = masks.options().dtype(at::kInt);
+  bool is_cleared = true;
+  const auto allocate_result = [&] {
+    const Tensor zeros = allocate_lazy_zeros(masks.sym_sizes(), options);
+    is_cleared = is_cleared && zeros.defined();
+    return zeros.defined() ? zeros : allocate(masks.sym_sizes(), options);
+  };
+  const Tensor labels = allocate_result(), areas = allocate_result();
   if (!needs_values(labels)) return {labels, areas};
   checks.that(masks.numel() / masks.size(0) < INT32_MAX - 1024,
               "masks must have fewer than 2^31 - 1024 pixels in each image, but has the shape ", masks.sizes());
@@ -31,9 +37,10 @@ std::tuple<Tensor, Tensor> label(const Tensor& masks, bool diagonal, bool by_val
     // Kernels compare bits, so -0 becomes 0, and all NaNs become one.
     if (bytes.is_floating_point()) bytes = bytes.add(0.0).nan_to_num_(NAN, INFINITY, -INFINITY);
     bytes = bytes.contiguous();
-    launch(masks.device(), ComponentsJob{static_cast<const uint8_t*>(bytes.const_data_ptr()), bytes.size(0), extents[0],
-                                         extents[1], extents[2], diagonal, part[1].data_ptr<int32_t>(),
-                                         part[2].data_ptr<int32_t>(), by_value ? int(bytes.element_size()) : 0});
+    launch(masks.device(),
+           ComponentsJob{static_cast<const uint8_t*>(bytes.const_data_ptr()), bytes.size(0), extents[0], extents[1],
+                         extents[2], diagonal, part[1].data_ptr<int32_t>(), part[2].data_ptr<int32_t>(),
+                         by_value ? int(bytes.element_size()) : 0, is_cleared});
   });
   return {labels, areas};
 }

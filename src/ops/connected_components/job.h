@@ -36,6 +36,7 @@ struct ComponentsJob {
   bool is_diagonal;
   int32_t *labels, *areas;  // results
   int value_bytes;          // if only equal pixels are joined, the size of one; otherwise 0, and they are bytes
+  bool is_cleared;          // whether the results start as zeros
 };
 
 }  // namespace foveal

@@ -31,6 +31,17 @@ uint64_t nonzero_bits(const uint8_t* bytes, int64_t count) {
   return bits;
 }
 
+/// The lengths of runs are hard to predict, so the last store overlaps the one before it, and leaves no tail.
+void fill_run(int32_t* row, Range run, int32_t value) {
+  constexpr int64_t kStep = 8;
+  if (run.size() < kStep) return std::fill(row + run.begin, row + run.end, value);
+  for (int64_t x = run.begin; x < run.end - kStep; x += kStep) {
+    std::fill_n(row + x, kStep, value);
+    asm("");  // or GCC widens the loop, and adds tails of its own
+  }
+  std::fill_n(row + run.end - kStep, kStep, value);
+}
+
 /// A row has two sets of *edges*, with a bit for each pixel: where a run begins, and where one has just ended.
 struct Edges {
   uint64_t begins, ends;
@@ -108,11 +119,10 @@ class Image {
   void paint(Range rows) const {
     for (int64_t row = rows.begin; row < rows.end; ++row) {
       int32_t *labels = job_.labels + offset_ + row * job_.width, *areas = job_.areas + offset_ + row * job_.width;
-      std::fill_n(labels, job_.width, 0);
-      std::fill_n(areas, job_.width, 0);
+      if (!job_.is_cleared) std::fill_n(labels, job_.width, 0), std::fill_n(areas, job_.width, 0);
       for_each_run(row, [&](int32_t label, Range run) {
-        std::fill(labels + run.begin, labels + run.end, label + 1);
-        std::fill(areas + run.begin, areas + run.end, areas_[label]);
+        fill_run(labels, run, label + 1);
+        fill_run(areas, run, areas_[label]);
       });
     }
   }
