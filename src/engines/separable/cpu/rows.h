@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "core/cpu/words.h"
+#include "core/portable/memory.h"
 
 namespace foveal::cpu::FOVEAL_ISA {
 
@@ -12,10 +13,11 @@ template <typename T, int kCount>
 using Sums = Vec<T>[kCount];
 
 /// Calls `sink(i, sums, count)` with the elements from i on, of which `count` exist. The last vector is moved back to
-/// end with the row, so a sink may get an element twice.
+/// end with the row, so a sink may get an element twice. Of many rows, the later half is prefetched `ahead` elements
+/// on.
 template <int kTaps, typename T, typename Stored, typename Sink>
-FOVEAL_INLINE void weigh_rows(const Stored* const* rows, const T* weights, int64_t taps, int64_t size,
-                              const Sink& sink) {
+FOVEAL_INLINE void weigh_rows(const Stored* const* rows, const T* weights, int64_t taps, int64_t size, const Sink& sink,
+                              int64_t ahead = 0) {
   // With few taps, the addresses and weights are in registers.
   const Stored* own_rows[std::max(kTaps, 1)];
   Vec<T> own_weights[std::max(kTaps, 1)];
@@ -32,7 +34,12 @@ FOVEAL_INLINE void weigh_rows(const Stored* const* rows, const T* weights, int64
     FOVEAL_UNROLL
     for (int k = 0; k < kTaps; ++k) add(own_rows[k], own_weights[k], k == 0);
     for (int v = 0; v < kCount && kTaps == 0; ++v) sums[v] = Vec<T>(0);
-    for (int64_t k = 0; k < taps && kTaps == 0; ++k) add(rows[k], weights[k], false);
+    for (int64_t k = 0; k < taps && kTaps == 0; ++k) {
+      constexpr int64_t kLine = tuning::kCacheLine / sizeof(Stored);
+      for (int64_t j = 0; j < kCount * kLanes<T> && ahead != 0 && 2 * k >= taps; j += kLine)
+        prefetch(rows[k], ahead + i + j);
+      add(rows[k], weights[k], false);
+    }
     sink(i, sums, count);
   };
   if (size < kLanes<T>) return sum.template operator()<1>(0, size);
@@ -43,13 +50,13 @@ FOVEAL_INLINE void weigh_rows(const Stored* const* rows, const T* weights, int64
 
 template <typename T, typename Stored, typename Sink>
 __attribute__((noinline)) FOVEAL_FLATTEN void weigh_rows(const Stored* const* rows, const T* weights, int64_t taps,
-                                                         int64_t size, const Sink sink) {
+                                                         int64_t size, const Sink sink, int64_t ahead = 0) {
   if constexpr (kHasVectorRegisters && std::is_same_v<T, Stored>) {
     if (taps == 2) return weigh_rows<2>(rows, weights, taps, size, sink);
     if (taps == 3) return weigh_rows<3>(rows, weights, taps, size, sink);
     if (taps == 4) return weigh_rows<4>(rows, weights, taps, size, sink);
   }
-  weigh_rows<0>(rows, weights, taps, size, sink);
+  weigh_rows<0>(rows, weights, taps, size, sink, ahead);
 }
 
 /// Rounds and saturates integers.

@@ -156,7 +156,10 @@ class Tiles {
         products_[tap] = slices.weights[j] * rows.weights[k];
       }
     }
-    weigh_rows(input_rows_.data(), products_.data(), std::ssize(products_), read_size_, StoreSums<T, T>{to});
+    // Each result moves on by about half of its taps. So many short streams are more than the hardware prefetches.
+    const int64_t taps = std::ssize(products_);
+    const int64_t ahead = taps > 4 ? 2 * (input_rows_[taps - 1] - input_rows_[taps / 2 - 1]) : 0;
+    weigh_rows(input_rows_.data(), products_.data(), taps, read_size_, StoreSums<T, T>{to}, ahead);
   }
 
   Block input_row(int64_t z, int64_t y) const {
