@@ -106,11 +106,18 @@ class Pairs {
       const View& boxes = job_.boxes[side];
       const T* rows = boxes.as<T>() + image * boxes.stride[0] + tile.members.begin * boxes.stride[1];
       alignas(64) T columns[kColumns][kTile];
-      for (int column = 0; column < kColumns; ++column) {
-        store(columns[column] + (tile.vectors - 1) * kLanes<T>, Vec<T>(NAN));
-        for (int64_t i = 0; i < tile.members.size(); ++i)
-          columns[column][i] = rows[i * boxes.stride[1] + column * boxes.stride[2]];
-      }
+      for (T* column : columns) store(column + (tile.vectors - 1) * kLanes<T>, Vec<T>(NAN));
+      const auto split = [&, count = tile.members.size()](int64_t row_stride, int64_t column_stride) {
+        FOVEAL_VECTORIZE
+        for (int64_t i = 0; i < count; ++i) {
+          FOVEAL_UNROLL
+          for (int column = 0; column < kColumns; ++column)
+            columns[column][i] = rows[i * row_stride + column * column_stride];
+        }
+      };
+      // Constant strides let the compiler vectorise.
+      const bool is_packed = boxes.stride[1] == kColumns && boxes.stride[2] == 1;
+      is_packed ? split(kColumns, 1) : split(boxes.stride[1], boxes.stride[2]);
       for (int64_t v = 0; v < tile.vectors; ++v) {
         tile.boxes[side][v] =
             box_or_nan<Overlap, Vec<T>>(overlap_, [&](int column) { return load<T>(columns[column] + v * kLanes<T>); });
@@ -149,6 +156,13 @@ class Pairs {
     const Overlap overlap = overlap_;
     const Boxes *a = tile.boxes[0], *b = tile.boxes[1];
     const int64_t vectors = tile.vectors, steps[2] = {tile.steps[0], tile.steps[1]};
+    if constexpr (!Overlap::kIsCostly) {
+      if (steps[0] == 0) {
+        const Boxes one = *a;  // a copy stays in registers, where any store might change the original
+        for (int64_t v = 0; v < vectors; ++v) store(overlaps + v * kLanes<T>, overlap.between(one, b[v]));
+        return;
+      }
+    }
     for (int64_t v = 0; v < vectors; ++v, a += steps[0], b += steps[1]) {
       if constexpr (Overlap::kIsCostly) {
         if (!any_greater(Vec<T>(0), Overlap::gap(*a, *b))) {

@@ -55,7 +55,7 @@ class ScoreTree {
       job_.kept[taken] = int64_t(best.box);
       job_.kept_scores.as<T>()[taken] = best.score;
       set_selected(int64_t(best.box));
-      taken == 0 ? decay_all() : decay_subtree(root, 0);
+      taken == 0 ? decay_all() : decay(root, 0);
     }
     tally("comparisons of boxes", comparisons_);
     return taken;
@@ -91,6 +91,13 @@ class ScoreTree {
       score[lane] = best.score;
       box[lane] = best.box;
       low[0][lane] = best.box == kNone ? kNone : low[0][lane];
+    }
+
+    /// Sets all lanes, and empties those that do not stay.
+    FOVEAL_INLINE void keep(Vec<T> scores, Vec<T> boxes, Vec<T> stays) {
+      store(score, Vec<T>::blendv(-kNone, scores, stays));
+      store(box, Vec<T>::blendv(kNone, boxes, stays));
+      store(low[0], Vec<T>::blendv(kNone, load<T>(low[0]), stays));
     }
 
     T low[kRank + 1][kWidth], high[kRank + 1][kWidth], score[kWidth], box[kWidth];
@@ -152,17 +159,25 @@ class ScoreTree {
     }
   }
 
+  FOVEAL_INLINE void decay(int level, int64_t index) {
+    level == 0 ? decay_leaf(index, intersects_selected(nodes_[index])) : decay_subtree(level, index);
+  }
+
   /// The selected box is the best of each of its ancestors, so the traversal always reaches and removes it.
   void decay_subtree(int level, int64_t index) {
     Node& node = nodes_[level_starts_[level] + index];
-    if (level == 0) return decay_leaf(index, intersects_selected(node));
     comparisons_ += kWidth;
-    for (uint32_t lanes = movemask(intersects_selected(node) | (load<T>(node.box) == taken_index_)); lanes != 0;
-         lanes &= lanes - 1) {
+    // The lanes change in registers, because a vector load has to wait for stores of single lanes.
+    Vec<T> score = load<T>(node.score), box = load<T>(node.box);
+    for (uint32_t lanes = movemask(intersects_selected(node) | (box == taken_index_)); lanes != 0; lanes &= lanes - 1) {
       const int lane = std::countr_zero(lanes);
-      decay_subtree(level - 1, index * kWidth + lane);
-      node.set(lane, nodes_[level_starts_[level - 1] + index * kWidth + lane].best());
+      const int64_t child = index * kWidth + lane;
+      decay(level - 1, child);
+      const Best best = nodes_[level_starts_[level - 1] + child].best();
+      const Vec<T> is_child = Vec<T>::arange(T(0), T(1)) == Vec<T>(T(lane));
+      score = Vec<T>::blendv(score, best.score, is_child), box = Vec<T>::blendv(box, best.box, is_child);
     }
+    node.keep(score, box, box < Vec<T>(kNone));
   }
 
   __attribute__((noinline)) FOVEAL_FLATTEN void decay_leaf(int64_t index, Vec<T> meets) {
@@ -175,9 +190,7 @@ class ScoreTree {
     }
     const Vec<T> box = load<T>(node.box),
                  stays = (score >= Vec<T>(T(job_.min_score))) & (box != taken_index_) & (box < Vec<T>(kNone));
-    store(node.score, Vec<T>::blendv(-kNone, score, stays));
-    store(node.box, Vec<T>::blendv(kNone, box, stays));
-    store(node.low[0], Vec<T>::blendv(kNone, load<T>(node.low[0]), stays));
+    node.keep(score, box, stays);
   }
 
   Boxes taken_;
