@@ -2,6 +2,7 @@
 
 #include <ATen/Parallel.h>
 
+#include "geometry/scattered.h"
 #include "layer/autograd/autograd.h"
 #include "layer/finite.h"
 #include "layer/tensors.h"
@@ -38,17 +39,17 @@ bool has_few_stray_points(const at::Tensor& grid, int64_t padding) {
   return grid.dim() == 5 && padding == kZeros && grid.numel() <= int64_t{3} * 256 && !is_within(grid, 2);
 }
 
-/// Whether most of a few points in the middle of a grid lie rows off the line through their neighbours.
+/// Whether most of a few points in the middle of a grid are scattered.
 template <typename T>
 bool is_scattered(const at::Tensor& grid, int64_t height) {
   constexpr int64_t kProbes = 8;
   const int64_t columns = grid.size(2), points = grid.size(1) * columns;
   if (points < 4 * kProbes) return false;
   const auto image = grid.accessor<const T, 4>()[0];
-  const auto row = [&](int64_t point) { return image[point / columns][point % columns][1] * T(height) / 2; };
+  const auto row = [&](int64_t point) { return image[point / columns][point % columns][1]; };
   int64_t jumps = 0;
   for (int64_t point = points / 2; point < points / 2 + kProbes; ++point)
-    jumps += std::abs(row(point - 1) - 2 * row(point) + row(point + 1)) > 8;
+    jumps += geometry::is_scattered(row(point - 1), row(point), row(point + 1), double(height) / 2);
   return 2 * jumps > kProbes;
 }
 

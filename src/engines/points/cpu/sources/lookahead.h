@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "engines/points/cpu/sources/source.h"
+#include "geometry/scattered.h"
 
 namespace foveal::cpu::FOVEAL_ISA {
 
@@ -32,7 +33,7 @@ class PrefetchPredictor {
     next_in_tile_ = run.rows_below > 0 ? run.number + 1 : -1;
     turn_ = int(run.number & 15);
     const T* rows = coordinates.along[1];
-    is_scattered_ = run.count > 2 && std::abs(rows[0] - 2 * rows[1] + rows[2]) * pixels_per_unit(job, 1) > 8;
+    is_scattered_ = run.count > 2 && geometry::is_scattered(rows[0], rows[1], rows[2], pixels_per_unit(job, 1));
   }
 
   /// The prefetch distance from a point's offset, in the units of `strides`, which start with x.
