@@ -1,6 +1,7 @@
 #include "core/portable/tasks.h"
 
 #include <algorithm>
+#include <cstring>
 #include <vector>
 
 #include "core/huge_pages.h"
@@ -50,6 +51,14 @@ void run_workers(int64_t tasks, int64_t workers, c10::function_ref<void(TaskQueu
 void run_tasks(int64_t tasks, int64_t workers, c10::function_ref<void(int64_t)> task) {
   run_workers(tasks, workers, [&](TaskQueue& queue) {
     for (int64_t index = 0; queue.pop(index);) task(index);
+  });
+}
+
+void clear_in_parallel(void* data, int64_t bytes) {
+  const int64_t workers = workers_for(double(bytes) / 16);
+  run_tasks(workers, workers, [&](int64_t task) {
+    const Range part = Range::part(bytes, workers, task);
+    std::memset(static_cast<char*>(data) + part.begin, 0, part.size());
   });
 }
 

@@ -78,4 +78,6 @@ void run_tasks(int64_t tasks, int64_t workers, c10::function_ref<void(int64_t)> 
 /// fault on the same huge pages at once, and each would zero its own copy.
 void touch_pages(void* data, int64_t bytes);
 
+void clear_in_parallel(void* data, int64_t bytes);
+
 }  // namespace foveal::cpu

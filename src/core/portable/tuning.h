@@ -39,6 +39,9 @@ inline constexpr double kCyclesToPlanBin = 50;
 
 /// From this many taps per bin, vectorising along the rows beats the direct route.
 inline constexpr double kTapsOfLargeBin = 100;
+/// How much longer than its count of instructions the route of planes takes, beside that of slabs. A scatter waits for
+/// its own partial stores, and a gather is behind with AVX2's vectors alone.
+inline constexpr float kSlownessOfPlaneScatter = 2, kSlownessOfAvx2PlaneGather = 1.35F;
 /// Up to this many channels, roi_pool is faster without sorting its boxes.
 inline constexpr int64_t kChannelsToPoolDirectly = 4;
 /// With at most this many pixels per box, most cache lines of a plane are touched, and streaming it in pays.

@@ -9,7 +9,7 @@
 namespace foveal::cpu::FOVEAL_ISA {
 
 /// The sums for a band of rows and a few channels of the input gradient. flush() rounds each
-/// sum to the output type and stores it once.
+/// sum to the output type and stores it once. Planes of type T need neither, and hold their own sums.
 template <typename T>
 class Accumulator {
  public:
@@ -19,11 +19,20 @@ class Accumulator {
     band_ = band;
     coverage_ = &coverage;
     layers_ = width == 1 ? planes.lanes : 1;
+    is_in_place_ = width == 1 && planes.element == kElementOf<T> && planes.column_stride == 1;
+    if (is_in_place_) {
+      slab_ = {static_cast<T*>(planes.crop(band).data), planes.row_stride, 1, 1, band.begin};
+      layer_stride_ = planes.lane_stride;
+      return fill_with_zeros(planes.crop(band));
+    }
     const int64_t row_stride = planes.columns * width;
-    slab_ = {memory_.reserve(layers_ * band.size() * row_stride), row_stride, width, width, band.begin};
+    layer_stride_ = band.size() * row_stride;
+    slab_ = {memory_.reserve(layers_ * layer_stride_), row_stride, width, width, band.begin};
+    int64_t covered = 0;
     for_each_run([&](T* sums, const Block& target, bool is_covered) {
-      if (is_covered) std::memset(sums, 0, target.columns * width * sizeof(T));
+      if (is_covered) std::memset(sums, 0, target.columns * width * sizeof(T)), covered += target.columns;
     });
+    is_sparse_ = 2 * covered < layers_ * band.size() * planes.columns;
   }
 
   bool is_interleaved() const { return slab_.width > 1; }
@@ -31,13 +40,18 @@ class Accumulator {
 
   Slab<T> layer(int64_t index = 0) const {
     Slab<T> slab = slab_;
-    slab.data += index * band_.size() * slab.row_stride;
+    slab.data += index * layer_stride_;
     return slab;
   }
 
-  void flush() const {
+  /// With `is_cleared`, the planes hold zeros already.
+  void flush(bool is_cleared) const {
+    if (is_in_place_) return;
+    if (is_sparse_ && !is_cleared)
+      fill_with_zeros(planes_.crop(band_));  // which is several times as fast as run by run
     for_each_run([&](const T* sums, const Block& target, bool is_covered) {
-      is_covered ? deinterleave(sums, slab_.width, target) : fill_with_zeros(target);
+      if (is_covered) return deinterleave(sums, slab_.width, target);
+      if (!is_sparse_ && !is_cleared) fill_with_zeros(target);
     });
   }
 
@@ -57,7 +71,8 @@ class Accumulator {
   Block planes_{};
   Range band_{};
   const Coverage* coverage_ = nullptr;
-  int64_t layers_ = 0;
+  int64_t layers_ = 0, layer_stride_ = 0;
+  bool is_in_place_ = false, is_sparse_ = false;
   Buffer<T> memory_;
   Slab<T> slab_{};
 };

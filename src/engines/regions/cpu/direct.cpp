@@ -1,6 +1,5 @@
 #include "engines/regions/cpu/direct.h"
 
-#include <cstring>
 #include <vector>
 
 #include "core/cpu/simd.h"
@@ -201,11 +200,7 @@ template <typename T, typename Bins>
 void scatter(const LinearRegionJob& job, int64_t workers, bool is_by_planes) {
   const LinearBoxes<T> boxes = job.boxes<T>();
   const View& map = job.levels[0].map;
-  const int64_t elements = map.stored_bytes() / int64_t{sizeof(T)}, fillers = workers_for(double(elements) / 4);
-  run_tasks(fillers, fillers, [&](int64_t task) {
-    const Range part = Range::part(elements, fillers, task);
-    std::memset(map.as<T>() + part.begin, 0, part.size() * sizeof(T));
-  });
+  clear_in_parallel(map.data, map.stored_bytes());
 
   const TaskPart all(job);
   const bool prefers_rows =

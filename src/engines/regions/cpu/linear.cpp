@@ -46,6 +46,8 @@ struct PlacedBoxes {
     const int64_t column_stride = job.pass == Pass::kScatter ? 1 : job.levels[placement.level].map.stride[3];
     placement.slab_cycles = products + 6 * float(box_taps.rows * box_taps.columns);
     placement.plane_cycles = PlaneTaps<T>::cycles(box_taps, box_taps.footprint(), column_stride);
+    const float of_gather = sizeof(Vec<T>) == 32 ? tuning::kSlownessOfAvx2PlaneGather : 1;
+    placement.plane_cycles *= job.pass == Pass::kScatter ? tuning::kSlownessOfPlaneScatter : of_gather;
   }
 
   FOVEAL_INLINE BoxBins<T> bins_of(int64_t box, const ChannelSlice& lanes, TapTable<T>& scratch) const {

@@ -18,7 +18,10 @@ void write_regions(std::span<const Level> levels, int64_t groups, std::span<cons
   constexpr int64_t kPrefetchDistance = 4;
   const Schedule schedule(levels, placements, /*has_every_image=*/true);
   const RegionPlan<Writing> plan = choose_scatter<T>(schedule, levels, groups, placements);
-  for (const Level& level : levels) touch_pages(level.map.data, level.map.stored_bytes());
+  // In channels-last, each group has a few bytes of every cache line, so no task can clear its own quickly.
+  const bool is_cleared = groups > 1 && levels[0].map.stride[3] > 1;
+  for (const Level& level : levels)
+    (is_cleared ? clear_in_parallel : touch_pages)(level.map.data, level.map.stored_bytes());
   run_workers(plan.tasks.count(), plan.workers, [&](TaskQueue& queue) {
     auto writer = make_writer();
     Accumulator<T> accumulator;
@@ -33,7 +36,7 @@ void write_regions(std::span<const Level> levels, int64_t groups, std::span<cons
       const Range band = Range::piece(map.size[2], writing.band_rows, task.index / slabs);
       const Block planes = Block::of(map, scene.image, lanes.channels);
       if (band.end <= writing.coverage.rows().begin || band.begin >= writing.coverage.rows().end) {
-        fill_with_zeros(planes.crop(band));
+        if (!is_cleared) fill_with_zeros(planes.crop(band));
         continue;
       }
       accumulator.start(planes, band, writing.coverage, writing.width);
@@ -43,7 +46,7 @@ void write_regions(std::span<const Level> levels, int64_t groups, std::span<cons
         if (scene.boxes.end() - box > kPrefetchDistance) writer.prepare(box[kPrefetchDistance], lanes);
         if (placements[*box].footprint.rows.end > band.begin) writer.write(*box, lanes, accumulator);
       }
-      accumulator.flush();
+      accumulator.flush(is_cleared);
     }
   });
 }
