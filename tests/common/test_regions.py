@@ -264,3 +264,17 @@ def test_many_boxes_on_a_small_map_are_pooled_as_a_few_are(name, dtype):
     rois = rois.double() if dtype == torch.float64 else rois
     few_at_a_time = torch.cat([pool(name, 7)(x, some) for some in rois.split(30)])
     torch.testing.assert_close(pool(name, 7)(x, rois), few_at_a_time)
+
+
+@every
+@pytest.mark.parametrize("slabs", [False, True])
+@pytest.mark.parametrize("memory_format", [torch.contiguous_format, torch.channels_last], ids=["planes", "pixels"])
+def test_the_gradient_is_zero_around_a_few_boxes(name, slabs, memory_format):
+    x = torch.randn(2, 20, 90, 70).contiguous(memory_format=memory_format)
+    boxes = box(0, 3, 5, 20, 17, 0, 50, 60, 69, 89)
+    expected = value_and_gradients(lambda x: pool(name, library=torchvision.ops)(x, boxes), [x])
+    for _ in range(2):  # the second call is likely to get the first one's memory
+        with watching({"direct": False, "slabs": slabs}):
+            results = value_and_gradients(lambda x: pool(name)(x, boxes), [x])
+        assert_near(results, expected)
+        results.pop().fill_(nan)
