@@ -266,6 +266,17 @@ def test_many_boxes_on_a_small_map_are_pooled_as_a_few_are(name, dtype):
     torch.testing.assert_close(pool(name, 7)(x, rois), few_at_a_time)
 
 
+@pytest.mark.parametrize("dtype", [torch.float64, torch.float32, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("channels", [1, 3, 4])
+def test_large_averaged_bins_of_few_channels(channels, dtype):
+    x = (torch.rand(2, 4 * channels, 60, 75) + 1).to(dtype)
+    boxes = box(0, 3, 5, 20, 17, 1, -9, -9, 90, 70, 1, 30, 2, 63, 50, 0, 80, 10, 120, 50, 0, 5, 70, 60, 99)
+    x[0, :, :, 21] = nan  # just beside the first box
+    expected = torchvision.ops.ps_roi_pool(x.double(), boxes.double(), 2)
+    assert expected.isfinite().all()
+    assert_near([foveal.ps_roi_pool(x, boxes, 2)], [expected])
+
+
 @every
 @pytest.mark.parametrize("slabs", [False, True])
 @pytest.mark.parametrize("memory_format", [torch.contiguous_format, torch.channels_last], ids=["planes", "pixels"])

@@ -14,6 +14,7 @@ constexpr int kUnroll = 4;
 
 struct Estimate {
   double direct_cycles = 0, sorted_cycles = 0;
+  bool sums_rows = false;  // as in DirectPlan
 };
 
 template <typename T>
@@ -38,6 +39,10 @@ Estimate estimate(const LinearRegionJob& job) {
   }
   taps /= std::max(seen, 1.0);
   const double direct = count * bins * (channels * (taps + 4) + std::ceil(channels / kUnroll) * (taps + 15));
+  // For so few channels, listing the taps of a rectangle would cost more than summing it.
+  const bool sums_rows = job.binning.averages_pixels && job.pass == Pass::kGather && map.stride[3] == 1 &&
+                         channels <= kUnroll && taps > tuning::kTapsOfLargeBin / 4;
+  if (sums_rows) return {count * bins * channels * (taps / 2 + 30), INFINITY, sums_rows};
   if (taps > tuning::kTapsOfLargeBin) return {direct, 0};
 
   const double slabs = std::ceil(channels / kLanes<T>), all = pixels * double(map.size[0]);
@@ -90,6 +95,14 @@ struct DirectBins {
         for (int k = 0; k < kChannels; ++k) sums[k] += weight * T(plane[offset + k * channel_step]);
       });
       for (int k = 0; k < kChannels; ++k) sample[k * sample_strides[0]] = stored_as<Stored>(sums[k]);
+    });
+  }
+
+  FOVEAL_FLATTEN void gather_by_rows(T initial) const {
+    for_each_bin([&]<int kChannels>(const Stored* plane, Stored* sample, int64_t row, int64_t column) {
+      for (int k = 0; k < kChannels; ++k)
+        sample[k * sample_strides[0]] =
+            stored_as<Stored>(initial + box.mean(plane + k * channel_step, row, column, row_stride));
     });
   }
 
@@ -183,15 +196,19 @@ FOVEAL_INLINE void for_each_piece_of(const LinearRegionJob& job, const LinearBox
 
 /// Parallelises over boxes, and over channels if there are too few boxes or the loops are blocked by plane.
 template <typename T, typename Stored, typename Bins>
-void gather(const LinearRegionJob& job, int64_t workers, bool is_by_planes) {
+void gather(const LinearRegionJob& job, int64_t workers, bool is_by_planes, bool sums_rows) {
   const LinearBoxes<T> boxes = job.boxes<T>();
   const int64_t most_parts = is_by_planes ? divide_up(workers, divide_up(job.samples.size[1], kUnroll)) : 4 * workers;
   const int64_t parts = std::min(job.rois.size[0], most_parts), slabs = divide_up(workers, parts);
   run_tasks(parts * slabs, workers, [&](int64_t task) {
     const TaskPart owned =
         TaskPart(job).part(TaskPart::kBoxes, parts, task / slabs).part(TaskPart::kChannels, slabs, task % slabs);
-    for_each_piece_of<T, Stored, Bins>(job, boxes, owned, is_by_planes,
-                                       [&](const auto& bins, int64_t box) { bins.gather(boxes.initial(box)); });
+    for_each_piece_of<T, Stored, Bins>(job, boxes, owned, is_by_planes, [&](const auto& bins, int64_t box) {
+      if constexpr (std::is_same_v<Bins, AveragedBins<T>>) {
+        if (sums_rows) return bins.gather_by_rows(boxes.initial(box));
+      }
+      bins.gather(boxes.initial(box));
+    });
   });
 }
 
@@ -229,7 +246,7 @@ DirectPlan choose_direct(const LinearRegionJob& job) {
   const double planning =
       tuning::kCyclesToPlanBin * double(job.rois.size[0]) * double(job.samples.size[2] + job.samples.size[3]);
   return {blocks_by_plane(job) ? DirectPlan::Order::kPlaneByPlane : DirectPlan::Order::kBoxByBox,
-          workers_for(cost.direct_cycles + planning)};
+          workers_for(cost.direct_cycles + planning), cost.sums_rows};
 }
 
 template <typename T>
@@ -237,8 +254,9 @@ void run_directly(const LinearRegionJob& job, DirectPlan plan) {
   const bool is_by_planes = plan.order == DirectPlan::Order::kPlaneByPlane;
   const auto run = [&]<typename Bins>() {
     if (job.pass == Pass::kScatter) return scatter<T, Bins>(job, plan.workers, is_by_planes);
-    dispatch_pixel_type<T>(job.samples.element,
-                           [&]<typename Stored>(Stored) { gather<T, Stored, Bins>(job, plan.workers, is_by_planes); });
+    dispatch_pixel_type<T>(job.samples.element, [&]<typename Stored>(Stored) {
+      gather<T, Stored, Bins>(job, plan.workers, is_by_planes, plan.sums_rows);
+    });
   };
   job.binning.averages_pixels ? run.template operator()<AveragedBins<T>>() : run.template operator()<SampledBins<T>>();
 }

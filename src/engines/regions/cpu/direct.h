@@ -17,6 +17,7 @@ struct DirectPlan {
 
   Order order = Order::kNone;
   int64_t workers = 1;
+  bool sums_rows = false;  // whether average pooling is vectorised along the rows of its bins
 };
 
 template <typename T>

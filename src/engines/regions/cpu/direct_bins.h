@@ -1,6 +1,7 @@
 // Two ways to hold the bins of some boxes, for the direct route. `Box::for_each_tap()` calls `visit(offset, weight)`.
 #pragma once
 
+#include <numeric>
 #include <vector>
 
 #include "core/cpu/simd.h"
@@ -61,6 +62,23 @@ class AveragedBins {
         _Pragma("GCC unroll 1") for (int32_t j = x.pixels.begin; j < x.pixels.end; ++j, offset += column_stride)
             visit(offset, weight);
       }
+    }
+
+    /// A bin's mean, vectorised along its rows, which must be dense.
+    template <typename Stored>
+    FOVEAL_INLINE T mean(const Stored* plane, int64_t row, int64_t column, int64_t row_stride) const {
+      const Side y = rows[row], x = columns[column];
+      Vec<T> sum(0);
+      for (int64_t j = x.pixels.begin; j < x.pixels.end; j += kLanes<T>) {
+        Vec<T> own(0);
+        for (int64_t i = y.pixels.begin; i < y.pixels.end; ++i)
+          own = fmadd(Vec<T>(y.weight), load<T>(plane + i * row_stride + j, x.pixels.end - j), own);
+        sum = fmadd(Vec<T>(x.weight), own, sum);
+      }
+      if constexpr (std::is_same_v<T, float>) return reduce_add(sum);
+      T lanes[kLanes<T>];  // torch reduces doubles in a loop that takes longer than the bin
+      store(lanes, sum);
+      return std::reduce(lanes, lanes + kLanes<T>);
     }
 
     const Side *rows, *columns;
