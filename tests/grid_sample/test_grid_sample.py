@@ -7,7 +7,7 @@ from torch.nn import functional
 
 import foveal
 from grid_sample.calls import pytorch_sampler
-from support import MB, assert_near, refused, saved_shapes, value_and_gradients, with_layout
+from support import MB, assert_near, refused, saved_shapes, value_and_gradients, watching, with_layout
 from support.draws import assert_rounded
 from support.memory import scratch_bytes
 from support.sampling import assert_rounds, each_mode, each_rank, photo
@@ -342,3 +342,16 @@ def test_points_off_the_map_stay_out_of_other_threads_rows(mode):
     assert_near(alone, value_and_gradients(pytorch_sampler(2, mode, "zeros", False), inputs))
     torch.set_num_threads(4)
     assert all(map(torch.equal, value_and_gradients(sampler(mode), inputs), alone))
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+@pytest.mark.parametrize("rank", [2, 3])
+def test_a_densely_sampled_slice_of_interleaved_channels_is_copied_to_planes(rank, dtype):
+    pixels = torch.randn(2, *(5, 35, 9)[-rank:], 10, dtype=dtype).movedim(-1, 1)
+    grid = torch.rand(2, *(6, 20, 20)[-rank:], rank, dtype=dtype) * 2.4 - 1.2
+    for x in (pixels[:, 3:4], pixels[:, 1:7:2], pixels[:1, :2].expand(2, *[-1] * (rank + 1))):
+        with watching() as counts:
+            result = foveal.grid_sample(x, grid, align_corners=False)
+        assert counts["widened"] == 1
+        assert_near([result], [torch.nn.functional.grid_sample(x, grid, align_corners=False)])

@@ -24,6 +24,12 @@ bool reads_most(const PointsJob& job, const PointsPlan& plan) {
   return plan.points * plan.taps * 2 >= double(pixels_of(job.input));
 }
 
+/// Whether a row is dense neither in one plane nor with all its channels, as in a slice of a channels-last map.
+bool has_gaps_in_rows(const View& map) {
+  const int64_t step = map.stride[map.rank - 1];
+  return step > 1 && (step != map.size[1] || map.stride[1] != 1);
+}
+
 template <typename T>
 bool has_moderate_matrices(const PointsJob& job, const CoordinateSource<T>& source) {
   const auto is_moderate = [](T number) { return std::abs(number) < T(0x1p24); };
@@ -139,9 +145,12 @@ PointsPlan choose(const PointsJob& job, const Survey& coordinates) {
     plan.read = goes_across_channels<T>(job, plan, /*scatters=*/false) ? Read::kAcrossChannels : Read::kAcrossPoints;
   }
   if (plan.read == Read::kAcrossChannels) choose_packing<T>(job, plan);
-  // Loading integers window by window is slow, so a densely sampled image is first converted to float32 planes.
-  if (plan.read == Read::kAcrossPoints && std::is_same_v<T, float> && is_integer_picture(job.input.element) &&
-      takes_route(Route::kWidened, reads_most(job, plan) && !job.spares_memory))
+  // Loading integers or pixels that lie apart is slow, so a densely sampled image is first copied to planes of T.
+  const bool is_integer = std::is_same_v<T, float> && is_integer_picture(job.input.element);
+  const bool is_strided = !job.is_backward && job.input.element == kElementOf<T> && has_gaps_in_rows(job.input);
+  const bool pays = is_integer ? reads_most(job, plan) : 2 * plan.points >= double(pixels);
+  if (plan.read == Read::kAcrossPoints && (is_integer || is_strided) &&
+      takes_route(Route::kWidened, pays && !job.spares_memory))
     plan.staging = Staging::kWidened;
   if (job.input_gradient.data == nullptr) return plan;
 

@@ -25,7 +25,8 @@ struct PointsPlan {
   /// The threads for a pass over so many images and channels. `further_cycles` are for what is not sampling.
   int64_t workers(bool across_channels, int64_t images, int64_t channels, double further_cycles = 0) const {
     const double per_tap = across_channels ? 2 + 2.0 * double(channels) / lanes : double(channels);
-    return workers_for(double(images) * points * (4 + taps * per_tap) + further_cycles);
+    const double share = read == Read::kCopies ? 0.5 : 1;  // a copy gains only once it outweighs moving between caches
+    return workers_for(share * double(images) * points * (4 + taps * per_tap) + further_cycles);
   }
 
   double points;  // of one image, with their subsamples

@@ -7,7 +7,7 @@
 namespace foveal::cpu::FOVEAL_ISA {
 namespace {
 
-/// A copy of an integer picture as planes of T, in `memory`.
+/// A copy of an integer picture or a strided map as planes of T, in `memory`.
 template <typename T>
 View widened(const View& input, Buffer<T>& memory) {
   View planes = input;
