@@ -73,6 +73,20 @@ def test_scattered_nearest_points_of_large_planes_stay_with_pytorch_if_it_uses_a
         assert is_taken(x, grid)
 
 
+def test_few_nearest_points_of_many_interleaved_channels_stay_with_pytorch():
+    x, grid = torch.rand(1, 64, 9, 9).contiguous(memory_format=torch.channels_last), torch.rand(1, 20, 20, 2)
+
+    def is_taken(x, grid, mode="nearest"):
+        return uses_foveal(lambda: grid_sample(x, grid, mode, align_corners=False))
+
+    with foveal.accelerate():
+        assert not is_taken(x, grid)
+        assert is_taken(x, grid, "bilinear")
+        assert is_taken(x, grid.repeat(1, 3, 3, 1))
+        assert is_taken(x, grid * 1e30)
+        assert is_taken(x.contiguous(), grid)
+
+
 def test_stray_points_of_a_small_volume_stay_with_pytorch():
     x, grid = torch.rand(1, 64, 5, 5, 5, requires_grad=True), torch.rand(1, 5, 5, 5, 3)
     with foveal.accelerate():

@@ -24,7 +24,9 @@ bool is_short_with_gradient(const at::Tensor& input, int64_t samples, int64_t mo
   // The grid's gradient in nearest mode is zero, so a backward pass for it alone has nothing to gain.
   if (input.dim() == 4 && mode == kNearest && !input.requires_grad()) return samples <= 1 << 19;
   if (input.numel() > kLargestMap) return false;
-  if (input.dim() == 4 && mode == kBilinear) return samples <= 1 << (is_channels_last(input) ? 14 : 13);
+  // Threads that share one image's gradient each plan all its points.
+  const bool starts_late = is_channels_last(input) || (input.size(0) == 1 && at::get_num_threads() > 1);
+  if (input.dim() == 4 && mode == kBilinear) return samples <= 1 << (starts_late ? 14 : 13);
   if (input.dim() == 4 && mode == kNearest) return samples <= 1 << 15;
   return samples <= 1 << (mode == kNearest ? 14 : 9);
 }
@@ -65,6 +67,12 @@ bool only_misses_cache(const at::Tensor& input, const at::Tensor& grid, int64_t 
                                           : is_scattered<double>(grid, input.size(2));
 }
 
+/// Whether both only split few interleaved pixels into many planes, which PyTorch does faster on one thread.
+bool only_splits_channels(const at::Tensor& input, int64_t samples, int64_t mode) {
+  return input.dim() == 4 && mode == kNearest && input.size(1) >= 32 && is_channels_last(input) &&
+         (input.size(0) == 1 || at::get_num_threads() == 1) && samples <= 1600 * input.size(0) * input.size(1);
+}
+
 /// Whether the call is that small, and PyTorch takes its arguments and has the derivatives that it may need.
 bool is_small(c10::ArrayRef<c10::IValue> arguments) {
   const at::Tensor &input = arguments[0].toTensor(), &grid = arguments[1].toTensor();
@@ -78,7 +86,9 @@ bool is_small(c10::ArrayRef<c10::IValue> arguments) {
   if (padding > kReflection || (input.dim() == 5 && mode == kBicubic)) return false;
   const int64_t samples = grid.numel() / grid.size(-1) * input.size(1);
   if (has_many_short_images(input, samples, mode)) return true;
-  if (!(is_tracked && input.requires_grad()) && only_misses_cache(input, grid, samples, mode)) return true;
+  const bool scatters = is_tracked && input.requires_grad();
+  if (!scatters && (only_misses_cache(input, grid, samples, mode) || only_splits_channels(input, samples, mode)))
+    return true;
   return is_tracked && (is_short_with_gradient(input, samples, mode) || has_few_stray_points(grid, padding));
 }
 
