@@ -73,7 +73,15 @@ def checked_jobs(workload: Workload, inputs: Inputs) -> dict[str, Job]:
     # A slope jumps where a sample crosses a pixel, so rounding moves a few of them by a lot.
     rounding = torch.finfo(inputs[0].dtype).eps if inputs[0].is_floating_point() else 0
     tolerance = 2e-2 if workload.wrt else max(workload.tolerance, rounding)
-    if not all(agrees(a, b, tolerance) for a, b in zip(jobs["foveal"](), jobs["pytorch"](), strict=True)):
+
+    def agrees_with(peer: Job) -> bool:
+        return all(agrees(a, b, tolerance) for a, b in zip(jobs["foveal"](), peer(), strict=True))
+
+    def in_float64() -> Job:
+        """It settles a disagreement, since a peer's result in float32 may be nothing but rounding errors."""
+        return job(workload.for_pytorch(), PYTORCH, tuple(x.double() if x.is_floating_point() else x for x in inputs))
+
+    if not agrees_with(jobs["pytorch"]) and not agrees_with(in_float64()):
         raise SystemExit(f"{workload.name}: foveal and PyTorch disagree")
     return jobs
 
