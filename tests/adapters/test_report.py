@@ -20,7 +20,7 @@ from foveal._accelerate.patches import functions
 from support import run
 from support.adapters import needs_box_iou
 
-X, GRID, BOXES = torch.ones(1, 1, 4, 4), torch.zeros(1, 99, 99, 2), torch.tensor([[0.0, 0, 3, 3]])
+X, GRID, BOXES = torch.ones(1, 1, 4, 4), torch.zeros(1, 130, 130, 2), torch.tensor([[0.0, 0, 3, 3]])
 
 
 def work():
